@@ -1,0 +1,44 @@
+# The defaults of every run. docs/reference.md explains each key.
+defaults:
+  - _self_
+  - stack: default
+  - launcher: local
+  - site: local
+
+matrix: {}
+paired: []
+exclude: []
+include: []
+
+baseline: {}
+candidate: {}
+allow_same: false
+
+steps: 12
+seq_len: 32
+global_batch: null
+micro_batch: null
+seed: 0
+recipe:
+  lr: null
+  beta1: 0.9
+  beta2: 0.95
+  eps: 1.0e-8
+  weight_decay: 0.1
+  max_grad_norm: 1.0
+  warmup_steps: 2
+
+device: null
+procs_per_node: null
+isolation: null
+timeouts:
+  start: 120
+  step: 30
+
+reference: auto
+control: {}
+bands: {}
+waivers: null
+
+out: null
+cache: true

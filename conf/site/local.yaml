@@ -1,0 +1,4 @@
+# A site says what a machine or a cluster offers.
+device: auto          # cuda where this machine has GPUs, else cpu
+procs_per_node: null  # 2 on the CPU; on GPUs, as many as the largest cell leaves for each node
+env: {}               # variables for every rank, such as NCCL settings

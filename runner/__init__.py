@@ -1,0 +1,1 @@
+"""Qualifies one distributed-training stack against another."""

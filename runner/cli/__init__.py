@@ -1,0 +1,1 @@
+"""Verbs, progress and exit statuses. Nothing outside this package prints."""

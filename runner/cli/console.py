@@ -1,0 +1,22 @@
+"""Where text goes: results to standard output, progress and warnings to standard error."""
+
+from __future__ import annotations
+
+import sys
+from typing import TextIO
+
+from rich.console import Console, RenderableType
+
+_WIDTH_IN_A_LOG = 100_000  # so that no sentence is folded, and each can be searched for
+
+
+def console_on(stream: TextIO) -> Console:
+    return Console(file=stream, width=None if stream.isatty() else _WIDTH_IN_A_LOG, markup=False, highlight=False)
+
+
+def show(result: RenderableType) -> None:
+    console_on(sys.stdout).print(result, emoji=False)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

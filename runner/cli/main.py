@@ -1,0 +1,87 @@
+"""The command line: picks the verb, and turns whatever happens into the contract's exit status."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from runner.errors import UsageError, choose_from
+
+BAD_USAGE = 2
+UNDECIDED = 3
+_PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
+
+
+@dataclass(frozen=True)
+class _Verb:
+    does: str
+    example: str
+    takes_a_folder: bool = False
+
+
+# Each is the module of that name, imported on demand so that help and mistakes answer at once.
+_VERBS = {
+    "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
+    "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
+    "build": _Verb("Builds the stacks' environments ahead of time.", _PINS.partition(" ")[2]),
+    "report": _Verb("Judges a run folder again and rewrites its reports.", "results/mine waivers=waivers.yaml", True),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        verb, options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        status: int = import_module(f"runner.cli.{verb}").main(options)
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return UNDECIDED
+    except BrokenPipeError:
+        return UNDECIDED
+    except Exception:
+        traceback.print_exc()
+        print("The runner itself failed, which says nothing about either stack.", file=sys.stderr)
+        return UNDECIDED
+    return status
+
+
+def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
+    program = "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
+    words = [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if "=" not in word and not word.startswith(("-", "+", "~")) and before not in ("--config-dir", "-cd")
+    ]
+    verb = words[0] if words else "run"
+    if verb not in _VERBS:
+        raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, _VERBS)}")
+    if words:
+        arguments.remove(verb)
+    listed = "".join(f"  {name:8}{one.does}\n" for name, one in _VERBS.items())
+    parser = argparse.ArgumentParser(
+        prog=f"{program} {verb if words else '[VERB]'}",
+        description=_VERBS[verb].does
+        if words
+        else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
+        epilog=f"example:\n  {program} {verb} {_VERBS[verb].example}\n\n"
+        "exit status: 0 qualified, 1 not qualified, 2 bad usage, 3 undecided",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    if _VERBS[verb].takes_a_folder:
+        parser.add_argument("folder", type=Path, help="the run's folder")
+    else:
+        where = "a folder of your own sweep/, model/, stack/ and site/ files"
+        parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[], metavar="DIR", help=where)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
+    if verb == "plan":
+        parser.add_argument("--json", action="store_true", help="print the cells and skips as JSON")
+    return verb, parser.parse_intermixed_args(arguments)

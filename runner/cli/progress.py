@@ -1,0 +1,57 @@
+"""A live bar with an ETA in a terminal, and plain lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from runner.cli.console import console_on, say
+from runner.store.attempt import Attempt
+
+
+class RoundProgress:
+    def __init__(self) -> None:
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[eta]}"),
+            console=console_on(sys.stderr),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+        )
+        self._done = self._total = 0
+        self._began = 0.0
+
+    def __enter__(self) -> RoundProgress:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def round_begins(self, title: str, tasks: int) -> None:
+        self._done, self._total, self._began = 0, tasks, time.monotonic()
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
+        self._bar.add_task(title, total=tasks, eta="ETA -:--")
+        if self._bar.disable:
+            say(f"{title}: {tasks} to run")
+
+    def attempt_ends(self, attempt: Attempt) -> None:
+        self._done += 1
+        # Over the whole round, since tasks end in bursts between the slow starts of turns.
+        left = round((time.monotonic() - self._began) / self._done * (self._total - self._done))
+        eta = f"ETA {left // 60}:{left % 60:02}"
+        self._bar.update(self._bar.task_ids[0], completed=self._done, eta=eta)
+        ending = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
+        line = " ".join(f"{attempt.stack} {attempt.task}: {ending}".split())
+        if self._bar.disable:
+            say(f"  [{self._done}/{self._total}] {line} in {attempt.seconds:.1f} s, {eta}")
+        elif attempt.status not in ("ok", "unsupported"):
+            self._bar.console.print(Text(line))

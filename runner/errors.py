@@ -1,0 +1,18 @@
+"""The user's mistakes, as a type apart from our own crashes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or config. The message says what, why and what to do, and is shown without a traceback."""
+
+
+def choose_from(given: object, choices: Iterable[object], prefix: str = "") -> str:
+    """The cure for an unknown name: the nearest valid choice, then all of them."""
+    names = [str(choice) for choice in choices]
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
+    listed = f"Choose from: {', '.join(names)}."
+    return f"Did you mean {prefix}{nearest[0]}? {listed}" if nearest else listed

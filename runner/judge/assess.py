@@ -1,0 +1,137 @@
+"""Judges one attempt against one reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from runner.judge import findings, measures, noise
+from runner.judge.deviation import Deviation, compare
+from runner.judge.findings import Subject
+from runner.judge.noise import Band
+from runner.judge.verdict import Finding
+from runner.judge.yardstick import Target, Yardsticks, is_sound, same_inputs, skipped_steps
+from runner.plan.cells import Cell
+from runner.store.attempt import Attempt
+
+_ESSENTIAL = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})  # one of each, or a pass would mean little
+_FAILURES = ("crash", "hang")
+_NO_EVIDENCE = {
+    "lost": "was lost",
+    "worker_fault": "met a fault in the runner's own worker",
+    "unusable": "could not start",
+    "unsupported": "is not supported",
+    "crash": "crashed",
+    "hang": "hung",
+}
+
+
+@dataclass
+class Assessment:
+    attempt: Attempt
+    target: Target
+    findings: list[Finding] = field(default_factory=list)
+    deviations: dict[str, Deviation] = field(default_factory=dict)
+    bands: dict[str, Band] = field(default_factory=dict)
+    missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
+    gap: str | None = None  # why a want of findings does not show that the attempt is right
+
+    @property
+    def right(self) -> bool:
+        return not self.findings and self.gap is None
+
+    @property
+    def failure(self) -> Finding | None:
+        return next((finding for finding in self.findings if finding.signal in _FAILURES), None)
+
+    @property
+    def usable(self) -> bool:
+        """As a baseline to compare another wrong attempt with."""
+        return self.failure is None and not any(finding.shape == "nan" for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class Assessor:
+    yardsticks: Yardsticks
+    steps: int
+    user_bands: dict[str, float]
+
+    def of_cell(self, cell: Cell, attempt: Attempt) -> Assessment:
+        target = self.yardsticks.target(cell, attempt)
+        subject = Subject(attempt, cell, f"the {target.kind}")
+        assessment = self._assess(subject, target, self.yardsticks.reference(attempt.stack, target), cell.lossy)
+        seen = attempt.series("world_size").get(1, cell.ranks)
+        if seen != cell.ranks:
+            summary = f"The driver saw a world size of {seen:.0f}, where {cell.ranks} ranks were launched."
+            assessment.findings.insert(0, subject.finding("world_size", "world_size", 1, summary))
+        applied = self.steps - len(skipped_steps(cell, attempt))
+        if applied < max(2, self.steps / 2):
+            assessment.gap = f"it applied only {applied} of {self.steps} updates; raise steps"
+        return assessment
+
+    def of_reference(self, cell: Cell, target: Target, attempt: Attempt, baseline: Attempt) -> Assessment:
+        subject = Subject(attempt, cell, f"the baseline's {target.kind}", of_reference=True)
+        return self._assess(subject, target, baseline, lossy=False)
+
+    def _assess(self, subject: Subject, target: Target, reference: Attempt | None, lossy: bool) -> Assessment:
+        attempt = subject.attempt
+        assessment = Assessment(attempt, target, gap=self._why_not_comparable(subject, target, reference))
+        if assessment.gap is None and reference is not None:
+            assessment.bands = noise.adjust(self.yardsticks.bands(target).by_measure, self.user_bands, lossy)
+            _compare(assessment, subject, reference)
+        elif step := next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None):
+            summary = f"Loss is not finite at step {step}."
+            assessment.findings.append(subject.finding("loss", "loss", step, summary, shape="nan"))
+
+        # A probe that fails on one rank leaves the others waiting for it, and that hang is ours.
+        if attempt.status == "crash" or (attempt.status == "hang" and not attempt.failed_probes):
+            assessment.findings.append(findings.of_failure(subject, self.steps))
+        if attempt.status != "ok":
+            assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
+        elif assessment.gap is None:
+            whole = set(assessment.deviations) - set(assessment.missing)
+            if lacking := next((names for names in _ESSENTIAL if not names & whole), None):
+                assessment.gap = f"its {min(lacking)} is missing"
+        assessment.findings = findings.in_order(assessment.findings)
+        return assessment
+
+    def _why_not_comparable(self, subject: Subject, target: Target, reference: Attempt | None) -> str | None:
+        if reference is None:
+            return f"its {target.kind} did not finish"
+        if reference.status != "ok":
+            return f"its {target.kind} {_NO_EVIDENCE[reference.status]}: {reference.summary}"
+        if not is_sound(reference):
+            return f"its {target.kind} is not finite, or lacks its loss or updates"
+        if not same_inputs(subject.attempt, reference):
+            return f"it did not read the same weights and batches as its {target.kind}"
+        if skipped_steps(subject.cell, subject.attempt) != skipped_steps(subject.cell, reference):
+            return f"it skipped other fp16 steps than its {target.kind}"
+        return self.yardsticks.bands(target).problem
+
+
+def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
+    attempt = subject.attempt
+    for name in dict.fromkeys([*assessment.bands, *filter(measures.find, reference.traces)]):
+        expected, observed, band = reference.traces.get(name), attempt.traces.get(name), assessment.bands.get(name)
+        if expected is None or observed is None or band is None:
+            assessment.missing[name] = {(0, "")}
+            continue
+        assessment.deviations[name] = compare(observed, expected, band)
+        lacking = {(step, "") for step in set(expected.steps) - set(observed.steps)}
+        lacking |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
+        if lacking:
+            assessment.missing[name] = lacking
+
+    loss = assessment.deviations.get("loss")
+    loss_agrees = loss is not None and not loss.outside and attempt.status == "ok"
+    assessment.findings += [
+        findings.of_deviation(subject, name, deviation, loss_agrees)
+        for name, deviation in assessment.deviations.items()
+        if deviation.outside
+    ]
+    for name in measures.CHECKS:
+        check, usual = attempt.checks.get(name), reference.checks.get(name)
+        if check is None:
+            assessment.missing[name] = {(0, "")}
+        elif set(check.broken) - set(usual.broken if usual and assessment.target.kind == "reference" else ()):
+            assessment.findings.append(findings.of_check(subject, name, check))

@@ -1,0 +1,79 @@
+"""A whole run's verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from runner.judge import groups, known, outcomes, remarks
+from runner.judge.assess import Assessor
+from runner.judge.known import Entry
+from runner.judge.outcomes import Ruling, Standing
+from runner.judge.verdict import CellVerdict, Verdict, qualified
+from runner.judge.yardstick import Yardsticks
+from runner.plan.cells import Cell, Plan
+from runner.plan.record import Record
+from runner.store.attempt import Evidence
+from runner.store.manifest import Manifest
+from runner.worker.protocol import FORMAT
+
+
+class Criteria(Record):
+    """The user's part in a verdict. It can change without anything being run again."""
+
+    format: int = FORMAT
+    bands: dict[str, float] = Field(default_factory=dict)
+    waivers: list[Entry] = Field(default_factory=list)
+
+
+def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[Entry]) -> Verdict:
+    plan = manifest.plan
+    assessor = Assessor(Yardsticks(evidence, [stack.name for stack in manifest.stacks]), plan.steps, criteria.bands)
+    cells = []
+    for cell in plan.cells:
+        standings = {
+            stack.name: Standing([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
+            for stack in manifest.stacks
+        }
+        for candidate in manifest.candidates:
+            sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(standings) > 1 else {})
+            standing = {side: standings[stack.name] for side, stack in sides.items()}
+            blind = _judge_cell(cell, candidate.label, standing, assessor, plan)
+            versions = {side: stack.versions for side, stack in sides.items()}
+            cells.append(known.apply(blind, versions, issues, criteria.waivers))
+    return Verdict(
+        qualified=qualified(cells),
+        cells=cells,
+        skipped=plan.skipped,
+        groups=groups.gather(cells, {cell.id: cell for cell in plan.cells}),
+        bands=criteria.bands,
+        stale_waivers=known.stale(criteria.waivers, cells, [stack.versions for stack in manifest.candidates]),
+    )
+
+
+def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: Assessor, plan: Plan) -> CellVerdict:
+    baseline, candidate = sides["baseline"], sides.get("candidate")
+    judged = candidate or baseline
+    if cell.cannot_run:
+        ruling = Ruling("skipped", f"It cannot run here: {cell.cannot_run}.")
+    elif candidate:
+        ruling = outcomes.rule(cell, baseline, candidate, assessor)
+    else:
+        ruling = outcomes.rule_alone(baseline)
+        by_control = baseline.telling is not None and baseline.telling.target.kind == "control"
+        if ruling.outcome == "pass" and by_control and plan.controls[cell.family].id == cell.id:
+            ruling = Ruling("skipped", "It is the control, and with one stack there is nothing to compare it with.")
+    wrong = [one.attempt for one in judged.assessments if one.findings]
+    return CellVerdict(
+        id=cell.id,
+        candidate=label,
+        axes=cell.axes,
+        outcome=ruling.outcome,
+        reason=ruling.reason,
+        findings=ruling.findings,
+        notes=remarks.notes(cell, judged, assessor.yardsticks, plan.recipe.max_grad_norm),
+        stacks={side: remarks.result(standing) for side, standing in sides.items()},
+        bitwise_equal=remarks.bitwise_equal(baseline, candidate) if candidate else None,
+        confirmed=judged.right is None and any(attempt.cold for attempt in wrong[1:]),
+    )

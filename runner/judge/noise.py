@@ -1,0 +1,107 @@
+"""Bands, from how far the reference's repeats lie from it. docs/method.md gives the reasons for the constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from runner.judge import measures
+from runner.store.attempt import SCALAR, Array, Trace
+
+ALARM = 5.0  # a band is this many times the noise
+TINY = 1e-30
+
+_FLOOR = 4 * float(np.finfo(np.float32).eps)
+_UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
+_EXACT_BAND = 1e-6
+_POOLED_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Band:
+    """Widths relative to the reference's value or norm, by step and tensor."""
+
+    steps: tuple[int, ...]
+    tensors: tuple[str, ...]
+    size: Array  # for a value or a norm
+    direction: Array  # for the distance between two tensors
+
+    def at(self, steps: Sequence[int], tensors: Sequence[str]) -> tuple[Array, Array]:
+        """A tensor that the repeats did not have, as when a release renames it, gets the typical width."""
+        rows = np.searchsorted(self.steps, steps).clip(max=len(self.steps) - 1).astype(int)
+        position = {name: index for index, name in enumerate(self.tensors)}
+        columns = [position.get(name, -1) for name in tensors]
+
+        def pick(widths: Array) -> Array:
+            typical = np.quantile(widths[rows], 0.9, axis=1, keepdims=True)
+            return np.hstack([widths[rows], typical])[:, columns]
+
+        return pick(self.size), pick(self.direction)
+
+    def mostly_noise(self) -> list[str]:
+        """Tensors that could be anything of their size and stay inside the band."""
+        return [name for name, widths in zip(self.tensors, self.direction.T, strict=True) if widths.min() >= 1]
+
+
+def distances(one: Trace, other: Trace) -> tuple[Array, Array]:
+    """How far apart two aligned traces are in size, and as vectors."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        apart = one.values - other.values
+        size = np.abs(apart[:, :, 0])
+        return size, np.sqrt(np.mean(apart[:, :, 1:] ** 2, axis=2)) if one.tensors != SCALAR else np.zeros_like(size)
+
+
+def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str, Trace]]) -> dict[str, Band]:
+    bands = {}
+    for name, trace in reference.items():
+        measure = measures.find(name)
+        alike = [one[name] for one in repeats if name in one and one[name].values.shape == trace.values.shape]
+        if measure and measure.exact:
+            bands[name] = _uniform(trace, _EXACT_BAND)
+        elif measure and alike:
+            bands[name] = _measured(name, trace, alike)
+    for name, band in bands.items():
+        measure = measures.find(name)
+        if measure and measure.pooled_with in bands:
+            pooled, _ = bands[measure.pooled_with].at(band.steps, SCALAR)
+            bands[name] = replace(band, size=np.maximum(band.size, pooled))
+    return bands
+
+
+def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:
+    adjusted = dict(bands)
+    for name, band in bands.items():
+        measure = measures.find(name)
+        if measure and measure.signal in by_user:
+            width = np.full_like(band.size, by_user[measure.signal])
+            adjusted[name] = replace(band, size=width, direction=width)
+        elif measure and lossy and (least := measure.lossy_band):
+            adjusted[name] = replace(band, size=band.size.clip(min=least), direction=band.direction.clip(min=least))
+    return adjusted
+
+
+def _uniform(trace: Trace, width: float) -> Band:
+    widths = np.full(trace.sizes.shape, width)
+    return Band(trace.steps, trace.tensors, widths, widths)
+
+
+def _measured(name: str, reference: Trace, repeats: list[Trace]) -> Band:
+    scale = np.maximum(np.abs(reference.sizes), TINY)
+    size, direction = np.max([distances(repeat, reference) for repeat in repeats], axis=0) / scale
+    size, direction = _pool(size, reference.steps), _pool(direction, reference.steps)
+    moving = (reference.sizes != 0).any(axis=0)  # frozen tensors have no noise, and say nothing of the others'
+    if reference.tensors != SCALAR and moving.any():
+        # A few repeats can land close together by chance, so no tensor is held tighter than is typical.
+        size = np.maximum(size, np.quantile(size[:, moving], 0.9, axis=1, keepdims=True))
+        direction = np.maximum(direction, np.median(direction[:, moving], axis=1, keepdims=True))
+    floor = _UPDATE_FLOOR if name == "update" else _FLOOR
+    return Band(reference.steps, reference.tensors, ALARM * size.clip(min=floor), ALARM * direction.clip(min=floor))
+
+
+def _pool(noise: Array, steps: Sequence[int]) -> Array:
+    """The most seen up to twice each step, since honest curves part sooner in one run than in another."""
+    horizons = np.maximum(2 * np.asarray(steps), _POOLED_STEPS)
+    pooled: Array = np.maximum.accumulate(noise, axis=0)[np.searchsorted(steps, horizons, side="right") - 1]
+    return pooled

@@ -1,0 +1,161 @@
+"""The three comparisons that give a cell its outcome: each stack against its own reference, the two references
+against each other, and the candidate against the baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from runner.judge import findings
+from runner.judge.assess import Assessment, Assessor
+from runner.judge.deviation import compare, is_no_worse
+from runner.judge.findings import Subject
+from runner.judge.verdict import Finding, Outcome
+from runner.judge.yardstick import is_sound, skipped_steps
+from runner.plan.cells import Cell
+from runner.prose import listing
+
+CRASH_ON_BOTH = "It crashes or hangs on both stacks, and no known issue explains that."
+_BORDERLINE_SKIPS = 2  # one more halving of the loss scale, with DeepSpeed's hysteresis
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Every attempt at one cell on one stack."""
+
+    assessments: list[Assessment]
+
+    @property
+    def wrong(self) -> Assessment | None:
+        wrong = [one for one in self.assessments if one.findings]
+        return min(wrong, key=lambda one: one.attempt.status == "lost", default=None)
+
+    @property
+    def right(self) -> Assessment | None:
+        return next((one for one in self.assessments if one.right), None)
+
+    @property
+    def telling(self) -> Assessment | None:
+        """A retry never erases a wrong attempt."""
+        return self.wrong or self.right or (self.assessments[-1] if self.assessments else None)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.wrong.findings if self.wrong else []
+
+    @property
+    def unsupported(self) -> str | None:
+        telling = self.telling
+        return telling.attempt.summary if telling and telling.attempt.status == "unsupported" else None
+
+    @property
+    def gap(self) -> str:
+        return (self.telling.gap if self.telling else None) or "it has not run"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    outcome: Outcome
+    reason: str = ""
+    findings: list[Finding] = field(default_factory=list)
+
+
+def rule_alone(only: Standing) -> Ruling:
+    if only.unsupported:
+        return Ruling("skipped", _sentence(only.unsupported))
+    if only.wrong:
+        return Ruling("flaky" if only.right else "fail", findings=_blocking(only.findings))
+    return Ruling("pass") if only.right else Ruling("incomplete", f"No evidence: {only.gap}.")
+
+
+def rule(cell: Cell, baseline: Standing, candidate: Standing, assessor: Assessor) -> Ruling:
+    between = _between_references(cell, candidate, assessor)
+    ruling = _rule_on_cells(cell, baseline, candidate)
+    if between and between.findings:
+        if ruling.outcome != "skipped":
+            return Ruling("regression", findings=[*_blocking(between.findings), *ruling.findings])
+    elif between and between.gap and ruling.outcome in ("pass", "fixed", "preexisting"):
+        reason = f"The stacks' references cannot be compared: {between.gap}."
+        return Ruling("incomplete", reason, ruling.findings)
+    return ruling
+
+
+def _between_references(cell: Cell, candidate: Standing, assessor: Assessor) -> Assessment | None:
+    if candidate.telling is None:
+        return None
+    target = candidate.telling.target
+    ours = assessor.yardsticks.reference(candidate.telling.attempt.stack, target)
+    theirs = assessor.yardsticks.reference("baseline", target)
+    if ours is None or theirs is None:
+        return Assessment(candidate.telling.attempt, target, gap="one did not finish")
+    return assessor.of_reference(cell, target, ours, theirs) if is_sound(theirs) else None
+
+
+def _rule_on_cells(cell: Cell, baseline: Standing, candidate: Standing) -> Ruling:
+    seen = [*candidate.findings, *baseline.findings]
+    if baseline.unsupported:
+        return rule_alone(candidate)
+    if not (candidate.wrong or candidate.right or candidate.unsupported):
+        return Ruling("incomplete", f"No evidence from the candidate: {candidate.gap}.", seen)
+    if candidate.wrong and candidate.right:
+        return Ruling("flaky", findings=[*_blocking(candidate.findings), *baseline.findings])
+    theirs, ours = baseline.wrong or baseline.right, candidate.telling
+    assert ours is not None
+    if theirs is None:
+        return Ruling("incomplete", f"No evidence from the baseline: {baseline.gap}.", seen)
+
+    subject = Subject(ours.attempt, cell, "the baseline")
+    if candidate.unsupported:
+        if theirs.failure:
+            return Ruling("skipped", _sentence(candidate.unsupported), seen)
+        summary = f"The baseline can run this and the candidate cannot: {candidate.unsupported}."
+        return Ruling("regression", findings=[*_blocking([subject.finding("feature", "feature", 1, summary)]), *seen])
+
+    new = [finding for finding in ours.findings if not _is_old(finding, ours, theirs)]
+    new += _extra_skips(subject, theirs)
+    if ours.failure and theirs.failure and new in ([], [ours.failure]):
+        return Ruling("incomplete", CRASH_ON_BOTH, seen)
+    if new:
+        old = [finding for finding in seen if finding not in new]
+        return Ruling("regression" if theirs.usable else "fail", findings=[*_blocking(new), *old])
+    if ours.gap:
+        return Ruling("incomplete", f"Too little evidence from the candidate: {ours.gap}.", seen)
+    if lost := _only_the_baseline_has(ours, theirs):
+        return Ruling("incomplete", f"Only the baseline recorded all of {listing(lost)}.", seen)
+    return Ruling("preexisting" if ours.findings else "fixed" if theirs.findings else "pass", findings=seen)
+
+
+def _is_old(finding: Finding, ours: Assessment, theirs: Assessment) -> bool:
+    """Whether the baseline has the same fault, or a clearly worse one."""
+    name = finding.measure
+    if name in ours.deviations and name in theirs.deviations:
+        candidate, baseline = ours.deviations[name], theirs.deviations[name]
+        between = compare(candidate.observed, baseline.observed, ours.bands[name], candidate.expected)
+        return bool(theirs.findings) and is_no_worse(candidate, baseline, between)
+    if name in ours.attempt.checks and name in theirs.attempt.checks:
+        return set(ours.attempt.checks[name].broken) <= set(theirs.attempt.checks[name].broken)
+    return name == "world_size" and any(other.summary == finding.summary for other in theirs.findings)
+
+
+def _extra_skips(subject: Subject, theirs: Assessment) -> list[Finding]:
+    """The reference replays whatever a cell skipped, so only the baseline can show that it skipped too much."""
+    skipped, usual = skipped_steps(subject.cell, subject.attempt), skipped_steps(subject.cell, theirs.attempt)
+    if theirs.attempt.status != "ok" or len(skipped) <= len(usual) + _BORDERLINE_SKIPS:
+        return []
+    summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
+    return [subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)]
+
+
+def _only_the_baseline_has(ours: Assessment, theirs: Assessment) -> list[str]:
+    if theirs.attempt.status != "ok":
+        return []
+    had = {*theirs.deviations, *theirs.attempt.checks}
+    lost = [name for name, gaps in ours.missing.items() if name in had and gaps - theirs.missing.get(name, set())]
+    return lost + ["world_size"] * ("world_size" in set(theirs.attempt.traces) - set(ours.attempt.traces))
+
+
+def _blocking(found: list[Finding]) -> list[Finding]:
+    return [finding.model_copy(update={"blocks": True}) for finding in findings.in_order(found)]
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

@@ -1,0 +1,79 @@
+"""What a reader should know about a cell beside its outcome: its figures, and the limits of its evidence."""
+
+from __future__ import annotations
+
+import statistics
+
+import numpy as np
+
+from runner.judge import findings, measures
+from runner.judge.assess import Assessment
+from runner.judge.outcomes import Standing
+from runner.judge.verdict import StackResult
+from runner.judge.yardstick import Yardsticks, skipped_steps
+from runner.plan.cells import Cell
+from runner.prose import listing
+
+_WARM_UP_STEPS = 2
+
+
+def result(standing: Standing) -> StackResult:
+    if standing.telling is None:
+        return StackResult(status="not run", attempts=0)
+    attempt = standing.telling.attempt
+    losses = list(attempt.series("loss").values())
+    times = list(attempt.series("step_time").values())[_WARM_UP_STEPS:]
+    return StackResult(
+        status=attempt.status,
+        attempts=len(standing.assessments),
+        first_loss=losses[0] if losses else None,
+        last_loss=losses[-1] if losses else None,
+        tokens_per_second=attempt.facts["tokens_per_step"] / statistics.median(times) if times else None,
+        missing=sorted(standing.telling.missing) if attempt.status == "ok" else [],
+    )
+
+
+def bitwise_equal(baseline: Standing, candidate: Standing) -> bool | None:
+    if baseline.telling is None or candidate.telling is None:
+        return None
+    one, other = baseline.telling.attempt, candidate.telling.attempt
+    if not one.checksums or not other.checksums or "update" not in one.traces or "update" not in other.traces:
+        return None
+    same_masters = np.array_equal(one.traces["update"].values, other.traces["update"].values)
+    return one.checksums == other.checksums and one.series("loss") == other.series("loss") and same_masters
+
+
+def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks, clip: float) -> list[str]:
+    telling = standing.telling
+    if telling is None or telling.attempt.status != "ok":
+        return _about_attempts(standing)
+    said = [*_about_attempts(standing), *_about_signals(cell, telling)]
+    if reference := yardsticks.reference(telling.attempt.stack, telling.target):
+        said += [reference.note] * bool(reference.note)
+        if clip and max(reference.series("measured_grad_norm").values(), default=clip) < clip:
+            said.append("Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it.")
+    return said
+
+
+def _about_attempts(standing: Standing) -> list[str]:
+    wrong = [one.attempt for one in standing.assessments if one.findings]
+    right = [one.attempt for one in standing.assessments if one.right]
+    if wrong and right and not any(one.cold for one in wrong) and all(one.cold for one in right):
+        return ["It was wrong when forked and right from a cold start. isolation=spawn tells whether the fork did it."]
+    return []
+
+
+def _about_signals(cell: Cell, telling: Assessment) -> list[str]:
+    said = []
+    if telling.missing:
+        said.append(f"Not recorded in full, so not compared in full: {listing(sorted(telling.missing))}.")
+    said += [f"The {name} probe failed ({why})." for name, why in telling.attempt.failed_probes.items()]
+    if "update" in telling.bands and (noisy := telling.bands["update"].mostly_noise()):
+        said.append(f"The updates of {findings.some(noisy)} are mostly rounding noise, and cannot be judged.")
+    if skipped := skipped_steps(cell, telling.attempt):
+        said.append(f"fp16 overflowed at step {listing(skipped)}; the {telling.target.kind} skipped the same.")
+    if cell.lossy:
+        widths = {one.signal: one.lossy_band for one in measures.MEASURES.values() if one.lossy_band}
+        stated = listing(f"{width:.0%} on {signal}" for signal, width in widths.items())
+        said.append(f"Quantisation is lossy, so the bands are at least {stated}.")
+    return said

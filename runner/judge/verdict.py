@@ -1,0 +1,116 @@
+"""What the judge returns. `verdict.json` is this, as JSON, where a value that is not finite is null."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from runner.plan.axes import Value
+from runner.plan.cells import Skip
+from runner.plan.record import Record
+from runner.worker.protocol import FORMAT
+
+Outcome = Literal["regression", "fail", "flaky", "incomplete", "known", "preexisting", "fixed", "skipped", "pass"]
+Shape = Literal["nan", "factor", "frozen", "spike", "drift", "offset"]
+BLOCKING: tuple[Outcome, ...] = ("regression", "fail", "flaky")
+
+
+class Explanation(Record):
+    title: str
+    link: str | None
+    fixed_in: str | None
+    waiver: bool
+
+
+class Finding(Record):
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    stack: Literal["baseline", "candidate"]
+    signal: str
+    measure: str
+    step: int
+    summary: str
+    attempt: str  # its folder, within the run folder
+    of_reference: bool = False  # it is the stack's one-process reference that is off, not the cell
+    shape: Shape | None = None
+    observed: float | None = None
+    expected: float | None = None
+    band: float | None = None
+    excess: float | None = None  # the deviation over the band
+    factor: float | None = None
+    factor_names: list[str] = Field(default_factory=list)
+    tensors: list[str] = Field(default_factory=list)  # the worst first
+    signature: str | None = None  # of a crash, without what differs from run to run
+    traceback: str | None = None
+    blocks: bool = False
+    explanations: list[Explanation] = Field(default_factory=list)
+
+
+class StackResult(Record):
+    """How one cell went on one stack."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    status: str
+    attempts: int
+    first_loss: float | None = None
+    last_loss: float | None = None
+    tokens_per_second: float | None = None
+    missing: list[str] = Field(default_factory=list)
+
+
+class CellVerdict(Record):
+    id: str
+    candidate: str
+    axes: dict[str, Value]
+    outcome: Outcome
+    reason: str = ""
+    findings: list[Finding] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    stacks: dict[str, StackResult] = Field(default_factory=dict)  # "baseline" and "candidate"
+    bitwise_equal: bool | None = None  # the two stacks' losses and final weights
+    confirmed: bool = False  # it went wrong again from a cold start
+
+    @property
+    def lead(self) -> Finding | None:
+        """The finding that best explains the outcome."""
+        side = "baseline" if self.outcome == "fixed" else "candidate"
+        return min(self.findings, key=lambda one: (not one.blocks, one.stack != side), default=None)
+
+
+class Group(Record):
+    """Cells that went wrong alike."""
+
+    candidate: str
+    outcome: Outcome
+    cells: list[str]  # the cheapest first
+    condition: str
+
+
+class Verdict(Record):
+    format: int = FORMAT
+    qualified: bool | None
+    cells: list[CellVerdict]
+    skipped: list[Skip]
+    groups: list[Group]
+    bands: dict[str, float]  # those that the user set
+    stale_waivers: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        return {True: 0, False: 1, None: 3}[self.qualified]
+
+    def cell(self, candidate: str, cell_id: str) -> CellVerdict:
+        return next(cell for cell in self.cells if (cell.candidate, cell.id) == (candidate, cell_id))
+
+
+def qualified(cells: list[CellVerdict]) -> bool | None:
+    counts = Counter(cell.outcome for cell in cells)
+    if any(counts[outcome] for outcome in BLOCKING):
+        return False
+    with_evidence = {cell.candidate for cell in cells if cell.outcome != "skipped"}
+    if counts["incomplete"] or not cells or with_evidence != {cell.candidate for cell in cells}:
+        return None
+    return True

@@ -1,0 +1,95 @@
+"""Finds what a cell is measured against: a reference on each stack, and the bands from one stack's repeats."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from runner.judge import noise
+from runner.judge.noise import Band
+from runner.plan.cells import Cell
+from runner.store.attempt import Attempt, Evidence
+from runner.store.manifest import digest
+
+Kind = Literal["reference", "control"]
+REPEATS = 4
+_FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
+_TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
+
+
+@dataclass(frozen=True)
+class Target:
+    """One reference run, which every stack makes for itself."""
+
+    kind: Kind
+    family: str
+    skipped_steps: tuple[int, ...] = ()
+
+    def task(self, repeat: int = 0) -> str:
+        skips = "_".join(map(str, self.skipped_steps))
+        parts = [self.kind, self.family, skips and f"skip{skips if len(skips) < 24 else digest(skips)}"]
+        return ".".join(filter(None, [*parts, f"repeat{repeat}" if repeat else ""]))
+
+
+@dataclass(frozen=True)
+class Bands:
+    by_measure: dict[str, Band]
+    problem: str | None = None  # why there are none
+
+
+def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
+    """Only fp16 may skip a step, while its loss scale settles. In other precisions a skipped step is a finding."""
+    if cell.axes["precision"] != "fp16":
+        return ()
+    return tuple(step for step, applied in attempt.series("applied").items() if not applied)
+
+
+def is_sound(attempt: Attempt | None) -> bool:
+    if attempt is None or attempt.status != "ok" or not {"loss", "update"} <= set(attempt.traces):
+        return False
+    return all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
+
+
+class Yardsticks:
+    def __init__(self, evidence: Evidence, stacks: list[str]) -> None:
+        self._evidence, self._stacks = evidence, stacks
+        self.bands = functools.cache(self._bands)
+
+    def target(self, cell: Cell, attempt: Attempt) -> Target:
+        """Whichever kind the run made. A control cannot be told to skip steps."""
+        control = Target("control", cell.family)
+        if self._evidence.of(self._stacks[0], control.task()):
+            return control
+        return Target("reference", cell.family, skipped_steps(cell, attempt))
+
+    def reference(self, stack: str, target: Target) -> Attempt | None:
+        return self._evidence.settled(stack, target.task())
+
+    def repeats_on(self, target: Target) -> str | None:
+        """The baseline, unless its reference is known to be of no use."""
+        for stack in self._stacks:
+            reference = self.reference(stack, target)
+            if reference is None or is_sound(reference):
+                return stack
+        return None
+
+    def _bands(self, target: Target) -> Bands:
+        stack = self.repeats_on(target)
+        reference = self.reference(stack, target) if stack else None
+        if stack is None or reference is None:
+            return Bands({}, f"there is no sound {target.kind} to measure noise from")
+        repeats = [self._evidence.settled(stack, target.task(number)) for number in range(1, REPEATS + 1)]
+        sound = [one for one in repeats if one and is_sound(one) and same_inputs(one, reference)]
+        if None in repeats or len(sound) < _FEWEST_REPEATS:
+            return Bands({}, f"only {len(sound)} of the {target.kind}'s {REPEATS} repeats finished soundly")
+        bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
+        if "loss" not in bands or bands["loss"].size[0, 0] > _TOO_NOISY:
+            return Bands({}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
+        return Bands(bands)
+
+
+def same_inputs(one: Attempt, other: Attempt) -> bool:
+    return one.facts.get("inputs") is not None and one.facts.get("inputs") == other.facts.get("inputs")

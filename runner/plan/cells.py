@@ -1,0 +1,56 @@
+"""The plan of a run: its cells, and what each is measured against."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from runner.plan.axes import Value
+from runner.plan.models import Model
+from runner.plan.record import Record
+from runner.plan.settings import Recipe
+
+
+class Cell(Record):
+    id: str
+    axes: dict[str, Value]
+    ranks: int
+    global_batch: int
+    micro_batch: int
+    ds_config: dict[str, Any]
+    family: str  # cells of one family must reach the same result, so they share a reference
+    cannot_run: str | None = None  # why this hardware is not enough
+
+    @property
+    def nodes(self) -> int:
+        return int(self.axes["nodes"])
+
+    @property
+    def model(self) -> str:
+        return str(self.axes["model"])
+
+    @property
+    def lossy(self) -> bool:
+        return self.axes["quantize"] != "none"
+
+
+class Skip(Record):
+    id: str
+    axes: dict[str, Value]
+    reason: str
+
+
+class Plan(Record):
+    cells: list[Cell]
+    skipped: list[Skip]
+    controls: dict[str, Cell]  # by family: what stands in for a reference that does not fit in one process
+    models: dict[str, Model]
+    device: Literal["cpu", "cuda"]
+    procs_per_node: int
+    steps: int
+    seq_len: int
+    seed: int
+    recipe: Recipe
+    reference: Literal["auto", "process", "control"]
+
+    def runnable(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.cannot_run is None]

@@ -1,0 +1,72 @@
+"""Takes out of the command line what must stay text. Hydra would read 5.10 as 5.1, and refuse `~`, `#` and `a,b`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.plan.axes import AXES
+
+GROUPS = ("sweep", "stack", "launcher", "site")
+_PATHS = ("out", "waivers")
+
+
+@dataclass
+class Overrides:
+    groups: dict[str, str] = field(default_factory=dict)
+    sides: dict[str, dict[str, str]] = field(default_factory=lambda: {"baseline": {}, "candidate": {}})
+    matrix: dict[str, list[str]] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)
+    for_hydra: list[str] = field(default_factory=list)
+
+
+def split(arguments: Sequence[str]) -> Overrides:
+    overrides = Overrides()
+    for argument in arguments:
+        key, equals, value = argument.lstrip("+").partition("=")
+        head, _, rest = key.partition(".")
+        if argument.startswith("~"):
+            overrides.for_hydra.append(argument)
+        elif not equals or not key:
+            raise UsageError(f"'{argument}' is not an override. Write KEY=VALUE, such as +sweep=hpz or steps=20.")
+        elif not value.strip() and not rest.startswith("env."):
+            raise UsageError(f"{key}= has no value. If it came from a shell variable, that variable is empty.")
+        elif key in GROUPS:
+            overrides.groups[key] = value
+        elif key in _PATHS:
+            overrides.paths[key] = unquote(value)
+        elif head == "matrix" and rest:
+            overrides.matrix[rest] = several(value)
+        elif head in overrides.sides and rest:
+            overrides.sides[head][rest] = unquote(value)
+        elif key in overrides.sides:
+            raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
+        elif key in AXES:
+            raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
+        elif key == "ds_config":
+            raise UsageError("ds_config= is not supported yet. Describe the DeepSpeed settings with matrix.AXIS=.")
+        else:
+            overrides.for_hydra.append(f"++{key}={value}")  # the typed settings refuse unknown keys, with a hint
+    return overrides
+
+
+def several(text: str) -> list[str]:
+    """`[a,b]`, `a,b` or `a`. A path that exists is one value, whatever its name holds."""
+    if _exists(text):
+        return [text]
+    inner = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", text, flags=re.DOTALL)
+    return [unquote(part.strip()) for part in inner.split(",") if part.strip()]
+
+
+def unquote(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _exists(text: str) -> bool:
+    try:
+        return Path(text).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False

@@ -1,0 +1,96 @@
+"""The composed config, typed. The defaults are in conf/config.yaml, not here."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from runner.plan.record import Record
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Recipe(Record):
+    lr: Positive | None
+    beta1: Fraction
+    beta2: Fraction
+    eps: Positive
+    weight_decay: float = Field(ge=0)
+    max_grad_norm: float = Field(ge=0)
+    warmup_steps: int = Field(ge=0)
+
+
+class Timeouts(Record):
+    start: Positive
+    step: Positive
+
+
+class Bands(Record):
+    """Relative bands that the user sets in place of the measured ones."""
+
+    loss: Positive | None = None
+    grad_norm: Positive | None = None
+    gradients: Positive | None = None
+    update: Positive | None = None
+    weights: Positive | None = None
+    lr: Positive | None = None
+    optimizer: Positive | None = None
+
+    def by_signal(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
+
+
+class Launcher(Record):
+    name: Literal["local"]
+
+
+class Site(Record):
+    device: Device = "auto"
+    procs_per_node: Count | None = None
+    env: dict[str, str | int | float] = Field(default_factory=dict)
+
+
+class Settings(Record):
+    sweep: str | None = None
+    stack: dict[str, Any]
+    launcher: Launcher
+    site: Site
+
+    matrix: dict[str, Any]
+    paired: list[dict[str, Any]]
+    exclude: list[dict[str, Any]]
+    include: list[dict[str, Any]]
+
+    baseline: dict[str, Any]
+    candidate: dict[str, Any]
+    allow_same: bool
+
+    steps: Annotated[int, Field(ge=2, strict=True)]
+    seq_len: Annotated[int, Field(ge=4, strict=True)]
+    global_batch: Count | None
+    micro_batch: Count | None
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+    recipe: Recipe
+
+    device: Device | None
+    procs_per_node: Count | None
+    isolation: Literal["fork", "spawn"] | None
+    timeouts: Timeouts
+
+    reference: Literal["auto", "process", "control"]
+    control: dict[str, Any]
+    bands: Bands
+    waivers: str | None
+
+    out: str | None
+    cache: bool
+
+    @model_validator(mode="after")
+    def _one_batch_size(self) -> Settings:
+        if self.global_batch and self.micro_batch:
+            raise ValueError("global_batch and micro_batch each determine the other. Set one, and the other to null.")
+        return self

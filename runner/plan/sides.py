@@ -1,0 +1,99 @@
+"""What the user asked of the baseline and of each candidate, before anything is resolved."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.utils import InvalidName, canonicalize_name
+from pydantic import Field
+
+from runner.errors import UsageError
+from runner.plan.overrides import several
+from runner.plan.record import Record
+
+BASELINE = "baseline"
+_SOURCES = ("python", "requirements", "torch_index")
+_NOT_YET = ("image", "ds_config", "site")
+
+
+class Side(Record):
+    name: str  # names its folders: baseline, candidate, or candidate-1 and so on
+    pins: dict[str, str] = Field(default_factory=dict)
+    sources: dict[str, str] = Field(default_factory=dict)  # python, requirements, torch_index
+    env: dict[str, str] = Field(default_factory=dict)
+    label: str = BASELINE  # what sets a candidate apart, as the user typed it
+
+    @property
+    def role(self) -> str:
+        """Its prefix on the command line."""
+        return self.name.partition("-")[0]
+
+
+def parse(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> list[Side]:
+    """The baseline, then each candidate. A candidate's fields hold only what was named for it."""
+    named = _flatten(baseline, BASELINE)
+    for key, values in named.items():
+        if len(values) > 1:
+            raise UsageError(f"baseline.{key} has {len(values)} values, but there is one baseline. Keep one.")
+    sides = [_side(BASELINE, {key: values[0] for key, values in named.items()})]
+    named = _flatten(candidate, "candidate")
+    choices = list(itertools.product(*named.values())) if named else []
+    for number, choice in enumerate(choices, start=1):
+        name = "candidate" if len(choices) == 1 else f"candidate-{number}"
+        sides.append(_side(name, dict(zip(named, choice, strict=True))))
+    return sides
+
+
+def default_pins(stack: Mapping[str, Any]) -> dict[str, str]:
+    return {_package(name, "stack"): _text(value, f"stack.{name}") for name, value in stack.items()}
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+
+
+def _flatten(given: Mapping[str, Any], role: str) -> dict[str, list[str]]:
+    flat: dict[str, list[str]] = {}
+    for key, value in given.items():
+        if key == "env" and isinstance(value, dict):
+            flat |= {f"env.{name}": [str(setting)] for name, setting in value.items()}
+        elif key.startswith("env."):
+            flat[key] = [str(value)]
+        elif key == "env":
+            raise UsageError(f"{role}.env needs a variable's name. Write {role}.env.NAME=VALUE.")
+        elif key in _NOT_YET:
+            raise UsageError(f"{role}.{key}= is not supported yet. Use pins, {role}.python= or {role}.requirements=.")
+        else:
+            items = value if isinstance(value, list) else [value]
+            values = [part for item in items for part in several(_text(item, f"{role}.{key}"))]
+            if not values:
+                raise UsageError(f"{role}.{key} has no value. Give one, or leave the key out.")
+            flat[key if key in _SOURCES else _package(key, role)] = list(dict.fromkeys(values))
+    return flat
+
+
+def _side(name: str, named: dict[str, str]) -> Side:
+    env = {key.removeprefix("env."): value for key, value in named.items() if key.startswith("env.")}
+    sources = {key: value for key, value in named.items() if key in _SOURCES}
+    pins = {key: value for key, value in named.items() if key not in _SOURCES and not key.startswith("env.")}
+    for variable in env:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise UsageError(f"'{variable}' cannot name an environment variable. Use letters, digits and _.")
+    label = name if name == BASELINE else " ".join(f"{key}={value}" for key, value in named.items())
+    return Side(name=name, pins=pins, sources=sources, env=env, label=without_credentials(label))
+
+
+def _package(name: str, role: str) -> str:
+    try:
+        return canonicalize_name(name, validate=True)
+    except InvalidName:
+        raise UsageError(f"{role}.{name} does not name a package. Write it as pip does, without extras.") from None
+
+
+def _text(value: Any, where: str) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f'{where}: {value} was not read as text, and YAML turns 5.10 into 5.1. Quote it: "5.10".')
+    return value

@@ -1,0 +1,28 @@
+"""The outputs in a run folder, and the criteria that they were judged by."""
+
+from __future__ import annotations
+
+from runner.judge.judge import Criteria
+from runner.judge.verdict import Verdict
+from runner.report import markdown
+from runner.store import frames
+from runner.store.attempt import Evidence
+from runner.store.folder import RunFolder
+from runner.store.manifest import Manifest
+
+REPORT = "report.md"
+_CRITERIA = "criteria.json"
+
+
+def write(run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict) -> None:
+    run.write(_CRITERIA, criteria.model_dump_json(indent=1))
+    run.write("verdict.json", verdict.model_dump_json(indent=1))
+    run.write(REPORT, markdown.render(manifest, verdict, evidence))
+    partial = run.path / ".metrics.parquet"
+    frames.metrics(evidence).to_parquet(partial, index=False)
+    partial.replace(run.path / "metrics.parquet")
+
+
+def stored_criteria(run: RunFolder) -> Criteria:
+    path = run.path / _CRITERIA
+    return Criteria.model_validate_json(path.read_bytes()) if path.exists() else Criteria()

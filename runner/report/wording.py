@@ -1,0 +1,88 @@
+"""The phrases that every form of the report shares."""
+
+from __future__ import annotations
+
+import math
+import typing
+from collections import Counter
+from dataclasses import dataclass
+
+from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict, qualified
+from runner.prose import count, listing
+from runner.store.manifest import Manifest, Stack
+
+
+@dataclass(frozen=True)
+class Story:
+    """One group of cells, told through its cheapest."""
+
+    group: Group
+    example: CellVerdict
+
+    @property
+    def blocks(self) -> bool:
+        return self.group.outcome in BLOCKING
+
+    @property
+    def sentences(self) -> list[str]:
+        lead = self.example.lead
+        said = [self.example.reason] * bool(self.example.reason)
+        if lead:
+            said.append(f"On the {lead.stack}: {lead.summary}" if len(self.example.stacks) > 1 else lead.summary)
+            alike = [one for one in self.example.findings if (one.stack, one.blocks) == (lead.stack, lead.blocks)]
+            if others := [signal for signal in dict.fromkeys(one.signal for one in alike) if signal != lead.signal]:
+                said.append(f"Also off: {listing(others)}.")
+            said += [explained(explanation) for explanation in lead.explanations]
+        if self.example.confirmed:
+            said.append("It went wrong again from a cold start.")
+        return said
+
+
+def stories(verdict: Verdict, candidate: Stack) -> list[Story]:
+    groups = [group for group in verdict.groups if group.candidate == candidate.label]
+    return [Story(group, verdict.cell(group.candidate, group.cells[0])) for group in groups]
+
+
+def cells_of(verdict: Verdict, candidate: Stack) -> list[CellVerdict]:
+    return [cell for cell in verdict.cells if cell.candidate == candidate.label]
+
+
+def answer(cells: list[CellVerdict]) -> str:
+    return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified(cells)]
+
+
+def subject(manifest: Manifest, candidate: Stack) -> str:
+    if candidate is manifest.baseline:
+        pinned = ", ".join(f"{name} {candidate.describe(name)}" for name in candidate.pinned)
+        return f"{pinned}, checked on its own"
+    differences = manifest.baseline.differences(candidate)
+    named = {*manifest.baseline.pinned, *candidate.pinned}
+    leading = [name for name in differences if name in named or name.startswith("$")] or list(differences)[:3]
+    told = [f"{name} {differences[name][0] or 'absent'} -> {differences[name][1] or 'absent'}" for name in leading]
+    if others := len(differences) - len(leading):
+        told.append(f"{count(others, 'other change')}")
+    return ", ".join(told) or "the baseline against itself"
+
+
+def tally(cells: list[CellVerdict]) -> str:
+    counts = Counter(cell.outcome for cell in cells)
+    parts = [f"{counts[outcome]} {outcome}" for outcome in typing.get_args(Outcome) if counts[outcome]]
+    return f"{count(len(cells), 'cell')}: {', '.join(parts)}"
+
+
+def explained(explanation: Explanation) -> str:
+    fixed = f" Fixed in {explanation.fixed_in}." if explanation.fixed_in else ""
+    kind = "Waived" if explanation.waiver else "Known issue"
+    return f"{kind}: {explanation.title.rstrip('.')}.{fixed} {explanation.link or ''}".rstrip()
+
+
+def caveats(verdict: Verdict) -> list[str]:
+    """What bears on the whole verdict."""
+    said = [f"The band on {signal} was set by hand, to {width:g} relative." for signal, width in verdict.bands.items()]
+    said += [f"Stale waiver: {waiver}" for waiver in verdict.stale_waivers]
+    noted = Counter(note for cell in verdict.cells for note in cell.notes)
+    return said + [f"{note} ({count(times, 'cell')})" for note, times in noted.items()]
+
+
+def figure(value: float | None, form: str) -> str:
+    return "-" if value is None else "NaN" if math.isnan(value) else format(value, form)

@@ -1,0 +1,1 @@
+"""A run is rounds: see what the store lacks, launch that, and look again."""

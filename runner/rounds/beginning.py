@@ -1,0 +1,96 @@
+"""Begins a run in its folder, or takes up the one that is there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+
+import yaml
+
+from runner.errors import UsageError
+from runner.plan.request import Request
+from runner.plan.sides import without_credentials
+from runner.rounds import worker_source
+from runner.stacks import specs
+from runner.stacks.prepare import Ready
+from runner.stacks.specs import Spec
+from runner.store.folder import RunFolder
+from runner.store.manifest import Manifest, digest
+from runner.worker.protocol import FORMAT
+
+_DIFFERENCES_SHOWN = 3
+
+
+def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
+    """All that decides what is measured. Bands, waivers and time limits may change as a run goes on."""
+    plan = request.plan
+    return {
+        **{spec.name: spec.identity() for spec in asked},
+        "stack": {name: without_credentials(pin) for name, pin in request.default_pins.items()},
+        "site": {"env": specs.public(site_env(request))},
+        "isolation": isolation(request),
+        **plan.model_dump(exclude={"cells", "skipped", "controls"}),
+        "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
+        "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),
+        "the runner's worker": worker_source.version(),
+    }
+
+
+def site_env(request: Request) -> dict[str, str]:
+    return {name: str(value) for name, value in request.settings.site.env.items()}
+
+
+def isolation(request: Request) -> str:
+    """Forking has not been shown safe on GPUs."""
+    return request.settings.isolation or ("spawn" if request.plan.device == "cuda" else "fork")
+
+
+def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
+    """The run to carry on, or None where the folder is free for a new one."""
+    if not run.holds_a_run():
+        run.check_free()
+        return None
+    manifest = run.manifest()
+    if differences := list(_differences(manifest.asked, asked, ""))[:_DIFFERENCES_SHOWN]:
+        raise UsageError(
+            f"out={run.path} holds a different run: {'; '.join(differences)}. Use another out=, or repeat that "
+            "run's command to carry it on."
+        )
+    return manifest
+
+
+def begin(run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready]) -> Manifest:
+    manifest = Manifest(
+        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        sweep=request.settings.sweep,
+        asked=asked,
+        isolation=isolation(request),
+        plan=request.plan,
+        stacks=[ready.stack for ready in stacks],
+    )
+    run.begin(manifest)
+    resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
+    run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
+    return manifest
+
+
+def _differences(there: Any, here: Any, path: str) -> Iterator[str]:
+    if isinstance(there, dict) and isinstance(here, dict):
+        for key in {**here, **there}:
+            yield from _differences(there.get(key), here.get(key), f"{path}.{key}" if path else key)
+    elif there != here:
+        yield f"{path} is {_brief(there)} there and {_brief(here)} here"
+
+
+def _brief(value: Any) -> str:
+    text = "not set" if value is None else str(value)
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _public(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _public(item, str(name).removeprefix("env.")) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_public(item, key) for item in value]
+    return specs.public({key: value})[key] if isinstance(value, str) else value

@@ -1,0 +1,102 @@
+"""What to run next, as a pure function of what is stored."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from runner.errors import UsageError
+from runner.judge.verdict import BLOCKING, Verdict
+from runner.judge.yardstick import REPEATS, Target, Yardsticks, skipped_steps
+from runner.plan.cells import Cell
+from runner.rounds import orders
+from runner.rounds.orders import Order
+from runner.store.attempt import Evidence
+from runner.store.manifest import Manifest
+
+# The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
+_REFERENCE_BYTES_A_PARAMETER = 60
+_GIB = 2**30
+
+
+def groundwork(manifest: Manifest, evidence: Evidence) -> list[Order]:
+    """Surveys and inputs, which all else needs."""
+    wanted = []
+    for stack in manifest.stacks:
+        survey = evidence.settled(stack.name, orders.SURVEY)
+        if survey is None:
+            wanted.append(orders.survey(stack.name))
+        elif survey.status == "unusable":
+            raise UsageError(f"The {stack.name} stack cannot be used: {survey.summary}")
+    for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
+        wanted += _inputs(manifest, evidence, model)
+    return wanted
+
+
+def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
+    plan, stacks = manifest.plan, [stack.name for stack in manifest.stacks]
+    yardsticks = Yardsticks(evidence, stacks)
+    targets: dict[Target, str] = {}
+    for cell in plan.runnable():
+        targets |= _targets(manifest, evidence, cell)
+    wanted = []
+    for target, note in targets.items():
+        wanted += [orders.yardstick(stack, plan, target, 0, note) for stack in stacks]
+        if stack := yardsticks.repeats_on(target):
+            wanted += [orders.yardstick(stack, plan, target, repeat, note) for repeat in range(1, REPEATS + 1)]
+    wanted += [orders.cell(stack, plan, cell) for cell in plan.runnable() for stack in stacks]
+    return [order for order in wanted if evidence.settled(order.stack, order.task) is None]
+
+
+def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
+    """The cheapest cell of each group that blocks, once more and cold: is it flaky, or was it the fork?"""
+    cells = {cell.id: cell for cell in manifest.plan.cells}
+    stacks = {stack.label: stack.name for stack in manifest.candidates}
+    wanted = []
+    for group in verdict.groups:
+        if group.outcome not in BLOCKING or group.outcome == "flaky":
+            continue
+        stack = stacks[group.candidate]
+        reruns = [[one for one in evidence.of(stack, name) if one.status != "lost"][1:] for name in group.cells]
+        if not any(attempt.cold for attempts in reruns for attempt in attempts):
+            wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]]), cold=True))
+    return wanted
+
+
+def _inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[Order]:
+    """Made on the baseline, or on the first candidate that can where the baseline cannot."""
+    failures = []
+    for stack in manifest.stacks:
+        needed = orders.inputs(stack.name, manifest.plan, model)
+        lacking = [order for order in needed if order.spec["folder"] not in evidence.inputs]
+        failed = evidence.settled(stack.name, lacking[0].task) if lacking else None
+        if failed is None or failed.status == "ok":
+            return lacking
+        failures.append(failed)
+    raise UsageError(f"The model {model} cannot be prepared: {failures[0].summary} Its log is in {failures[0].folder}.")
+
+
+def _targets(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[Target, str]:
+    """With the note that the report shows for each."""
+    if why := _why_a_control(manifest, evidence, cell):
+        control = manifest.plan.controls[cell.family].id
+        note = (
+            f"The control cell {control} and its reordered repeats stand in for the reference, {why}. A fault "
+            "that the control shares on every stack cannot be seen."
+        )
+        return {Target("control", cell.family): note}
+    if cell.axes["precision"] != "fp16":
+        return {Target("reference", cell.family): ""}
+    # Which steps overflow is known only once the cell has run.
+    attempts = [one for stack in manifest.stacks for one in evidence.of(stack.name, cell.id) if one.status == "ok"]
+    return {Target("reference", cell.family, skipped_steps(cell, attempt)): "" for attempt in attempts}
+
+
+def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
+    if manifest.plan.reference != "auto":
+        return "as asked" if manifest.plan.reference == "control" else None
+    surveys = [evidence.settled(stack.name, orders.SURVEY) for stack in manifest.stacks]
+    memory = min((one.facts["memory_bytes"] for one in surveys if one and one.status == "ok"), default=None)
+    needed = evidence.inputs[orders.weights_folder(cell.model)]["parameters"] * _REFERENCE_BYTES_A_PARAMETER
+    if memory is None or needed <= memory:
+        return None
+    return f"which would need about {needed / _GIB:,.0f} GiB in one process, where there are {memory / _GIB:,.0f}"

@@ -1,0 +1,1 @@
+"""From pins to a lock, and from a lock to an environment."""

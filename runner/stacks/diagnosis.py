@@ -1,0 +1,48 @@
+"""Why a stack does not resolve, in the terms of the pins that the user typed."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection
+from dataclasses import replace
+
+from runner.prose import listing
+from runner.stacks.installer import Installer, InstallerError
+from runner.stacks.pins import Pin
+from runner.stacks.specs import Spec
+
+
+def explain(spec: Spec, pins: list[Pin], installer: Installer, error: InstallerError, packages: Collection[str]) -> str:
+    for pin in pins:
+        if pin.kind == "version" and (problem := _alone(pin, installer, packages)):
+            return problem
+    named = [*map(str, spec.pins.values()), *([str(spec.requirements)] if spec.requirements else [])]
+    return f"{listing(named) or 'The default stack'} cannot be installed together. Change or drop one:\n{error}"
+
+
+def _alone(pin: Pin, installer: Installer, packages: Collection[str]) -> str | None:
+    try:
+        installer.resolve([f"{pin.package}=={pin.value}"], "--no-deps")
+    except InstallerError as error:
+        reason = str(error)
+    else:
+        return None
+    if _version(replace(installer, pip=replace(installer.pip, constraints=[])), f"{pin.package}=={pin.value}"):
+        files = listing(option.partition("=")[2] for option in installer.pip.constraints)
+        return f"{pin} is ruled out by pip's constraints in {files}. Pin another version, or lift them:\n{reason}"
+    if "no version of" not in reason and "not found in the" not in reason:
+        return f"{pin} cannot be installed here:\n{reason}"
+    below = _version(installer, f"{pin.package}<{pin.value}")
+    above = _version(installer, f"{pin.package}>{pin.value}", "--resolution=lowest")
+    if nearest := [version for version in (below, above) if version]:
+        return f"{pin} does not exist on the package index. The nearest: {listing(nearest, 'or')}."
+    similar = difflib.get_close_matches(pin.package, [*packages, "python", "requirements", "torch_index"], n=1)
+    cure = f"Did you mean {pin.key.partition('.')[0]}.{similar[0]}?" if similar else "Check its name and pip's index."
+    return f"{pin}: the package index has no package named {pin.package}. {cure}"
+
+
+def _version(installer: Installer, requirement: str, *options: str) -> str | None:
+    try:
+        return installer.resolve([requirement], "--no-deps", *options).lines[0].partition("==")[2]
+    except InstallerError:
+        return None

@@ -1,0 +1,45 @@
+"""Builds the virtual environment of a lock, once."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.stacks import cache
+from runner.stacks.installer import Installer, InstallerError
+from runner.stacks.specs import Spec
+from runner.store.manifest import Lock, digest
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    variables: dict[str, str]
+
+
+def is_built(lock: Lock) -> bool:
+    return cache.find("environments", _key(lock)) is not None
+
+
+def build(lock: Lock, spec: Spec, installer: Installer) -> Environment:
+    def fill(folder: Path) -> None:
+        try:
+            installer.create(folder / "venv", lock.requirements())
+        except InstallerError as error:
+            raise UsageError(f"The {spec.name} stack does not install. Mend or change its pins:\n{error}") from None
+        if lock.base and spec.base:
+            # After our own packages, and through `addsitedir`, which also follows the base's editable installs.
+            lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in spec.base.site)
+            (next(folder.glob("venv/lib/python*/site-packages")) / "zz-base.pth").write_text(lines)
+
+    folder = cache.ensure("environments", _key(lock), fill)
+    variables = {"TORCH_EXTENSIONS_DIR": str(folder / "extensions"), "TRITON_CACHE_DIR": str(folder / "triton")}
+    if lock.base:  # not even bytecode is written into the user's environment
+        variables["PYTHONPYCACHEPREFIX"] = str(cache.root() / "bytecode")
+    return Environment(folder / "venv" / "bin" / "python", variables | spec.env)
+
+
+def _key(lock: Lock) -> str:
+    return digest([lock.model_dump(), platform.machine()])

@@ -1,0 +1,99 @@
+"""The few things that we ask of uv."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from runner.plan.sides import without_credentials
+from runner.stacks.pip_settings import PipSettings
+
+# Variables that would point uv at another environment, or make DeepSpeed's build compile or fail.
+_MISLEADING = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON", "DS_ACCELERATOR")
+
+
+class InstallerError(Exception):
+    """uv's own account of why it failed."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    lines: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Installer:
+    pip: PipSettings
+    python: str
+
+    def looking_in(self, *places: str) -> Installer:
+        kept = self.pip.indexes
+        if any(place.startswith("--index-url") for place in places):
+            kept = [place for place in kept if not place.startswith("--index-url")]
+        return replace(self, pip=replace(self.pip, indexes=list(dict.fromkeys([*kept, *places]))))
+
+    def with_environment(self, variables: Mapping[str, str]) -> Installer:
+        return replace(self, pip=replace(self.pip, environment={**self.pip.environment, **variables}))
+
+    def resolve(
+        self, requirements: Sequence[str], *options: str, overrides: Sequence[str] = (), keep: Sequence[str] = ()
+    ) -> Resolution:
+        """`keep` holds versions to stay with wherever the requirements allow."""
+        with tempfile.TemporaryDirectory() as scratch:
+            wanted, forced, output = (Path(scratch, name) for name in ("wanted.in", "forced.in", "resolved.txt"))
+            for path, lines in ((wanted, requirements), (forced, overrides), (output, keep)):
+                path.write_text("\n".join(lines), encoding="utf-8")
+            stderr = self._run(
+                *("pip", "compile", str(wanted), *options, *self.pip.constraints, "--no-header", "--no-annotate"),
+                *([f"--overrides={forced}"] if overrides else []),
+                *(f"--output-file={output}", f"--python={self.python}", *self._sources()),
+            )
+            resolved = [line for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
+        return Resolution(resolved, re.findall(r"^warning: (.*yanked.*)$", stderr, re.MULTILINE))
+
+    def create(self, folder: Path, requirements: str) -> None:
+        self._run("venv", "--no-project", f"--python={self.python}", str(folder))
+        if requirements:
+            wanted = folder / "requirements.txt"
+            # `==2.13.0` also matches 2.13.0+cpu, and `===` does not.
+            wanted.write_text(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), encoding="utf-8")
+            python = folder / "bin" / "python"
+            self._run("pip", "install", "--no-deps", f"--python={python}", "-r", str(wanted), *self._sources())
+
+    def build_wheel(self, source: Path, into: Path) -> None:
+        self._run("build", "--wheel", f"--python={self.python}", f"--out-dir={into}", str(source), *self._sources())
+
+    def _sources(self) -> list[str]:
+        # pip takes the best version from any index, where uv would stop at the first that knows the name.
+        return [*self.pip.indexes, *self.pip.connection, "--index-strategy=unsafe-best-match"]
+
+    def _run(self, *arguments: str) -> str:
+        inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING}
+        quiet = {"UV_NO_PROGRESS": "1", "NO_COLOR": "1", "UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        done = subprocess.run(
+            # A project in the working directory must not lend the stack its own indexes or overrides.
+            [find_uv_bin(), *arguments, "--no-config"],
+            env={**inherited, **self.pip.environment, **quiet, "GIT_TERMINAL_PROMPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if done.returncode:
+            raise InstallerError(_account(without_credentials(done.stderr)))
+        return done.stderr
+
+
+def _account(stderr: str) -> str:
+    """Keeps the start and the end of a long failure, and no frames of a build's traceback."""
+    told = re.sub(r"^( *)Traceback \(most recent call last\):\n(\1 +.*\n|\n)*", "", stderr, flags=re.MULTILINE)
+    lines = [line for line in told.splitlines() if line.strip() and not line.startswith(("warning:", "Using "))]
+    return "\n".join(lines if len(lines) <= 16 else [*lines[:6], "  ...", *lines[-10:]])

@@ -1,0 +1,90 @@
+"""What an interpreter has installed, read by running it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from runner.errors import UsageError
+from runner.store.manifest import digest
+
+_OLDEST = (3, 10)
+_LISTING = """
+import json, platform, site, sys, zlib
+from importlib import metadata
+print(json.dumps({
+    "version": platform.python_version(),
+    "site": [path for path in sys.path if path in site.getsitepackages()],
+    "installed": [
+        [one.metadata["Name"], one.version, one.requires or [], zlib.crc32((one.read_text("RECORD") or "").encode())]
+        for one in metadata.distributions() if one.metadata["Name"]
+    ],
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str
+    site: list[str]
+    versions: dict[str, str]
+    demands: dict[str, list[str]]
+    digest: str
+
+    def unmet_demands(self) -> list[tuple[str, Requirement]]:
+        """Each dependant with a version that it asks for and does not get."""
+        markers = {"extra": "", "python_full_version": self.version, "python_version": self.version.rpartition(".")[0]}
+        unmet = []
+        for dependant, demands in self.demands.items():
+            for demand in filter(None, map(_requirement, demands)):
+                found = self.versions.get(canonicalize_name(demand.name))
+                applies = demand.marker is None or demand.marker.evaluate(markers)
+                if found and applies and not demand.specifier.contains(found, prereleases=True):
+                    unmet.append((dependant, demand))
+        return unmet
+
+
+def locate(given: str, key: str) -> str:
+    """A command, an interpreter or an environment's folder. Links are kept: a venv is known by its own path."""
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if found is None:
+        raise UsageError(f"{key}={given} is not a Python interpreter. Name one, such as /opt/venv/bin/python.")
+    return str(Path(found).absolute())
+
+
+def inspect(path: str) -> Interpreter:
+    try:
+        done = subprocess.run(
+            [path, "-I", "-B", "-c", _LISTING], capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+        listing = json.loads(done.stdout.splitlines()[-1])
+        usable = tuple(map(int, listing["version"].split(".")[:2])) >= _OLDEST
+    except (OSError, ValueError, IndexError, TypeError):
+        usable = False
+    if not usable:
+        raise UsageError(f"{path} does not run as Python 3.10 or newer, which the worker needs. Name another.")
+    # The first copy on the path is the one that is imported.
+    installed = {canonicalize_name(name): rest for name, *rest in reversed(listing["installed"])}
+    return Interpreter(
+        path=path,
+        version=listing["version"],
+        site=listing["site"],
+        versions={name: installed[name][0] for name in sorted(installed)},
+        demands={name: installed[name][1] for name in sorted(installed)},
+        digest=digest([listing["version"], installed]),
+    )
+
+
+def _requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None

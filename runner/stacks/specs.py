@@ -1,0 +1,78 @@
+"""What each stack is to hold, once a candidate has been laid over the baseline. Nothing here needs a network."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UsageError
+from runner.plan.sides import Side, without_credentials
+from runner.stacks import interpreter, local_sources, pins
+from runner.stacks.interpreter import Interpreter
+from runner.stacks.pins import Pin
+from runner.store.manifest import digest
+
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY)($|_)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    role: str
+    label: str
+    pins: dict[str, Pin]
+    base: Interpreter | None
+    requirements: Path | None
+    torch_index: str | None
+    env: dict[str, str]
+
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for stored results to be this stack's. Local sources count by their content."""
+        named = {
+            package: local_sources.content_digest(Path(pin.value)) if pin.kind == "local" else pin.value
+            for package, pin in self.pins.items()
+        }
+        named |= {f"env.{name}": value for name, value in public(self.env).items()}
+        if self.base:
+            named["python"] = f"{self.base.path} ({self.base.digest})"
+        if self.requirements:
+            named["requirements"] = local_sources.content_digest(self.requirements)
+        if self.torch_index:
+            named["torch_index"] = self.torch_index
+        return {key: without_credentials(value) for key, value in named.items()}
+
+
+def read(sides: list[Side]) -> list[Spec]:
+    baseline = _spec(sides[0], None)
+    return [baseline, *(_spec(side, baseline) for side in sides[1:])]
+
+
+def public(env: dict[str, str]) -> dict[str, str]:
+    """Fit to store. A secret keeps a few bits of digest, so that a change of it still shows."""
+    return {
+        name: f"(secret {digest(value)[:4]})" if _SECRET.search(name) else without_credentials(value)
+        for name, value in env.items()
+    }
+
+
+def _spec(side: Side, under: Spec | None) -> Spec:
+    under = under or Spec(side.name, side.role, side.label, {}, None, None, None, {})
+    base, requirements = under.base, under.requirements
+    if python := side.sources.get("python"):
+        base = interpreter.inspect(interpreter.locate(python, f"{side.role}.python"))
+    if file := side.sources.get("requirements"):
+        requirements = Path(file).expanduser().absolute()
+        if not requirements.is_file():
+            raise UsageError(f"{side.role}.requirements={file} is not a file. Name a pip requirements file.")
+    return Spec(
+        name=side.name,
+        role=side.role,
+        label=side.label,
+        pins=under.pins | {package: pins.parse(package, value, side.role) for package, value in side.pins.items()},
+        base=base,
+        requirements=requirements,
+        torch_index=side.sources.get("torch_index", under.torch_index),
+        env=under.env | side.env,
+    )

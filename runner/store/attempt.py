@@ -1,0 +1,89 @@
+"""One attempt at a task, with its ranks' records merged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.worker.protocol import Status
+
+Array = NDArray[np.float64]
+SCALAR = ("",)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One measure over steps. A step that was not recorded is absent; NaN is always a value that was measured."""
+
+    steps: tuple[int, ...]
+    tensors: tuple[str, ...]  # SCALAR for a single number
+    values: Array  # by step, tensor and number: the value or norm, then any projections
+
+    @property
+    def sizes(self) -> Array:
+        return self.values[:, :, 0]
+
+    def select(self, steps: Sequence[int], tensors: Sequence[str]) -> Trace:
+        if (tuple(steps), tuple(tensors)) == (self.steps, self.tensors):
+            return self
+        rows = np.searchsorted(self.steps, steps).astype(int)
+        position = {name: index for index, name in enumerate(self.tensors)}
+        return Trace(tuple(steps), tuple(tensors), self.values[rows][:, [position[name] for name in tensors]])
+
+    def shared_with(self, other: Trace) -> tuple[list[int], list[str]]:
+        names = set(other.tensors)
+        return sorted({*self.steps} & {*other.steps}), [name for name in self.tensors if name in names]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Something that must hold whatever the data, and the names for which it did not."""
+
+    step: int
+    broken: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    stack: str
+    task: str
+    number: int
+    status: Status
+    summary: str = ""
+    rank: int | None = None
+    traceback: str = ""
+    seconds: float = 0.0
+    cold: bool = False
+    note: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    traces: dict[str, Trace] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)  # of rank 0's final weights
+    failed_probes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> str:
+        return f"attempts/{self.stack}/{self.task}/{self.number}"
+
+    def series(self, measure: str) -> dict[int, float]:
+        trace = self.traces.get(measure)
+        return dict(zip(trace.steps, trace.sizes[:, 0].tolist(), strict=True)) if trace else {}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a run has stored so far."""
+
+    attempts: dict[tuple[str, str], list[Attempt]]  # by stack and task
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def of(self, stack: str, task: str) -> list[Attempt]:
+        return self.attempts.get((stack, task), [])
+
+    def settled(self, stack: str, task: str) -> Attempt | None:
+        """The first attempt that ran to its own end, good or bad."""
+        return next((attempt for attempt in self.of(stack, task) if attempt.status != "lost"), None)

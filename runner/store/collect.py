@@ -1,0 +1,163 @@
+"""Reads attempts back. What is missing, cut short or another attempt's makes an attempt `lost`, never a good one."""
+
+from __future__ import annotations
+
+import json
+import typing
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
+from runner.store.folder import ORDER_FILE, RunFolder, Ticket
+from runner.worker.protocol import RESULT_FILE, Result, Status, records_file
+
+Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
+
+# How a value recorded by each rank becomes one value. `mean` and `squares` need every rank's part.
+_RULES = ("mean", "squares", "same", "most")
+_RANKS_AGREE_WITHIN = 1e-6
+
+
+class Collector:
+    """Remembers finished attempts, so that each round reads only what is new."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+        self._finished: dict[Path, Attempt] = {}
+
+    def attempt(self, folder: Path) -> Attempt:
+        attempt = self._finished.get(folder) or read_attempt(folder)
+        if attempt.status != "lost":
+            self._finished[folder] = attempt
+        return attempt
+
+    def evidence(self) -> Evidence:
+        attempts = defaultdict(list)
+        for folder in self._run.attempt_folders():
+            attempt = self.attempt(folder)
+            attempts[attempt.stack, attempt.task].append(attempt)
+        return Evidence(dict(attempts), self._run.input_facts())
+
+
+def read_attempt(folder: Path) -> Attempt:
+    stack, task, number = folder.parts[-3:]
+    lost = Attempt(stack, task, int(number), "lost")
+    try:
+        ticket = Ticket(**json.loads((folder / ORDER_FILE).read_bytes()))
+        result = _result(folder, ticket)
+        records = _records(folder, ticket)
+        attempt = replace(
+            lost,
+            status=result.status,
+            summary=result.summary,
+            rank=result.rank,
+            traceback=result.traceback,
+            seconds=result.seconds,
+            cold=ticket.cold,
+            note=ticket.note,
+            **_merge(records, ticket.ranks),
+        )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        return replace(lost, summary=f"its records are damaged ({type(error).__name__}: {error})")
+    if attempt.status == "ok" and len(records["end"]) != ticket.ranks:
+        return replace(attempt, status="lost", summary="a rank's records are missing or cut short")
+    return attempt
+
+
+def _result(folder: Path, ticket: Ticket) -> Result:
+    if not (folder / RESULT_FILE).exists():
+        return Result(ticket.token, "lost", "it did not finish")
+    result = Result(**json.loads((folder / RESULT_FILE).read_bytes()))
+    if result.token != ticket.token or result.status not in typing.get_args(Status):
+        raise ValueError(f"{RESULT_FILE} belongs to another attempt")
+    return result
+
+
+def _records(folder: Path, ticket: Ticket) -> Records:
+    records: Records = defaultdict(list)
+    for rank in range(ticket.ranks):
+        path = records_file(folder, rank)
+        *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]
+        rows = [json.loads(line) for line in lines]
+        if rows and (rows[0].get("token"), rows[0].get("rank")) != (ticket.token, rank):
+            raise ValueError(f"{path.name} belongs to another attempt")
+        if rows and rows[-1]["kind"] == "end" and rows[-1]["records"] != len(rows) - 1:
+            raise ValueError(f"{path.name} has lost or gained lines")
+        for row in rows:
+            records[row["kind"]].append({**row, "rank": rank})
+    return records
+
+
+def _merge(records: Records, ranks: int) -> dict[str, Any]:
+    scalars, disagreements = _scalars(records["values"], ranks)
+    checks = {
+        measure: Check(step, tuple(dict.fromkeys(name for part in parts for name in part["broken"])))
+        for (measure, step), parts in _from_every_rank(records["check"], ranks).items()
+    }
+    checksums = [record["tensors"] for record in records["checksums"]]
+    if len(checksums) == ranks:
+        unlike = tuple(name for name, one in checksums[0].items() if any(one != other.get(name) for other in checksums))
+        checks["replicas"] = Check(records["checksums"][0]["step"], unlike)
+    if disagreements is not None:
+        checks["rank_values"] = disagreements
+    facts = {key: value for record in reversed(records["facts"]) for key, value in record.items()}
+    if len({record["inputs"] for record in records["facts"] if "inputs" in record}) > 1:
+        raise ValueError("the ranks read different inputs")
+    return {
+        "facts": facts,
+        "traces": scalars | _tensors(records["tensors"], ranks),
+        "checks": checks,
+        "checksums": checksums[0] if checksums else {},
+        "failed_probes": {record["probe"]: record["reason"] for record in records["probe_failed"]},
+    }
+
+
+def _scalars(records: list[dict[str, Any]], ranks: int) -> tuple[dict[str, Trace], Check | None]:
+    rows = [
+        (measure, rule, record["step"], float(value))
+        for record in records
+        for rule in _RULES
+        for measure, value in record.get(rule, {}).items()
+    ]
+    if not rows:
+        return {}, None
+    long = pd.DataFrame(rows, columns=["measure", "rule", "step", "value"])
+    table = long.groupby(["measure", "rule", "step"])["value"].agg(["size", "count", "sum", "min", "max"]).reset_index()
+    table = table[table["rule"].isin(["same", "most"]) | (table["size"] == ranks)]
+    rule, total, low, high = (table[column].to_numpy() for column in ("rule", "sum", "min", "max"))
+    with np.errstate(invalid="ignore"):
+        values = np.select([rule == "mean", rule == "squares"], [total / ranks, np.sqrt(total)], high)
+        apart = table[(rule == "same") & (high - low > _RANKS_AGREE_WITHIN * np.abs(high))]
+    values[(table["count"] < table["size"]).to_numpy()] = np.nan  # pandas passes over NaN, which we must not
+
+    steps = table["step"].to_numpy()
+    traces = {
+        str(measure): Trace(tuple(steps[at].tolist()), SCALAR, values[at].reshape(-1, 1, 1))
+        for measure, at in table.groupby("measure").indices.items()
+    }
+    return traces, Check(int(min(apart["step"], default=steps.max(initial=1))), tuple(apart["measure"].unique()))
+
+
+def _tensors(records: list[dict[str, Any]], ranks: int) -> dict[str, Trace]:
+    by_measure: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+    for (measure, step), parts in sorted(_from_every_rank(records, ranks).items()):
+        if merged := {name: numbers for part in parts for name, numbers in part["tensors"].items()}:
+            by_measure[measure][step] = merged
+    traces = {}
+    for measure, by_step in by_measure.items():
+        names = sorted(set.intersection(*(set(tensors) for tensors in by_step.values())))
+        values = np.array([[tensors[name] for name in names] for tensors in by_step.values()], dtype=np.float64)
+        traces[measure] = Trace(tuple(by_step), tuple(names), values)
+    return traces
+
+
+def _from_every_rank(records: list[dict[str, Any]], ranks: int) -> dict[tuple[str, int], list[dict[str, Any]]]:
+    parts = defaultdict(list)
+    for record in records:
+        parts[record["measure"], record["step"]].append(record)
+    return {key: found for key, found in parts.items() if len(found) == ranks}

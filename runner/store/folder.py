@@ -1,0 +1,122 @@
+"""The layout of a run folder, and every write that the controller makes to it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pydantic import ValidationError
+
+from runner.errors import UsageError
+from runner.store.manifest import Manifest
+from runner.worker.protocol import FACTS_FILE, FORMAT, read_facts, write_atomically
+
+ORDER_FILE = "task.json"
+_MANIFEST = "run.json"
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What the controller notes in an attempt's folder before launching it."""
+
+    token: str
+    ranks: int
+    cold: bool  # in spawned processes
+    note: str
+    spec: dict[str, Any]
+    format: int = FORMAT
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+
+    def holds_a_run(self) -> bool:
+        return (self.path / _MANIFEST).is_file()
+
+    def manifest(self) -> Manifest:
+        path = self.path / _MANIFEST
+        if not self.holds_a_run():
+            raise UsageError(f"{self.path} holds no run, since it has no {_MANIFEST}. Name the folder given as out=.")
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] > FORMAT:
+                raise UsageError(
+                    f"{self.path} has format {fields['format']}, and this release reads up to {FORMAT}. Upgrade it."
+                )
+            return Manifest.model_validate(fields)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            cause = str(error).splitlines()[0]
+            raise UsageError(f"{path} cannot be read ({cause}). Restore it, or use another out=.") from None
+
+    def check_free(self) -> None:
+        """Refuses a place where a new run could not be written, or would mix with other files."""
+        try:
+            nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+            if not nearest.is_dir():
+                raise UsageError(f"out={self.path} cannot be made, since {nearest} is a file. Choose another folder.")
+            if nearest == self.path and any(entry.name != _LOCK for entry in nearest.iterdir()):
+                raise UsageError(f"out={self.path} holds files that are not a run. Choose a new or empty folder.")
+            trial = nearest / f".{uuid.uuid4().hex}"
+            trial.mkdir()
+            trial.rmdir()
+        except OSError as error:
+            raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another folder.") from None
+
+    @contextlib.contextmanager
+    def owned(self) -> Iterator[None]:
+        """One controller at a time."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another command is running in {self.path}. Wait for it, or use another out=.") from None
+        except OSError as error:
+            raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another folder.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, manifest: Manifest) -> None:
+        self.write(_MANIFEST, manifest.model_dump_json(indent=1))
+        for stack in manifest.stacks:
+            kept = "".join(f"# kept: {name}=={version}\n" for name, version in sorted(stack.lock.inherited.items()))
+            header = f"# format {FORMAT}; {stack.name}, on Python {stack.lock.python_version}\n"
+            self.write(f"stacks/{stack.name}.lock", header + stack.lock.requirements() + kept)
+
+    def write(self, name: str | Path, text: str) -> None:
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, text)
+
+    def new_attempt(self, stack: str, task: str, ticket: Ticket) -> Path:
+        folder = self._next_numbered(Path("attempts", stack, task))
+        self.write(folder / ORDER_FILE, json.dumps(asdict(ticket), indent=1))
+        return folder
+
+    def new_job(self) -> Path:
+        return self._next_numbered(Path("jobs"))
+
+    def attempt_folders(self) -> list[Path]:
+        found = [path.parent for path in self.path.glob(f"attempts/*/*/*/{ORDER_FILE}") if path.parent.name.isdigit()]
+        return sorted(found, key=lambda folder: (folder.parent, int(folder.name)))
+
+    def input_facts(self) -> dict[str, dict[str, Any]]:
+        """By their folder's relative path, the weights and batches that are whole."""
+        folders = [path.parent for path in self.path.glob(f"inputs/*/{FACTS_FILE}")]
+        return {folder.relative_to(self.path).as_posix(): read_facts(folder) for folder in folders}
+
+    def _next_numbered(self, parent: Path) -> Path:
+        taken = [int(entry.name) for entry in (self.path / parent).glob("*") if entry.name.isdigit()]
+        folder = parent / str(max(taken, default=0) + 1)
+        (self.path / folder).mkdir(parents=True)
+        return folder

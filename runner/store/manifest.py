@@ -1,0 +1,74 @@
+"""What a run is: its plan and its stacks, fixed when it starts and kept in `run.json`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import Field
+
+from runner.plan.cells import Plan
+from runner.plan.record import Record
+from runner.worker.protocol import FORMAT
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+class Lock(Record):
+    python: str  # the interpreter that the environment is made from
+    python_version: str
+    install: dict[str, str]  # by package, what follows its name in a requirement: "==1.2" or " @ URL"
+    base: str | None = None  # a digest of the user's own environment, where the stack is laid over one
+    inherited: dict[str, str] = Field(default_factory=dict)  # the versions taken from that environment
+
+    def requirements(self) -> str:
+        return "".join(f"{name}{pin}\n" for name, pin in sorted(self.install.items()))
+
+
+class Stack(Record):
+    name: str
+    label: str
+    lock: Lock
+    versions: dict[str, str]  # as read from the built environment
+    pinned: list[str]  # the packages that the worker checks from inside
+    env: dict[str, str]  # without the values of secrets
+    warnings: list[str]
+
+    def describe(self, package: str) -> str | None:
+        if package not in self.versions:
+            return None
+        _, _, url = self.lock.install.get(package, "").partition(" @ ")
+        if url.startswith("file:"):
+            url = f"local build {url.split('/')[-2]}"  # the cache files each wheel under its digest
+        return f"{self.versions[package]} ({url})" if url else self.versions[package]
+
+    def differences(self, other: Stack) -> dict[str, tuple[str | None, str | None]]:
+        pairs: dict[str, tuple[str | None, str | None]] = {
+            name: (self.describe(name), other.describe(name)) for name in sorted({*self.versions, *other.versions})
+        }
+        pairs["python"] = (self.lock.python_version, other.lock.python_version)
+        pairs["base environment"] = (self.lock.base, other.lock.base)
+        pairs |= {f"${name}": (self.env.get(name), other.env.get(name)) for name in sorted({*self.env, *other.env})}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    started: str
+    sweep: str | None
+    asked: dict[str, Any]  # what another command must also ask for, to carry this run on
+    isolation: str
+    plan: Plan
+    stacks: list[Stack]  # the baseline, then each candidate
+
+    @property
+    def baseline(self) -> Stack:
+        return self.stacks[0]
+
+    @property
+    def candidates(self) -> list[Stack]:
+        """The stacks that get a verdict. With no candidate named, the baseline is its own."""
+        return self.stacks[1:] or self.stacks

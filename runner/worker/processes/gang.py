@@ -1,0 +1,158 @@
+"""The ranks of one task on one node: start them, notice a crash or a hang, and leave none behind."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..protocol import PACKAGE, Turn
+from ..records import PULSE_SLOW, PULSE_STEP
+from . import rank
+from .blame import RankEnd
+
+_SLOWER_THAN_EVER = 10  # a step may take this many times the longest silence between steps so far
+_STACK_DUMP_S = 0.5
+
+
+@dataclass
+class _Child:
+    rank: int
+    pid: int
+    pulse: int | None
+    exit_code: int | None = None
+    stopped_for: str | None = None
+
+
+class Gang:
+    def __init__(
+        self, turn_file: Path, turn: Turn, index: int, node: int, host: str, port: int, store_fd: int | None
+    ) -> None:
+        self._task = turn.tasks[index]
+        self._folder = Path(self._task.folder)
+        self._heard = time.monotonic()
+        self._stepping = False
+        self._longest_silence = 0.0
+        self._children: list[_Child] = []
+        for local_rank in range(self._task.ranks_per_node):
+            pulse, pulse_fd = os.pipe()
+            number = node * self._task.ranks_per_node + local_rank
+            seat = rank.Seat(index, number, local_rank, node, host, port, pulse_fd, store_fd if number == 0 else None)
+            self._children.append(_Child(number, _start(turn_file, turn, seat), pulse))
+            os.close(pulse_fd)
+
+    def pulses(self) -> list[int]:
+        """Descriptors that become readable when a rank has news."""
+        return [child.pulse for child in self._children if child.pulse is not None]
+
+    def advance(self, stop: str | None) -> list[RankEnd] | None:
+        """How every rank ended, or None while they run. `stop` is another node's reason to end them now."""
+        self._listen()
+        self._reap()
+        if stop is None and any(child.exit_code for child in self._children):
+            stop = "peer"
+        if stop is None and time.monotonic() - self._heard > self._limit():
+            stop = "hang"
+        if stop is None and self._running():
+            return None
+        silent_s = time.monotonic() - self._heard
+        self._end(stop)
+        return [self._report(child, silent_s) for child in self._children]
+
+    def _running(self) -> list[_Child]:
+        return [child for child in self._children if child.exit_code is None]
+
+    def _limit(self) -> float:
+        if self._stepping:
+            return max(self._task.step_limit_s, _SLOWER_THAN_EVER * self._longest_silence)
+        return self._task.start_limit_s
+
+    def _listen(self) -> None:
+        for child in self._children:
+            if child.pulse is None:
+                continue
+            os.set_blocking(child.pulse, False)
+            try:
+                news = os.read(child.pulse, 1 << 16)
+            except BlockingIOError:
+                continue
+            if not news:
+                os.close(child.pulse)
+                child.pulse = None
+                continue
+            now = time.monotonic()
+            last_step, last_slow = news.rfind(PULSE_STEP), news.rfind(PULSE_SLOW)
+            if self._stepping or last_step >= 0:
+                self._longest_silence = max(self._longest_silence, now - self._heard)
+            if last_step != last_slow:
+                self._stepping = last_step > last_slow
+            self._heard = now
+
+    def _reap(self) -> None:
+        for child in self._running():
+            pid, status = os.waitpid(child.pid, os.WNOHANG)
+            if pid:
+                child.exit_code = os.waitstatus_to_exitcode(status)
+
+    def _end(self, reason: str | None) -> None:
+        if reason == "hang":
+            for child in self._running():
+                os.kill(child.pid, rank.DUMP_STACK)
+            time.sleep(_STACK_DUMP_S)
+        for child in self._children:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)  # with whatever the rank started, such as a compiler
+            if child.exit_code is None:
+                os.kill(child.pid, signal.SIGKILL)  # it may not lead its own group yet
+                child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+                if reason == "hang" or child.exit_code == -signal.SIGKILL:
+                    child.stopped_for = reason
+            if child.pulse is not None:
+                os.close(child.pulse)
+                child.pulse = None
+
+    def _report(self, child: _Child, silent_s: float) -> RankEnd:
+        assert child.exit_code is not None
+        error = _take(rank.error_file(self._folder, child.rank))
+        stack = _take(rank.stack_file(self._folder, child.rank))
+        return RankEnd(
+            child.rank, child.exit_code, child.stopped_for, silent_s, stack, **(json.loads(error) if error else {})
+        )
+
+
+def _take(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return ""
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _start(turn_file: Path, turn: Turn, seat: rank.Seat) -> int:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    parent = os.getpid()
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        os.setsid()
+        rank.die_with(parent)
+        log = Path(turn.tasks[seat.task].folder) / f"rank-{seat.rank}.log"
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        if turn.isolation == "fork":
+            rank.run(turn, seat)
+        for descriptor in (seat.pulse_fd, seat.store_fd):
+            if descriptor is not None:
+                os.set_inheritable(descriptor, True)
+        os.execv(sys.executable, [sys.executable, "-m", PACKAGE, "rank", str(turn_file), json.dumps(asdict(seat))])
+    finally:
+        os._exit(rank.EXIT_NEVER_STARTED)  # a child must never return into its parent's loop

@@ -1,0 +1,133 @@
+"""The life of one rank, from a fresh process to its exit."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import devices, identity
+from ..context import Context
+from ..protocol import FORMAT, Turn, records_file, write_atomically
+from ..records import Recorder
+from ..refusals import UnsupportedError, UnusableError
+
+DUMP_STACK = signal.SIGUSR1
+EXIT_NEVER_STARTED = 97
+
+_TASKS = {"survey": "survey", "weights": "inputs.weights", "batches": "inputs.batches", "training": "training"}
+_PR_SET_PDEATHSIG = 1
+_WORKER_SOURCE = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Seat:
+    task: int
+    rank: int
+    local_rank: int
+    node: int
+    host: str
+    port: int
+    pulse_fd: int
+    store_fd: int | None
+
+
+def error_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.error"
+
+
+def stack_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.stack"
+
+
+def die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(EXIT_NEVER_STARTED)
+
+
+def run(turn: Turn, seat: Seat) -> NoReturn:
+    folder = Path(turn.tasks[seat.task].folder)
+    exit_code = 0
+    try:
+        stacks = stack_file(folder, seat.rank).open("w")
+        faulthandler.enable(stacks)
+        faulthandler.register(DUMP_STACK, stacks)
+        _work(turn, seat, folder)
+    except BaseException as error:
+        exit_code = 1
+        write_atomically(error_file(folder, seat.rank), json.dumps(_describe(error)))
+        traceback.print_exc()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(exit_code)  # finalisers of process groups can wait for ever on a peer that is gone
+
+
+def _work(turn: Turn, seat: Seat, folder: Path) -> None:
+    task = turn.tasks[seat.task]
+    world_size = turn.nodes * task.ranks_per_node
+    recorder = Recorder(records_file(folder, seat.rank), seat.pulse_fd)
+    recorder.write(
+        "start", format=FORMAT, token=task.token, rank=seat.rank, host=socket.gethostname(), isolation=turn.isolation
+    )
+    identity.check(turn.versions)
+    os.environ.update(_torchrun_environment(seat, world_size, task.ranks_per_node))
+    devices.claim(turn.device, seat.local_rank)
+    store = _serve_store(seat)
+
+    context = Context(seat.rank, seat.local_rank, world_size, turn.device, folder, recorder)
+    import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
+    recorder.end()
+
+    import torch.distributed
+
+    if torch.distributed.is_initialized():
+        with contextlib.suppress(RuntimeError):  # a peer that leaves the barrier first may already be gone
+            torch.distributed.barrier()
+    del store
+
+
+def _torchrun_environment(seat: Seat, world_size: int, ranks_per_node: int) -> dict[str, str]:
+    values = {
+        "RANK": seat.rank,
+        "LOCAL_RANK": seat.local_rank,
+        "GROUP_RANK": seat.node,
+        "WORLD_SIZE": world_size,
+        "LOCAL_WORLD_SIZE": ranks_per_node,
+        "MASTER_ADDR": seat.host,
+        "MASTER_PORT": seat.port,
+        "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store below
+        "TORCHELASTIC_RESTART_COUNT": 0,
+    }
+    return {name: str(value) for name, value in values.items()}
+
+
+def _serve_store(seat: Seat) -> Any:
+    """Left to itself, torch would listen on every interface."""
+    if seat.store_fd is None:
+        return None
+    from torch.distributed import TCPStore
+
+    return TCPStore(seat.host, seat.port, is_master=True, wait_for_workers=False, master_listen_fd=seat.store_fd)
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, (UnsupportedError, UnusableError)):
+        status, message = "unsupported" if isinstance(error, UnsupportedError) else "unusable", str(error)
+    else:
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
+        status = "worker_fault" if raised_in.is_relative_to(_WORKER_SOURCE) else "crash"
+        message = f"{type(error).__name__}: {error}"
+    return {"status": status, "message": message, "traceback": traceback.format_exc(), "failed_at": time.time()}

@@ -1,0 +1,139 @@
+"""What crosses between the controller and the worker, as JSON. Both sides import this module."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+FORMAT = 1
+PACKAGE = "runner_worker"
+RESULT_FILE = "result.json"
+FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
+
+Status = Literal[
+    "ok",
+    "crash",  # the libraries under test raised, or died of a fault
+    "hang",
+    "unsupported",  # the stack says that it cannot do this here
+    "unusable",  # the stack or an input is not what was asked for; the user has to act
+    "worker_fault",
+    "lost",  # ended from outside, so it says nothing about the stack
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One start of a fresh set of ranks."""
+
+    kind: Literal["survey", "weights", "batches", "training"]
+    spec: dict[str, Any]
+    folder: str
+    token: str  # repeated in the records and the result, which ties them to this attempt
+    ranks_per_node: int
+    start_limit_s: float
+    step_limit_s: float
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One start of the worker on each node. Paths are relative to the worker's working directory."""
+
+    tasks: list[Task]
+    nodes: int
+    device: Literal["cpu", "cuda"]
+    isolation: Literal["fork", "spawn"]
+    versions: dict[str, str]  # what the stack must turn out to hold
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Turn:
+        fields = json.loads(path.read_bytes())
+        return cls(**{**fields, "tasks": [Task(**task) for task in fields["tasks"]]})
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Asks for a checkpoint in `folder`, trained from a seed."""
+
+    folder: str
+    config: dict[str, Any]
+    seed: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Asks for the token rows that every cell of a model trains and evaluates on."""
+
+    folder: str
+    weights: str
+    seed: int
+    seq_len: int
+    train_rows: int
+    eval_rows: int
+
+
+@dataclass(frozen=True)
+class Training:
+    """A cell, a reference or one of its repeats."""
+
+    weights: str
+    batches: str
+    driver: str
+    scenario: str
+    precision: str
+    attention: str
+    steps: int
+    global_batch: int
+    micro_batch: int
+    seed: int
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    max_grad_norm: float
+    warmup_steps: int
+    ds_config: dict[str, Any] | None = None
+    probes: bool = True
+    row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
+    wider: bool = False  # the reference's repeat in higher precision
+    skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an attempt ended. It is written last, so its presence says that the attempt is over."""
+
+    token: str
+    status: Status
+    summary: str = ""
+    rank: int | None = None
+    traceback: str = ""  # of the first failing rank; for a hang, every rank's stack
+    seconds: float = 0.0
+    format: int = FORMAT
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RESULT_FILE, json.dumps(asdict(self), indent=1))
+
+
+def records_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.jsonl"
+
+
+def write_facts(folder: Path, **facts: Any) -> None:
+    write_atomically(folder / FACTS_FILE, json.dumps({"format": FORMAT, **facts}, indent=1))
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    facts: dict[str, Any] = json.loads((folder / FACTS_FILE).read_bytes())
+    return facts
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+    partial.replace(path)

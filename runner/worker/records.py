@@ -1,0 +1,51 @@
+"""One rank's records, as JSON Lines, and its pulse to the process that watches it."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+PULSE_ALIVE = b"."
+PULSE_STEP = b"s"
+PULSE_SLOW = b"l"
+
+
+class Recorder:
+    def __init__(self, path: Path, pulse_fd: int) -> None:
+        self._file = path.open("a", encoding="utf-8")
+        self._pulse_fd = pulse_fd
+        self._written = 0
+
+    def write(self, kind: str, **fields: Any) -> None:
+        self._file.write(json.dumps({"kind": kind, **_strict(fields)}, allow_nan=False) + "\n")
+        self._file.flush()
+        self._written += 1
+        self.alive()
+
+    def end(self) -> None:
+        self.write("end", records=self._written)
+
+    def alive(self) -> None:
+        os.write(self._pulse_fd, PULSE_ALIVE)
+
+    def stepped(self) -> None:
+        """From here on, silence is held to the limit for a step."""
+        os.write(self._pulse_fd, PULSE_STEP)
+
+    def expect_silence(self) -> None:
+        """Until the next step, silence is held to the longer limit for starting up."""
+        os.write(self._pulse_fd, PULSE_SLOW)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they travel as the text that `float` reads back."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_strict(item) for item in value]
+    return value

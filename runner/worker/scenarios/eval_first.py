@@ -1,0 +1,15 @@
+"""Evaluate the loaded model before any training, then train."""
+
+from __future__ import annotations
+
+from .. import drivers
+from ..context import Context
+from ..inputs.rows import Rows
+from ..protocol import Training
+from .train import train_and_evaluate
+
+
+def run(context: Context, spec: Training, rows: Rows) -> None:
+    driver = drivers.find(spec.driver)(context, spec, rows)
+    driver.watcher.evaluated("initial_loss", 1, driver.evaluate())
+    train_and_evaluate(driver)

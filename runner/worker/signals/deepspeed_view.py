@@ -1,0 +1,38 @@
+"""A DeepSpeed engine's state, read through the functions that DeepSpeed offers for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import deepspeed
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
+
+from .. import versions
+from .view import View
+
+
+class DeepSpeedView(View):
+    def __init__(self, engine: Any, device: str) -> None:
+        super().__init__(engine.module, versions.torch_optimizer(engine), versions.unsharded_masters(engine))
+        self._engine, self._device = engine, device
+
+    def live(self, parameter: Any) -> Any:
+        # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
+        with deepspeed.zero.GatheredParameters([parameter], enabled=hasattr(parameter, "ds_id")):
+            return parameter.detach().clone()
+
+    def master(self, parameter: Any) -> Any:
+        whole = safe_get_full_fp32_param(parameter) if parameter.requires_grad else None
+        if whole is not None:
+            return whole
+        if hasattr(parameter, "ds_id"):
+            return versions.gather_shards(parameter, self._device)
+        return super().master(parameter)
+
+    def gradient(self, parameter: Any) -> Any | None:
+        whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
+        return None if whole is None else whole.float() / versions.loss_scale(self._engine)
+
+    def moment(self, parameter: Any, key: str) -> Any | None:
+        whole = safe_get_full_optimizer_state(parameter, key) if parameter.requires_grad else None
+        return super().moment(parameter, key) if whole is None else whole

@@ -1,0 +1,32 @@
+"""How the probes see a model in training, whatever holds its state. Every rank must make the same calls."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class View:
+    """Plain PyTorch, with optional master copies. Sharded kinds override the readers, and return whole tensors."""
+
+    def __init__(self, model: Any, optimizer: Any, masters: dict[Any, Any] | None = None) -> None:
+        self.model = model
+        self.optimizer = optimizer
+        self._masters = masters or {}
+
+    def parameters(self) -> list[tuple[str, Any]]:
+        return list(self.model.named_parameters())
+
+    def live(self, parameter: Any) -> Any:
+        """What the next forward pass would compute with."""
+        return parameter.detach()
+
+    def master(self, parameter: Any) -> Any:
+        """What the optimizer updates."""
+        return self._masters.get(parameter, parameter).detach()
+
+    def gradient(self, parameter: Any) -> Any | None:
+        """Averaged over the global batch, without the loss scale, and not yet clipped."""
+        return self._masters.get(parameter, parameter).grad
+
+    def moment(self, parameter: Any, key: str) -> Any | None:
+        return self.optimizer.state.get(self._masters.get(parameter, parameter), {}).get(key)

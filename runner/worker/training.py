@@ -1,0 +1,24 @@
+"""The task behind every cell, reference and repeat."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .context import Context
+from .inputs.rows import Rows
+from .protocol import Training, read_facts
+
+
+def run(context: Context, fields: dict[str, Any]) -> None:
+    spec = Training(**fields)
+    # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
+    torch.use_deterministic_algorithms(True)
+    torch.manual_seed(spec.seed)
+    rows = Rows(context, spec)
+    inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
+    context.recorder.write("facts", inputs=inputs, tokens_per_step=rows.tokens_per_step)
+    import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)
