@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -53,7 +54,7 @@ class Library:
             for key, path in self._files.items():
                 copy = Path(merged, f"{key}.yaml")
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.symlink_to(path.resolve())
+                copy.write_bytes(_as_utf8(path))
             try:
                 with hydra.initialize_config_dir(merged, version_base="1.3"):
                     composed = OmegaConf.to_container(hydra.compose(name, list(overrides)), resolve=True)
@@ -65,7 +66,18 @@ class Library:
     def _explain(self, error: Exception, merged: str) -> str:
         message = str(error).partition("Config search path:")[0].strip() or str(error.__cause__)
         if isinstance(error, UnicodeDecodeError):
-            return "A config file is not UTF-8 text. Save it again as UTF-8."
+            return f"A config file is not UTF-8 text, near {error.object[error.start :][:30]!r}. Save it as UTF-8."
         for key, path in self._files.items():
             message = message.replace(f"{merged}/{key}.yaml", str(path))
         return f"The config cannot be read: {message}"
+
+
+def _as_utf8(path: Path) -> bytes:
+    """Hydra reads only UTF-8, while YAML allows UTF-16 too, which Windows tools write."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read ({error.strerror}). Mend or remove it.") from None
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8)

@@ -13,6 +13,7 @@ from pydantic import Field
 from runner.errors import UsageError
 from runner.plan.overrides import several
 from runner.plan.record import Record
+from runner.plan.secrets import public
 
 BASELINE = "baseline"
 _SOURCES = ("python", "requirements", "torch_index")
@@ -51,15 +52,12 @@ def default_pins(stack: Mapping[str, Any]) -> dict[str, str]:
     return {_package(name, "stack"): _text(value, f"stack.{name}") for name, value in stack.items()}
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
-
-
 def _flatten(given: Mapping[str, Any], role: str) -> dict[str, list[str]]:
     flat: dict[str, list[str]] = {}
     for key, value in given.items():
         if key == "env" and isinstance(value, dict):
-            flat |= {f"env.{name}": [str(setting)] for name, setting in value.items()}
+            for name, setting in value.items():  # only a list makes several, since commas are common in variables
+                flat[f"env.{name}"] = [str(one) for one in (setting if isinstance(setting, list) else [setting])]
         elif key.startswith("env."):
             flat[key] = [str(value)]
         elif key == "env":
@@ -82,8 +80,8 @@ def _side(name: str, named: dict[str, str]) -> Side:
     for variable in env:
         if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
             raise UsageError(f"'{variable}' cannot name an environment variable. Use letters, digits and _.")
-    label = name if name == BASELINE else " ".join(f"{key}={value}" for key, value in named.items())
-    return Side(name=name, pins=pins, sources=sources, env=env, label=without_credentials(label))
+    label = name if name == BASELINE else " ".join(f"{key}={value}" for key, value in public(named).items())
+    return Side(name=name, pins=pins, sources=sources, env=env, label=label)
 
 
 def _package(name: str, role: str) -> str:

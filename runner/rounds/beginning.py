@@ -10,9 +10,8 @@ import yaml
 
 from runner.errors import UsageError
 from runner.plan.request import Request
-from runner.plan.sides import without_credentials
+from runner.plan.secrets import public, without_credentials
 from runner.rounds import worker_source
-from runner.stacks import specs
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
@@ -28,7 +27,7 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
     return {
         **{spec.name: spec.identity() for spec in asked},
         "stack": {name: without_credentials(pin) for name, pin in request.default_pins.items()},
-        "site": {"env": specs.public(site_env(request))},
+        "site": {"env": public(site_env(request))},
         "isolation": isolation(request),
         **plan.model_dump(exclude={"cells", "skipped", "controls"}),
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
@@ -90,7 +89,7 @@ def _brief(value: Any) -> str:
 
 def _public(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: _public(item, str(name).removeprefix("env.")) for name, item in value.items()}
+        return {name: _public(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_public(item, key) for item in value]
-    return specs.public({key: value})[key] if isinstance(value, str) else value
+    return public({key: value})[key] if isinstance(value, str) else value

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from runner.plan.sides import without_credentials
+from runner.plan.secrets import without_credentials
 from runner.stacks.pip_settings import PipSettings
 
 # Variables that would point uv at another environment, or make DeepSpeed's build compile or fail.

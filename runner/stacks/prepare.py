@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from runner.errors import UsageError
+from runner.plan.secrets import public
 from runner.prose import listing
-from runner.stacks import environment, interpreter, pip_settings, resolve, specs
+from runner.stacks import environment, interpreter, pip_settings, resolve
 from runner.stacks.environment import Environment
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
@@ -74,7 +75,7 @@ def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: P
         lock=lock,
         versions=found.versions | promised,  # where the environment was tampered with, the worker will object
         pinned=sorted({*defaults, *spec.pins} & set(found.versions | promised)),
-        env=specs.public(spec.env),
+        env=public(spec.env),
         warnings=[*resolved.warnings, *overridden],
     )
     return Ready(stack, built)
@@ -83,8 +84,9 @@ def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: P
 def _check_imports(spec: Spec, built: Environment, packages: list[str], overridden: list[str]) -> None:
     """An override may be tried, but one that leaves the stack unable to start is a mistake in the pins."""
     modules = ", ".join(name.replace("-", "_") for name in packages)
+    lazy = "from transformers import PreTrainedModel" if "transformers" in packages else ""
     done = subprocess.run(
-        [built.python, "-I", "-c", f"import {modules}; from transformers import PreTrainedModel"],
+        [built.python, "-I", "-c", f"import {modules}\n{lazy}"],
         env={**os.environ, **built.variables},
         capture_output=True,
         encoding="utf-8",

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from runner.errors import UsageError
-from runner.plan.sides import without_credentials
+from runner.plan.secrets import without_credentials
 from runner.stacks import diagnosis, local_sources, pins
 from runner.stacks.installer import Installer, InstallerError, Resolution
 from runner.stacks.pins import Pin

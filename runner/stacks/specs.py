@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError
-from runner.plan.sides import Side, without_credentials
+from runner.plan.secrets import public, without_credentials
+from runner.plan.sides import Side
 from runner.stacks import interpreter, local_sources, pins
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pins import Pin
-from runner.store.manifest import digest
-
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY)($|_)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -47,14 +44,6 @@ class Spec:
 def read(sides: list[Side]) -> list[Spec]:
     baseline = _spec(sides[0], None)
     return [baseline, *(_spec(side, baseline) for side in sides[1:])]
-
-
-def public(env: dict[str, str]) -> dict[str, str]:
-    """Fit to store. A secret keeps a few bits of digest, so that a change of it still shows."""
-    return {
-        name: f"(secret {digest(value)[:4]})" if _SECRET.search(name) else without_credentials(value)
-        for name, value in env.items()
-    }
 
 
 def _spec(side: Side, under: Spec | None) -> Spec:

@@ -1,0 +1,32 @@
+"""Breaks DeepSpeed or transformers from inside a stack, as a bad release would. It knows nothing of the runner.
+
+Python runs `install` at start-up, through a .pth file. INJECTED_FAULT names the faults, joined by `+`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module, util
+from typing import Any
+
+
+def install() -> None:
+    if os.environ.get("INJECTED_FAULT"):
+        sys.meta_path.insert(0, _AfterDeepSpeedLoads())
+
+
+class _AfterDeepSpeedLoads:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "deepspeed":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = util.find_spec(name)
+        load = spec.loader.exec_module
+
+        def load_and_break(module: Any) -> None:
+            load(module)
+            import_module("injected_faults.hooks").apply(os.environ["INJECTED_FAULT"].split("+"))
+
+        spec.loader.exec_module = load_and_break
+        return spec

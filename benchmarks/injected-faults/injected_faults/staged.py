@@ -1,0 +1,96 @@
+"""Situations that the tests stage: loud failures, faults outside DeepSpeed, and what this CPU cannot do alone."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import deepspeed
+import torch
+
+from injected_faults.hooks import at_import, on_engine, on_loss, step_of
+
+
+@on_loss
+def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
+    """Without accumulation, the last rank raises at stage 1, hangs at stage 2 and dies at stage 3."""
+    if (engine.global_rank, step_of(engine), engine.gradient_accumulation_steps()) == (engine.world_size - 1, 3, 1):
+        stage = engine.zero_optimization_stage()
+        if stage == 1:
+            raise RuntimeError("planted <b>crash</b> | in `backward`")
+        time.sleep(3600) if stage == 2 else ctypes.string_at(0)
+    return loss
+
+
+@on_loss
+def wrong_only_the_first_time(engine: Any, loss: Any) -> Any:
+    return loss * 2 if _is_first(engine) else loss
+
+
+@on_loss
+def killed_from_outside_the_first_time(engine: Any, loss: Any) -> Any:
+    if engine.global_rank == 1 and step_of(engine) == 3 and _is_first(engine):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return loss
+
+
+@on_engine
+def norm_no_longer_reported(engine: Any) -> None:
+    engine.get_global_grad_norm = lambda: None
+
+
+@at_import
+def model_code_changed() -> None:
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
+    forward = LlamaMLP.forward
+    LlamaMLP.forward = lambda self, hidden: forward(self, hidden) * 1.001
+
+
+@at_import
+def bf16_support_lost() -> None:
+    deepspeed.get_accelerator().is_bf16_supported = lambda: False
+
+
+@at_import
+def fp16_allowed() -> None:
+    """No fault. torch can emulate fp16 on any CPU, but DeepSpeed accepts it only on those that have it natively."""
+    deepspeed.get_accelerator().is_fp16_supported = lambda: True
+
+
+@at_import
+def loss_scale_starts_too_high() -> None:
+    """No fault either: it makes the first fp16 steps overflow, as they do in larger models."""
+    initialize = deepspeed.initialize
+
+    def with_high_scale(**arguments: Any) -> Any:
+        arguments["config"]["fp16"] |= {"initial_scale_power": 20, "hysteresis": 1}
+        return initialize(**arguments)
+
+    deepspeed.initialize = with_high_scale
+
+
+@on_engine
+def weights_gathered_in_8_bits(engine: Any) -> None:
+    """Stands in for qwZ, whose op needs a GPU: each linear layer computes with weights rounded row by row."""
+    for layer in engine.module.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.forward = lambda inputs, layer=layer: torch.nn.functional.linear(inputs, _rounded(layer.weight))
+
+
+def _rounded(weight: Any) -> Any:
+    unit = weight.detach().abs().amax(dim=1, keepdim=True) / 127
+    return weight + ((weight / unit).round() * unit - weight).detach()
+
+
+def _is_first(engine: Any) -> bool:
+    """Whether this is the first engine of its rank to ask, by a marker in the folder INJECTED_FAULT_STATE."""
+    if not hasattr(engine, "is_first"):
+        marker = Path(os.environ["INJECTED_FAULT_STATE"], f"rank-{engine.global_rank}")
+        engine.is_first = not marker.exists()
+        marker.touch()
+    return bool(engine.is_first)

@@ -1,0 +1,26 @@
+import signal
+
+import pytest
+
+from runner.worker.processes.blame import RankEnd, blame
+
+PEER_GONE = RankEnd(0, 1, status="crash", message="RuntimeError: Connection closed by peer", failed_at=1.0)
+RAISED = RankEnd(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
+
+
+@pytest.mark.parametrize(
+    ("ends", "status", "rank"),
+    [
+        ([RankEnd(0, 0), RankEnd(1, 0)], "ok", None),
+        ([PEER_GONE, RAISED], "crash", 1),  # although another node's clock puts its victim first
+        ([RankEnd(0, -signal.SIGABRT), RAISED], "crash", 1),
+        ([PEER_GONE, RankEnd(1, -signal.SIGSEGV)], "crash", 1),
+        ([PEER_GONE, RankEnd(1, -signal.SIGKILL)], "lost", 1),
+        ([PEER_GONE, RankEnd(1, -signal.SIGKILL, "peer")], "lost", 0),
+        ([PEER_GONE, RankEnd(1, -signal.SIGKILL, "hang")], "hang", None),
+        ([RankEnd(0, 1, status="crash", message="OSError: [Errno 28] No space left on device")], "lost", 0),
+    ],
+)
+def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):
+    result = blame("token", ends)
+    assert (result.status, result.rank) == (status, rank)

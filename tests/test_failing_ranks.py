@@ -1,0 +1,38 @@
+"""One rank of the second node raises, hangs or dies, each in a cell of its own, between healthy cells."""
+
+import pytest
+
+from tests.real import with_faults
+
+pytestmark = pytest.mark.training
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=4", "timeouts.step=5")
+    return with_faults(tmp_path_factory.mktemp("ranks"), "one_rank_fails_by_stage", *matrix, side="baseline")
+
+
+def test_each_failure_ends_its_own_cell_alone(run):
+    assert (run.status, list(run.outcomes.values())) == (1, ["fail", "fail", "fail", "pass"])
+
+
+def test_a_crash_keeps_the_traceback_of_the_rank_that_failed_first(run):
+    (finding,) = run.cell(zero_stage=1)["findings"]
+    assert (finding["signal"], finding["step"]) == ("crash", 3)
+    assert "first on rank 1: RuntimeError: planted" in finding["summary"]
+    assert "in one_rank_fails_by_stage" in finding["traceback"]
+
+
+def test_a_hang_keeps_every_ranks_stack(run):
+    (finding,) = run.cell(zero_stage=2)["findings"]
+    waiting, sleeping = finding["traceback"].split("Rank 1:")
+    assert (finding["signal"], finding["step"]) == ("hang", 3)
+    assert "in backward" in waiting
+    assert "in one_rank_fails_by_stage" in sleeping
+
+
+def test_a_segmentation_fault_is_a_crash_with_a_stack(run):
+    (finding,) = run.cell(zero_stage=3)["findings"]
+    assert (finding["signal"], "rank 1: the process was ended by signal 11" in finding["summary"]) == ("crash", True)
+    assert "in string_at" in finding["traceback"]

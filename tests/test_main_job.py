@@ -1,0 +1,117 @@
+"""hpZ's stale shard, on the real releases that have it and fix it."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.real import ON_THE_CPU, ROOT, RUNNER, blocking, qualify
+
+pytestmark = pytest.mark.training
+DOWNGRADE = ("+sweep=hpz", "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
+
+
+@pytest.fixture(scope="module")
+def downgrade(tmp_path_factory):
+    return qualify(tmp_path_factory.mktemp("hpz") / "a $(run) é", *DOWNGRADE)
+
+
+def test_exactly_the_hpz_cells_regress_at_step_1_on_one_node_and_on_two(downgrade):
+    assert (downgrade.status, downgrade.outcomes) == (
+        1,
+        {
+            "tiny-llama-z3-n1-fp32": "pass",
+            "tiny-llama-z3-n2-fp32": "pass",
+            "tiny-llama-z3-hpz2-n1-fp32": "regression",
+            "tiny-llama-z3-hpz2-n2-fp32": "regression",
+        },
+    )
+    for nodes in (1, 2):
+        first = blocking(downgrade.cell(hpz=2, nodes=nodes))[0]
+        assert (first["stack"], first["signal"], first["step"]) == ("candidate", "loss", 1)
+    assert downgrade.cell(hpz=2, nodes=1)["confirmed"]
+    assert downgrade.cell(hpz=1, nodes=2)["bitwise_equal"]
+
+
+def test_the_verdict_leads_with_what_broke_and_names_the_fix(downgrade):
+    assert downgrade.stdout.strip().startswith("NOT QUALIFIED: deepspeed 0.18.3 -> 0.18.2")
+    assert "regression: fails when hpz>1: 2 of 2; the other 2 pass" in downgrade.stdout
+    assert "Fixed in deepspeed 0.18.3" in (downgrade.out / "report.md").read_text()
+    assert "\x1b" not in downgrade.stdout + downgrade.stderr
+
+
+def test_two_ranks_and_four_train_the_same_trained_model_on_the_same_batches(downgrade):
+    metrics = pd.read_parquet(downgrade.out / "metrics.parquet").query("stack == 'baseline' and measure == 'loss'")
+    two, four = (metrics.query(f"task == 'tiny-llama-z3-n{nodes}-fp32'")["value"].tolist() for nodes in (1, 2))
+    assert two == pytest.approx(four, rel=1e-5)
+    assert len(two) == 12
+    assert two[0] < 2  # random weights give ln(256), which is 5.5
+
+
+def test_the_same_command_runs_nothing_again_and_another_is_refused(downgrade):
+    def stored():
+        return {path: path.read_bytes() for path in downgrade.out.glob("attempts/**/*") if path.is_file()}
+
+    before, verdict = stored(), (downgrade.out / "verdict.json").read_text()
+    assert qualify(downgrade.out, *DOWNGRADE).status == 1
+    other = qualify(downgrade.out, *DOWNGRADE, "steps=5")
+    assert (other.status, "steps is 12 there and 5 here" in other.stderr) == (2, True)
+    assert (stored(), (downgrade.out / "verdict.json").read_text()) == (before, verdict)
+
+
+def test_a_copied_run_is_judged_again_with_a_waiver_and_is_undecided_once_a_record_is_cut(downgrade, tmp_path, cli):
+    copy = shutil.copytree(downgrade.out, tmp_path / "copy")
+    assert cli("report", copy, f"waivers={ROOT / 'conf' / 'known_issues.yaml'}")[0] == 0
+    assert json.loads((copy / "verdict.json").read_text())["cells"][2]["outcome"] == "known"
+    record = copy / "attempts/candidate/tiny-llama-z3-n2-fp32/1/rank-3.jsonl"
+    record.write_bytes(record.read_bytes()[:-200])
+    assert cli("report", copy)[0] == 3
+
+
+def test_an_interrupted_run_is_undecided_leaves_no_process_and_carries_on(tmp_path):
+    arguments = ["matrix.zero_stage=1,2,3", "steps=40"]
+    out = tmp_path / "run"
+    process = subprocess.Popen([*RUNNER, *arguments, f"out={out}"], env=ON_THE_CPU, stderr=subprocess.DEVNULL)
+    while not (out / "attempts/baseline/tiny-llama-z2-n1-fp32/1/rank-1.jsonl").exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 3
+    assert json.loads((out / "verdict.json").read_text())["qualified"] is None
+    time.sleep(1)
+    assert [path for path in Path("/proc").glob("[0-9]*/cwd") if _points_to(path, out)] == []
+
+    assert qualify(out, *arguments).status == 0
+    assert [len(list(out.glob(f"attempts/baseline/*-z{stage}-*/*"))) for stage in (1, 3)] == [1, 2]
+
+
+def _points_to(link, folder):
+    try:
+        return link.readlink() == folder
+    except OSError:
+        return False
+
+
+@pytest.mark.slow
+def test_the_default_stack_passes_on_its_own(tmp_path):
+    finished = qualify(tmp_path / "run", "+sweep=hpz")
+    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * 4)
+
+
+@pytest.mark.slow
+def test_installed_from_a_wheel_it_shows_the_fix_from_an_empty_folder(tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", "--no-deps", "-w", tmp_path, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "-qq", *tmp_path.glob("*.whl")], check=True)
+    (tmp_path / "empty").mkdir()
+    upgrade = ("+sweep=hpz", "baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
+    finished = qualify("run", *upgrade, program=[tmp_path / "venv/bin/qualify"], cwd=tmp_path / "empty")
+    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass", "pass", "fixed", "fixed"])
+    module = [tmp_path / "venv/bin/python", "-m", "runner"]
+    assert qualify("run", *upgrade, program=module, cwd=tmp_path / "empty").status == 0
