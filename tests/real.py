@@ -1,4 +1,4 @@
-"""Runs the product as a user does, on real stacks. They are built into the user's own cache, so that it is done once."""
+"""Runs the product as a user does, on real stacks. They are built once, into the user's own cache."""
 
 import json
 import os

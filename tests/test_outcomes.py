@@ -50,7 +50,6 @@ def outcome(baseline, *candidate):
         (RIGHT, [ended("lost")], "incomplete"),
         (RIGHT, [replace(RIGHT, status="lost")], "incomplete"),
         (RIGHT, [ended("worker_fault")], "incomplete"),
-        (RIGHT, [replace(ended("hang"), failed_probes={"update": "KeyError"})], "incomplete"),
         (ended("lost"), [RIGHT], "incomplete"),
         (ended("lost"), [QUARTER], "incomplete"),
         (ended("crash"), [ended("crash")], "incomplete"),

@@ -42,6 +42,15 @@ def test_ranks_that_disagree_are_noticed(folder):
     assert checks["replicas"].broken == ("t1",)
 
 
+@pytest.mark.parametrize(("failed_on", "status"), [([0], "worker_fault"), ([0, 1], "crash")])
+def test_a_crash_after_a_probe_failed_on_some_ranks_is_ours(folder, failed_on, status):
+    for rank in failed_on:
+        lines = records_file(folder, rank).read_text().splitlines(True)[:-1]
+        records_file(folder, rank).write_text("".join(lines) + '{"kind": "probe_failed", "probe": "p", "reason": ""}\n')
+    Result("ours", "crash").write(folder)
+    assert read_attempt(folder).status == status
+
+
 def edit(path, change):
     path.write_text(change(path.read_text()))
 

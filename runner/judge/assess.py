@@ -83,8 +83,7 @@ class Assessor:
             summary = f"Loss is not finite at step {step}."
             assessment.findings.append(subject.finding("loss", "loss", step, summary, shape="nan"))
 
-        # A probe that fails on one rank leaves the others waiting for it, and that hang is ours.
-        if attempt.status == "crash" or (attempt.status == "hang" and not attempt.failed_probes):
+        if attempt.status in _FAILURES:
             assessment.findings.append(findings.of_failure(subject, self.steps))
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"

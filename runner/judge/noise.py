@@ -15,6 +15,7 @@ TINY = 1e-30
 
 _FLOOR = 4 * float(np.finfo(np.float32).eps)
 _UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
+_FLIP = 3.0  # twice a full step, in units of a typical element's update, which is about two thirds of one
 _EXACT_BAND = 1e-6
 _POOLED_STEPS = 12
 
@@ -68,6 +69,13 @@ def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str,
             pooled, _ = bands[measure.pooled_with].at(band.steps, SCALAR)
             bands[name] = replace(band, size=np.maximum(band.size, pooled))
     return bands
+
+
+def allow_a_flip(update: Band, elements: Mapping[str, int]) -> Band:
+    """In half precision, rounding can reverse a near-zero gradient, and Adam then moves that element a whole step the
+    other way. In a small tensor one such element outweighs all that a few repeats are likely to show."""
+    flipped = np.array([_FLIP / np.sqrt(elements.get(name, np.inf)) for name in update.tensors])
+    return replace(update, direction=np.maximum(update.direction, flipped))
 
 
 def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import typing
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,11 @@ def read_attempt(folder: Path) -> Attempt:
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
         return replace(lost, summary=f"its records are damaged ({type(error).__name__}: {error})")
+    failed = Counter(record["probe"] for record in records["probe_failed"])
+    if attempt.status in ("crash", "hang") and (lone := [name for name in failed if failed[name] < ticket.ranks]):
+        # That leaves the ranks in different collectives, so whatever followed is our doing.
+        summary = f"the {lone[0]} probe failed on some ranks only ({attempt.failed_probes[lone[0]]})"
+        return replace(attempt, status="worker_fault", summary=summary)
     if attempt.status == "ok" and len(records["end"]) != ticket.ranks:
         return replace(attempt, status="lost", summary="a rank's records are missing or cut short")
     return attempt
@@ -106,6 +111,9 @@ def _merge(records: Records, ranks: int) -> dict[str, Any]:
     if disagreements is not None:
         checks["rank_values"] = disagreements
     facts = {key: value for record in reversed(records["facts"]) for key, value in record.items()}
+    facts["elements"] = {
+        name: count for record in records["facts"] for name, count in record.get("elements", {}).items()
+    }
     if len({record["inputs"] for record in records["facts"] if "inputs" in record}) > 1:
         raise ValueError("the ranks read different inputs")
     return {

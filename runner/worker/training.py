@@ -20,5 +20,5 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     torch.manual_seed(spec.seed)
     rows = Rows(context, spec)
     inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
-    context.recorder.write("facts", inputs=inputs, tokens_per_step=rows.tokens_per_step)
+    context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
     import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)

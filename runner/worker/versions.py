@@ -89,6 +89,20 @@ def unsharded_masters(engine: Any) -> dict[Any, Any]:
     return {half: master for halves, masters in groups for half, master in zip(halves, masters, strict=True)}
 
 
+def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
+    """At stages 1 and 2, whole. `safe_get_full_optimizer_state` raises for every parameter group but the first."""
+    partitions, states = engine.optimizer.single_partition_of_fp32_groups, torch_optimizer(engine).state
+    if key not in states.get(partitions[0], {}):
+        return None
+    whole = torch.zeros(parameter.numel(), device=parameter.device)
+    if (mapping := parameter._hp_mapping) is not None:
+        into, out_of = mapping.lp_fragment_address, mapping.hp_fragment_address
+        part = states[partitions[mapping.param_group_index]][key].narrow(0, out_of.start, out_of.numel)
+        whole.narrow(0, into.start, into.numel).copy_(part)
+    torch.distributed.all_reduce(whole, group=parameter._dp_group)
+    return whole.view_as(parameter)
+
+
 def gather_shards(parameter: Any, device: str) -> Any:
     """A ZeRO-3 parameter, whole. DeepSpeed's own gather partitions it anew, which could heal a stale shard."""
     shard = parameter.ds_tensor.detach().to(device)

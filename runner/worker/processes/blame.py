@@ -10,7 +10,7 @@ from ..protocol import Result, Status
 from .rank import EXIT_NEVER_STARTED
 
 _OWN_DOING = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
-_PEER_WENT_AWAY = re.compile(
+PEER_WENT_AWAY = re.compile(
     r"connection (closed|reset|was likely closed)|broken pipe|remote process exit|failed to recv|socket closed",
     re.IGNORECASE,
 )
@@ -38,7 +38,7 @@ def blame(token: str, ends: list[RankEnd]) -> Result:
     if all(end.succeeded for end in ends):
         return Result(token, "ok")
     raised = sorted((end for end in ends if end.status), key=lambda end: end.failed_at)
-    causes = [end for end in raised if not _PEER_WENT_AWAY.search(end.message)]
+    causes = [end for end in raised if not PEER_WENT_AWAY.search(end.message)]
     died = [end for end in ends if not (end.succeeded or end.status or end.stopped_for)]
     hung = [end for end in ends if end.stopped_for == "hang"]
 

@@ -34,5 +34,9 @@ class DeepSpeedView(View):
         return None if whole is None else whole.float() / versions.loss_scale(self._engine)
 
     def moment(self, parameter: Any, key: str) -> Any | None:
-        whole = safe_get_full_optimizer_state(parameter, key) if parameter.requires_grad else None
+        if not parameter.requires_grad:
+            return None
+        if self._engine.zero_optimization_stage() in (1, 2):
+            return versions.partitioned_moment(self._engine, parameter, key)
+        whole = safe_get_full_optimizer_state(parameter, key)
         return super().moment(parameter, key) if whole is None else whole

@@ -16,6 +16,7 @@ import torch
 
 from .. import devices
 from ..context import Context
+from ..processes.blame import PEER_WENT_AWAY
 from ..protocol import Training
 from . import invariants
 from .fingerprint import checksum, fingerprint
@@ -44,6 +45,7 @@ class Watcher:
         with self._probe("weights") as enabled:
             if enabled:
                 self._initial = {name: master.to("cpu", copy=True) for name, master in self._own(self._view.master)}
+                self._recorder.write("facts", elements={name: one.numel() for name, one in self._initial.items()})
                 self._write_tensors("weights", 1, {name: fingerprint(one) for name, one in self._initial.items()})
 
     def step_begins(self) -> None:
@@ -160,6 +162,8 @@ class Watcher:
             with torch.no_grad():
                 yield self._spec.probes and name not in self._failed
         except Exception as error:
+            if PEER_WENT_AWAY.search(str(error)):
+                raise
             traceback.print_exc()
             self._failed.add(name)
             self._recorder.write("probe_failed", probe=name, reason=f"{type(error).__name__}: {error}"[:300])
