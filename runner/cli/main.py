@@ -35,7 +35,8 @@ _VERBS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for interruption in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(interruption, signal.default_int_handler)
     try:
         verb, options = _parse(list(sys.argv[1:] if arguments is None else arguments))
         status: int = import_module(f"runner.cli.{verb}").main(options)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
-from importlib import import_module, util
+from importlib import import_module, machinery
 from typing import Any
 
 
@@ -20,8 +20,7 @@ class _AfterDeepSpeedLoads:
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name != "deepspeed":
             return None
-        sys.meta_path.remove(self)
-        spec: Any = util.find_spec(name)
+        spec: Any = machinery.PathFinder.find_spec(name, path)
         load = spec.loader.exec_module
 
         def load_and_break(module: Any) -> None:

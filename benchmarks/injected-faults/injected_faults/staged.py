@@ -17,12 +17,15 @@ from injected_faults.hooks import at_import, on_engine, on_loss, step_of
 
 @on_loss
 def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
-    """Without accumulation, the last rank raises at stage 1, hangs at stage 2 and dies at stage 3."""
-    if (engine.global_rank, step_of(engine), engine.gradient_accumulation_steps()) == (engine.world_size - 1, 3, 1):
+    """The last rank raises at stage 1, hangs at stage 2 and dies at stage 3."""
+    if (engine.global_rank, step_of(engine)) == (engine.world_size - 1, 3):
         stage = engine.zero_optimization_stage()
         if stage == 1:
             raise RuntimeError("planted <b>crash</b> | in `backward`")
-        time.sleep(3600) if stage == 2 else ctypes.string_at(0)
+        if stage == 2:
+            time.sleep(3600)
+        if stage == 3:
+            ctypes.string_at(0)
     return loss
 
 
