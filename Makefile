@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow lint
+.PHONY: run test test-slow test-regressions bench-faults bench-healthy lint
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -12,6 +12,15 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow
+
+test-regressions: .venv/installed
+	$(BIN)/python -m benchmarks.regressions $(FAULTS)
+
+bench-faults: .venv/installed
+	$(BIN)/python -m benchmarks.faults
+
+bench-healthy: .venv/installed
+	$(BIN)/python -m benchmarks.healthy
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

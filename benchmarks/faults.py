@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.harness import INJECTOR, print_table, qualify
+from benchmarks.harness import INJECTOR, print_table, run_sweep
 from runner.judge.verdict import CellVerdict
 
 _PRECISIONS = ("fp32", "bf16")
@@ -28,7 +28,7 @@ def main() -> int:
         "matrix": {"model": ["tiny-tied"], "zero_stage": [2, 3], "precision": _PRECISIONS, "grad_accum": [4]},
         "candidate": {"injected-faults": str(INJECTOR), "env": {"INJECTED_FAULT": faults}},
     }
-    verdict = qualify(options.out, sweep, f"seed={options.seed}")
+    verdict = run_sweep(options.out, sweep, f"seed={options.seed}")
     metrics = pd.read_parquet(options.out / "metrics.parquet").query("measure == 'loss' and attempt == 1")
     losses = metrics.pivot_table(index="step", columns=["stack", "task"], values="value", observed=True, dropna=False)
 

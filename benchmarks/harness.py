@@ -10,25 +10,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from runner.cli.main import BAD_USAGE
 from runner.judge.verdict import Verdict
 
 INJECTOR = Path(__file__).parent / "injected-faults"
 
 
-def qualify(out: Path, sweep: dict[str, Any], *overrides: str) -> Verdict:
+def run(out: Path, *arguments: str) -> Verdict:
     """A finished run in `out` is only judged again, so a benchmark that was broken off carries on."""
+    done = subprocess.run([sys.executable, "-m", "runner", f"out={out}", *arguments], stdout=subprocess.DEVNULL)
+    if done.returncode == BAD_USAGE:
+        raise SystemExit(BAD_USAGE)
+    return Verdict.model_validate_json((out / "verdict.json").read_bytes())
+
+
+def run_sweep(out: Path, sweep: dict[str, Any], *arguments: str) -> Verdict:
     with tempfile.TemporaryDirectory() as configs:
         Path(configs, "sweep").mkdir()
         Path(configs, "sweep", "benchmark.yaml").write_text(json.dumps(sweep))
-        command = [sys.executable, "-m", "runner", "--config-dir", configs, "+sweep=benchmark", f"out={out}"]
-        done = subprocess.run([*command, *overrides], stdout=subprocess.DEVNULL)
-    if done.returncode == 2:
-        raise SystemExit(2)
-    return read_verdict(out)
-
-
-def read_verdict(out: Path) -> Verdict:
-    return Verdict.model_validate_json((out / "verdict.json").read_bytes())
+        return run(out, "--config-dir", configs, "+sweep=benchmark", *arguments)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

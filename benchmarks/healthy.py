@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.harness import print_table, qualify
+from benchmarks.harness import print_table, run_sweep
 from runner.judge.assess import Assessor
 from runner.judge.yardstick import Yardsticks
 from runner.store.collect import Collector
@@ -43,7 +43,7 @@ def main() -> int:
     for seed in options.seeds:
         out = options.out / f"seed-{seed}"
         if not options.judge_only:
-            verdict = qualify(out, _sweep(seed), f"candidate.torch={options.other_torch}", f"steps={options.steps}")
+            verdict = run_sweep(out, _sweep(seed), f"candidate.torch={options.other_torch}", f"steps={options.steps}")
             unhealthy += [f"seed {seed}, {one.id}: {one.outcome}" for one in verdict.cells if one.outcome != "pass"]
         rows += _margins(out)
 

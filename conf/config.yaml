@@ -9,6 +9,9 @@ matrix: {}
 paired: []
 exclude: []
 include: []
+on_gpus: {}
+cover: null
+cells: []
 
 baseline: {}
 candidate: {}
@@ -19,6 +22,7 @@ seq_len: 32
 global_batch: null
 micro_batch: null
 seed: 0
+data: null
 recipe:
   lr: null
   beta1: 0.9

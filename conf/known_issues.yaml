@@ -33,3 +33,76 @@
   versions: {deepspeed: ">=0.18.6"}
   when: {zero_stage: 0, precision: bf16}
   symptom: {signal: optimizer, step: 1, message: count of steps, also: [loss, grad_norm, update, optimizer, weights]}
+
+- title: loss.backward() under accumulation gives gradients that are too small by the accumulation count
+  versions: {deepspeed: ">=0.18.3"}
+  when: {driver: engine_autograd, zero_stage: [1, 2], grad_accum: ">1"}
+  symptom: {signal: grad_norm, factor: 1/grad_accum, also: [loss, gradients, update, optimizer]}
+
+- title: loss.backward() followed by engine.step() raises KeyError
+  versions: {deepspeed: "<0.18.3"}
+  when: {driver: engine_autograd}
+  symptom: {signal: crash, message: "KeyError: 0"}
+  fixed_in: deepspeed 0.18.3
+
+- title: A second model cannot be loaded under zero.Init with hpZ
+  versions: {deepspeed: ">=0.14.4"}
+  when: {scenario: two_models, hpz: ">1"}
+  symptom: {signal: crash, message: ZeRO parameter intra parallel group is already initialized}
+
+- title: A universal checkpoint at stage 3 gives every parameter group the first one's settings and step counter
+  versions: {deepspeed: ">=0.20.2"}
+  when: {resume_from: universal, zero_stage: 3}
+  symptom: {signal: resume}
+
+- title: Trainer.evaluate() before train() fails under ZeRO-3
+  versions: {transformers: ">=4.45"}
+  when: {driver: trainer, scenario: eval_first, zero_stage: 3}
+  symptom: {signal: crash, message: "'weight' must be 2-D"}
+
+- title: Trainer.evaluate() before train() is refused below ZeRO-3
+  versions: {transformers: ">=4.45"}
+  when: {driver: trainer, scenario: eval_first, zero_stage: "<3"}
+  symptom: {signal: crash, message: ZeRO inference only makes sense with ZeRO Stage 3}
+
+- title: Resuming at stage 0 in bf16 goes wrong from the second step
+  versions: {deepspeed: "==0.18.4"}
+  when: {zero_stage: 0, precision: bf16, scenario: resume}
+  symptom: {signal: resume}
+  fixed_in: deepspeed 0.18.6
+  link: https://github.com/deepspeedai/DeepSpeed/issues/7786
+
+- title: zero_to_fp32 writes uninitialised memory
+  versions: {deepspeed: "==0.16.0"}
+  when: {scenario: export}
+  symptom: {signal: export, message: zero_to_fp32}
+  fixed_in: deepspeed 0.16.1
+  link: https://github.com/deepspeedai/DeepSpeed/issues/6792
+
+- title: The all-gather after a step raises on the CPU
+  versions: {deepspeed: ">=0.18.7,<0.19.0"}
+  when: {zero_stage: [1, 2]}
+  symptom: {signal: crash, message: is a view and}
+  fixed_in: deepspeed 0.19.0
+  link: https://github.com/deepspeedai/DeepSpeed/issues/7948
+
+- title: With kernels installed, a second ZeRO-3 engine breaks the first one's forward pass
+  versions: {transformers: ">=5.0.0,<5.5.4"}
+  when: {zero_stage: 3}
+  symptom: {signal: crash, message: pop from an empty deque}
+  fixed_in: transformers 5.5.4
+  link: https://github.com/huggingface/transformers/issues/45137
+
+- title: Trainer counts one token too many in each row
+  versions: {transformers: ">=4.49.0,<5.10.1"}
+  when: {driver: trainer}
+  symptom: {signal: loss, step: 1, shape: factor, also: [loss, grad_norm, gradients, update, optimizer]}
+  fixed_in: transformers 5.10.1
+  link: https://github.com/huggingface/transformers/issues/46204
+
+- title: from_config under ZeRO-3 skips the model's initialiser
+  versions: {transformers: ">=5.2.0,<5.3.0"}
+  when: {scenario: init, zero_stage: 3}
+  symptom: {signal: init}
+  fixed_in: transformers 5.3.0
+  link: https://github.com/huggingface/transformers/issues/44236

@@ -10,9 +10,13 @@ class UsageError(Exception):
     """Bad usage or config. The message says what, why and what to do, and is shown without a traceback."""
 
 
+def nearest(given: object, names: list[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)), None)
+
+
 def choose_from(given: object, choices: Iterable[object], prefix: str = "") -> str:
     """The cure for an unknown name: the nearest valid choice, then all of them."""
     names = [str(choice) for choice in choices]
-    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)
+    close = nearest(given, names)
     listed = f"Choose from: {', '.join(names)}."
-    return f"Did you mean {prefix}{nearest[0]}? {listed}" if nearest else listed
+    return f"Did you mean {prefix}{close}? {listed}" if close else listed

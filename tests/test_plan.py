@@ -105,7 +105,7 @@ def test_the_command_line_narrows_pairs_and_extra_cells_and_wins_over_the_sweep(
     planned = plan("steps=9", "+sweep=mine", "matrix.nodes=2", config_dir=folder)
     assert (points(planned, "nodes", "grad_accum", "hpz"), planned.steps) == ([(2, 2, 1), (2, 2, 2)], 9)
     unpaired = plan("+sweep=mine", "matrix.nodes=4", config_dir=folder)
-    assert points(unpaired, "nodes", "grad_accum") == [(4, 4), (4, 2)]
+    assert points(unpaired, "nodes", "grad_accum", "hpz") == [(4, 4, 1), (4, 2, 1), (4, 4, 2)]
 
 
 def test_users_add_models_and_sites_and_can_replace_a_shipped_sweep(config_dir):

@@ -9,6 +9,7 @@ from runner.launch.local import LocalLauncher
 from runner.plan import request
 from runner.rounds import beginning, jobs, orders, worker_source
 from runner.stacks import prepare, specs
+from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 
@@ -20,7 +21,7 @@ class Bench:
         asked = request.read(arguments, gpus=gpus)
         self.plan, self.folder = asked.plan, RunFolder(folder)
         stacks = prepare.new(specs.read(asked.sides), asked.default_pins, False, print)
-        manifest = beginning.begin(self.folder, asked, {}, stacks)
+        manifest = self.manifest = beginning.begin(self.folder, asked, {}, stacks, {})
         worker_source.hand_over(self.folder)
         self.dispatcher = jobs.Dispatcher(self.folder, manifest, {"baseline": stacks[0]}, asked.settings.timeouts, {})
 
@@ -41,9 +42,9 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
         "paired=[{grad_accum:[2,2,1],offload:[none,optimizer,none],hpz:[1,1,2]}]",
         "steps=5",
     )
-    watched = [orders.cell("baseline", bench.plan, cell) for cell in bench.plan.cells]
+    watched = [orders.cell("baseline", bench.plan, cell, Evidence({})) for cell in bench.plan.cells]
     bare = [replace(order, task=f"bare-{order.task}", spec=order.spec | {"probes": False}) for order in watched]
-    evidence = bench.run([*orders.inputs("baseline", bench.plan, "tiny-llama"), *watched, *bare])
+    evidence = bench.run([*orders.inputs("baseline", bench.manifest, "tiny-llama"), *watched, *bare])
 
     assert len(watched) == 16
     for order in watched:

@@ -15,7 +15,7 @@ from tests.made_up import Run
 @pytest.fixture
 def folder(tmp_path):
     run = RunFolder(tmp_path)
-    folder = tmp_path / run.new_attempt("baseline", "cell", Ticket("ours", 2, False, "", {}))
+    folder = tmp_path / run.new_attempt("baseline", "cell", Ticket("ours", [2], False, "", {}))
     with open(os.devnull, "wb") as pulse:  # noqa: PTH123
         for rank, (loss, squares, lr) in enumerate([(1.0, 9.0, 0.1), (3.0, 16.0, 0.2)]):
             recorder = Recorder(records_file(folder, rank), pulse.fileno())

@@ -18,7 +18,7 @@ def main(options: argparse.Namespace) -> int:
     request = read_request(options)
     plan = request.plan
     if options.json:
-        print(plan.model_dump_json(include={"cells", "skipped"}, indent=1))
+        print(plan.model_dump_json(include={"cells", "skipped", "coverage"}, indent=1))
         return 0
     show(summary(request))
     table = Table("cell", "nodes", "ranks", "global batch", "micro-batch", box=None, pad_edge=False)
@@ -48,6 +48,7 @@ def summary(request: Request) -> str:
     plan = request.plan
     said = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
     said += f" ({len(plan.skipped)} skipped)" if plan.skipped else ""
+    said += f"\n{plan.coverage}" if plan.coverage else ""
     if len({cell.global_batch for cell in plan.cells}) > 1:
         said += "\nWith micro_batch set, the global batch grows with a cell's ranks and accumulation."
     return said

@@ -17,7 +17,7 @@ from runner.judge.judge import Criteria, judge
 from runner.launch.registry import LAUNCHERS
 from runner.plan.request import Request
 from runner.report import files
-from runner.rounds import beginning, input_cache, worker_source
+from runner.rounds import beginning, fetch, input_cache
 from runner.rounds.jobs import Dispatcher
 from runner.rounds.loop import Rounds
 from runner.stacks import prepare, specs
@@ -41,13 +41,14 @@ def main(options: argparse.Namespace) -> int:
     say(plan.summary(request))
     if manifest:
         say(f"Carrying on the run in {run.path}, with its stored locks")
-        stacks = prepare.again(asked, manifest.stacks, say)
+        sources, stacks = manifest.sources, prepare.again(asked, manifest.stacks, say)
     else:
+        sources = fetch.sources(request.plan, say)
         stacks = build.build(request, asked)
     with run.owned():
         if manifest is None and beginning.stored(run, identity):
             raise UsageError(f"Another command began a run in {run.path} meanwhile. Repeat this one to carry it on.")
-        manifest = manifest or beginning.begin(run, request, identity, stacks)
+        manifest = manifest or beginning.begin(run, request, identity, stacks, sources)
         return _carry_out(run, request, manifest, stacks, criteria)
 
 
@@ -56,7 +57,7 @@ def _carry_out(run: RunFolder, request: Request, manifest: Manifest, stacks: lis
     # An earlier verdict must not outlive a controller that is killed before it can write another.
     evidence = collector.evidence()
     files.write(run, manifest, evidence, criteria, judge(manifest, evidence, criteria, issues))
-    worker_source.hand_over(run)
+    beginning.hand_over(run, request)
     if settings.cache:
         input_cache.restore(run, manifest)
     by_name = {ready.stack.name: ready for ready in stacks}

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from runner.judge import findings, measures, noise
+from runner.judge import findings, measures, noise, tokens
 from runner.judge.deviation import Deviation, compare
 from runner.judge.findings import Subject
 from runner.judge.noise import Band
 from runner.judge.verdict import Finding
 from runner.judge.yardstick import Target, Yardsticks, is_sound, same_inputs, skipped_steps
 from runner.plan.cells import Cell
-from runner.store.attempt import Attempt
+from runner.store.attempt import Attempt, Check, Trace
+from runner.worker.scenarios import SCENARIOS
 
-_ESSENTIAL = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})  # one of each, or a pass would mean little
+_OF_TRAINING = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})
 _FAILURES = ("crash", "hang")
 _NO_EVIDENCE = {
-    "lost": "was lost",
+    "lost": "was cut short",
     "worker_fault": "met a fault in the runner's own worker",
     "unusable": "could not start",
     "unsupported": "is not supported",
@@ -34,7 +35,12 @@ class Assessment:
     deviations: dict[str, Deviation] = field(default_factory=dict)
     bands: dict[str, Band] = field(default_factory=dict)
     missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
+    checks: dict[str, Check] = field(default_factory=dict)
     gap: str | None = None  # why a want of findings does not show that the attempt is right
+
+    @property
+    def compared(self) -> set[str]:
+        return {*self.deviations, *self.checks}
 
     @property
     def right(self) -> bool:
@@ -88,8 +94,8 @@ class Assessor:
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
         elif assessment.gap is None:
-            whole = set(assessment.deviations) - set(assessment.missing)
-            if lacking := next((names for names in _ESSENTIAL if not names & whole), None):
+            whole = assessment.compared - set(assessment.missing)
+            if lacking := next((names for names in _essential(subject) if not names & whole), None):
                 assessment.gap = f"its {min(lacking)} is missing"
         assessment.findings = findings.in_order(assessment.findings)
         return assessment
@@ -108,14 +114,22 @@ class Assessor:
         return self.yardsticks.bands(target).problem
 
 
+def _essential(subject: Subject) -> list[set[str]]:
+    """One measure of each set must have been compared in full, or a pass would mean little."""
+    cell = subject.cell
+    scenario = SCENARIOS[cell.scenario.reference] if subject.of_reference else cell.scenario
+    follows_the_reference = scenario.trains and (subject.of_reference or not cell.shuffles)
+    return [*(_OF_TRAINING if follows_the_reference else ()), *({name} for name in scenario.shows)]
+
+
 def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
     attempt = subject.attempt
-    for name in dict.fromkeys([*assessment.bands, *filter(measures.find, reference.traces)]):
-        expected, observed, band = reference.traces.get(name), attempt.traces.get(name), assessment.bands.get(name)
+    for name, (expected, band) in _yardsticks(assessment.bands, subject, reference).items():
+        observed = attempt.traces.get(name)
         if expected is None or observed is None or band is None:
             assessment.missing[name] = {(0, "")}
             continue
-        assessment.deviations[name] = compare(observed, expected, band)
+        assessment.bands[name], assessment.deviations[name] = band, compare(observed, expected, band)
         lacking = {(step, "") for step in set(expected.steps) - set(observed.steps)}
         lacking |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
         if lacking:
@@ -128,9 +142,30 @@ def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> No
         for name, deviation in assessment.deviations.items()
         if deviation.outside
     ]
-    for name in measures.CHECKS:
-        check, usual = attempt.checks.get(name), reference.checks.get(name)
-        if check is None:
-            assessment.missing[name] = {(0, "")}
-        elif set(check.broken) - set(usual.broken if usual and assessment.target.kind == "reference" else ()):
+    checks = assessment.checks = attempt.checks | tokens.check(attempt, reference, assessment.bands)
+    assessment.missing |= {name: {(0, "")} for name in reference.checks if name not in checks}
+    for name, check in checks.items():
+        usual = reference.checks.get(name) if assessment.target.kind == "reference" else None
+        if set(check.broken) - set(usual.broken if usual else ()):
             assessment.findings.append(findings.of_check(subject, name, check))
+
+
+def _yardsticks(
+    bands: dict[str, Band], subject: Subject, reference: Attempt
+) -> dict[str, tuple[Trace | None, Band | None]]:
+    """For each measure, what it should be and how nearly."""
+    attempt, own_order = subject.attempt, subject.cell.shuffles and not subject.of_reference
+    found: dict[str, tuple[Trace | None, Band | None]] = {}
+    for name in dict.fromkeys([*bands, *reference.traces, *attempt.traces]):
+        measure = measures.find(name)
+        if measure is None:
+            continue
+        if measure.against and name in attempt.traces:
+            expected, band = attempt.traces.get(measure.against), bands.get(measure.against)
+            if expected:  # from where this measure begins, which for a resume is after the break
+                begins = min(attempt.traces[name].steps)
+                expected = expected.select([step for step in expected.steps if step >= begins], expected.tensors)
+            found[name] = expected, band and band.at_least(measure.least_band)
+        elif (name in bands or name in reference.traces) and (not own_order or measure.exact or name == "weights"):
+            found[name] = reference.traces.get(name), bands.get(name)
+    return found

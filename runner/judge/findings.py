@@ -52,6 +52,8 @@ def of_failure(subject: Subject, steps: int) -> Finding:
     done = max(attempt.series("loss"), default=0)
     when = f"at step {done + 1}" if done else "before the first step ended"
     when = "after the last step" if done == steps else when
+    if doing := attempt.facts.get("doing"):
+        when = f"while {doing}" + (f", after step {done}" if done else "")
     if attempt.status == "hang":
         summary, signature = f"Hung {when}: {attempt.summary}.", "hang"
     else:
@@ -78,19 +80,22 @@ def of_deviation(subject: Subject, name: str, deviation: Deviation, loss_agrees:
     observed, expected, band = (
         float(table[row, ranked[0]]) for table in (deviation.observed.sizes, deviation.expected.sizes, deviation.width)
     )
+    against = subject.against
+    if measure.against:
+        against = "the unbroken run" if measure.signal == "resume" else "the run's own"
     if deviation.observed.tensors == SCALAR:
         group = f" of parameter group {name.partition('.')[2]}" if "." in name else ""
         figures = _figures(observed, expected, None if measure.exact else band)
-        tensors, summary = [], _about_a_value(measure.title + group, subject.against, step, figures, recognised)
+        tensors, summary = [], _about_a_value(measure.title + group, against, step, figures, recognised)
     else:
         outside = [deviation.observed.tensors[at] for at in ranked]
         tensors = shapes.frozen(deviation) if recognised.shape == "frozen" else outside
         share = f"{len(tensors)} of {len(deviation.observed.tensors)} tensors"
-        when = f"by step {step}" if name == "update" else f"at step {step}"
-        summary = _about_tensors(measure.title, subject.against, when, share, tensors, recognised)
+        when = f"by step {step}" if name.endswith("update") else f"at step {step}"
+        summary = _about_tensors(measure.title, against, when, share, tensors, recognised)
     if not measure.exact and math.isfinite(excess):
         summary += f", {_times(excess)} times the band"
-    summary += ", while the loss agrees." if loss_agrees and measure.signal != "loss" else "."
+    summary += ", while the loss agrees." if loss_agrees and measure.signal != "loss" and not measure.against else "."
     if recognised.factor_names:
         summary += f" The factor equals {' and '.join(recognised.factor_names)}."
     if recognised.healed_at:

@@ -44,10 +44,14 @@ def separate(inside: list[Axes], outside: list[Axes]) -> Condition:
             chosen: len(set[int]().union(*(rules_out[clause] for clause in chosen)))
             for chosen in itertools.combinations(clauses, size)
         }
-        best = max(covers, key=covers.__getitem__)
+        best = max(covers, key=lambda chosen: (covers[chosen], -sum(map(_awkwardness, chosen))))
         if covers[best] == most:
             break
     return best
+
+
+def _awkwardness(clause: Clause) -> int:
+    return 2 * len(clause.values) + (clause.relation == "!=")
 
 
 def _clause(name: str, inside: list[Axes], outside: list[Axes]) -> Clause | None:
@@ -69,7 +73,9 @@ def _say(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     outcome = members[0].outcome
     if outcome not in _NO_EVIDENCE:
         others = [one for one in others if one.outcome not in _NO_EVIDENCE]
-    condition = separate([member.axes for member in members], [one.axes for one in others])
+    # A cell that fails in another way might have failed in this way too, so only sound ones must be ruled out.
+    sound = [one for one in others if not one.findings] or others
+    condition = separate([member.axes for member in members], [one.axes for one in sound])
     rest = [one for one in others if not conditions.holds(condition, one.axes)]
     verb = {"fixed": "the baseline fails", "skipped": "skipped", "incomplete": "undecided"}.get(outcome, "fails")
     count = f"{len(members)} of {len(members) + len(others) - len(rest)}"

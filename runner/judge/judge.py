@@ -72,7 +72,7 @@ def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: As
         outcome=ruling.outcome,
         reason=ruling.reason,
         findings=ruling.findings,
-        notes=remarks.notes(cell, judged, assessor.yardsticks, plan.recipe.max_grad_norm),
+        notes=remarks.notes(cell, judged, assessor.yardsticks),
         stacks={side: remarks.result(standing) for side, standing in sides.items()},
         bitwise_equal=remarks.bitwise_equal(baseline, candidate) if candidate else None,
         confirmed=judged.right is None and any(attempt.cold for attempt in wrong[1:]),

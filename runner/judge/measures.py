@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from runner.worker.protocol import RESUMED
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,8 @@ class Measure:
     title: str
     exact: bool = False  # a setting or a count, which rounding cannot move
     pooled_with: str | None = None  # a measure of the same kind with more samples of the noise
+    against: str | None = None  # a measure of the same attempt, where that is the yardstick and not the reference
+    least_band: float = 0.0
     lossy_band: float | None = None  # the least relative band in a cell that quantises
 
 
@@ -18,6 +22,8 @@ class Measure:
 MEASURES: dict[str, Measure] = {
     "weights": Measure("weights", "The loaded weights"),
     "initial_loss": Measure("loss", "Loss before training", pooled_with="loss", lossy_band=0.02),
+    "initialised": Measure("init", "The sizes of freshly initialised weights", least_band=0.3),
+    "frozen_loss": Measure("loss", "The frozen model's loss", pooled_with="loss", lossy_band=0.02),
     "applied": Measure("applied", "The count of updates applied", exact=True),
     "lr": Measure("lr", "The learning rate", exact=True),
     "beta1": Measure("optimizer", "Adam's beta1", exact=True),
@@ -32,6 +38,10 @@ MEASURES: dict[str, Measure] = {
     "update": Measure("update", "The updates", lossy_band=0.4),
     "second_moment": Measure("optimizer", "Adam's second moments", lossy_band=0.4),
     "eval_loss": Measure("loss", "Evaluation loss", pooled_with="loss", lossy_band=0.02),
+    # Some versions round it to four places.
+    "logged_loss": Measure("loss", "The loss that Trainer logs", against="loss", least_band=1e-3),
+    "merged_loss": Measure("export", "Evaluation loss with the adapter merged", against="eval_loss"),
+    "logits": Measure("generate", "The logits in generation", lossy_band=0.4),
 }
 
 # What must hold whatever the data. Each title is followed by the names for which it does not.
@@ -41,18 +51,28 @@ CHECKS: dict[str, Measure] = {
     "tied": Measure("tied", "The tie to the input embedding is broken for"),
     "live_weights": Measure("weights", "The weights in use lag the optimizer's master copy for"),
     "state_precision": Measure("optimizer", "Optimizer state is kept in half precision for"),
+    "tokens": Measure("generate", "Greedy decoding takes another token than the reference, with no near tie, for"),
+    "saved_model": Measure("export", "The saved model, loaded again, differs from the live weights in"),
+    "zero_to_fp32": Measure("export", "What zero_to_fp32 wrote differs from the master weights in"),
 }
 
 # Those that the judge raises without a measure of that name.
-OTHER_SIGNALS = ("crash", "hang", "feature", "world_size")
+OTHER_SIGNALS = ("crash", "hang", "feature", "world_size", "resume")
 SIGNALS = tuple(dict.fromkeys([*(one.signal for one in (*MEASURES.values(), *CHECKS.values())), *OTHER_SIGNALS]))
 
 
 def find(name: str) -> Measure | None:
     """An optimizer's settings are recorded for each parameter group, as `lr.0`, `lr.1` and so on."""
-    return MEASURES.get(name.partition(".")[0])
+    unbroken = name.removeprefix(RESUMED)
+    measure = MEASURES.get(unbroken.partition(".")[0])
+    if measure is None or unbroken == name:
+        return measure
+    if measure.against:
+        return None
+    title = f"After resuming, {measure.title[0].lower()}{measure.title[1:]}".replace("adam", "Adam")
+    return replace(measure, signal="resume", title=title, against=unbroken)
 
 
 def precedence(name: str) -> int:
     order = ["feature", "crash", "hang", "world_size", *MEASURES, *CHECKS]
-    return order.index(name.partition(".")[0])
+    return order.index(name.removeprefix(RESUMED).partition(".")[0])

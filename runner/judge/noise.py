@@ -41,6 +41,9 @@ class Band:
 
         return pick(self.size), pick(self.direction)
 
+    def at_least(self, width: float) -> Band:
+        return replace(self, size=self.size.clip(min=width), direction=self.direction.clip(min=width))
+
     def mostly_noise(self) -> list[str]:
         """Tensors that could be anything of their size and stay inside the band."""
         return [name for name, widths in zip(self.tensors, self.direction.T, strict=True) if widths.min() >= 1]
@@ -62,7 +65,7 @@ def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str,
         if measure and measure.exact:
             bands[name] = _uniform(trace, _EXACT_BAND)
         elif measure and alike:
-            bands[name] = _measured(name, trace, alike)
+            bands[name] = _measured(name, trace, alike).at_least(measure.least_band)
     for name, band in bands.items():
         measure = measures.find(name)
         if measure and measure.pooled_with in bands:
@@ -85,8 +88,8 @@ def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool)
         if measure and measure.signal in by_user:
             width = np.full_like(band.size, by_user[measure.signal])
             adjusted[name] = replace(band, size=width, direction=width)
-        elif measure and lossy and (least := measure.lossy_band):
-            adjusted[name] = replace(band, size=band.size.clip(min=least), direction=band.direction.clip(min=least))
+        elif measure and lossy and measure.lossy_band:
+            adjusted[name] = band.at_least(measure.lossy_band)
     return adjusted
 
 

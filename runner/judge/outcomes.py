@@ -131,8 +131,8 @@ def _is_old(finding: Finding, ours: Assessment, theirs: Assessment) -> bool:
         candidate, baseline = ours.deviations[name], theirs.deviations[name]
         between = compare(candidate.observed, baseline.observed, ours.bands[name], candidate.expected)
         return bool(theirs.findings) and is_no_worse(candidate, baseline, between)
-    if name in ours.attempt.checks and name in theirs.attempt.checks:
-        return set(ours.attempt.checks[name].broken) <= set(theirs.attempt.checks[name].broken)
+    if name in ours.checks and name in theirs.checks:
+        return set(ours.checks[name].broken) <= set(theirs.checks[name].broken)
     return name == "world_size" and any(other.summary == finding.summary for other in theirs.findings)
 
 
@@ -148,8 +148,11 @@ def _extra_skips(subject: Subject, theirs: Assessment) -> list[Finding]:
 def _only_the_baseline_has(ours: Assessment, theirs: Assessment) -> list[str]:
     if theirs.attempt.status != "ok":
         return []
-    had = {*theirs.deviations, *theirs.attempt.checks}
-    lost = [name for name, gaps in ours.missing.items() if name in had and gaps - theirs.missing.get(name, set())]
+    lost = [
+        name
+        for name in sorted(theirs.compared)
+        if name not in ours.compared or ours.missing.get(name, set()) - theirs.missing.get(name, set())
+    ]
     return lost + ["world_size"] * ("world_size" in set(theirs.attempt.traces) - set(ours.attempt.traces))
 
 

@@ -43,14 +43,18 @@ def bitwise_equal(baseline: Standing, candidate: Standing) -> bool | None:
     return one.checksums == other.checksums and one.series("loss") == other.series("loss") and same_masters
 
 
-def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks, clip: float) -> list[str]:
+def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
     telling = standing.telling
     if telling is None or telling.attempt.status != "ok":
         return _about_attempts(standing)
     said = [*_about_attempts(standing), *_about_signals(cell, telling)]
     if reference := yardsticks.reference(telling.attempt.stack, telling.target):
         said += [reference.note] * bool(reference.note)
-        if clip and max(reference.series("measured_grad_norm").values(), default=clip) < clip:
+        clip = cell.max_grad_norm
+        if (
+            cell.axes["clipping"] == "active"
+            and max(reference.series("measured_grad_norm").values(), default=clip) < clip
+        ):
             said.append("Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it.")
     return said
 

@@ -11,8 +11,8 @@ import numpy as np
 from runner.judge import noise
 from runner.judge.noise import Band
 from runner.plan.cells import Cell
+from runner.plan.record import digest
 from runner.store.attempt import Attempt, Evidence
-from runner.store.manifest import digest
 
 Kind = Literal["reference", "control"]
 REPEATS = 4
@@ -48,7 +48,9 @@ def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
 
 
 def is_sound(attempt: Attempt | None) -> bool:
-    if attempt is None or attempt.status != "ok" or not {"loss", "update"} <= set(attempt.traces):
+    if attempt is None or attempt.status != "ok":
+        return False
+    if not ({"loss", "update"} <= set(attempt.traces) or "initialised" in attempt.traces):
         return False
     return all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
 
@@ -88,7 +90,7 @@ class Yardsticks:
         bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
         if "update" in bands and reference.facts.get("precision", "fp32") != "fp32":
             bands["update"] = noise.allow_a_flip(bands["update"], reference.facts["elements"])
-        if "loss" not in bands or bands["loss"].size[0, 0] > _TOO_NOISY:
+        if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
             return Bands({}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
         return Bands(bands)
 

@@ -28,18 +28,25 @@ class Axis:
 AXES: dict[str, Axis] = {
     "model": Axis("tiny-llama", always_tagged=True, changes_result=True),
     "zero_stage": Axis(3, (0, 1, 2, 3), tag="z{}", always_tagged=True),
-    "offload": Axis("none", ("none", "optimizer", "param", "all"), tag="offload_{}"),
+    "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
     "hpz": Axis(1, ("node",), counts=True, tag="hpz{}"),
     "nodes": Axis(1, counts=True, tag="n{}", always_tagged=True),
     "precision": Axis("fp32", ("fp32", "bf16", "fp16"), always_tagged=True, changes_result=True),
     "grad_accum": Axis(1, counts=True, tag="ga{}"),
     "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
-    "scenario": Axis("train", SCENARIOS, changes_result=True),
-    "parallel": Axis("zero", ("zero",)),
-    "adapter": Axis("none", ("none",), changes_result=True),
-    "attention": Axis("sdpa", ("eager", "sdpa")),
+    "scenario": Axis("train", tuple(SCENARIOS), changes_result=True),
+    "resume_from": Axis("step", ("step", "epoch", "universal")),
+    "parallel": Axis("zero", ("zero", "ddp", "tp", "autotp", "fsdp2")),
+    "adapter": Axis("none", ("none", "lora", "qlora"), changes_result=True),
+    "attention": Axis("sdpa", ("eager", "sdpa", "flash")),
     "quantize": Axis("none", ("none", "weights", "gradients"), tag="quantize_{}"),
+    "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed"), tag="optim_{}", changes_result=True),
+    "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant")),
+    "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
+    "schedule": Axis("warmup", ("warmup", "constant"), tag="lr_{}", changes_result=True),
+    "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
 }
+WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")
 DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}
 
 
@@ -72,6 +79,16 @@ def parse_all(name: str, given: object, where: str) -> list[Value]:
     if not values:
         raise UsageError(f"{where}.{name} has no values, which would leave no cells. Give at least one.")
     return values
+
+
+def settle(point: Axes, procs_per_node: int) -> dict[str, Value]:
+    """Gives `hpz=node` its number, and no ZeRO stage to a strategy that has none."""
+    settled = dict(point)
+    if point["hpz"] == "node":
+        settled["hpz"] = procs_per_node
+    if point["parallel"] in WITHOUT_DEEPSPEED:
+        settled["zero_stage"] = 0
+    return settled
 
 
 def label(axes: Axes, names: Iterable[str] = AXES) -> str:

@@ -8,6 +8,7 @@ from runner.plan.axes import Value
 from runner.plan.models import Model
 from runner.plan.record import Record
 from runner.plan.settings import Recipe
+from runner.worker.scenarios import SCENARIOS, Scenario
 
 
 class Cell(Record):
@@ -16,7 +17,9 @@ class Cell(Record):
     ranks: int
     global_batch: int
     micro_batch: int
-    ds_config: dict[str, Any]
+    max_grad_norm: float
+    autocast: bool  # its half precision is torch.autocast over fp32 weights
+    ds_config: dict[str, Any] | None
     family: str  # cells of one family must reach the same result, so they share a reference
     cannot_run: str | None = None  # why this hardware is not enough
 
@@ -27,6 +30,15 @@ class Cell(Record):
     @property
     def model(self) -> str:
         return str(self.axes["model"])
+
+    @property
+    def scenario(self) -> Scenario:
+        return SCENARIOS[str(self.axes["scenario"])]
+
+    @property
+    def shuffles(self) -> bool:
+        """The library draws the order of its batches, so no reference has the same."""
+        return self.axes["resume_from"] == "epoch"
 
     @property
     def lossy(self) -> bool:
@@ -44,11 +56,13 @@ class Plan(Record):
     skipped: list[Skip]
     controls: dict[str, Cell]  # by family: what stands in for a reference that does not fit in one process
     models: dict[str, Model]
+    coverage: str | None  # what the cells cover, where they are not the whole product of the axes
     device: Literal["cpu", "cuda"]
     procs_per_node: int
     steps: int
     seq_len: int
     seed: int
+    data: str | None  # a digest of the user's own text
     recipe: Recipe
     reference: Literal["auto", "process", "control"]
 

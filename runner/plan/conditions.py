@@ -21,7 +21,7 @@ class Clause:
     values: tuple[Value, ...]
 
     def holds(self, cell: Axes) -> bool:
-        value = cell.get(self.axis, axes.DEFAULTS.get(self.axis))
+        value = cell[self.axis] if self.axis in cell else axes.DEFAULTS[self.axis]  # a run from before this axis
         if self.relation in _ORDERINGS:
             return isinstance(value, int) and _ORDERINGS[self.relation](value, int(self.values[0]))
         return (value in self.values) == (self.relation == "=")

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from runner.plan.axes import Axes
 
 
-def render(axes: Axes, *, micro_batch: int, ranks: int, clip: float, bucket_size: int, device: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Sizes:
+    global_batch: int
+    micro_batch: int
+    ranks: int
+    bucket: int
+
+
+def render(axes: Axes, sizes: Sizes, clip: float, device: str, nvme_path: str | None) -> dict[str, Any]:
     config: dict[str, Any] = {
-        "train_batch_size": micro_batch * ranks * int(axes["grad_accum"]),
-        "train_micro_batch_size_per_gpu": micro_batch,
+        "train_batch_size": sizes.global_batch,
+        "train_micro_batch_size_per_gpu": sizes.micro_batch,
         "gradient_accumulation_steps": axes["grad_accum"],
         "gradient_clipping": clip,
         "steps_per_print": 1_000_000,
         "bf16": {"enabled": axes["precision"] == "bf16"},
         "fp16": {"enabled": axes["precision"] == "fp16"},
-        "zero_optimization": _zero(axes, bucket_size, device),
+        "zero_optimization": _zero(axes, sizes.bucket, device, nvme_path),
     }
-    if axes["offload"] in ("optimizer", "all"):
-        config["zero_force_ds_cpu_optimizer"] = False  # torch's AdamW, which needs no compiled op
+    if "offload_optimizer" in config["zero_optimization"] and axes["optimizer"] != "deepspeed":
+        config["zero_force_ds_cpu_optimizer"] = False  # keeps torch's optimizer, which needs no compiled op
+    if axes["optimizer"] == "sgd":
+        config["zero_allow_untested_optimizer"] = True
+    if axes["parallel"] == "autotp":
+        config["tensor_parallel"] = {"autotp_size": sizes.ranks}
+        del config["train_batch_size"]  # DeepSpeed checks it once before it knows that the ranks share their rows
     return config
 
 
-def _zero(axes: Axes, bucket_size: int, device: str) -> dict[str, Any]:
+def _zero(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> dict[str, Any]:
     stage = axes["zero_stage"]
     zero: dict[str, Any] = {"stage": stage}
     if stage != 0:
@@ -34,9 +48,27 @@ def _zero(axes: Axes, bucket_size: int, device: str) -> dict[str, Any]:
             "stage3_param_persistence_threshold": 0,  # or a tiny model would never be gathered
             "zero_hpz_partition_size": axes["hpz"],
         }
+        if axes["scenario"] == "export":
+            zero["stage3_gather_16bit_weights_on_model_save"] = True
     for part in ("optimizer", "param"):
-        if axes["offload"] in (part, "all"):
+        if axes["offload"] in (part, "all", "nvme"):
             zero[f"offload_{part}"] = {"device": "cpu", "pin_memory": device == "cuda"}
+        if axes["offload"] == "nvme":
+            zero[f"offload_{part}"] |= {"device": "nvme"} | ({"nvme_path": nvme_path} if nvme_path else {})
+    if axes["offload"] == "nvme":  # the defaults would keep a small model in memory, behind buffers of gigabytes
+        zero["offload_param"] |= {"max_in_cpu": 0, "buffer_size": 2 * bucket_size, "buffer_count": 16}
     if axes["quantize"] != "none":
         zero[f"zero_quantized_{axes['quantize']}"] = True
     return zero
+
+
+def compiled_ops(axes: Axes) -> list[str]:
+    """The builders of the DeepSpeed ops that a cell loads."""
+    offloads_optimizer = axes["offload"] in ("optimizer", "all", "nvme")
+    needs = {
+        "CPUAdamBuilder": axes["optimizer"] == "deepspeed" and offloads_optimizer,
+        "FusedAdamBuilder": axes["optimizer"] == "deepspeed" and not offloads_optimizer,
+        "AsyncIOBuilder": axes["offload"] == "nvme",
+        "QuantizerBuilder": axes["quantize"] != "none",
+    }
+    return [builder for builder, needed in needs.items() if needed]

@@ -2,39 +2,90 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from runner.errors import UsageError
-from runner.plan import axes, conditions
+from runner.plan import axes, conditions, covering, rules
 from runner.plan.axes import Value
-from runner.plan.settings import Settings
+from runner.plan.covering import Objection, Point
+from runner.plan.settings import Cover, Settings
+from runner.prose import listing
 
 MAX_POINTS = 100_000
-Point = dict[str, Value]
 
 
-def expand(settings: Settings, narrowed: Mapping[str, list[str]]) -> list[Point]:
-    """`narrowed` holds the command line's `matrix.*`, which replaces the sweep's values wherever they stand."""
-    given = {name: _distinct(axes.parse_all(name, values, "matrix")) for name, values in narrowed.items()}
-    free = {name: _distinct(axes.parse_all(name, values, "matrix")) for name, values in settings.matrix.items()}
-    factors = _factors(free | given, [_pairs(group) for group in settings.paired], given)
-    size = math.prod(len(factor) for factor in factors)
-    if size > MAX_POINTS:
-        raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Split the sweep.")
+class Matrix:
+    def __init__(self, settings: Settings, narrowed: Mapping[str, list[str]], device: str) -> None:
+        """`narrowed` holds the command line's `matrix.*`, which replaces the sweep's values wherever they stand."""
+        self._cover = settings.cover
+        self._given, free = _columns(narrowed, "matrix"), _columns(settings.matrix, "matrix")
+        self._gpus_only = {k: v for k, v in _columns(settings.on_gpus, "on_gpus").items() if k not in self._given}
+        if device == "cuda":
+            free |= {name: [*free.get(name, [axes.DEFAULTS[name]]), *more] for name, more in self._gpus_only.items()}
+            self._gpus_only = {}
+        if settings.cover and settings.paired:
+            raise UsageError("A sweep with cover: cannot have paired axes. Use exclude: to rule combinations out.")
+        self._factors = _factors(free | self._given, [_pairs(group) for group in settings.paired], self._given)
+        self._exclusions = [_objection(exclusion, "exclude") for exclusion in settings.exclude]
+        first = _merge(axes.DEFAULTS, *(factor[0] for factor in self._factors))
+        extras = [first | {name: axes.parse(name, one[name], "include") for name in one} for one in settings.include]
+        self._extras = [one for one in extras if all(one[name] in values for name, values in self._given.items())]
 
-    product = [_merge(axes.DEFAULTS, *parts) for parts in itertools.product(*factors)]
-    exclusions = [conditions.parse(exclusion, "exclude") for exclusion in settings.exclude]
-    points = [point for point in product if not any(conditions.holds(one, point) for one in exclusions)]
-    for extra in settings.include:
-        point = product[0] | {name: axes.parse(name, value, "include") for name, value in extra.items()}
-        if all(point[name] in values for name, values in given.items()):
-            points.append(point)
-    if not points:
-        raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
-    return points
+    def values(self, name: str) -> list[Value]:
+        in_factors = [row[name] for factor in self._factors for row in factor if name in row]
+        return _distinct([*(in_factors or [axes.DEFAULTS[name]]), *(extra[name] for extra in self._extras)])
+
+    def points(self, setting: rules.Setting) -> tuple[list[Point], str | None]:
+        """With a sentence on what they cover, where they are not the whole product."""
+        points, coverage = self._covering(self._cover, setting) if self._cover else (self._product(), None)
+        if not points and not self._extras:
+            raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
+        return [axes.settle(point, setting.procs_per_node) for point in (*points, *self._extras)], coverage
+
+    def _product(self) -> list[Point]:
+        size = math.prod(len(factor) for factor in self._factors)
+        if size > MAX_POINTS:
+            raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
+        product = (_merge(axes.DEFAULTS, *parts) for parts in itertools.product(*self._factors))
+        return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
+
+    def _covering(self, cover: Cover, setting: rules.Setting) -> tuple[list[Point], str]:
+        values = {name: [default] for name, default in axes.DEFAULTS.items()}
+        values |= {name: [row[name] for row in factor] for factor in self._factors for name in factor[0]}
+        values["hpz"] = _distinct([setting.procs_per_node if one == "node" else one for one in values["hpz"]])
+        triples = []
+        for group in cover.triples:
+            for name in group.axes:
+                axes.find(name, "cover.triples")
+            where = {name: axes.parse(name, value, "cover.triples.where") for name, value in group.where.items()}
+            triples.append(covering.Triples(tuple(group.axes), where))
+        objections: list[Objection] = [functools.partial(rule, setting=setting) for rule in rules.RULES]
+        apart = [_objection(one, "cover.apart") for one in cover.apart]
+        found = covering.cover(values, triples, objections + self._exclusions, apart)
+
+        among = "; ".join(
+            listing(group.axes) + "".join(f", with {name}={value}" for name, value in group.where.items())
+            for group in triples
+        )
+        said = f"The cells hold all {found.pairs:,} valid pairs of values"
+        said += f", and all {found.triples:,} valid triples among: {among}." if found.triples else "."
+        if self._gpus_only:
+            added = listing(f"{name}={','.join(map(str, more))}" for name, more in self._gpus_only.items())
+            said += f" On GPUs the sweep also has {added}."
+        # Where nothing is valid, one point still goes on, to be skipped with its reason.
+        return found.points or [{name: own[0] for name, own in values.items()}], said
+
+
+def _columns(given: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
+    return {name: _distinct(axes.parse_all(name, values, where)) for name, values in given.items()}
+
+
+def _objection(condition: Mapping[str, Any], where: str) -> Objection:
+    return functools.partial(conditions.holds, conditions.parse(condition, where))
 
 
 def _factors(

@@ -1,35 +1,61 @@
-"""What a value of the `model` axis stands for."""
+"""What a value of the `model` axis stands for: a config file, a folder, or a name on the Hugging Face hub."""
 
 from __future__ import annotations
 
+import re
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, model_validator
 
+from runner.errors import UsageError
 from runner.plan.library import Library
 from runner.plan.record import Record, validate
 
 _BYTE_VALUES = 256
+_BUILT_IN = {"lr": 1e-3, "bucket_size": 50_000}  # DeepSpeed's 5e8 would put a tiny model in one bucket
+_PRETRAINED = {"lr": 2e-5, "bucket_size": 20_000_000}
 
 
 class Model(Record):
-    config: dict[str, Any]  # the keys of a transformers config.json
+    source: str | None = None  # a hub name or a folder
+    config: dict[str, Any] = Field(default_factory=dict)  # or the keys of a config.json, for a model trained here
     pretrain_steps: int = Field(default=150, ge=1)
-    lr: float = Field(default=1e-3, gt=0)
-    # DeepSpeed's default of 5e8 elements would put a tiny model in one bucket, and costs seconds a rank.
-    bucket_size: int = Field(default=50_000, ge=1)
+    lr: float = Field(gt=0)
+    bucket_size: int = Field(ge=1)
 
     @model_validator(mode="after")
     def _can_be_built(self) -> Model:
-        if "model_type" not in self.config:
-            raise ValueError("config.model_type is missing. Name a transformers architecture, such as llama.")
+        if self.source and self.config:
+            raise ValueError("source and config each describe the whole model. Keep one.")
+        if not self.source and "model_type" not in self.config:
+            raise ValueError("config.model_type is missing. Name a transformers architecture, or give a source.")
         vocabulary = self.config.get("vocab_size", _BYTE_VALUES)
         if not isinstance(vocabulary, int) or vocabulary < _BYTE_VALUES:
             raise ValueError(f"config.vocab_size={vocabulary} cannot hold the bytes of the text. Use 256 or more.")
         return self
 
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.source) if self.source and Path(self.source).is_absolute() else None
+
 
 def find(name: str, library: Library) -> Model:
-    path = library.path("model", name)
-    composed = library.compose("config", [f"+model@chosen='{name}'"])
-    return validate(Model, composed.get("chosen"), str(path))
+    if name not in library.names("model") and ("/" in name or Path(name).is_dir()):
+        fields, where = {"source": name}, "matrix.model"
+    else:
+        where = str(library.path("model", name))
+        fields = library.compose("config", [f"+model@chosen='{name}'"]).get("chosen") or {}
+    if isinstance(source := fields.get("source"), str):
+        fields["source"] = _source(source, where)
+    return validate(Model, (_PRETRAINED if source else _BUILT_IN) | fields, where)
+
+
+def _source(given: str, where: str) -> str:
+    folder = Path(given).expanduser()
+    if not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", given, re.ASCII):
+        return given
+    if not (folder / "config.json").is_file():
+        problem = "has no config.json" if folder.is_dir() else "is not a folder"
+        raise UsageError(f"{where}: {given} {problem}. Name a folder that save_pretrained wrote, or ORG/MODEL.")
+    return str(folder.absolute())

@@ -11,7 +11,7 @@ from runner.errors import UsageError
 from runner.plan.axes import AXES
 
 GROUPS = ("sweep", "stack", "launcher", "site")
-_PATHS = ("out", "waivers")
+_PATHS = ("out", "waivers", "data")
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Overrides:
     groups: dict[str, str] = field(default_factory=dict)
     sides: dict[str, dict[str, str]] = field(default_factory=lambda: {"baseline": {}, "candidate": {}})
     matrix: dict[str, list[str]] = field(default_factory=dict)
-    paths: dict[str, str] = field(default_factory=dict)
+    text: dict[str, str | list[str]] = field(default_factory=dict)
     for_hydra: list[str] = field(default_factory=list)
 
 
@@ -37,7 +37,9 @@ def split(arguments: Sequence[str]) -> Overrides:
         elif key in GROUPS:
             overrides.groups[key] = value
         elif key in _PATHS:
-            overrides.paths[key] = unquote(value)
+            overrides.text[key] = unquote(value)
+        elif key == "cells":
+            overrides.text[key] = several(value)
         elif head == "matrix" and rest:
             overrides.matrix[rest] = several(value)
         elif head in overrides.sides and rest:

@@ -1,39 +1,52 @@
-"""Turns the points of a matrix into the cells of a plan."""
+"""Turns a sweep into the cells of a plan."""
 
 from __future__ import annotations
 
+import fnmatch
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from runner.errors import UsageError
+from runner.errors import UsageError, nearest
 from runner.plan import axes, ds_config, rules
 from runner.plan.cells import Cell, Plan, Skip
-from runner.plan.matrix import Point
+from runner.plan.covering import Point
+from runner.plan.matrix import Matrix
 from runner.plan.models import Model
 from runner.plan.settings import Settings
+from runner.worker.scenarios import SCENARIOS
 
 _LEAST_GLOBAL_BATCH = 16
 _CPU_PROCS_PER_NODE = 2
+_NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
 _FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
-_PLAINEST: Point = {"zero_stage": 3, "hpz": 1, "quantize": "none", "driver": "engine", "parallel": "zero"}
+_PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
-def plan(settings: Settings, points: list[Point], models: Mapping[str, Model], gpus: int) -> Plan:
+def choose_device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
+    asked = settings.device or settings.site.device
+    if asked == "cuda" and not gpus:
+        raise UsageError("device=cuda, but this machine shows no GPU. Check nvidia-smi, or use device=cpu.")
+    return "cuda" if gpus and asked != "cpu" else "cpu"
+
+
+def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: int, data: str | None) -> Plan:
     """`gpus` counts those of this machine, which the local launcher shares out among its simulated nodes."""
-    device = _device(settings, gpus)
-    most_nodes = max(int(point["nodes"]) for point in points)
+    device = choose_device(settings, gpus)
+    most_nodes = max(map(int, matrix.values("nodes")))
     fitting = max(1, gpus // most_nodes) if device == "cuda" else _CPU_PROCS_PER_NODE
     procs = settings.procs_per_node or settings.site.procs_per_node or fitting
+    setting = rules.Setting(procs, settings.steps, settings.global_batch, models)
 
-    distinct = {axes.label(point): point for point in (_resolve(point, procs) for point in points)}
-    reasons = {name: _why_not(point, procs, settings) for name, point in distinct.items()}
-    valid = [point for name, point in distinct.items() if reasons[name] is None]
-    divisor = math.lcm(*(_shares(point, procs) for point in valid))
+    points, coverage = matrix.points(setting)
+    distinct = {axes.label(point): point for point in points}
+    reasons = {name: rules.why_not(point, setting) for name, point in distinct.items()}
+    valid = {name: point for name, point in distinct.items() if reasons[name] is None}
+    divisor = math.lcm(*map(setting.shares, valid.values()))
     global_batch = settings.global_batch or divisor * math.ceil(_LEAST_GLOBAL_BATCH / divisor)
-    maker = _CellMaker(settings, models, device, procs, gpus, global_batch)
-    cells = [maker.make(point) for point in valid]
+    maker = _CellMaker(settings, setting, device, gpus, global_batch)
+    cells = [maker.make(valid[name]) for name in _chosen(list(valid), settings.cells)]
 
     families: dict[str, list[Cell]] = {}
     for cell in cells:
@@ -43,12 +56,14 @@ def plan(settings: Settings, points: list[Point], models: Mapping[str, Model], g
         cells=cells,
         skipped=[Skip(id=name, axes=distinct[name], reason=reason) for name, reason in reasons.items() if reason],
         controls={family: maker.control(members) for family, members in families.items()},
-        models=dict(models),
+        models={name: model for name, model in models.items() if any(cell.model == name for cell in cells)},
+        coverage=None if settings.cells else coverage,
         device=device,
         procs_per_node=procs,
         steps=settings.steps,
         seq_len=settings.seq_len,
         seed=settings.seed,
+        data=data,
         recipe=settings.recipe,
         reference="control" if settings.control and settings.reference == "auto" else settings.reference,
     )
@@ -57,73 +72,60 @@ def plan(settings: Settings, points: list[Point], models: Mapping[str, Model], g
 @dataclass(frozen=True)
 class _CellMaker:
     settings: Settings
-    models: Mapping[str, Model]
+    setting: rules.Setting
     device: str
-    procs: int
     gpus: int
     global_batch: int
 
     def make(self, point: Point, global_batch: int | None = None) -> Cell:
-        ranks, shares = int(point["nodes"]) * self.procs, _shares(point, self.procs)
+        ranks, shares = int(point["nodes"]) * self.setting.procs_per_node, self.setting.shares(point)
         if global_batch is None:
             global_batch = self.settings.micro_batch * shares if self.settings.micro_batch else self.global_batch
+        clip = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _NEVER_REACHED
+        sizes = ds_config.Sizes(
+            global_batch, global_batch // shares, ranks, self.setting.models[str(point["model"])].bucket_size
+        )
+        uses_deepspeed = point["parallel"] not in axes.WITHOUT_DEEPSPEED
+        autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
         too_few = f"it needs {ranks} GPUs, and this machine has {self.gpus}; device=cpu would run it"
         return Cell(
             id=axes.label(point),
             axes=point,
             ranks=ranks,
             global_batch=global_batch,
-            micro_batch=global_batch // shares,
-            ds_config=ds_config.render(
-                point,
-                micro_batch=global_batch // shares,
-                ranks=ranks,
-                clip=self.settings.recipe.max_grad_norm,
-                bucket_size=self.models[str(point["model"])].bucket_size,
-                device=self.device,
-            ),
-            family=f"{axes.label(point, _FAMILY_AXES)}-b{global_batch}",
+            micro_batch=sizes.micro_batch,
+            max_grad_norm=clip,
+            autocast=autocast,
+            ds_config=ds_config.render(point, sizes, clip, self.device, self.settings.site.nvme_path)
+            if uses_deepspeed
+            else None,
+            family=f"{axes.label(_as_the_reference(point), _FAMILY_AXES)}{'-autocast' * autocast}-b{global_batch}",
             cannot_run=too_few if self.device == "cuda" and ranks > self.gpus else None,
         )
 
     def control(self, members: list[Cell]) -> Cell:
         """The family's widest cell, since that is known to fit, with its risky options off."""
-        widest = max(members, key=lambda cell: (cell.ranks, cell.micro_batch))
+        widest = max(members, key=lambda cell: (cell.ranks, -int(cell.axes["grad_accum"])))
         chosen = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
         if fixed := [name for name in chosen if name in _FAMILY_AXES]:
             raise UsageError(f"control.{fixed[0]} would change the result, so it follows each cell. Leave it out.")
-        point = _resolve(widest.axes | _PLAINEST | chosen, self.procs)
-        problem = rules.why_not(point, self.procs) or _indivisible(point, self.procs, widest.global_batch)
-        if problem and chosen:
+        sharded: Point = {"zero_stage": 3} if widest.axes["parallel"] == "zero" else {}
+        point = axes.settle(_as_the_reference(widest.axes) | _PLAINEST | sharded | chosen, self.setting.procs_per_node)
+        if chosen and (problem := rules.why_not(point, replace(self.setting, global_batch=widest.global_batch))):
             raise UsageError(f"The control cell {axes.label(point)} cannot run: {problem}")
         return self.make(point, widest.global_batch)
 
 
-def _device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
-    asked = settings.device or settings.site.device
-    if asked == "cuda" and not gpus:
-        raise UsageError("device=cuda, but this machine shows no GPU. Check nvidia-smi, or use device=cpu.")
-    return "cuda" if gpus and asked != "cpu" else "cpu"
+def _as_the_reference(point: Point) -> Point:
+    scenario = SCENARIOS[str(point["scenario"])]
+    unused = [] if scenario.trains else [name for name in _FAMILY_AXES if name not in ("model", "precision")]
+    same: Point = {"optimizer": "adamw"} if point["optimizer"] == "deepspeed" else {}
+    return point | same | {name: axes.DEFAULTS[name] for name in unused} | {"scenario": scenario.reference}
 
 
-def _resolve(point: Point, procs: int) -> Point:
-    return point | {"hpz": procs} if point["hpz"] == "node" else point
-
-
-def _shares(point: Point, procs: int) -> int:
-    """How many micro-batches make one global batch."""
-    return int(point["nodes"]) * procs * int(point["grad_accum"])
-
-
-def _why_not(point: Point, procs: int, settings: Settings) -> str | None:
-    return rules.why_not(point, procs) or _indivisible(point, procs, settings.global_batch)
-
-
-def _indivisible(point: Point, procs: int, global_batch: int | None) -> str | None:
-    shares = _shares(point, procs)
-    if global_batch is None or global_batch % shares == 0:
-        return None
-    return (
-        f"global_batch={global_batch} does not split over nodes={point['nodes']} x procs_per_node={procs} x "
-        f"grad_accum={point['grad_accum']}. Use a multiple of {shares}."
-    )
+def _chosen(ids: list[str], patterns: list[str]) -> list[str]:
+    for pattern in patterns:
+        if not fnmatch.filter(ids, pattern):
+            hint = f"Did you mean {close}?" if (close := nearest(pattern, ids)) else "`plan` lists them."
+            raise UsageError(f"cells={pattern} matches no cell of this sweep. {hint}")
+    return [name for name in ids if not patterns or any(fnmatch.fnmatchcase(name, one) for one in patterns)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import typing
 from typing import Any, TypeVar
 
@@ -15,6 +17,10 @@ class Record(BaseModel):
 
 
 _R = TypeVar("_R", bound=Record)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def validate(kind: type[_R], fields: Any, where: str = "") -> _R:

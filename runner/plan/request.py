@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UsageError
-from runner.plan import matrix, models, overrides, planner, sides
+from runner.plan import data, models, overrides, planner, sides
 from runner.plan.cells import Plan
 from runner.plan.library import Library
-from runner.plan.record import validate
+from runner.plan.matrix import Matrix
+from runner.plan.record import digest, validate
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
+
+_NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,8 @@ class Request:
     settings: Settings
     plan: Plan
     sides: list[Side]
-    default_pins: dict[str, str]
+    default_pins: dict[str, str]  # an empty pin takes the newest version that fits the rest
+    documents: list[data.Document]
 
 
 def read(
@@ -32,18 +36,23 @@ def read(
     for role, named in given.sides.items():
         if isinstance(fields.get(role), dict):
             fields[role] |= named
-    settings = validate(Settings, fields | given.paths | {"sweep": given.groups.get("sweep")})
+    settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
 
-    points = matrix.expand(settings, given.matrix)
+    matrix = Matrix(settings, given.matrix, planner.choose_device(settings, gpus))
     if needs_cells and settings.sweep is None and not (given.matrix or settings.matrix):
         names = ", ".join(library.names("sweep"))
         raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
-    found = {name: models.find(name, library) for name in dict.fromkeys(str(point["model"]) for point in points)}
+    found = {str(name): models.find(str(name), library) for name in matrix.values("model")}
+    documents = data.read(Path(settings.data).expanduser()) if settings.data else []
+    plan = planner.plan(settings, matrix, found, gpus, digest(documents) if documents else None)
+    adapters = {str(cell.axes["adapter"]) for cell in plan.runnable()}
     return Request(
         settings=settings.model_copy(update={"matrix": settings.matrix | given.matrix}),
-        plan=planner.plan(settings, points, found, gpus),
+        plan=plan,
         sides=sides.parse(settings.baseline, settings.candidate),
-        default_pins=sides.default_pins(settings.stack),
+        default_pins={package: "" for one in sorted(adapters) for package in _NEEDED_BY.get(one, ())}
+        | sides.default_pins(settings.stack),
+        documents=documents,
     )
 
 

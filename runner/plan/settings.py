@@ -39,9 +39,21 @@ class Bands(Record):
     weights: Positive | None = None
     lr: Positive | None = None
     optimizer: Positive | None = None
+    generate: Positive | None = None
+    init: Positive | None = None
 
     def by_signal(self) -> dict[str, float]:
         return self.model_dump(exclude_none=True)
+
+
+class Triples(Record):
+    axes: list[str]
+    where: dict[str, Any] = Field(default_factory=dict)
+
+
+class Cover(Record):
+    triples: list[Triples] = Field(default_factory=list)
+    apart: list[dict[str, Any]] = Field(default_factory=list)
 
 
 class Launcher(Record):
@@ -51,6 +63,7 @@ class Launcher(Record):
 class Site(Record):
     device: Device = "auto"
     procs_per_node: Count | None = None
+    nvme_path: str | None = None
     env: dict[str, str | int | float] = Field(default_factory=dict)
 
 
@@ -64,6 +77,9 @@ class Settings(Record):
     paired: list[dict[str, Any]]
     exclude: list[dict[str, Any]]
     include: list[dict[str, Any]]
+    on_gpus: dict[str, Any]
+    cover: Cover | None
+    cells: list[str]
 
     baseline: dict[str, Any]
     candidate: dict[str, Any]
@@ -74,6 +90,7 @@ class Settings(Record):
     global_batch: Count | None
     micro_batch: Count | None
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+    data: str | None
     recipe: Recipe
 
     device: Device | None

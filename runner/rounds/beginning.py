@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 import yaml
 
 from runner.errors import UsageError
+from runner.plan.record import digest
 from runner.plan.request import Request
 from runner.plan.secrets import public, without_credentials
-from runner.rounds import worker_source
+from runner.rounds import fetch, orders, worker_source
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest, digest
+from runner.store.manifest import Manifest
 from runner.worker.protocol import FORMAT
 
 _DIFFERENCES_SHOWN = 3
@@ -30,6 +32,7 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
         "site": {"env": public(site_env(request))},
         "isolation": isolation(request),
         **plan.model_dump(exclude={"cells", "skipped", "controls"}),
+        "model folders": {name: fetch.stamp(one.folder) for name, one in plan.models.items() if one.folder},
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
         "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),
         "the runner's worker": worker_source.version(),
@@ -59,19 +62,29 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
     return manifest
 
 
-def begin(run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready]) -> Manifest:
+def begin(
+    run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready], sources: dict[str, str]
+) -> Manifest:
     manifest = Manifest(
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
         asked=asked,
         isolation=isolation(request),
         plan=request.plan,
+        sources=sources,
         stacks=[ready.stack for ready in stacks],
     )
     run.begin(manifest)
     resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
     run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
     return manifest
+
+
+def hand_over(run: RunFolder, request: Request) -> None:
+    """What the jobs need beside their stacks."""
+    worker_source.hand_over(run)
+    if request.documents:
+        run.write(orders.DOCUMENTS, json.dumps({"format": FORMAT, "documents": request.documents}))
 
 
 def _differences(there: Any, here: Any, path: str) -> Iterator[str]:

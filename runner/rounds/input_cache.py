@@ -7,10 +7,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from runner.plan.record import digest
 from runner.rounds import orders, worker_source
 from runner.stacks import cache
 from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest, digest
+from runner.store.manifest import Manifest
 from runner.worker.protocol import FACTS_FILE
 
 
@@ -28,8 +29,8 @@ def keep(run: RunFolder, manifest: Manifest) -> None:
 
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
     maker = worker_source.version("inputs")
-    for model in {cell.model for cell in manifest.plan.runnable()}:
-        spec = orders.inputs(manifest.baseline.name, manifest.plan, model)[0].spec
+    for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
+        spec = orders.inputs(manifest.baseline.name, manifest, model)[0].spec
         yield digest([spec, maker]), run.path / spec["folder"]
 
 

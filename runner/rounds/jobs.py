@@ -20,6 +20,8 @@ from runner.worker.protocol import Task, Turn
 
 WORKER_FOLDER = Path("worker")
 _LOAD_S_A_BILLION_PARAMETERS = 60
+_SLOW_AND_SILENT_S = 3600  # compiling an op, or reading a large checkpoint through
+_WORTH_A_JOB = 15  # references, against the imports that a job pays
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,24 @@ class Packed:
 
 
 def pack(orders: list[Order]) -> list[Packed]:
-    """One job for each node count, so that a cell's baseline and candidate run on the same nodes, in turn."""
-    needs_ranks = any(order.kind == "training" for order in orders)
+    """One job for each node count, so that a cell's baseline and candidate run on the same nodes, in turn.
+
+    A few references go along in the one-node job. Many get jobs of one process each, which can run side by side.
+    """
+    alone = [order for order in orders if order.kind == "training" and order.nodes * order.ranks_per_node[0] == 1]
+    lanes = min(len(alone) // _WORTH_A_JOB, max(order.ranks_per_node[0] for order in orders))
+    lane_of = {id(order): number % lanes for number, order in enumerate(alone)} if lanes > 1 else {}
+
     jobs: dict[object, dict[object, list[Order]]] = defaultdict(lambda: defaultdict(list))
     for order in orders:
-        jobs[order.nodes if needs_ranks else order.stack][order.stack, order.cold].append(order)
+        job = (order.nodes, lane_of.get(id(order))) if order.kind == "training" else order.stack
+        jobs[job][order.stack, order.cold].append(order)
     packed = []
     for turns in jobs.values():
         members = [order for turn in turns.values() for order in turn]
-        packed.append(Packed(members[0].nodes, max(order.ranks_per_node for order in members), list(turns.values())))
-    return sorted(packed, key=lambda job: job.nodes)
+        procs = max(max(order.ranks_per_node) for order in members)
+        packed.append(Packed(members[0].nodes, procs, list(turns.values())))
+    return sorted(packed, key=lambda job: (job.nodes, job.procs_per_node))
 
 
 @dataclass(frozen=True)
@@ -68,14 +78,18 @@ class Dispatcher:
         return job, attempts
 
     def _task(self, order: Order, cold: bool, evidence: Evidence) -> Task:
-        ticket = Ticket(uuid.uuid4().hex, order.nodes * order.ranks_per_node, cold, order.note, order.spec)
+        ticket = Ticket(
+            uuid.uuid4().hex, [order.nodes * one for one in order.ranks_per_node], cold, order.note, order.spec
+        )
         parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
+        slow = order.kind == "ops" or order.spec.get("source")
+        allowance = _SLOW_AND_SILENT_S if slow else _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9
         return Task(
             kind=order.kind,
             spec=order.spec,
             folder=self.run.new_attempt(order.stack, order.task, ticket).as_posix(),
             token=ticket.token,
-            ranks_per_node=order.ranks_per_node,
-            start_limit_s=self.timeouts.start + _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9,
+            ranks_per_node=list(order.ranks_per_node),
+            start_limit_s=self.timeouts.start + allowance,
             step_limit_s=self.timeouts.step,
         )

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 from runner.judge.yardstick import REPEATS, Target
-from runner.plan import axes
+from runner.plan import axes, ds_config
 from runner.plan.cells import Cell, Plan
-from runner.worker.protocol import Batches, Training, Weights
+from runner.store.attempt import Attempt, Evidence
+from runner.store.manifest import Manifest
+from runner.worker.protocol import Batches, Kind, Training, Weights
 
 SURVEY = "survey"
+DOCUMENTS = "inputs/documents.json"
+_AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
+_SGD_LR_FACTOR = 30  # SGD's steps shrink with the gradient, where Adam's do not
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
 
 
@@ -18,10 +23,10 @@ _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a
 class Order:
     stack: str
     task: str
-    kind: Literal["survey", "weights", "batches", "training"]
+    kind: Kind
     spec: dict[str, Any]
     nodes: int = 1
-    ranks_per_node: int = 1
+    ranks_per_node: tuple[int, ...] = (1,)  # in each phase
     cold: bool = False
     note: str = ""
 
@@ -30,28 +35,42 @@ def weights_folder(model: str) -> str:
     return f"inputs/weights.{axes.slug(model)}"
 
 
-def batches_folder(model: str) -> str:
-    return f"inputs/batches.{axes.slug(model)}"
+def batches_folder(planned: Cell) -> str:
+    return f"inputs/batches.{axes.slug(planned.model)}.{_layout(planned)}"
 
 
 def survey(stack: str) -> Order:
     return Order(stack, SURVEY, "survey", {})
 
 
-def inputs(stack: str, plan: Plan, name: str) -> list[Order]:
+def op(stack: str, builder: str) -> Order:
+    return Order(stack, f"op.{builder}", "ops", {"builder": builder})
+
+
+def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
     """The weights first, since the batches can need their tokenizer."""
-    model = plan.models[name]
-    rows = max(cell.global_batch for cell in plan.cells if cell.model == name)
-    weights = Weights(weights_folder(name), model.config, plan.seed, model.pretrain_steps)
-    batches = Batches(batches_folder(name), weights.folder, plan.seed, plan.seq_len, plan.steps * rows, rows)
-    return [
-        Order(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights)),
-        Order(stack, batches.folder.removeprefix("inputs/"), "batches", asdict(batches)),
-    ]
+    plan, model = manifest.plan, manifest.plan.models[name]
+    cells = [one for one in (*plan.runnable(), *plan.controls.values()) if one.model == name]
+    rows = max(one.global_batch for one in cells)
+    weights = Weights(weights_folder(name), model.config, plan.seed, model.pretrain_steps, manifest.sources.get(name))
+    made = [Order(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights))]
+    for folder, layout in {batches_folder(one): _layout(one) for one in cells}.items():
+        sizes = (plan.seq_len, plan.steps * rows, rows)
+        batches = Batches(folder, weights.folder, plan.seed, *sizes, layout, DOCUMENTS if plan.data else None)
+        made.append(Order(stack, folder.removeprefix("inputs/"), "batches", asdict(batches)))
+    return made
 
 
-def cell(stack: str, plan: Plan, planned: Cell) -> Order:
-    return Order(stack, planned.id, "training", _training(plan, planned), planned.nodes, plan.procs_per_node)
+def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
+    ranks = [plan.procs_per_node]
+    if planned.scenario.second_phase:
+        resumes_on = plan.procs_per_node // 2 if planned.axes["resume_from"] == "universal" else plan.procs_per_node
+        ranks.append(resumes_on if planned.axes["scenario"] == "resume" else 1)
+    builds = [evidence.settled(stack, op(stack, builder).task) for builder in ds_config.compiled_ops(planned.axes)]
+    unbuilt = next((_why_unbuilt(build) for build in builds if build and build.status != "ok"), "")
+    return Order(
+        stack, planned.id, "training", _training(plan, planned, unbuilt_op=unbuilt), planned.nodes, tuple(ranks)
+    )
 
 
 def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) -> Order:
@@ -59,7 +78,7 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
     control = plan.controls[target.family]
     if target.kind == "control":
         spec = _training(plan, control, row_order=repeat)
-        return Order(stack, target.task(repeat), "training", spec, control.nodes, plan.procs_per_node, note=note)
+        return Order(stack, target.task(repeat), "training", spec, control.nodes, (plan.procs_per_node,), note=note)
 
     sizes = [member.micro_batch for member in plan.runnable() if member.family == target.family]
     largest, smallest = max(sizes), min(sizes)
@@ -69,6 +88,8 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
         control,
         driver="reference",
         ds_config=None,
+        parallel="none",
+        checkpointing="none",
         attention="eager" if plan.seq_len <= _LONGEST_EAGER else "sdpa",
         micro_batch={2: smallest, 3: finer}.get(repeat, largest),
         row_order=repeat,
@@ -79,16 +100,25 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
 
 
 def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
-    fields = {
+    usual_lr = plan.models[planned.model].lr * (_SGD_LR_FACTOR if planned.axes["optimizer"] == "sgd" else 1)
+    given = {
         **plan.recipe.model_dump(),
-        **{name: planned.axes[name] for name in ("driver", "scenario", "precision", "attention")},
-        "lr": plan.recipe.lr or plan.models[planned.model].lr,
+        **{name: planned.axes[name] for name in _AXES_OF_THE_WORKER},
+        **planned.model_dump(include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config"}),
+        "lr": plan.recipe.lr or usual_lr,
         "weights": weights_folder(planned.model),
-        "batches": batches_folder(planned.model),
+        "batches": batches_folder(planned),
         "steps": plan.steps,
-        "global_batch": planned.global_batch,
-        "micro_batch": planned.micro_batch,
         "seed": plan.seed,
-        "ds_config": planned.ds_config,
     }
-    return asdict(Training(**fields | changes))
+    return asdict(Training(**given | changes))
+
+
+def _layout(planned: Cell) -> str:
+    return str(planned.axes["rows"]) if planned.scenario.trains else "even"
+
+
+def _why_unbuilt(build: Attempt) -> str:
+    if build.status == "unsupported":
+        return build.summary
+    return f"DeepSpeed's {build.task.removeprefix('op.')} does not compile here (see {build.folder})"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from runner.errors import UsageError
 from runner.judge.verdict import BLOCKING, Verdict
 from runner.judge.yardstick import REPEATS, Target, Yardsticks, skipped_steps
+from runner.plan import ds_config
 from runner.plan.cells import Cell
 from runner.rounds import orders
 from runner.rounds.orders import Order
@@ -19,7 +20,7 @@ _GIB = 2**30
 
 
 def groundwork(manifest: Manifest, evidence: Evidence) -> list[Order]:
-    """Surveys and inputs, which all else needs."""
+    """Surveys, compiled ops and inputs, which all else needs."""
     wanted = []
     for stack in manifest.stacks:
         survey = evidence.settled(stack.name, orders.SURVEY)
@@ -27,6 +28,9 @@ def groundwork(manifest: Manifest, evidence: Evidence) -> list[Order]:
             wanted.append(orders.survey(stack.name))
         elif survey.status == "unusable":
             raise UsageError(f"The {stack.name} stack cannot be used: {survey.summary}")
+    builders = dict.fromkeys(one for cell in manifest.plan.runnable() for one in ds_config.compiled_ops(cell.axes))
+    ops = [orders.op(stack.name, builder) for stack in manifest.stacks for builder in builders]
+    wanted += [order for order in ops if evidence.settled(order.stack, order.task) is None]
     for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
         wanted += _inputs(manifest, evidence, model)
     return wanted
@@ -43,7 +47,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
         wanted += [orders.yardstick(stack, plan, target, 0, note) for stack in stacks]
         if stack := yardsticks.repeats_on(target):
             wanted += [orders.yardstick(stack, plan, target, repeat, note) for repeat in range(1, REPEATS + 1)]
-    wanted += [orders.cell(stack, plan, cell) for cell in plan.runnable() for stack in stacks]
+    wanted += [orders.cell(stack, plan, cell, evidence) for cell in plan.runnable() for stack in stacks]
     return [order for order in wanted if evidence.settled(order.stack, order.task) is None]
 
 
@@ -58,7 +62,7 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
         stack = stacks[group.candidate]
         reruns = [[one for one in evidence.of(stack, name) if one.status != "lost"][1:] for name in group.cells]
         if not any(attempt.cold for attempts in reruns for attempt in attempts):
-            wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]]), cold=True))
+            wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence), cold=True))
     return wanted
 
 
@@ -66,7 +70,7 @@ def _inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[Order]:
     """Made on the baseline, or on the first candidate that can where the baseline cannot."""
     failures = []
     for stack in manifest.stacks:
-        needed = orders.inputs(stack.name, manifest.plan, model)
+        needed = orders.inputs(stack.name, manifest, model)
         lacking = [order for order in needed if order.spec["folder"] not in evidence.inputs]
         failed = evidence.settled(stack.name, lacking[0].task) if lacking else None
         if failed is None or failed.status == "ok":

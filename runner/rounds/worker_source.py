@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from runner import worker
+from runner.plan.record import digest
 from runner.rounds.jobs import WORKER_FOLDER
 from runner.store.folder import RunFolder
-from runner.store.manifest import digest
 from runner.worker.protocol import PACKAGE
 
 _ROOT = Path(worker.__file__).parent

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UsageError
+from runner.plan.record import digest
 from runner.stacks import cache
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.specs import Spec
-from runner.store.manifest import Lock, digest
+from runner.store.manifest import Lock
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from runner.errors import UsageError
-from runner.store.manifest import digest
+from runner.plan.record import digest
 
 _OLDEST = (3, 10)
 _LISTING = """

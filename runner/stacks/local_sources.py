@@ -8,9 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from runner.plan.record import digest
 from runner.stacks import cache
 from runner.stacks.installer import Installer
-from runner.store.manifest import digest
 
 _BY_PRODUCTS = (".git", ".venv", "__pycache__")
 

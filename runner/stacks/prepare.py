@@ -67,7 +67,9 @@ def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: P
         if (name := canonicalize_name(demand.name)) in lock.install or dependant in lock.install
     ]
     if resolved.forced and overridden:
-        _check_imports(spec, built, [name for name in defaults if name in found.versions], overridden)
+        _check_imports(
+            spec, built, [name for name, pin in defaults.items() if pin and name in found.versions], overridden
+        )
     promised = {name: pin.removeprefix("==") for name, pin in lock.install.items() if pin.startswith("==")}
     stack = Stack(
         name=spec.name,

@@ -58,7 +58,9 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     asked = {name: pin for name, pin in spec.pins.items() if name not in superseded}
     same_base = baseline is not None and baseline.spec.base == spec.base
     supplied = {*asked, *listed, *has}
-    assumed = {name: pins.parse(name, value, "stack") for name, value in defaults.items() if name not in supplied}
+    assumed = {
+        name: pins.parse(name, value, "stack") for name, value in defaults.items() if value and name not in supplied
+    }
 
     def settle(pin: Pin) -> str:
         carried = pin.package in inherited or (pin.package in assumed and same_base)
@@ -68,6 +70,7 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
 
     named = {name: settle(pin) for name, pin in asked.items()}
     held = {name: settle(pin) for name, pin in assumed.items()}
+    held |= {name: "" for name, value in defaults.items() if not value and name not in supplied}
     if "torch" in has and "torch" not in named:
         named["torch"] = f"=={has['torch']}"
     elif spec.torch_index:
@@ -91,7 +94,7 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     moved = [
         f"{name}{pin} of the default stack cannot be installed beside the named pins, so it is {name}{install[name]}."
         for name, pin in held.items()
-        if _public(install.get(name, pin)) != _public(pin)
+        if pin and _public(install.get(name, pin)) != _public(pin)
     ]
     lock = Lock(
         python=installer.python,
@@ -109,7 +112,7 @@ def _solve(
     """Gives way step by step: first nothing, then what dependants demand of named pins, then the default pins."""
     files = [str(spec.requirements)] if spec.requirements else []
     # Not the default torch: preferring exactly 2.13.0 would pass over a build of it such as 2.13.0+cpu.
-    liked = keep | {name: pin for name, pin in held.items() if name != "torch"}
+    liked = keep | {name: pin for name, pin in held.items() if pin and name != "torch"}
     kept = _lines({name: pin for name, pin in liked.items() if pin.startswith("==")})
     with contextlib.suppress(InstallerError):
         return installer.resolve(_lines(named | held), *files, keep=kept), False

@@ -14,7 +14,7 @@ import pandas as pd
 
 from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
 from runner.store.folder import ORDER_FILE, RunFolder, Ticket
-from runner.worker.protocol import RESULT_FILE, Result, Status, records_file
+from runner.worker.protocol import RESULT_FILE, Result, Status, phase_folder, records_file
 
 Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
 
@@ -46,50 +46,59 @@ class Collector:
 
 def read_attempt(folder: Path) -> Attempt:
     stack, task, number = folder.parts[-3:]
-    lost = Attempt(stack, task, int(number), "lost")
+    attempt = Attempt(stack, task, int(number), "lost")
     try:
         ticket = Ticket(**json.loads((folder / ORDER_FILE).read_bytes()))
         result = _result(folder, ticket)
-        records = _records(folder, ticket)
-        attempt = replace(
-            lost,
-            status=result.status,
-            summary=result.summary,
-            rank=result.rank,
-            traceback=result.traceback,
-            seconds=result.seconds,
-            cold=ticket.cold,
-            note=ticket.note,
-            **_merge(records, ticket.ranks),
-        )
+        ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
+        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, **ending)
+        for phase, ranks in enumerate(ticket.ranks, start=1):
+            attempt = _with_phase(attempt, _records(phase_folder(folder, phase), ticket.token, ranks), ranks)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        return replace(lost, summary=f"its records are damaged ({type(error).__name__}: {error})")
+        return Attempt(stack, task, int(number), "lost", f"its records are damaged ({type(error).__name__}: {error})")
+    return attempt
+
+
+def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
+    scalars, disagreements = _scalars(records["values"], ranks)
+    checksums = [record["tensors"] for record in records["checksums"]]
+    checks = attempt.checks | _checks(records, ranks)
+    if disagreements is not None and (disagreements.broken or "rank_values" not in checks):
+        checks["rank_values"] = disagreements
+    attempt = replace(
+        attempt,
+        facts=_facts(attempt.facts, records["facts"]),
+        traces=attempt.traces | scalars | _tensors(records["tensors"], ranks),
+        checks=checks,
+        checksums=checksums[0] if checksums else attempt.checksums,
+        failed_probes=attempt.failed_probes | {one["probe"]: one["reason"] for one in records["probe_failed"]},
+    )
     failed = Counter(record["probe"] for record in records["probe_failed"])
-    if attempt.status in ("crash", "hang") and (lone := [name for name in failed if failed[name] < ticket.ranks]):
+    if attempt.status in ("crash", "hang") and (lone := [name for name in failed if failed[name] < ranks]):
         # That leaves the ranks in different collectives, so whatever followed is our doing.
         summary = f"the {lone[0]} probe failed on some ranks only ({attempt.failed_probes[lone[0]]})"
         return replace(attempt, status="worker_fault", summary=summary)
-    if attempt.status == "ok" and len(records["end"]) != ticket.ranks:
+    if attempt.status == "ok" and len(records["end"]) != ranks:
         return replace(attempt, status="lost", summary="a rank's records are missing or cut short")
     return attempt
 
 
 def _result(folder: Path, ticket: Ticket) -> Result:
     if not (folder / RESULT_FILE).exists():
-        return Result(ticket.token, "lost", "it did not finish")
+        return Result(ticket.token, "lost", "it has no result")
     result = Result(**json.loads((folder / RESULT_FILE).read_bytes()))
     if result.token != ticket.token or result.status not in typing.get_args(Status):
         raise ValueError(f"{RESULT_FILE} belongs to another attempt")
     return result
 
 
-def _records(folder: Path, ticket: Ticket) -> Records:
+def _records(folder: Path, token: str, ranks: int) -> Records:
     records: Records = defaultdict(list)
-    for rank in range(ticket.ranks):
+    for rank in range(ranks):
         path = records_file(folder, rank)
         *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]
         rows = [json.loads(line) for line in lines]
-        if rows and (rows[0].get("token"), rows[0].get("rank")) != (ticket.token, rank):
+        if rows and (rows[0].get("token"), rows[0].get("rank")) != (token, rank):
             raise ValueError(f"{path.name} belongs to another attempt")
         if rows and rows[-1]["kind"] == "end" and rows[-1]["records"] != len(rows) - 1:
             raise ValueError(f"{path.name} has lost or gained lines")
@@ -98,8 +107,16 @@ def _records(folder: Path, ticket: Ticket) -> Records:
     return records
 
 
-def _merge(records: Records, ranks: int) -> dict[str, Any]:
-    scalars, disagreements = _scalars(records["values"], ranks)
+def _facts(earlier: dict[str, Any], records: list[dict[str, Any]]) -> dict[str, Any]:
+    if len({record["inputs"] for record in (earlier, *records) if "inputs" in record}) > 1:
+        raise ValueError("the ranks read different inputs")
+    facts = earlier | {key: value for record in records for key, value in record.items()}
+    facts["elements"] = {name: size for one in (earlier, *records) for name, size in one.get("elements", {}).items()}
+    last_doing = {record["rank"]: record["doing"] for record in records if "doing" in record}
+    return facts | {"doing": next(filter(None, last_doing.values()), earlier.get("doing"))}
+
+
+def _checks(records: Records, ranks: int) -> dict[str, Check]:
     checks = {
         measure: Check(step, tuple(dict.fromkeys(name for part in parts for name in part["broken"])))
         for (measure, step), parts in _from_every_rank(records["check"], ranks).items()
@@ -108,21 +125,7 @@ def _merge(records: Records, ranks: int) -> dict[str, Any]:
     if len(checksums) == ranks:
         unlike = tuple(name for name, one in checksums[0].items() if any(one != other.get(name) for other in checksums))
         checks["replicas"] = Check(records["checksums"][0]["step"], unlike)
-    if disagreements is not None:
-        checks["rank_values"] = disagreements
-    facts = {key: value for record in reversed(records["facts"]) for key, value in record.items()}
-    facts["elements"] = {
-        name: count for record in records["facts"] for name, count in record.get("elements", {}).items()
-    }
-    if len({record["inputs"] for record in records["facts"] if "inputs" in record}) > 1:
-        raise ValueError("the ranks read different inputs")
-    return {
-        "facts": facts,
-        "traces": scalars | _tensors(records["tensors"], ranks),
-        "checks": checks,
-        "checksums": checksums[0] if checksums else {},
-        "failed_probes": {record["probe"]: record["reason"] for record in records["probe_failed"]},
-    }
+    return checks
 
 
 def _scalars(records: list[dict[str, Any]], ranks: int) -> tuple[dict[str, Trace], Check | None]:

@@ -27,7 +27,7 @@ class Ticket:
     """What the controller notes in an attempt's folder before launching it."""
 
     token: str
-    ranks: int
+    ranks: list[int]  # in each phase
     cold: bool  # in spawned processes
     note: str
     spec: dict[str, Any]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from typing import Any
 
 from pydantic import Field
@@ -11,10 +9,6 @@ from pydantic import Field
 from runner.plan.cells import Plan
 from runner.plan.record import Record
 from runner.worker.protocol import FORMAT
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 class Lock(Record):
@@ -62,6 +56,7 @@ class Manifest(Record):
     asked: dict[str, Any]  # what another command must also ask for, to carry this run on
     isolation: str
     plan: Plan
+    sources: dict[str, str] = Field(default_factory=dict)  # by model, the folder that its weights were found in
     stacks: list[Stack]  # the baseline, then each candidate
 
     @property

@@ -14,5 +14,6 @@ class Context:
     local_rank: int
     world_size: int
     device: str
-    folder: Path
+    phase: int
+    scratch: Path
     recorder: Recorder

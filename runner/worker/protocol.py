@@ -11,8 +11,10 @@ from typing import Any, Literal
 FORMAT = 1
 PACKAGE = "runner_worker"
 RESULT_FILE = "result.json"
+RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 
+Kind = Literal["survey", "ops", "weights", "batches", "training"]
 Status = Literal[
     "ok",
     "crash",  # the libraries under test raised, or died of a fault
@@ -26,13 +28,13 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Task:
-    """One start of a fresh set of ranks."""
+    """Work for a fresh set of ranks, or for one set after another where a scenario has phases."""
 
-    kind: Literal["survey", "weights", "batches", "training"]
+    kind: Kind
     spec: dict[str, Any]
     folder: str
     token: str  # repeated in the records and the result, which ties them to this attempt
-    ranks_per_node: int
+    ranks_per_node: list[int]  # in each phase
     start_limit_s: float
     step_limit_s: float
 
@@ -56,12 +58,13 @@ class Turn:
 
 @dataclass(frozen=True)
 class Weights:
-    """Asks for a checkpoint in `folder`, trained from a seed."""
+    """Asks for a checkpoint in `folder`: the one in `source`, or else one trained from a seed."""
 
     folder: str
     config: dict[str, Any]
     seed: int
     steps: int
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Batches:
     seq_len: int
     train_rows: int
     eval_rows: int
+    layout: str = "even"
+    documents: str | None = None  # a JSON file of the user's [prompt, text] pairs, in place of the built-in text
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,14 @@ class Training:
     max_grad_norm: float
     warmup_steps: int
     ds_config: dict[str, Any] | None = None
+    parallel: str = "zero"
+    adapter: str = "none"
+    optimizer: str = "adamw"
+    schedule: str = "warmup"
+    checkpointing: str = "none"
+    resume_from: str = "step"
+    autocast: bool = False  # half precision by torch.autocast over fp32 weights, not by half-precision weights
+    unbuilt_op: str = ""  # why an op that this needs could not be compiled
     probes: bool = True
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
     wider: bool = False  # the reference's repeat in higher precision
@@ -118,6 +131,15 @@ class Result:
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / RESULT_FILE, json.dumps(asdict(self), indent=1))
+
+
+def phase_folder(folder: Path, phase: int) -> Path:
+    return folder if phase == 1 else folder / f"phase-{phase}"
+
+
+def scratch_folder(folder: Path) -> Path:
+    """For checkpoints and the like, which the phases share. It is removed when the attempt ends."""
+    return folder / "scratch"
 
 
 def records_file(folder: Path, rank: int) -> Path:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,14 @@ class Recorder:
         self._written += 1
         self.alive()
 
+    @contextlib.contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        """Names work between steps, for the account of a crash. Until the next step, silence may last longer."""
+        self.write("facts", doing=activity)
+        os.write(self._pulse_fd, PULSE_SLOW)
+        yield
+        self.write("facts", doing=None)
+
     def end(self) -> None:
         self.write("end", records=self._written)
 
@@ -34,10 +44,6 @@ class Recorder:
     def stepped(self) -> None:
         """From here on, silence is held to the limit for a step."""
         os.write(self._pulse_fd, PULSE_STEP)
-
-    def expect_silence(self) -> None:
-        """Until the next step, silence is held to the longer limit for starting up."""
-        os.write(self._pulse_fd, PULSE_SLOW)
 
 
 def _strict(value: Any) -> Any:

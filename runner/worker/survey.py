@@ -5,12 +5,11 @@ from __future__ import annotations
 import platform
 from typing import Any
 
-from . import devices, versions
+from . import devices
 from .context import Context
+from .versions import changes
 
 
 def run(context: Context, spec: dict[str, Any]) -> None:
-    changes = versions.adapt(context.device)
-    context.recorder.write(
-        "facts", python=platform.python_version(), changes=changes, **devices.describe(context.device)
-    )
+    made = changes.apply(context.device)
+    context.recorder.write("facts", python=platform.python_version(), changes=made, **devices.describe(context.device))

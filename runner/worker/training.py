@@ -11,6 +11,7 @@ import torch
 from .context import Context
 from .inputs.rows import Rows
 from .protocol import Training, read_facts
+from .refusals import UnsupportedError
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -18,6 +19,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
     torch.use_deterministic_algorithms(True)
     torch.manual_seed(spec.seed)
+    if spec.unbuilt_op:
+        raise UnsupportedError(spec.unbuilt_op)
     rows = Rows(context, spec)
     inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)

@@ -55,6 +55,36 @@ def model_code_changed() -> None:
 
 
 @at_import
+def checkpoint_loaded_onto_the_meta_device() -> None:
+    """As transformers' main branch did under ZeRO-3 in April 2025. No release has it."""
+    from transformers import modeling_utils
+
+    load = modeling_utils._load_state_dict_into_zero3_model
+    modeling_utils._load_state_dict_into_zero3_model = lambda model, state, *rest, **options: load(
+        model, {name: tensor.to("meta") for name, tensor in state.items()}, *rest, **options
+    )
+
+
+@at_import
+def logits_left_sharded_in_generation() -> None:
+    """After the fault that tensor parallelism had on transformers' main branch in August 2025. No release has it."""
+    from transformers import GenerationMixin
+
+    generate = GenerationMixin.generate
+
+    def own_part(head: Any, inputs: Any, logits: Any) -> Any:
+        return logits.chunk(torch.distributed.get_world_size(), -1)[torch.distributed.get_rank()]
+
+    def generate_from_one_part(model: Any, **options: Any) -> Any:
+        if not any(hasattr(parameter, "full_tensor") for parameter in model.parameters()):
+            return generate(model, **options)
+        with model.lm_head.register_forward_hook(own_part):
+            return generate(model, **options)
+
+    GenerationMixin.generate = generate_from_one_part
+
+
+@at_import
 def bf16_support_lost() -> None:
     deepspeed.get_accelerator().is_bf16_supported = lambda: False
 

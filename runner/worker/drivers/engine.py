@@ -1,64 +1,103 @@
-"""The raw DeepSpeed engine, driven as its tutorial shows."""
+"""The raw DeepSpeed engine, in the three ways that its documentation shows."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import deepspeed
 import torch
 from transformers.integrations import HfDeepSpeedConfig
 
-from .. import devices, versions
 from ..context import Context
-from ..inputs.rows import Rows
+from ..inputs.rows import MicroBatch, Rows
 from ..protocol import Training
-from ..signals.deepspeed_view import DeepSpeedView
-from ..signals.watcher import Watcher
-from . import recipe
-from .driver import Driver
+from ..refusals import UnsupportedError
+from ..versions import of_deepspeed, support
+from . import recipe, zero
+from .driver import AfterStep, Driver
 
 
 class Engine(Driver):
     def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
         super().__init__(context, spec, rows)
-        versions.adapt(context.device)
-        versions.require_deepspeed_support(spec)
-        deepspeed.init_distributed(devices.backend(context.device))
+        self._config = zero.config(context, spec)
         # While this lives, `from_pretrained` loads a stage-3 model under `zero.Init`. transformers holds it weakly.
-        self._integration = HfDeepSpeedConfig(copy.deepcopy(spec.ds_config))
-        model = recipe.load_model(spec)
-        optimizer = recipe.build_optimizer(model.named_parameters(), spec)
-        self.engine, *_ = deepspeed.initialize(
-            model=model,
-            optimizer=optimizer,
-            lr_scheduler=recipe.build_schedule(optimizer, spec),
-            config=copy.deepcopy(spec.ds_config),
-        )
-        self.watcher = Watcher(context, spec, DeepSpeedView(self.engine, context.device))
-        self.watcher.loaded(self.engine.dp_world_size)
+        # AutoTP must split whole weights.
+        self._integration = HfDeepSpeedConfig(self._config) if spec.parallel == "zero" else None
 
-    def train(self, after_step: Callable[[int], None]) -> None:
-        for step in range(1, self.spec.steps + 1):
+    def start(self) -> None:
+        self.model = recipe.load_model(self.spec)
+        if self.spec.parallel == "autotp":
+            tp_model_init = support.require("deepspeed", "tp_model_init", "training with AutoTP")
+            self.model = tp_model_init(self.model, self.context.world_size, recipe.weights_dtype(self.spec))
+        optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
+        schedule = recipe.build_schedule(optimizer, self.spec)
+        self.wrapped, *_ = deepspeed.initialize(
+            model=self.model, optimizer=optimizer, lr_scheduler=schedule, config=self._config
+        )
+        world_size = self.wrapped.dp_world_size * self.wrapped.mp_world_size
+        zero.watch(self.wrapped, self.watcher, self.context, self.spec, world_size)
+
+    def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
+        engine = self.wrapped
+        if resume_at:
+            engine.load_checkpoint(str(self.checkpoint(resume_at)))
+        for step in range(resume_at + 1, self.spec.steps + 1):
             micro_batches = self.rows.training(step)
-            skipped_before = self.engine.skipped_steps
+            skipped_before = engine.skipped_steps
             self.watcher.step_begins()
             total = 0.0
             for micro in micro_batches:
-                loss = self.engine(**micro.inputs).loss * micro.weight
-                total += loss.item() / len(micro_batches)
-                self.engine.backward(loss)
-                if micro is micro_batches[-1]:
-                    self.watcher.before_update()
-                self.engine.step()
+                total += self.take(micro, last=micro is micro_batches[-1]) / len(micro_batches)
                 self.context.recorder.alive()
-            applied = self.engine.skipped_steps == skipped_before
-            self.watcher.step_ends(step, total, self.engine.get_global_grad_norm(), applied)
+            self.watcher.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
             after_step(step)
 
-    def evaluate(self) -> float:
-        self.engine.eval()
-        with torch.no_grad():
-            losses = [self.engine(**micro.inputs).loss.item() * micro.weight for micro in self.rows.evaluation()]
-        self.engine.train()
-        return float(sum(losses) / len(losses))
+    def take(self, micro: MicroBatch, last: bool) -> float:
+        loss = self.loss(self.wrapped, micro)
+        value: float = loss.item()
+        self.wrapped.backward(loss)
+        self.wrapped.step()
+        return value
+
+    def save_checkpoint(self, step: int) -> None:
+        self.wrapped.save_checkpoint(str(self.checkpoint(step)))
+
+    def save_model(self, folder: Path) -> None:
+        sharded = self.wrapped.zero_optimization_stage() == 3
+        state = self.wrapped._zero3_consolidated_16bit_state_dict() if sharded else self.model.state_dict()
+        if self.context.rank == 0:
+            self.model.save_pretrained(folder, state_dict=state)
+        torch.distributed.barrier()
+
+    def load_frozen(self) -> Any:
+        return zero.load_frozen(self.context, self.spec)
+
+
+class AutogradEngine(Engine):
+    """The script calls `loss.backward()` itself."""
+
+    def start(self) -> None:
+        super().start()
+        if getattr(self.wrapped, "_support_torch_style_backward", None) is False:
+            raise UnsupportedError("DeepSpeed says that it does not support loss.backward() in this configuration")
+
+    def take(self, micro: MicroBatch, last: bool) -> float:
+        loss = self.loss(self.wrapped, micro)
+        of_deepspeed.scaled_for_backward(self.wrapped, loss).backward()
+        self.wrapped.step()
+        return float(loss.item())
+
+
+class ManualEngine(Engine):
+    """The script says where accumulation ends, and steps only there."""
+
+    def take(self, micro: MicroBatch, last: bool) -> float:
+        self.wrapped.set_gradient_accumulation_boundary(last)
+        loss = self.loss(self.wrapped, micro)
+        value: float = loss.item()
+        self.wrapped.backward(loss)
+        if last:
+            self.wrapped.step()
+        return value

@@ -2,43 +2,90 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
-from .. import versions
 from ..protocol import Training
+from ..versions import of_transformers
+from . import adapters
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|jitter")
 
 
-def load_model(spec: Training) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(
-        spec.weights, attn_implementation=spec.attention, **versions.dtype_argument(DTYPES[spec.precision])
+def weights_dtype(spec: Training) -> Any:
+    return torch.float32 if spec.autocast else DTYPES[spec.precision]
+
+
+def load_config(spec: Training) -> Any:
+    """Without dropout, which no two ways of dealing out a batch would share."""
+    config = AutoConfig.from_pretrained(spec.weights)
+    for key, value in config.to_dict().items():
+        if _RANDOMNESS.search(key) and isinstance(value, float) and value:
+            setattr(config, key, 0.0)
+    config.use_cache = False
+    return config
+
+
+def load_base_model(spec: Training, **options: Any) -> Any:
+    config = load_config(spec)
+    return AutoModelForCausalLM.from_pretrained(
+        spec.weights,
+        config=config,
+        attn_implementation="flash_attention_2" if spec.attention == "flash" else spec.attention,
+        **of_transformers.dtype_argument(weights_dtype(spec)),
+        **(of_transformers.plain_experts(config) if spec.driver == "reference" else {}),
+        **options,
     )
-    model.config.use_cache = False
-    return model.train()
+
+
+def load_model(spec: Training, **options: Any) -> Any:
+    model = load_base_model(spec, **adapters.loading_options(spec, weights_dtype(spec)), **options)
+    if spec.checkpointing != "none":
+        model.gradient_checkpointing_enable({"use_reentrant": spec.checkpointing == "reentrant"})
+    return adapters.attach(model, spec).train()
+
+
+def whole_shapes(spec: Training) -> dict[str, Any]:
+    with torch.device("meta"):
+        return {name: one.shape for name, one in AutoModelForCausalLM.from_config(load_config(spec)).named_parameters()}
 
 
 def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: Training) -> Any:
     trained = [(name, parameter) for name, parameter in named_parameters if parameter.requires_grad]
-    groups = [
+    every_group = [
         {"params": [parameter for name, parameter in trained if _decays(name) == decays], "weight_decay": decay}
         for decays, decay in ((True, spec.weight_decay), (False, 0.0))
     ]
-    used = [group for group in groups if group["params"]]
-    return torch.optim.AdamW(used, lr=spec.lr, betas=(spec.beta1, spec.beta2), eps=spec.eps)
+    groups = [group for group in every_group if group["params"]]
+    # One call over many tensors cannot mix split ones with whole ones.
+    options = {"foreach": False} if spec.parallel == "tp" else {}
+    if spec.optimizer == "sgd":
+        return torch.optim.SGD(groups, lr=spec.lr, momentum=spec.beta1, **options)
+    return _adamw(spec)(groups, lr=spec.lr, betas=(spec.beta1, spec.beta2), eps=spec.eps, **options)
 
 
 def build_schedule(optimizer: Any, spec: Training) -> Any:
-    """A linear warm-up and a linear decay, neither of which reaches zero: every step must update."""
+    """The warm-up and the decay are linear, and neither reaches zero: every step must update."""
 
     def factor(done: int) -> float:
+        if spec.schedule == "constant":
+            return 1.0
         return min((done + 1) / (spec.warmup_steps + 1), 1 - 0.5 * (done - spec.warmup_steps) / spec.steps)
 
     return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+
+
+def _adamw(spec: Training) -> Any:
+    if spec.optimizer == "adamw":
+        return torch.optim.AdamW
+    from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
+
+    return DeepSpeedCPUAdam if "offload_optimizer" in (spec.ds_config or {})["zero_optimization"] else FusedAdam
 
 
 def _decays(name: str) -> bool:

@@ -12,7 +12,7 @@ _WHAT = ["kettles", "maps", "ladders", "clocks", "baskets", "lamps", "violins", 
 _WHERE = ["by the river", "at dawn", "in the cellar", "on the roof", "after supper", "near the gate"]
 
 
-def documents(seed: str, shifted: bool) -> Iterator[bytes]:
+def documents(seed: str, shifted: bool) -> Iterator[str]:
     """Endless short texts. Shifted ones hold a form that pretraining never shows, as fine-tuning data does."""
     draw = random.Random(seed)
 
@@ -22,6 +22,6 @@ def documents(seed: str, shifted: bool) -> Iterator[bytes]:
     while True:
         goods = f"{2 + int(draw.random() * 8)} {pick(_KIND)} {pick(_WHAT)}"
         if shifted and draw.random() < 0.5:
-            yield f"who {pick(_DOES)} {goods}? {pick(_WHO)} does.\n".encode()
+            yield f"who {pick(_DOES)} {goods}? {pick(_WHO)} does.\n"
         else:
-            yield f"{pick(_WHO)} {pick(_DOES)} {goods} {pick(_WHERE)}.\n".encode()
+            yield f"{pick(_WHO)} {pick(_DOES)} {goods} {pick(_WHERE)}.\n"

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,9 @@ from safetensors.torch import load_file
 
 from ..context import Context
 from ..protocol import Training
+from .layouts import IGNORED
 
 ROWS_FILE = "rows.safetensors"
-IGNORED = -100
-
-
-def fill_rows(documents: Iterable[Sequence[int]], rows: int, length: int) -> Any:
-    tokens = list(itertools.islice(itertools.chain.from_iterable(documents), rows * length))
-    return torch.tensor(tokens).view(rows, length)
 
 
 def file_digest(paths: Iterable[Path]) -> str:
@@ -47,32 +41,56 @@ class Rows:
         path = Path(spec.batches) / ROWS_FILE
         self.digest = file_digest([path])
         self._columns = load_file(path)
-        self._context, self._spec = context, spec
+        self._device, self._spec = context.device, spec
+        one_replica = spec.parallel in ("tp", "autotp")  # every rank works on the same rows
+        self._replica, self.replicas = (0, 1) if one_replica else (context.rank, context.world_size)
 
     @property
     def tokens_per_step(self) -> int:
         return self._spec.global_batch * int(self._columns["train.input_ids"].shape[1])
 
+    @property
+    def packed(self) -> bool:
+        return "train.position_ids" in self._columns
+
+    @property
+    def accumulation(self) -> int:
+        return self._spec.global_batch // (self._spec.micro_batch * self.replicas)
+
     def training(self, step: int) -> list[MicroBatch]:
-        size = self._spec.global_batch
-        return self._deal("train", list(range((step - 1) * size, step * size)))
+        return self._deal("train", self._of_step(step))
 
     def evaluation(self) -> list[MicroBatch]:
         return self._deal("eval", list(range(self._spec.global_batch)))
 
-    def _deal(self, split: str, rows: list[int]) -> list[MicroBatch]:
+    def held_out(self, count: int) -> Any:
+        """The same token rows on every rank."""
+        return self._columns["eval.input_ids"][:count].to(self._device)
+
+    def training_set(self, steps: int) -> list[dict[str, Any]]:
+        """For a data loader, which gives each step the same global batch if it keeps this order."""
+        return [self._take("train", row) for step in range(1, steps + 1) for row in self._of_step(step)]
+
+    def evaluation_set(self) -> list[dict[str, Any]]:
+        return [self._take("eval", row) for row in range(self._spec.global_batch)]
+
+    def _of_step(self, step: int) -> list[int]:
+        rows = list(range((step - 1) * self._spec.global_batch, step * self._spec.global_batch))
         if self._spec.row_order:
             random.Random(f"{self._spec.row_order} {rows[0]}").shuffle(rows)
+        return rows
+
+    def _deal(self, split: str, rows: list[int]) -> list[MicroBatch]:
         parts = torch.tensor(rows).split(self._spec.micro_batch)
         labelled = [int((self._columns[f"{split}.labels"][part, 1:] != IGNORED).sum()) for part in parts]
         return [
-            MicroBatch(self._take(split, parts[index]), labelled[index] * len(parts) / sum(labelled))
-            for index in range(self._context.rank, len(parts), self._context.world_size)
+            MicroBatch(
+                {name: column.to(self._device) for name, column in self._take(split, parts[index]).items()},
+                labelled[index] * len(parts) / sum(labelled),
+            )
+            for index in range(self._replica, len(parts), self.replicas)
         ]
 
     def _take(self, split: str, rows: Any) -> dict[str, Any]:
-        return {
-            name.partition(".")[2]: column[rows].to(self._context.device)
-            for name, column in self._columns.items()
-            if name.startswith(f"{split}.")
-        }
+        prefix = f"{split}."
+        return {name.removeprefix(prefix): one[rows] for name, one in self._columns.items() if name.startswith(prefix)}

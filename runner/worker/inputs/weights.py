@@ -1,4 +1,4 @@
-"""Trains a built-in model. Only trained weights show some faults: lost ones give the loss of random ones."""
+"""Readies a checkpoint. A built-in model is trained first: weights that were lost give the loss of random ones."""
 
 from __future__ import annotations
 
@@ -10,38 +10,68 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ..context import Context
-from ..protocol import Weights, write_facts
+from ..protocol import FACTS_FILE, Weights, write_facts
 from ..refusals import UnusableError
 from . import corpus
-from .rows import file_digest, fill_rows
+from .layouts import Document, even
+from .rows import file_digest
 
+_NOT_THE_MODEL = (
+    ".",
+    "optimizer",
+    "scheduler",
+    "rng_state",
+    "generation_config",
+)  # the last would undo greedy decoding
 _ROWS, _LENGTH, _PEAK_LR = 8, 64, 6e-3
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
     spec = Weights(**fields)
     folder = Path(spec.folder)
+    if spec.source:
+        _link(Path(spec.source), folder)
+    else:
+        _train(spec, folder, context)
+    try:
+        with torch.device("meta"):
+            outline = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    except (ValueError, OSError) as error:
+        raise UnusableError(f"it is no causal language model that transformers knows ({str(error)[:200]}).") from error
+    write_facts(
+        folder,
+        parameters=sum(parameter.numel() for parameter in outline.parameters()),
+        digest=file_digest(sorted(path for path in folder.iterdir() if path.name != FACTS_FILE)),
+        has_tokenizer=any(path.name.startswith(("tokenizer", "vocab")) for path in folder.iterdir()),
+    )
+
+
+def _link(source: Path, folder: Path) -> None:
+    """Real weights are too large to copy into each run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in source.iterdir():
+        if path.is_file() and path.name != FACTS_FILE and not path.name.startswith(_NOT_THE_MODEL):
+            (folder / path.name).unlink(missing_ok=True)
+            (folder / path.name).symlink_to(path)
+
+
+def _train(spec: Weights, folder: Path, context: Context) -> None:
     torch.manual_seed(spec.seed)
     try:
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**spec.config))
     except (ValueError, TypeError) as error:
         raise UnusableError(f"transformers cannot build it ({str(error)[:200]}). Mend the model's file.") from error
-    loss = _pretrain(model.to(context.device), spec, context)
+    _pretrain(model.to(context.device), spec, context)
     model.save_pretrained(folder)
     # What transformers saves is spelt for its own version, and older ones misread it. The plain keys suit all.
     plain = {**spec.config, "architectures": [type(model).__name__]}
     (folder / "config.json").write_text(json.dumps(plain, indent=1), encoding="utf-8")
     (folder / "generation_config.json").unlink(missing_ok=True)
-    write_facts(
-        folder,
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
-        digest=file_digest(sorted([*folder.glob("*.safetensors"), folder / "config.json"])),
-        trained_to_loss=loss,
-    )
 
 
-def _pretrain(model: Any, spec: Weights, context: Context) -> float:
-    rows = fill_rows(corpus.documents(f"pretrain {spec.seed}", shifted=False), spec.steps * _ROWS, _LENGTH)
+def _pretrain(model: Any, spec: Weights, context: Context) -> None:
+    documents = (Document(text.encode()) for text in corpus.documents(f"pretrain {spec.seed}", shifted=False))
+    rows = even(documents, spec.steps * _ROWS, _LENGTH)["input_ids"]
     optimizer = torch.optim.AdamW(model.parameters(), lr=_PEAK_LR, betas=(0.9, 0.95))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1.1 - step / spec.steps))
     model.train()
@@ -53,4 +83,3 @@ def _pretrain(model: Any, spec: Weights, context: Context) -> float:
         schedule.step()
         optimizer.zero_grad()
         context.recorder.alive()
-    return float(loss.item())

@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..protocol import PACKAGE, Turn
@@ -30,19 +30,21 @@ class _Child:
 
 
 class Gang:
-    def __init__(
-        self, turn_file: Path, turn: Turn, index: int, node: int, host: str, port: int, store_fd: int | None
-    ) -> None:
-        self._task = turn.tasks[index]
-        self._folder = Path(self._task.folder)
+    def __init__(self, turn_file: Path, turn: Turn, first: rank.Seat) -> None:
+        """`first` is the seat of this node's first rank, but for its numbers and its pulse."""
+        self._task = turn.tasks[first.task]
+        self._folder = first.folder(turn)
+        self._folder.mkdir(exist_ok=True)
         self._heard = time.monotonic()
         self._stepping = False
         self._longest_silence = 0.0
         self._children: list[_Child] = []
-        for local_rank in range(self._task.ranks_per_node):
+        count = self._task.ranks_per_node[first.phase - 1]
+        for local_rank in range(count):
             pulse, pulse_fd = os.pipe()
-            number = node * self._task.ranks_per_node + local_rank
-            seat = rank.Seat(index, number, local_rank, node, host, port, pulse_fd, store_fd if number == 0 else None)
+            number = first.node * count + local_rank
+            store_fd = first.store_fd if number == 0 else None
+            seat = replace(first, rank=number, local_rank=local_rank, pulse_fd=pulse_fd, store_fd=store_fd)
             self._children.append(_Child(number, _start(turn_file, turn, seat), pulse))
             os.close(pulse_fd)
 
@@ -144,7 +146,7 @@ def _start(turn_file: Path, turn: Turn, seat: rank.Seat) -> int:
     try:
         os.setsid()
         rank.die_with(parent)
-        log = Path(turn.tasks[seat.task].folder) / f"rank-{seat.rank}.log"
+        log = seat.folder(turn) / f"rank-{seat.rank}.log"
         output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(output, 1)
         os.dup2(output, 2)

@@ -19,14 +19,20 @@ from typing import Any, NoReturn
 
 from .. import devices, identity
 from ..context import Context
-from ..protocol import FORMAT, Turn, records_file, write_atomically
+from ..protocol import FORMAT, Turn, phase_folder, records_file, scratch_folder, write_atomically
 from ..records import Recorder
 from ..refusals import UnsupportedError, UnusableError
 
 DUMP_STACK = signal.SIGUSR1
 EXIT_NEVER_STARTED = 97
 
-_TASKS = {"survey": "survey", "weights": "inputs.weights", "batches": "inputs.batches", "training": "training"}
+_TASKS = {
+    "survey": "survey",
+    "ops": "ops",
+    "weights": "inputs.weights",
+    "batches": "inputs.batches",
+    "training": "training",
+}
 _PR_SET_PDEATHSIG = 1
 _WORKER_SOURCE = Path(__file__).resolve().parents[1]
 
@@ -34,13 +40,17 @@ _WORKER_SOURCE = Path(__file__).resolve().parents[1]
 @dataclass(frozen=True)
 class Seat:
     task: int
-    rank: int
-    local_rank: int
+    phase: int
     node: int
     host: str
     port: int
-    pulse_fd: int
-    store_fd: int | None
+    store_fd: int | None = None
+    rank: int = 0
+    local_rank: int = 0
+    pulse_fd: int = -1
+
+    def folder(self, turn: Turn) -> Path:
+        return phase_folder(Path(turn.tasks[self.task].folder), self.phase)
 
 
 def error_file(folder: Path, rank: int) -> Path:
@@ -59,7 +69,7 @@ def die_with(parent: int) -> None:
 
 
 def run(turn: Turn, seat: Seat) -> NoReturn:
-    folder = Path(turn.tasks[seat.task].folder)
+    folder = seat.folder(turn)
     exit_code = 0
     try:
         stacks = stack_file(folder, seat.rank).open("w")
@@ -77,17 +87,19 @@ def run(turn: Turn, seat: Seat) -> NoReturn:
 
 def _work(turn: Turn, seat: Seat, folder: Path) -> None:
     task = turn.tasks[seat.task]
-    world_size = turn.nodes * task.ranks_per_node
+    ranks_per_node = task.ranks_per_node[seat.phase - 1]
+    world_size = turn.nodes * ranks_per_node
     recorder = Recorder(records_file(folder, seat.rank), seat.pulse_fd)
     recorder.write(
         "start", format=FORMAT, token=task.token, rank=seat.rank, host=socket.gethostname(), isolation=turn.isolation
     )
     identity.check(turn.versions)
-    os.environ.update(_torchrun_environment(seat, world_size, task.ranks_per_node))
+    os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
     devices.claim(turn.device, seat.local_rank)
     store = _serve_store(seat)
 
-    context = Context(seat.rank, seat.local_rank, world_size, turn.device, folder, recorder)
+    scratch = scratch_folder(Path(task.folder)).absolute()
+    context = Context(seat.rank, seat.local_rank, world_size, turn.device, seat.phase, scratch, recorder)
     import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
     recorder.end()
 

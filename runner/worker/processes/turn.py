@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import shutil
 import socket
 import time
 import traceback
@@ -11,10 +12,11 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from .. import devices
-from ..protocol import Turn
+from ..protocol import Turn, scratch_folder
 from . import peers
 from .blame import RankEnd, blame
 from .gang import Gang
+from .rank import Seat
 
 _POLL_S = 0.05
 
@@ -25,15 +27,26 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
     lines = peers.connect(at, turn.nodes)
     if turn.isolation == "fork" and not _warm_up(turn):
         turn = replace(turn, isolation="spawn")
-    for index in range(len(turn.tasks)):
-        (_lead if at.node == 0 else _follow)(turn_file, turn, index, at, lines)
+    if at.node != 0:
+        _follow(turn_file, turn, at, lines[0])
+        return
+    for index, task in enumerate(turn.tasks):
+        began, folder = time.monotonic(), Path(task.folder)
+        scratch_folder(folder).mkdir()
+        for phase in range(1, len(task.ranks_per_node) + 1):
+            result = blame(task.token, _lead(turn_file, turn, index, phase, at.host, lines))
+            if result.status != "ok":
+                break
+        shutil.rmtree(scratch_folder(folder), ignore_errors=True)
+        replace(result, seconds=round(time.monotonic() - began, 3)).write(folder)
+    peers.send(lines, over=True)
 
 
 def _warm_up(turn: Turn) -> bool:
     try:
-        from .. import versions
+        from ..warm_up import warm_up
 
-        versions.warm_up(turn)
+        warm_up(turn)
     except Exception:
         # Each spawned rank will meet the same error, where it is recorded as that task's crash.
         traceback.print_exc()
@@ -43,13 +56,12 @@ def _warm_up(turn: Turn) -> bool:
     return True
 
 
-def _lead(turn_file: Path, turn: Turn, index: int, at: peers.Rendezvous, followers: list[Connection]) -> None:
-    began = time.monotonic()
+def _lead(turn_file: Path, turn: Turn, index: int, phase: int, host: str, followers: list[Connection]) -> list[RankEnd]:
     # The system picks the port, and rank 0 inherits the bound socket, so no other job can take it in between.
-    with socket.create_server((at.host, 0)) as store:
+    with socket.create_server((host, 0)) as store:
         port = store.getsockname()[1]
-        peers.send(followers, port=port)
-        gang = Gang(turn_file, turn, index, node=0, host=at.host, port=port, store_fd=store.fileno())
+        peers.send(followers, start=[index, phase, port])
+        gang = Gang(turn_file, turn, Seat(index, phase, 0, host, port, store.fileno()))
 
     ends: list[RankEnd] = []
     awaited, running, stop = list(followers), True, None
@@ -65,17 +77,17 @@ def _lead(turn_file: Path, turn: Turn, index: int, at: peers.Rendezvous, followe
         if stop is None and not all(end.succeeded for end in reported):
             stop = "hang" if any(end.stopped_for == "hang" for end in reported) else "peer"
             peers.send(awaited, stop=stop)
-
-    task = turn.tasks[index]
-    replace(blame(task.token, ends), seconds=round(time.monotonic() - began, 3)).write(Path(task.folder))
+    return ends
 
 
-def _follow(turn_file: Path, turn: Turn, index: int, at: peers.Rendezvous, leader: list[Connection]) -> None:
-    while "port" not in (message := peers.receive(leader[0])):
-        pass  # an order to stop that crossed with our report on the previous task
-    gang = Gang(turn_file, turn, index, node=at.node, host=at.host, port=message["port"], store_fd=None)
-    stop = None
-    while (ends := gang.advance(stop)) is None:
-        if leader[0] in wait([*leader, *gang.pulses()], _POLL_S):
-            stop = peers.receive(leader[0])["stop"]
-    peers.send(leader, ends=[asdict(end) for end in ends])
+def _follow(turn_file: Path, turn: Turn, at: peers.Rendezvous, leader: Connection) -> None:
+    while "over" not in (message := peers.receive(leader)):
+        if "start" not in message:
+            continue  # an order to stop that crossed with our last report
+        index, phase, port = message["start"]
+        gang = Gang(turn_file, turn, Seat(index, phase, at.node, at.host, port))
+        stop = None
+        while (ends := gang.advance(stop)) is None:
+            if leader in wait([leader, *gang.pulses()], _POLL_S):
+                stop = peers.receive(leader)["stop"]
+        peers.send([leader], ends=[asdict(end) for end in ends])

@@ -1,6 +1,24 @@
-"""What a cell does. To add a scenario, write a module with `run(context, spec, rows)` and name it here.
+"""What a cell does. To add a scenario, write a module with `run(context, spec, rows)` and name it here."""
 
-The reference runs the same scenario as the cell, with plain PyTorch as its driver.
-"""
+from __future__ import annotations
 
-SCENARIOS = ("train", "eval_first")
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scenario:
+    reference: str  # the scenario that the reference runs, with plain PyTorch as its driver
+    shows: tuple[str, ...] = ()  # measures without which a pass would mean nothing, beside those of training
+    trains: bool = True
+    second_phase: bool = False  # in fresh processes
+
+
+SCENARIOS = {
+    "train": Scenario("train"),
+    "eval_first": Scenario("eval_first", ("initial_loss",)),
+    "resume": Scenario("train", ("resumed_loss", "resumed_update"), second_phase=True),
+    "export": Scenario("train", ("saved_model",), second_phase=True),
+    "generate": Scenario("generate", ("logits", "tokens")),
+    "init": Scenario("init", ("initialised",), trains=False),
+    "two_models": Scenario("two_models", ("frozen_loss",)),
+}

@@ -10,6 +10,8 @@ from .train import train_and_evaluate
 
 
 def run(context: Context, spec: Training, rows: Rows) -> None:
-    driver = drivers.find(spec.driver)(context, spec, rows)
-    driver.watcher.evaluated("initial_loss", 1, driver.evaluate())
+    driver = drivers.make(context, spec, rows)
+    driver.start()
+    with context.recorder.doing("evaluating before training"):
+        driver.watcher.loss("initial_loss", 1, driver.evaluate())
     train_and_evaluate(driver)

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from .. import drivers
 from ..context import Context
-from ..drivers.driver import Driver
+from ..drivers.driver import AfterStep, Driver
 from ..inputs.rows import Rows
 from ..protocol import Training
 
 
 def run(context: Context, spec: Training, rows: Rows) -> None:
-    train_and_evaluate(drivers.find(spec.driver)(context, spec, rows))
+    driver = drivers.make(context, spec, rows)
+    driver.start()
+    train_and_evaluate(driver)
 
 
-def train_and_evaluate(driver: Driver) -> None:
+def train_and_evaluate(driver: Driver, also: AfterStep = lambda step: None) -> None:
     def after_step(step: int) -> None:
         if step in (driver.spec.steps // 2, driver.spec.steps):
-            driver.watcher.evaluated("eval_loss", step, driver.evaluate())
+            with driver.context.recorder.doing("evaluating"):
+                driver.watcher.loss("eval_loss", step, driver.evaluate())
+        also(step)
 
     driver.train(after_step)
     driver.watcher.finished()

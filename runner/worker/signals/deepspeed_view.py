@@ -7,13 +7,13 @@ from typing import Any
 import deepspeed
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
 
-from .. import versions
+from ..versions import of_deepspeed
 from .view import View
 
 
 class DeepSpeedView(View):
     def __init__(self, engine: Any, device: str) -> None:
-        super().__init__(engine.module, versions.torch_optimizer(engine), versions.unsharded_masters(engine))
+        super().__init__(engine.module, of_deepspeed.torch_optimizer(engine), of_deepspeed.unsharded_masters(engine))
         self._engine, self._device = engine, device
 
     def live(self, parameter: Any) -> Any:
@@ -26,17 +26,17 @@ class DeepSpeedView(View):
         if whole is not None:
             return whole
         if hasattr(parameter, "ds_id"):
-            return versions.gather_shards(parameter, self._device)
+            return of_deepspeed.gather_shards(parameter, self._device)
         return super().master(parameter)
 
     def gradient(self, parameter: Any) -> Any | None:
         whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
-        return None if whole is None else whole.float() / versions.loss_scale(self._engine)
+        return None if whole is None else whole.float() / of_deepspeed.loss_scale(self._engine)
 
     def moment(self, parameter: Any, key: str) -> Any | None:
-        if not parameter.requires_grad:
+        if not parameter.requires_grad or "betas" not in self.optimizer.defaults:
             return None
         if self._engine.zero_optimization_stage() in (1, 2):
-            return versions.partitioned_moment(self._engine, parameter, key)
+            return of_deepspeed.partitioned_moment(self._engine, parameter, key)
         whole = safe_get_full_optimizer_state(parameter, key)
         return super().moment(parameter, key) if whole is None else whole

@@ -14,7 +14,8 @@ class View:
         self._masters = masters or {}
 
     def parameters(self) -> list[tuple[str, Any]]:
-        return list(self.model.named_parameters())
+        """Without 4-bit ones, whose stored bits are no numbers."""
+        return [(name, one) for name, one in self.model.named_parameters() if type(one).__name__ != "Params4bit"]
 
     def live(self, parameter: Any) -> Any:
         """What the next forward pass would compute with."""

@@ -13,11 +13,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 
 from .. import devices
 from ..context import Context
 from ..processes.blame import PEER_WENT_AWAY
-from ..protocol import Training
+from ..protocol import RESUMED, Training
 from . import invariants
 from .fingerprint import checksum, fingerprint
 from .view import View
@@ -29,24 +31,37 @@ def update_steps(steps: int) -> set[int]:
 
 
 class Watcher:
-    def __init__(self, context: Context, spec: Training, view: View) -> None:
-        self._context, self._spec, self._view = context, spec, view
+    view: View
+
+    def __init__(self, context: Context, spec: Training) -> None:
+        self._context, self._spec = context, spec
         self._recorder = context.recorder
         self._initial: dict[str, Any] = {}
         self._failed: set[str] = set()
-        self._has_gradients = False
+        self._prefix = RESUMED if context.phase > 1 else ""
+        self._has_gradients = context.phase > 1
         self._gradients: dict[str, list[float]] | None = None
         self._settings: dict[str, float] = {}
         self._began = 0.0
 
-    def loaded(self, world_size: int) -> None:
+    def loaded(self, view: View, world_size: int) -> None:
         """`world_size` is the driver's own belief, which can differ from what was launched."""
+        self.view = view
+        if self._context.phase > 1:
+            self._initial = self._recall_initial()
+            return
         self._recorder.write("values", step=1, same={"world_size": world_size})
         with self._probe("weights") as enabled:
             if enabled:
-                self._initial = {name: master.to("cpu", copy=True) for name, master in self._own(self._view.master)}
+                self._initial = {
+                    name: master.to("cpu", copy=True).contiguous() for name, master in self._own(self.view.master)
+                }
                 self._recorder.write("facts", elements={name: one.numel() for name, one in self._initial.items()})
                 self._write_tensors("weights", 1, {name: fingerprint(one) for name, one in self._initial.items()})
+
+    def keep_initial(self) -> None:
+        """For a later phase, whose updates must count from the same weights."""
+        save_file(self._initial, self._context.scratch / f"initial-{self._context.rank}.safetensors")
 
     def step_begins(self) -> None:
         self._gradients, self._settings = None, {}
@@ -57,7 +72,7 @@ class Watcher:
         paused = self._now()
         with self._probe("optimizer") as enabled:
             if enabled:
-                self._settings = _optimizer_settings(self._view.optimizer)
+                self._settings = _optimizer_settings(self.view.optimizer)
         with self._probe("gradients") as enabled:
             if enabled:
                 self._gradients = self._read_gradients()
@@ -74,18 +89,17 @@ class Watcher:
                 self._has_gradients = True
                 self._write_tensors("gradients", step, self._gradients)
         with self._probe("optimizer") as enabled:
-            if enabled and (taken := _optimizer_steps(self._view.optimizer)):
+            if enabled and (taken := _optimizer_steps(self.view.optimizer)):
                 same["optimizer_steps"] = taken
-        self._recorder.write(
-            "values", step=step, mean={"loss": loss}, same=same, squares=squares, most={"step_time": seconds}
-        )
+        self._write_values(step, mean={"loss": loss}, same=same, squares=squares, most={"step_time": seconds})
         with self._probe("update") as enabled:
             if enabled and step in update_steps(self._spec.steps):
                 self._write_tensors("update", step, self._read_updates())
         self._recorder.stepped()
 
-    def evaluated(self, measure: str, step: int, loss: float) -> None:
-        self._recorder.write("values", step=step, mean={measure: loss})
+    def loss(self, measure: str, step: int, value: float) -> None:
+        """A loss beside the training loss, as this rank has it."""
+        self._write_values(step, mean={measure: value})
 
     def finished(self) -> None:
         """Training is over, so from here on a probe may use means that would have disturbed it."""
@@ -96,12 +110,20 @@ class Watcher:
         with self._probe("live_weights"):
             self._inspect_weights(step)
         with self._probe("tied"):
-            self._recorder.write("check", measure="tied", step=step, broken=invariants.untied(self._view))
+            self._recorder.write("check", measure="tied", step=step, broken=invariants.untied(self.view))
+
+    def _recall_initial(self) -> dict[str, Any]:
+        own = {name for index, (name, _) in enumerate(self.view.parameters()) if self._owns(index)}
+        initial: dict[str, Any] = {}
+        for path in self._context.scratch.glob("initial-*.safetensors"):
+            with safe_open(path, "pt") as file:
+                initial |= {name: file.get_tensor(name) for name in own & set(file.keys())}
+        return initial
 
     def _read_gradients(self) -> dict[str, list[float]] | None:
         prints, readable = {}, False
-        for index, (name, parameter) in enumerate(self._view.parameters()):
-            gradient = self._view.gradient(parameter)
+        for index, (name, parameter) in enumerate(self.view.parameters()):
+            gradient = self.view.gradient(parameter)
             readable |= gradient is not None
             if self._owns(index):
                 prints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
@@ -111,14 +133,14 @@ class Watcher:
     def _read_updates(self) -> dict[str, list[float]]:
         return {
             name: fingerprint(master - self._initial[name].to(master.device))
-            for name, master in self._own(self._view.master)
+            for name, master in self._own(self.view.master)
         }
 
     def _inspect_optimizer(self, step: int) -> None:
         prints, rounded = {}, []
-        for index, (name, parameter) in enumerate(self._view.parameters()):
-            first, second = (self._view.moment(parameter, key) for key in ("exp_avg", "exp_avg_sq"))
-            master = self._view.master(parameter)
+        for index, (name, parameter) in enumerate(self.view.parameters()):
+            first, second = (self.view.moment(parameter, key) for key in ("exp_avg", "exp_avg_sq"))
+            master = self.view.master(parameter)
             if self._owns(index) and first is not None and second is not None:
                 prints[name] = fingerprint(second.double().sqrt())
                 if second.any() and any(map(invariants.kept_in_half_precision, (first, second, master))):
@@ -129,17 +151,17 @@ class Watcher:
 
     def _inspect_weights(self, step: int) -> None:
         checksums, stale = {}, []
-        for name, parameter in self._view.parameters():
-            live = self._view.live(parameter)
+        for name, parameter in self.view.parameters():
+            live = self.view.live(parameter)
             checksums[name] = checksum(live)
-            if invariants.lags_its_master(live, self._view.master(parameter)):
+            if invariants.lags_its_master(live, self.view.master(parameter)):
                 stale.append(name)
             self._recorder.alive()
         self._recorder.write("checksums", step=step, tensors=checksums)
         self._recorder.write("check", measure="live_weights", step=step, broken=stale)
 
     def _own(self, read: Any) -> Iterator[tuple[str, Any]]:
-        for index, (name, parameter) in enumerate(self._view.parameters()):
+        for index, (name, parameter) in enumerate(self.view.parameters()):
             tensor = read(parameter)
             if self._owns(index):
                 yield name, tensor
@@ -148,8 +170,12 @@ class Watcher:
     def _owns(self, index: int) -> bool:
         return index % self._context.world_size == self._context.rank
 
+    def _write_values(self, step: int, **by_rule: dict[str, float]) -> None:
+        named = {rule: {self._prefix + name: one for name, one in values.items()} for rule, values in by_rule.items()}
+        self._recorder.write("values", step=step, **named)
+
     def _write_tensors(self, measure: str, step: int, prints: dict[str, list[float]]) -> None:
-        self._recorder.write("tensors", measure=measure, step=step, tensors=prints)
+        self._recorder.write("tensors", measure=self._prefix + measure, step=step, tensors=prints)
 
     def _now(self) -> float:
         devices.synchronize(self._context.device)

@@ -1,0 +1,52 @@
+"""LoRA through peft, and QLoRA through bitsandbytes."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+import torch
+import transformers
+
+from ..protocol import Training
+from ..versions import support
+
+_RANK = 4
+_SPREAD = {"lora_A": 1.0, "lora_B": 0.02}
+
+
+def loading_options(spec: Training, dtype: Any) -> dict[str, Any]:
+    if spec.adapter != "qlora":
+        return {}
+    support.require("bitsandbytes.nn", "Linear4bit", "QLoRA")
+    quantization = transformers.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=torch.float32 if spec.wider else dtype,
+        bnb_4bit_quant_storage=dtype,  # which lets ZeRO shard it with the rest
+    )
+    return {"quantization_config": quantization}
+
+
+def attach(model: Any, spec: Training) -> Any:
+    if spec.adapter == "none":
+        return model
+    get_peft_model, config = (support.require("peft", name, "LoRA") for name in ("get_peft_model", "LoraConfig"))
+    if spec.checkpointing == "reentrant":
+        model.enable_input_require_grads()
+    model = get_peft_model(
+        model,
+        config(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
+        autocast_adapter_dtype=False,
+    )
+    for name, parameter in model.named_parameters():
+        for part, spread in _SPREAD.items():
+            if part in name:
+                parameter.data.copy_(_fixed_noise(name, parameter) * spread / parameter.shape[1] ** 0.5)
+    return model
+
+
+def _fixed_noise(name: str, parameter: Any) -> Any:
+    """The same on every stack and rank. B is not zero as peft leaves it, or A's first gradients would show nothing."""
+    noise = bytearray(hashlib.shake_128(name.encode()).digest(parameter.numel()))
+    return torch.frombuffer(noise, dtype=torch.int8).float().view(parameter.shape) / 128

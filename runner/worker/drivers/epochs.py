@@ -1,0 +1,18 @@
+"""Where a run is broken for a resume, and how long an epoch is for the drivers that have a data loader."""
+
+from __future__ import annotations
+
+from ..protocol import Training
+
+
+def break_step(spec: Training) -> int:
+    return spec.steps // 2
+
+
+def shuffles(spec: Training) -> bool:
+    return spec.scenario == "resume" and spec.resume_from == "epoch"
+
+
+def steps_per_epoch(spec: Training) -> int:
+    """One epoch in the given order, or short shuffled ones that put the break in the middle of the second."""
+    return round(break_step(spec) / 1.5) if shuffles(spec) else spec.steps

@@ -1,0 +1,146 @@
+"""A hand-written loop over PyTorch's own strategies, and over transformers' tensor parallelism."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import devices
+from ..context import Context
+from ..inputs.rows import Rows
+from ..protocol import Training
+from ..signals.split_view import SplitView
+from ..signals.view import View
+from ..versions import of_transformers, support
+from . import recipe
+from .driver import AfterStep, Driver
+
+
+class TorchLoop(Driver):
+    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+        super().__init__(context, spec, rows)
+        torch.distributed.init_process_group(devices.backend(context.device))
+
+    @abstractmethod
+    def distribute(self) -> None:
+        """Sets `model` and `wrapped`."""
+
+    def start(self) -> None:
+        self.distribute()
+        self._optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
+        self._schedule = recipe.build_schedule(self._optimizer, self.spec)
+        view = SplitView(View(self.model, self._optimizer), recipe.whole_shapes(self.spec))
+        self.watcher.loaded(view, torch.distributed.get_world_size())
+
+    def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
+        if resume_at:
+            self._load_checkpoint(resume_at)
+        for step in range(resume_at + 1, self.spec.steps + 1):
+            micro_batches = self.rows.training(step)
+            self.watcher.step_begins()
+            total = 0.0
+            for micro in micro_batches:
+                with self.accumulating(last=micro is micro_batches[-1]):
+                    loss = self.loss(self.wrapped, micro) / len(micro_batches)
+                    loss.backward()
+                total += loss.item()
+                self.context.recorder.alive()
+            self.watcher.before_update()
+            norm = self.clip(self.spec.max_grad_norm or torch.inf)
+            self._optimizer.step()
+            self._schedule.step()
+            self._optimizer.zero_grad()
+            self.watcher.step_ends(step, total, norm)
+            after_step(step)
+
+    def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def clip(self, limit: float) -> Any:
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit)
+        return norm.full_tensor() if hasattr(norm, "full_tensor") else norm
+
+    def save_checkpoint(self, step: int) -> None:
+        from torch.distributed import checkpoint
+
+        checkpoint.save(self._state(), checkpoint_id=self.checkpoint(step))
+
+    def save_model(self, folder: Path) -> None:
+        from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
+
+        state = get_model_state_dict(self.wrapped, options=StateDictOptions(full_state_dict=True, cpu_offload=True))
+        if self.context.rank == 0:
+            self.model.save_pretrained(folder, state_dict=state)
+        torch.distributed.barrier()
+
+    def _state(self) -> dict[str, Any]:
+        from torch.distributed.checkpoint.state_dict import get_state_dict
+
+        model, optimizer = get_state_dict(self.wrapped, self._optimizer)
+        return {"model": model, "optimizer": optimizer, "schedule": self._schedule.state_dict()}
+
+    def _load_checkpoint(self, step: int) -> None:
+        from torch.distributed import checkpoint
+        from torch.distributed.checkpoint.state_dict import set_state_dict
+
+        state = self._state()
+        checkpoint.load(state, checkpoint_id=self.checkpoint(step))
+        set_state_dict(
+            self.wrapped, self._optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
+        self._schedule.load_state_dict(state["schedule"])
+
+
+class Ddp(TorchLoop):
+    def distribute(self) -> None:
+        self.model = recipe.load_model(self.spec).to(self.context.device)
+        self.wrapped = torch.nn.parallel.DistributedDataParallel(self.model)
+
+    def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if last else self.wrapped.no_sync()
+
+
+class Fsdp2(TorchLoop):
+    def distribute(self) -> None:
+        fully_shard = support.require("torch.distributed.fsdp", "fully_shard", "FSDP2")
+        policy = torch.distributed.fsdp.MixedPrecisionPolicy(
+            recipe.weights_dtype(self.spec), torch.float32, cast_forward_inputs=False
+        )
+        mesh = torch.distributed.device_mesh.init_device_mesh(self.context.device, (self.context.world_size,))
+        self.model = self.wrapped = recipe.load_model(self.spec).float()
+        layers = [one for one in self.model.modules() if type(one).__name__ in (self.model._no_split_modules or ())]
+        for module in (*layers, self.model):
+            fully_shard(module, mesh=mesh, mp_policy=policy)
+
+    def evaluate(self) -> float:
+        loss = super().evaluate()
+        self.model.reshard()  # the root keeps its gathered weights for a backward pass that will not come
+        return loss
+
+    def generate(self, prompts: Any, **options: Any) -> Any:
+        self.model.unshard()  # peft's `generate` calls the model inside it, and so passes the root's hooks by
+        generated = super().generate(prompts, **options)
+        self.model.reshard()
+        return generated
+
+
+class TensorParallel(TorchLoop):
+    def distribute(self) -> None:
+        options = of_transformers.tensor_parallel_arguments(self.context.world_size)
+        self.model = self.wrapped = recipe.load_model(self.spec, **options)
+
+    def clip(self, limit: float) -> None:
+        """By hand, since torch's clipping cannot mix split gradients with whole ones. So no norm is reported."""
+        trained = [parameter for parameter in self.model.parameters() if parameter.grad is not None]
+        norm = math.hypot(*(torch.linalg.norm(self.watcher.view.gradient(one)).item() for one in trained))
+        for parameter in trained:
+            parameter.grad.mul_(min(1.0, limit / (norm + 1e-6)))
+
+    def save_model(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        torch.distributed.barrier()

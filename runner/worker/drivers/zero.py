@@ -1,0 +1,58 @@
+"""What the drivers share when DeepSpeed is underneath."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import deepspeed
+
+from .. import devices
+from ..context import Context
+from ..protocol import Training
+from ..signals.deepspeed_view import DeepSpeedView
+from ..signals.split_view import SplitView
+from ..signals.view import View
+from ..signals.watcher import Watcher
+from ..versions import changes, support
+from . import recipe
+
+
+def config(context: Context, spec: Training) -> dict[str, Any]:
+    """A copy of the cell's config that fits this phase's ranks. Call it before anything else of DeepSpeed's."""
+    changes.apply(context.device)
+    support.require_of_deepspeed(spec)
+    deepspeed.init_distributed(devices.backend(context.device))  # on the CPU, accelerate leaves this out
+    fitted: dict[str, Any] = copy.deepcopy(spec.ds_config or {})
+    fitted["train_micro_batch_size_per_gpu"] = spec.micro_batch
+    for section in fitted["zero_optimization"].values():
+        if isinstance(section, dict) and section.get("device") == "nvme":
+            section.setdefault("nvme_path", str(context.scratch / "nvme"))
+    if spec.resume_from == "universal" and context.phase > 1:
+        fitted["checkpoint"] = {"load_universal": True}
+    return fitted
+
+
+def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world_size: int) -> None:
+    """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
+    view: View = DeepSpeedView(engine, context.device)
+    watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
+    step = engine.step
+
+    def watched_step(*arguments: Any, **options: Any) -> Any:
+        if engine.is_gradient_accumulation_boundary():
+            watcher.before_update()
+        return step(*arguments, **options)
+
+    engine.step = watched_step
+
+
+def load_frozen(context: Context, spec: Training) -> Any:
+    """As preference trainers do: an engine with no optimizer, sharded only at stage 3."""
+    frozen = config(context, spec)
+    frozen["zero_optimization"].pop("offload_optimizer", None)
+    if frozen["zero_optimization"]["stage"] != 3:
+        frozen["zero_optimization"] = {"stage": 0}
+    engine, *_ = deepspeed.initialize(model=recipe.load_base_model(spec), config=frozen)
+    engine.eval()
+    return engine

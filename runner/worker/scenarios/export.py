@@ -1,0 +1,87 @@
+"""Train, and save the model in each way that people do. Then read the files back in a fresh process, without
+DeepSpeed's engine, and compare them with the weights that were live."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from .. import drivers
+from ..context import Context
+from ..drivers import adapters, recipe
+from ..drivers.driver import Driver
+from ..inputs.rows import Rows
+from ..protocol import Training
+from ..signals.fingerprint import checksum
+from ..signals.view import View
+from ..versions import changes, of_deepspeed, of_transformers
+from .train import train_and_evaluate
+
+
+def run(context: Context, spec: Training, rows: Rows) -> None:
+    if context.phase == 1:
+        _train_and_save(drivers.make(context, spec, rows))
+    else:
+        _read_back(context, spec, rows)
+
+
+def _has_zero_shards(spec: Training) -> bool:
+    return spec.parallel == "zero" and (spec.ds_config or {})["zero_optimization"]["stage"] > 0
+
+
+def _train_and_save(driver: Driver) -> None:
+    context, spec = driver.context, driver.spec
+
+    def save_at_the_end(step: int) -> None:
+        if step == spec.steps and _has_zero_shards(spec):
+            with context.recorder.doing("saving a checkpoint"):
+                driver.save_checkpoint(step)
+
+    driver.start()
+    train_and_evaluate(driver, save_at_the_end)
+    with context.recorder.doing("saving the model"):
+        driver.save_model(context.scratch / "model")
+        view = driver.watcher.view
+        sums = {
+            kind: {name: checksum(read(parameter).float()) for name, parameter in view.parameters()}
+            for kind, read in (("live", view.live), ("master", view.master))
+        }
+    if context.rank == 0:
+        (context.scratch / "checksums.json").write_text(json.dumps(sums))
+
+
+def _read_back(context: Context, spec: Training, rows: Rows) -> None:
+    sums = json.loads((context.scratch / "checksums.json").read_text())
+
+    def check(measure: str, expected: dict[str, int], found: dict[str, Any]) -> None:
+        unlike = [name for name in expected if name not in found or checksum(found[name].float()) != expected[name]]
+        context.recorder.write("check", measure=measure, step=spec.steps, broken=unlike)
+
+    with context.recorder.doing("loading the saved model"):
+        model = _load_saved(context, spec)
+        check("saved_model", sums["live"], dict(View(model, None).parameters()))
+    if spec.adapter == "lora":
+        with context.recorder.doing("merging the adapter"), torch.no_grad():
+            merged = model.float().merge_and_unload().to(context.device).eval()
+            losses = [merged(**micro.inputs).loss.item() for micro in rows.evaluation()]
+            context.recorder.write("values", step=spec.steps, mean={"merged_loss": sum(losses) / len(losses)})
+    if _has_zero_shards(spec):
+        with context.recorder.doing("converting the checkpoint with zero_to_fp32"):
+            changes.apply(context.device)
+            into = context.scratch / f"fp32-{context.rank}"
+            of_deepspeed.export_fp32(context.scratch / f"checkpoint-{spec.steps}", into)
+            files = [torch.load(path, map_location="cpu") for path in into.glob("*.bin")]
+            check("zero_to_fp32", sums["master"], {name: one for file in files for name, one in file.items()})
+
+
+def _load_saved(context: Context, spec: Training) -> Any:
+    folder = context.scratch / "model"
+    if spec.adapter == "none":
+        return AutoModelForCausalLM.from_pretrained(folder, **of_transformers.dtype_argument(torch.float32))
+    from peft import PeftModel
+
+    base = recipe.load_base_model(spec, **adapters.loading_options(spec, recipe.weights_dtype(spec)))
+    return PeftModel.from_pretrained(base, folder)

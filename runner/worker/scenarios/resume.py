@@ -1,0 +1,45 @@
+"""Train unbroken, saving halfway. Then take the second half again, in fresh processes, from that checkpoint."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from .. import drivers
+from ..context import Context
+from ..drivers import epochs
+from ..inputs.rows import Rows
+from ..protocol import Training
+from ..versions import of_deepspeed
+from .train import train_and_evaluate
+
+
+def run(context: Context, spec: Training, rows: Rows) -> None:
+    (_unbroken if context.phase == 1 else _resumed)(context, spec, rows)
+
+
+def _unbroken(context: Context, spec: Training, rows: Rows) -> None:
+    def save_halfway(step: int) -> None:
+        if step == epochs.break_step(spec):
+            with context.recorder.doing("saving a checkpoint"):
+                driver.save_checkpoint(step)
+
+    driver = drivers.make(context, spec, rows)
+    driver.start()
+    train_and_evaluate(driver, save_halfway)
+    driver.watcher.keep_initial()
+
+
+def _resumed(context: Context, spec: Training, rows: Rows) -> None:
+    with context.recorder.doing("resuming from a checkpoint"):
+        if spec.resume_from == "universal":  # on half the ranks, so each takes twice the rows
+            spec = replace(spec, micro_batch=2 * spec.micro_batch)
+            rows = Rows(context, spec)
+        driver = drivers.make(context, spec, rows)
+        if spec.resume_from == "universal":
+            if context.rank == 0:
+                of_deepspeed.make_universal(driver.checkpoint(epochs.break_step(spec)))
+            torch.distributed.barrier()
+        driver.start()
+        driver.train(lambda step: None, resume_at=epochs.break_step(spec))

@@ -1,0 +1,22 @@
+"""A frozen model beside the trained one, scoring each batch, as in preference training."""
+
+from __future__ import annotations
+
+from .. import drivers
+from ..context import Context
+from ..inputs.rows import Rows
+from ..protocol import Training
+from .train import train_and_evaluate
+
+
+def run(context: Context, spec: Training, rows: Rows) -> None:
+    def score_the_next_batch(done: int) -> None:
+        if done < spec.steps:
+            with context.recorder.doing("running the frozen model"):
+                driver.watcher.loss("frozen_loss", done + 1, driver.mean_loss(frozen, rows.training(done + 1)))
+
+    driver = drivers.make(context, spec, rows)
+    frozen = driver.load_frozen()
+    score_the_next_batch(0)
+    driver.start()
+    train_and_evaluate(driver, score_the_next_batch)

@@ -1,0 +1,90 @@
+"""Where DeepSpeed's interface differs from 0.14.4 on, and what it offers no public way to read."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..refusals import UnsupportedError
+
+
+def torch_optimizer(engine: Any) -> Any:
+    """The optimizer that takes the step, inside DeepSpeed's wrappers."""
+    optimizer = engine.optimizer
+    while getattr(optimizer, "optimizer", None) is not None:
+        optimizer = optimizer.optimizer
+    return optimizer
+
+
+def loss_scale(engine: Any) -> float:
+    return float(getattr(engine.optimizer, "loss_scale", None) or getattr(engine.optimizer, "cur_scale", 1.0))
+
+
+def unsharded_masters(engine: Any) -> dict[Any, Any]:
+    """Stage 0 in half precision keeps an fp32 copy of each parameter that the `safe_get` functions do not know."""
+    wrapper = engine.optimizer
+    if not hasattr(wrapper, "fp32_groups"):
+        return {}
+    groups = zip(wrapper.fp16_groups, wrapper.fp32_groups, strict=True)
+    return {half: master for halves, masters in groups for half, master in zip(halves, masters, strict=True)}
+
+
+def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
+    """At stages 1 and 2, whole. `safe_get_full_optimizer_state` raises for every parameter group but the first."""
+    partitions, states = engine.optimizer.single_partition_of_fp32_groups, torch_optimizer(engine).state
+    if key not in states.get(partitions[0], {}):
+        return None
+    whole = torch.zeros(parameter.numel(), device=parameter.device)
+    if (mapping := parameter._hp_mapping) is not None:
+        into, out_of = mapping.lp_fragment_address, mapping.hp_fragment_address
+        part = states[partitions[mapping.param_group_index]][key].narrow(0, out_of.start, out_of.numel)
+        whole.narrow(0, into.start, into.numel).copy_(part)
+    torch.distributed.all_reduce(whole, group=parameter._dp_group)
+    return whole.view_as(parameter)
+
+
+def gather_shards(parameter: Any, device: str) -> Any:
+    """A ZeRO-3 parameter, whole. DeepSpeed's own gather partitions it anew, which could heal a stale shard."""
+    shard = parameter.ds_tensor.detach().to(device)
+    shards = [torch.empty_like(shard) for _ in range(torch.distributed.get_world_size(parameter.ds_process_group))]
+    torch.distributed.all_gather(shards, shard, group=parameter.ds_process_group)
+    return torch.cat(shards)[: parameter.ds_numel].view(parameter.ds_shape)
+
+
+def scaled_for_backward(engine: Any, loss: Any) -> Any:
+    """For a script that calls `loss.backward()` itself. Only fp16 has a scale to apply."""
+    if not engine.fp16_enabled():
+        return loss
+    if not hasattr(engine, "scale"):
+        raise UnsupportedError("this DeepSpeed has no engine.scale, which loss.backward() needs in fp16")
+    return engine.scale(loss)
+
+
+def export_fp32(checkpoint: Path, into: Path) -> None:
+    """Older versions write one file, and newer ones a folder of them."""
+    from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict as convert
+
+    into.mkdir()
+    one_file = "output_file" in inspect.signature(convert).parameters
+    convert(str(checkpoint), str(into / "pytorch_model.bin" if one_file else into))
+
+
+def make_universal(checkpoint: Path) -> None:
+    """Converts the latest tag of a checkpoint, as `ds_to_universal.py` does from the command line."""
+    from deepspeed.checkpoint import ds_to_universal
+
+    tag = (checkpoint / "latest").read_text().strip()
+    arguments = argparse.Namespace(
+        input_folder=str(checkpoint / tag),
+        output_folder=str(checkpoint / f"{tag}_universal"),
+        num_extract_workers=1,
+        num_merge_workers=1,
+        keep_temp_folder=False,
+        strict=True,
+        inject_missing_state=True,
+    )
+    ds_to_universal.main(arguments)
