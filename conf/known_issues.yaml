@@ -32,7 +32,7 @@
 - title: Stage 0 in bf16 takes an optimizer step on zero gradients at start-up
   versions: {deepspeed: ">=0.18.6"}
   when: {zero_stage: 0, precision: bf16}
-  symptom: {signal: optimizer, step: 1, message: count of steps, also: [loss, grad_norm, update, optimizer, weights]}
+  symptom: {signal: weights, step: 1, also: [loss, grad_norm, gradients, update, optimizer, generate]}
 
 - title: loss.backward() under accumulation gives gradients that are too small by the accumulation count
   versions: {deepspeed: ">=0.18.3"}

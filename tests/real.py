@@ -46,13 +46,12 @@ def qualify(out, *arguments, program=RUNNER, cwd=None):
 
 
 def with_faults(folder, faults, *arguments, side="candidate"):
-    """One candidate for each fault."""
-    (folder / "conf" / "sweep").mkdir(parents=True)
+    """One candidate for each fault of a list."""
     (folder / "state").mkdir()
-    sweep = {side: {"injected-faults": str(INJECTOR), "env": {"INJECTED_FAULT": faults}}}
-    sweep["site"] = {"env": {"INJECTED_FAULT_STATE": str(folder / "state")}}
-    (folder / "conf" / "sweep" / "faults.yaml").write_text(json.dumps(sweep))
-    return qualify(folder / "run", "--config-dir", folder / "conf", "+sweep=faults", *arguments)
+    several = faults if isinstance(faults, list) else [faults]
+    named = f"{side}={{env:{{INJECTED_FAULT:{json.dumps(several)}}}}}"
+    state = f"site.env.INJECTED_FAULT_STATE='{folder / 'state'}'"
+    return qualify(folder / "run", named, f"{side}.injected-faults={INJECTOR}", state, *arguments)
 
 
 def blocking(cell):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from runner.judge import noise
+from runner.judge import noise, tokens
 from runner.rounds import wanted
 from runner.store.attempt import SCALAR, Check, Trace
 from tests.made_up import Run, ended, healthy, scaled, without
@@ -193,3 +193,34 @@ def test_a_control_cell_stands_in_where_the_model_is_too_large_for_one_process(p
     first = wanted.measurements(run.manifest, evidence)[0]
     assert first.task == f"{kind}.tiny-llama-fp32-b16"
     assert ("tiny-llama-z3-n2-fp32" in first.note and "1,341 GiB" in first.note) == (kind == "control")
+
+
+def resumed(attempt, factor=1.0):
+    again = {f"resumed_{name}": attempt.traces[name] for name in ("loss", "update")}
+    again = {name: one.select([step for step in one.steps if step > 6], one.tensors) for name, one in again.items()}
+    return scaled(replace(attempt, traces=attempt.traces | again), factor, "resumed_loss", steps=range(8, 13))
+
+
+def test_a_resume_is_held_to_the_same_stacks_unbroken_run():
+    off_anyway = scaled(RIGHT, 1.1, "loss")
+    run = Run("matrix.scenario=resume").set("baseline", resumed(off_anyway))
+    assert run.set("candidate", resumed(off_anyway)).cell().outcome == "preexisting"
+    cell = run.set("candidate", resumed(off_anyway, 1.2)).cell()
+    assert (cell.outcome, cell.lead.signal, cell.lead.step) == ("regression", "resume", 8)
+
+
+@pytest.mark.parametrize("scenario", ["eval_first", "resume", "export", "generate", "init", "two_models"])
+def test_a_scenario_that_only_trained_has_shown_nothing(scenario):
+    assert Run(f"matrix.scenario={scenario}").cell().outcome == "incomplete"
+
+
+@pytest.mark.parametrize(("lead", "broken"), [(1e-9, ()), (0.5, ("(prompt 1, new token 1)",))])
+def test_greedy_tokens_may_part_from_the_references_only_at_a_near_tie(lead, broken):
+    def generated(first, second):
+        values = np.array([[[first, lead], [second, 0.5]]], dtype=float)
+        return replace(
+            RIGHT, traces={"tokens": Trace((6,), ("prompt 1, new token 1", "prompt 1, new token 2"), values)}
+        )
+
+    bands = noise.measure_bands({"logits": RIGHT.traces["gradients"]}, [{"logits": healthy().traces["gradients"]}])
+    assert tokens.check(generated(7, 8), generated(9, 10), bands)["tokens"].broken == broken

@@ -44,3 +44,12 @@ def test_the_report_lists_what_differs_and_the_bands_set_by_hand(tmp_path):
     report = written(Run(), tmp_path, bands={"loss": 0.01})
     assert "| deepspeed | 1.0 | 2.0 |" in report
     assert "The band on loss was set by hand, to 0.01 relative." in report
+
+
+def test_the_report_says_which_pairs_only_a_skipped_cell_held(tmp_path):
+    run = Run("cover={triples:[]}", "matrix.zero_stage=1,2", "matrix.grad_accum=1,4")
+    for stack in ("baseline", "candidate"):
+        run.set(stack, ended("unsupported"), task="tiny-llama-z2-n1-fp32-ga4")
+    report = written(run, tmp_path)
+    assert "The cells hold all 4 valid pairs of values." in report
+    assert "did not run through: 1 pair (zero_stage=2 with grad_accum=4)." in report

@@ -16,6 +16,7 @@ TINY = 1e-30
 _FLOOR = 4 * float(np.finfo(np.float32).eps)
 _UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
 _FLIP = 3.0  # twice a full step, in units of a typical element's update, which is about two thirds of one
+_REROUTED = 0.4
 _EXACT_BAND = 1e-6
 _POOLED_STEPS = 12
 
@@ -74,11 +75,17 @@ def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str,
     return bands
 
 
-def allow_a_flip(update: Band, elements: Mapping[str, int]) -> Band:
-    """In half precision, rounding can reverse a near-zero gradient, and Adam then moves that element a whole step the
-    other way. In a small tensor one such element outweighs all that a few repeats are likely to show."""
-    flipped = np.array([_FLIP / np.sqrt(elements.get(name, np.inf)) for name in update.tensors])
-    return replace(update, direction=np.maximum(update.direction, flipped))
+def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[str, Band]:
+    """In half precision, rounding can tip a choice, with an effect that a few repeats are likely to miss."""
+    allowed = dict(bands)
+    if update := bands.get("update"):
+        # A near-zero gradient changes sign, and Adam moves that element a whole step the other way.
+        flipped = np.array([_FLIP / np.sqrt(elements.get(name, np.inf)) for name in update.tensors])
+        allowed["update"] = replace(update, direction=np.maximum(update.direction, flipped))
+    if (gradients := bands.get("gradients")) and any("expert" in name for name in gradients.tensors):
+        # A token goes to another expert. At the first step only one repeat rounds its forward pass differently.
+        allowed["gradients"] = gradients.at_least(_REROUTED)
+    return allowed
 
 
 def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:

@@ -88,8 +88,8 @@ class Yardsticks:
         if None in repeats or len(sound) < _FEWEST_REPEATS:
             return Bands({}, f"only {len(sound)} of the {target.kind}'s {REPEATS} repeats finished soundly")
         bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
-        if "update" in bands and reference.facts.get("precision", "fp32") != "fp32":
-            bands["update"] = noise.allow_a_flip(bands["update"], reference.facts["elements"])
+        if reference.facts.get("precision", "fp32") != "fp32":
+            bands = noise.allow_flips(bands, reference.facts["elements"])
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
             return Bands({}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
         return Bands(bands)

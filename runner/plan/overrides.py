@@ -44,7 +44,7 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.matrix[rest] = several(value)
         elif head in overrides.sides and rest:
             overrides.sides[head][rest] = unquote(value)
-        elif key in overrides.sides:
+        elif key in overrides.sides and not value.startswith("{"):
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
         elif key in AXES:
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")

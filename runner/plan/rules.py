@@ -153,6 +153,8 @@ def _resume(axes: Axes, setting: Setting) -> str | None:
         return None
     if not str(axes["driver"]).startswith("engine") or axes["parallel"] != "zero" or axes["zero_stage"] == 0:
         return "resume_from=universal needs the DeepSpeed engine, at stage 1 or higher."
+    if axes["optimizer"] == "sgd":
+        return "resume_from=universal needs Adam, since DeepSpeed converts no other optimizer's state."
     if setting.procs_per_node % 2 or (int(axes["nodes"]) * setting.procs_per_node // 2) % int(axes["hpz"]):
         return "resume_from=universal halves each node's ranks. That needs an even count, whose half hpz divides."
     return None

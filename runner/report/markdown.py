@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import wording
+from runner.report import coverage, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -31,7 +31,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
     surveys = {stack.name: evidence.settled(stack.name, "survey") for stack in manifest.stacks}
     facts = {name: survey.facts for name, survey in surveys.items() if survey and survey.status == "ok"}
     template = environment.get_template("report.md.jinja")
-    return template.render(manifest=manifest, verdict=verdict, facts=facts, wording=wording)
+    return template.render(manifest=manifest, verdict=verdict, facts=facts, wording=wording, coverage=coverage)
 
 
 def escape(value: object) -> str:

@@ -9,11 +9,12 @@ from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.prose import count
-from runner.report import wording
+from runner.report import coverage, wording
 from runner.store.manifest import Manifest
 
 _ROWS_SHOWN = 16
 _CELLS_NAMED = 3
+_STORIES_IN_FULL = 3  # with more, those that decide nothing take a line each
 _STYLES = {"QUALIFIED": "bold green", "NOT QUALIFIED": "bold red", "UNDECIDED": "bold yellow"}
 _STYLES |= dict.fromkeys(BLOCKING, "red") | {"pass": "green", "fixed": "green", "skipped": "dim"}
 
@@ -24,9 +25,13 @@ def render(manifest: Manifest, verdict: Verdict) -> Group:
         cells = wording.cells_of(verdict, candidate)
         answer = wording.answer(cells)
         parts += ["", Text.assemble((answer, _STYLES[answer]), ": ", wording.subject(manifest, candidate))]
-        parts.append(Text(wording.tally(cells)))
-        for story in wording.stories(verdict, candidate):
+        parts += [Text(line) for line in (wording.tally(cells), *coverage.sentences(manifest, cells)[1:])]
+        stories = wording.stories(verdict, candidate)
+        for story in stories:
             group = story.group
+            if len(stories) > _STORIES_IN_FULL and not story.blocks and group.outcome != "incomplete":
+                parts += [Text.assemble("\n", _outcome(group.outcome), f" ({len(group.cells)}): ", story.in_brief)]
+                continue
             more = len(group.cells) - _CELLS_NAMED
             named = ", ".join(group.cells[:_CELLS_NAMED]) + (f" and {more} more" if more > 0 else "")
             parts += ["", Text.assemble(_outcome(group.outcome), ": ", group.condition)]

@@ -24,6 +24,13 @@ class Story:
         return self.group.outcome in BLOCKING
 
     @property
+    def in_brief(self) -> str:
+        lead = self.example.lead
+        if lead is None:
+            return self.example.reason
+        return f"{lead.explanations[0].title.rstrip('.')}." if lead.explanations else lead.summary
+
+    @property
     def sentences(self) -> list[str]:
         lead = self.example.lead
         said = [self.example.reason] * bool(self.example.reason)
