@@ -25,7 +25,7 @@ def read(tmp_path):
         (LINES, "data.txt"),
         (LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"), "DATA.JSONL"),
         (LINES.rstrip().encode("utf-16"), "data.jsonl"),
-        (LINES.replace("text", "Text") + '{"text": " "}', "data.jsonl"),
+        (LINES.replace("text", "Text") + '{"text": " "}\n{"text": null}', "data.jsonl"),
         ("[\n" + LINES.rstrip().replace("\n", ",\n") + "\n]", "data.json"),
     ],
 )

@@ -78,7 +78,8 @@ def test_hpz_node_is_the_ranks_of_one_node_and_is_not_run_twice():
 PAIRED = """
 # A comment above the header would disable it in plain Hydra.
 # @package _global_
-steps: 7
+steps: "7"
+candidate:
 matrix: {zero_stage: [2, 3]}
 paired:
   - {nodes: [1, 2], grad_accum: [4, 2]}
@@ -200,6 +201,9 @@ def test_bad_input_gets_exit_2_and_the_cure_and_leaves_nothing(cli, tmp_path, ar
         ("matrix: {hpz: [1]}\nbaseline: {transformers: 5.10}", "Quote it"),
         ("matrix: {hpz: [1, 2}", "mine.yaml"),
         ("matrix: {hpz: 1}\nmatrix: {hpz: 2}", "duplicate key"),
+        ("", "names no axis"),
+        ("matrix: {hpz: 1}\nsteps: yes", "steps='True' is not valid"),
+        ("matrix: {hpz: 1}\nbaseline:\n  deepspeed:", "baseline.deepspeed has no value"),
         ("matix: {hpz: [1]}", "Did you mean matrix?"),
         ("paired: [{nodes: [1, 2], hpz: [2]}]", "nodes has 2, hpz has 1"),
         ("matrix: {nodes: 1}\nexclude: [{node: 1}]", "Did you mean exclude.nodes?"),

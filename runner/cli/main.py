@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import signal
 import sys
 import traceback
@@ -37,6 +38,8 @@ _VERBS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     for interruption in (signal.SIGINT, signal.SIGTERM):
         signal.signal(interruption, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not cost the verdict
     try:
         verb, options = _parse(list(sys.argv[1:] if arguments is None else arguments))
         status: int = import_module(f"runner.cli.{verb}").main(options)

@@ -65,7 +65,7 @@ def _document(record: Any, where: str) -> Document:
         return "", record
     if not isinstance(record, dict):
         raise UsageError(f"{where} is not a JSON object. {_FORMS}")
-    fields = {str(key).strip().lower(): value for key, value in record.items()}
+    fields = {str(key).strip().lower(): "" if value is None else value for key, value in record.items()}
     if isinstance(fields.get("text"), str):
         return "", fields["text"]
     for asking, answer in _PAIRS:

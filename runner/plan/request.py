@@ -34,12 +34,14 @@ def read(
     library = Library(config_dirs)
     fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
     for role, named in given.sides.items():
-        if isinstance(fields.get(role), dict):
-            fields[role] |= named
+        if isinstance(in_files := fields.get(role) or {}, dict):
+            fields[role] = in_files | named
     settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
 
     matrix = Matrix(settings, given.matrix, planner.choose_device(settings, gpus))
-    if needs_cells and settings.sweep is None and not (given.matrix or settings.matrix):
+    if needs_cells and not (given.matrix or settings.matrix or settings.paired or settings.include):
+        if settings.sweep:
+            raise UsageError(f"{library.path('sweep', settings.sweep)} names no axis. Give it a matrix.")
         names = ", ".join(library.names("sweep"))
         raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
     found = {str(name): models.find(str(name), library) for name in matrix.values("model")}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.plan.record import Record
 
-Count = Annotated[int, Field(ge=1, strict=True)]
+# YAML reads `yes` as true, which must not pass for 1.
+Whole = Annotated[int, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Device = Literal["auto", "cpu", "cuda"]
@@ -85,11 +87,11 @@ class Settings(Record):
     candidate: dict[str, Any]
     allow_same: bool
 
-    steps: Annotated[int, Field(ge=2, strict=True)]
-    seq_len: Annotated[int, Field(ge=4, strict=True)]
+    steps: Annotated[Whole, Field(ge=2)]
+    seq_len: Annotated[Whole, Field(ge=4)]
     global_batch: Count | None
     micro_batch: Count | None
-    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)]
     data: str | None
     recipe: Recipe
 
@@ -105,6 +107,16 @@ class Settings(Record):
 
     out: str | None
     cache: bool
+
+    @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "bands", mode="before")
+    @classmethod
+    def _an_empty_key_is_an_empty_mapping(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("paired", "exclude", "include", "cells", mode="before")
+    @classmethod
+    def _an_empty_key_is_an_empty_list(cls, value: Any) -> Any:
+        return [] if value is None else value
 
     @model_validator(mode="after")
     def _one_batch_size(self) -> Settings:

@@ -92,6 +92,8 @@ def _package(name: str, role: str) -> str:
 
 
 def _text(value: Any, where: str) -> str:
+    if value is None:
+        raise UsageError(f"{where} has no value. Give one, or leave the key out.")
     if not isinstance(value, str):
         raise UsageError(f'{where}: {value} was not read as text, and YAML turns 5.10 into 5.1. Quote it: "5.10".')
     return value

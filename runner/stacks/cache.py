@@ -24,6 +24,10 @@ def find(kind: str, key: str) -> Path | None:
     return folder if (folder / _READY).exists() else None
 
 
+def entries(kind: str) -> list[Path]:
+    return [marker.parent for marker in (root() / kind).glob(f"*/{_READY}")]
+
+
 def ensure(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
     """Filled in place, since an environment cannot be moved. One that was broken off is begun again."""
     if found := find(kind, key):
