@@ -56,7 +56,8 @@ FAULTS = [
     ),
     Fault(
         "C", "KeyError after loss.backward()", "deepspeed", "0.18.2", "0.18.3",
-        {"driver": "engine_autograd", "zero_stage": 1, "grad_accum": 1}, {"signal": "crash", "message": "KeyError: 0"},
+        {"driver": "engine_autograd", "zero_stage": 1, "offload": "none"},
+        {"signal": "crash", "message": "KeyError: 0"},
     ),
     _injected(
         "D", "Loading onto the meta device", "checkpoint_loaded_onto_the_meta_device",

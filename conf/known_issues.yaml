@@ -55,7 +55,7 @@
   when: {resume_from: universal, zero_stage: 3}
   symptom: {signal: resume}
 
-- title: Trainer.evaluate() before train() fails under ZeRO-3
+- title: Trainer.train() fails after an evaluate() under ZeRO-3
   versions: {transformers: ">=4.45"}
   when: {driver: trainer, scenario: eval_first, zero_stage: 3}
   symptom: {signal: crash, message: "'weight' must be 2-D"}

@@ -118,6 +118,7 @@ def _torchrun_environment(seat: Seat, world_size: int, ranks_per_node: int) -> d
         "GROUP_RANK": seat.node,
         "WORLD_SIZE": world_size,
         "LOCAL_WORLD_SIZE": ranks_per_node,
+        "LOCAL_SIZE": ranks_per_node,  # from DeepSpeed's own launcher; without it, old versions need numactl
         "MASTER_ADDR": seat.host,
         "MASTER_PORT": seat.port,
         "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store below
