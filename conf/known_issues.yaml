@@ -1,6 +1,6 @@
 # Faults in released libraries. An entry explains a finding and names the release that ends it; it never stops the
 # finding from blocking. A waivers file has the same form: see docs/waivers.md.
-# Each range runs from the oldest release in which the fault was seen to the one that fixes it.
+# A range says where the entry applies. It is not a claim that every release in it was tried.
 
 - title: hpZ computes with a stale second shard of weights loaded under zero.Init
   versions: {deepspeed: ">=0.16.4,<0.18.3"}

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from runner.errors import UsageError
 from runner.judge import noise, tokens
 from runner.rounds import wanted
-from runner.store.attempt import SCALAR, Check, Trace
+from runner.store.attempt import SCALAR, Check, Evidence, Trace
 from tests.made_up import Run, ended, healthy, scaled, without
 
 NORMS = ("grad_norm", "measured_grad_norm", "gradients")
@@ -193,6 +194,13 @@ def test_a_control_cell_stands_in_where_the_model_is_too_large_for_one_process(p
     first = wanted.measurements(run.manifest, evidence)[0]
     assert first.task == f"{kind}.tiny-llama-fp32-b16"
     assert ("tiny-llama-z3-n2-fp32" in first.note and "1,341 GiB" in first.note) == (kind == "control")
+
+
+def test_a_stack_that_could_not_be_used_stops_this_command_and_is_tried_again_by_the_next():
+    run = Run().set("baseline", ended("unusable", "no GPU."), task="survey")
+    with pytest.raises(UsageError, match="The baseline stack cannot be used: no GPU"):
+        wanted.groundwork(run.manifest, run.evidence, earlier=Evidence({}))
+    assert wanted.groundwork(run.manifest, run.evidence, earlier=run.evidence)[0].task == "survey"
 
 
 def resumed(attempt, factor=1.0):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -102,6 +103,13 @@ def test_a_checkout_is_rebuilt_when_edited_and_never_written_to(tmp_path):
     assert first.environment == unchanged.environment
     assert (value(first, "MARK"), value(edited, "MARK")) == ("one", "edited")
     assert git(repository, "status", "--porcelain", "--ignored") == "M code.txt"
+
+
+def test_a_stored_lock_is_built_again_after_the_cache_is_deleted(tmp_path):
+    pin = f"baseline.engine={checkout(tmp_path / 'repo', 'MARK = 1')}"
+    (first,) = build(pin)
+    shutil.rmtree(cache.root())
+    assert value(prepare.again(asked(pin), [first.stack], say=print)[0], "MARK") == "1"
 
 
 def test_a_wheel_counts_by_its_content(tmp_path):

@@ -28,8 +28,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"fenced": _fenced, "figure": wording.figure}
-    surveys = {stack.name: evidence.settled(stack.name, "survey") for stack in manifest.stacks}
-    facts = {name: survey.facts for name, survey in surveys.items() if survey and survey.status == "ok"}
+    facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
     template = environment.get_template("report.md.jinja")
     return template.render(manifest=manifest, verdict=verdict, facts=facts, wording=wording, coverage=coverage)
 

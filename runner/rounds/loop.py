@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -39,8 +40,9 @@ class Rounds:
 
     def run(self) -> None:
         manifest = self.dispatcher.manifest
+        groundwork = functools.partial(wanted.groundwork, manifest, earlier=self.collector.evidence())
         try:
-            if not self._repeat("Checking stacks and making inputs", lambda seen: wanted.groundwork(manifest, seen)):
+            if not self._repeat("Checking stacks and making inputs", groundwork):
                 return
             input_cache.keep(self.dispatcher.run, manifest)
             while self._round("Training", lambda seen: wanted.measurements(manifest, seen)) or self._round(

@@ -8,11 +8,10 @@ from typing import Any
 from runner.judge.yardstick import REPEATS, Target
 from runner.plan import axes, ds_config
 from runner.plan.cells import Cell, Plan
-from runner.store.attempt import Attempt, Evidence
+from runner.store.attempt import SURVEY, Attempt, Evidence
 from runner.store.manifest import Manifest
 from runner.worker.protocol import Batches, Kind, Training, Weights
 
-SURVEY = "survey"
 DOCUMENTS = "inputs/documents.json"
 _AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
 _SGD_LR_FACTOR = 30  # SGD's steps shrink with the gradient, where Adam's do not
@@ -66,8 +65,8 @@ def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
     if planned.scenario.second_phase:
         resumes_on = plan.procs_per_node // 2 if planned.axes["resume_from"] == "universal" else plan.procs_per_node
         ranks.append(resumes_on if planned.axes["scenario"] == "resume" else 1)
-    builds = [evidence.settled(stack, op(stack, builder).task) for builder in ds_config.compiled_ops(planned.axes)]
-    unbuilt = next((_why_unbuilt(build) for build in builds if build and build.status != "ok"), "")
+    builds = [evidence.of(stack, op(stack, builder).task) for builder in ds_config.compiled_ops(planned.axes)]
+    unbuilt = next((_why_unbuilt(tries[-1]) for tries in builds if tries and tries[-1].status != "ok"), "")
     return Order(
         stack, planned.id, "training", _training(plan, planned, unbuilt_op=unbuilt), planned.nodes, tuple(ranks)
     )

@@ -11,7 +11,7 @@ from runner.plan import ds_config
 from runner.plan.cells import Cell
 from runner.rounds import orders
 from runner.rounds.orders import Order
-from runner.store.attempt import Evidence
+from runner.store.attempt import SURVEY, Evidence
 from runner.store.manifest import Manifest
 
 # The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
@@ -19,11 +19,19 @@ _REFERENCE_BYTES_A_PARAMETER = 60
 _GIB = 2**30
 
 
-def groundwork(manifest: Manifest, evidence: Evidence) -> list[Order]:
-    """Surveys, compiled ops and inputs, which all else needs."""
+def groundwork(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> list[Order]:
+    """Surveys, compiled ops and inputs, which all else needs.
+
+    What failed for an `earlier` command is tried again, since the user may have mended the machine meanwhile.
+    """
+    attempts = {
+        key: [one for one in own if one.status == "ok" or one.number > len(earlier.of(*key))]
+        for key, own in evidence.attempts.items()
+    }
+    evidence = replace(evidence, attempts=attempts)
     wanted = []
     for stack in manifest.stacks:
-        survey = evidence.settled(stack.name, orders.SURVEY)
+        survey = evidence.settled(stack.name, SURVEY)
         if survey is None:
             wanted.append(orders.survey(stack.name))
         elif survey.status == "unusable":
@@ -98,8 +106,8 @@ def _targets(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[Target,
 def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
     if manifest.plan.reference != "auto":
         return "as asked" if manifest.plan.reference == "control" else None
-    surveys = [evidence.settled(stack.name, orders.SURVEY) for stack in manifest.stacks]
-    memory = min((one.facts["memory_bytes"] for one in surveys if one and one.status == "ok"), default=None)
+    surveys = [evidence.survey(stack.name) for stack in manifest.stacks]
+    memory = min((survey["memory_bytes"] for survey in surveys if survey), default=None)
     needed = evidence.inputs[orders.weights_folder(cell.model)]["parameters"] * _REFERENCE_BYTES_A_PARAMETER
     if memory is None or needed <= memory:
         return None

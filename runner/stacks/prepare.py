@@ -6,13 +6,14 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from runner.errors import UsageError
 from runner.plan.secrets import public
 from runner.prose import listing
-from runner.stacks import environment, interpreter, pip_settings, resolve
+from runner.stacks import environment, interpreter, local_sources, pip_settings, resolve
 from runner.stacks.environment import Environment
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
@@ -54,7 +55,11 @@ def _contents(resolved: resolve.Resolved) -> object:
 def _build(lock: Lock, spec: Spec, pip: PipSettings, say: Say) -> Environment:
     if not environment.is_built(lock):
         say(f"Building the {spec.name} stack ({len(lock.install)} packages to install)")
-    return environment.build(lock, spec, resolve.installer_for(spec, pip)[0])
+    installer, _ = resolve.installer_for(spec, pip)
+    for pin in spec.pins.values():
+        if pin.kind == "local":  # a stored lock names its wheel, which the cache may have lost since
+            local_sources.wheel(Path(pin.value), installer)
+    return environment.build(lock, spec, installer)
 
 
 def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: PipSettings, say: Say) -> Ready:

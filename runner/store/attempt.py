@@ -13,6 +13,7 @@ from runner.worker.protocol import Status
 
 Array = NDArray[np.float64]
 SCALAR = ("",)
+SURVEY = "survey"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Evidence:
 
     def of(self, stack: str, task: str) -> list[Attempt]:
         return self.attempts.get((stack, task), [])
+
+    def survey(self, stack: str) -> dict[str, Any]:
+        """What the stack said of itself and its machine, if it could."""
+        return next((attempt.facts for attempt in self.of(stack, SURVEY) if attempt.status == "ok"), {})
 
     def settled(self, stack: str, task: str) -> Attempt | None:
         """The first attempt that ran to its own end, good or bad."""

@@ -107,19 +107,6 @@ def loss_scale_starts_too_high() -> None:
     deepspeed.initialize = with_high_scale
 
 
-@on_engine
-def weights_gathered_in_8_bits(engine: Any) -> None:
-    """Stands in for qwZ, whose op needs a GPU: each linear layer computes with weights rounded row by row."""
-    for layer in engine.module.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.forward = lambda inputs, layer=layer: torch.nn.functional.linear(inputs, _rounded(layer.weight))
-
-
-def _rounded(weight: Any) -> Any:
-    unit = weight.detach().abs().amax(dim=1, keepdim=True) / 127
-    return weight + ((weight / unit).round() * unit - weight).detach()
-
-
 def _is_first(engine: Any) -> bool:
     """Whether this is the first engine of its rank to ask, by a marker in the folder INJECTED_FAULT_STATE."""
     if not hasattr(engine, "is_first"):

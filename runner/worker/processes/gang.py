@@ -97,9 +97,8 @@ class Gang:
 
     def _reap(self) -> None:
         for child in self._running():
-            pid, status = os.waitpid(child.pid, os.WNOHANG)
-            if pid:
-                child.exit_code = os.waitstatus_to_exitcode(status)
+            if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                _finish(child)
 
     def _end(self, reason: str | None) -> None:
         if reason == "hang":
@@ -107,11 +106,8 @@ class Gang:
                 os.kill(child.pid, rank.DUMP_STACK)
             time.sleep(_STACK_DUMP_S)
         for child in self._children:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)  # with whatever the rank started, such as a compiler
             if child.exit_code is None:
-                os.kill(child.pid, signal.SIGKILL)  # it may not lead its own group yet
-                child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+                _finish(child)
                 if reason == "hang" or child.exit_code == -signal.SIGKILL:
                     child.stopped_for = reason
             if child.pulse is not None:
@@ -125,6 +121,14 @@ class Gang:
         return RankEnd(
             child.rank, child.exit_code, child.stopped_for, silent_s, stack, **(json.loads(error) if error else {})
         )
+
+
+def _finish(child: _Child) -> None:
+    """Ends a rank with whatever it started, such as a compiler. Until it is reaped, its id is no one else's."""
+    os.kill(child.pid, signal.SIGKILL)  # it may not lead its own group yet
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
 
 
 def _take(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import shutil
 import socket
@@ -19,6 +20,7 @@ from .gang import Gang
 from .rank import Seat
 
 _POLL_S = 0.05
+_SLOW_IMPORTS_S = 120
 
 
 def run(turn_file: Path, at: peers.Rendezvous) -> None:
@@ -43,6 +45,8 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
 
 
 def _warm_up(turn: Turn) -> bool:
+    # An import that hangs ends this turn. The tasks' last try is spawned, where it shows as their own hang.
+    faulthandler.dump_traceback_later(turn.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
     try:
         from ..warm_up import warm_up
 
@@ -51,6 +55,8 @@ def _warm_up(turn: Turn) -> bool:
         # Each spawned rank will meet the same error, where it is recorded as that task's crash.
         traceback.print_exc()
         return False
+    finally:
+        faulthandler.cancel_dump_traceback_later()
     gc.collect()
     gc.freeze()  # DeepSpeed collects garbage often, and would walk all that was imported each time
     return True
