@@ -17,6 +17,7 @@ from runner.prose import listing
 from runner.store.attempt import SCALAR, Attempt, Check
 
 _WORST_TENSORS = 5
+_LONGEST_MESSAGE = 500
 _NAMED_IN_A_SENTENCE = 3
 
 
@@ -57,7 +58,7 @@ def of_failure(subject: Subject, steps: int) -> Finding:
     if attempt.status == "hang":
         summary, signature = f"Hung {when}: {attempt.summary}.", "hang"
     else:
-        message = attempt.summary.strip().splitlines()[0][:400]
+        message = " ".join(attempt.summary.split())[:_LONGEST_MESSAGE]
         summary = f"Crashed {when}, first on rank {attempt.rank}: {message}"
         signature = re.sub(r"0x[0-9a-f]+|(?<!\w)/\S+|\d+", "#", message)
     return subject.finding(

@@ -10,20 +10,23 @@ import sys
 from importlib import import_module, machinery
 from typing import Any
 
+_TRIGGERS = ("deepspeed", "transformers.models.llama.modeling_llama")  # the second, for cells without DeepSpeed
+
 
 def install() -> None:
     if os.environ.get("INJECTED_FAULT"):
-        sys.meta_path.insert(0, _AfterDeepSpeedLoads())
+        sys.meta_path.insert(0, _AfterTheFirstTrigger())
 
 
-class _AfterDeepSpeedLoads:
+class _AfterTheFirstTrigger:
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != "deepspeed":
+        if name not in _TRIGGERS:
             return None
         spec: Any = machinery.PathFinder.find_spec(name, path)
         load = spec.loader.exec_module
 
         def load_and_break(module: Any) -> None:
+            sys.meta_path.remove(self)  # only now, since a module can be looked up without being loaded
             load(module)
             import_module("injected_faults.hooks").apply(os.environ["INJECTED_FAULT"].split("+"))
 
