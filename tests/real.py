@@ -33,7 +33,7 @@ class Finished:
         (found,) = [
             cell
             for cell in self.cells
-            if axes.items() <= cell["axes"].items() and (fault is None or cell["candidate"].endswith(f"={fault}"))
+            if axes.items() <= cell["axes"].items() and (fault is None or f"={fault} " in f"{cell['candidate']} ")
         ]
         return found
 
