@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from runner.judge import measures
 from runner.judge.judge import Criteria, judge
 from runner.judge.yardstick import REPEATS, Target
 from runner.plan import request
@@ -36,7 +35,7 @@ def healthy(seed=0, noise=1e-6):
         "gradients": tensors(1),
         "update": tensors(4, 8, 12),
     }
-    checks = {name: Check(12, ()) for name in measures.CHECKS}
+    checks = {name: Check(12, ()) for name in ("rank_values", "replicas", "tied", "live_weights")}
     return Attempt("", "", 1, "ok", facts={"inputs": "same"}, traces=traces, checks=checks)
 
 

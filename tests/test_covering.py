@@ -54,7 +54,8 @@ def test_every_valid_pair_is_held(release):
     free = ("precision", "grad_accum", "attention", "optimizer", "checkpointing", "clipping", "schedule", "rows")
     for one, other in itertools.product(free, (*bound, *free, "model")):
         if one != other:
-            assert held(release, (one, other)) == set(itertools.product(*values_of(release, one, other).values()))
+            every = set(itertools.product(*values_of(release, one, other).values()))
+            assert held(release, (one, other)) == every - {("sgd", "universal")}  # only Adam's state converts
 
 
 def test_it_is_small_and_compiles_nothing(release):

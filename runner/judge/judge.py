@@ -64,7 +64,7 @@ def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: As
         by_control = baseline.telling is not None and baseline.telling.target.kind == "control"
         if ruling.outcome == "pass" and by_control and plan.controls[cell.family].id == cell.id:
             ruling = Ruling("skipped", "It is the control, and with one stack there is nothing to compare it with.")
-    wrong = [one.attempt for one in judged.assessments if one.findings]
+    wrong = [one.attempt for one in judged.assessments if one.findings or one.attempt.status == "unsupported"]
     return CellVerdict(
         id=cell.id,
         candidate=label,

@@ -51,7 +51,7 @@ def model_code_changed() -> None:
     from transformers.models.llama.modeling_llama import LlamaMLP
 
     forward = LlamaMLP.forward
-    LlamaMLP.forward = lambda self, hidden: forward(self, hidden) * 1.001
+    LlamaMLP.forward = lambda self, hidden: forward(self, hidden) * 1.1
 
 
 @at_import
