@@ -5,6 +5,7 @@ Python runs `install` at start-up, through a .pth file. INJECTED_FAULT names the
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from importlib import import_module, machinery
@@ -13,6 +14,7 @@ from typing import Any
 _TRIGGERS = ("deepspeed", "transformers.models.llama.modeling_llama")  # the second, for cells without DeepSpeed
 
 
+@functools.cache  # a virtual environment reads its .pth files twice
 def install() -> None:
     if os.environ.get("INJECTED_FAULT"):
         sys.meta_path.insert(0, _AfterTheFirstTrigger())
