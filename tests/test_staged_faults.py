@@ -72,6 +72,11 @@ def test_fp16_steps_that_overflow_are_replayed_in_the_reference(tmp_path):
     assert all("fp16 overflowed at step 1" in " ".join(cell["notes"]) for cell in finished.cells)
 
 
+def test_a_control_cell_allows_for_the_rounding_of_another_attention_kernel(tmp_path):
+    matrix = ("matrix.attention=sdpa,eager", "matrix.precision=bf16", "steps=4", "seed=121", "reference=control")
+    assert list(qualify(tmp_path / "run", *matrix).outcomes.values()) == ["skipped", "pass"]
+
+
 def test_a_control_cell_finds_the_stale_shard_with_no_reference(tmp_path):
     matrix = ("matrix.hpz=1,2", "matrix.precision=bf16", "matrix.scenario=eval_first", "reference=control")
     finished = qualify(tmp_path / "run", *matrix, "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")

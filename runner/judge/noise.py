@@ -65,6 +65,8 @@ def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str,
         alike = [one[name] for one in repeats if name in one and one[name].values.shape == trace.values.shape]
         if measure and measure.exact:
             bands[name] = _uniform(trace, _EXACT_BAND)
+        elif name == "weights":  # loading rounds in one way only, whatever precision a repeat then computes in
+            bands[name] = _uniform(trace, ALARM * _FLOOR)
         elif measure and alike:
             bands[name] = _measured(name, trace, alike).at_least(measure.least_band)
     for name, band in bands.items():

@@ -77,6 +77,9 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
     control = plan.controls[target.family]
     if target.kind == "control":
         spec = _training(plan, control, row_order=repeat)
+        if repeat == REPEATS:  # in fp32, since no reordering changes how the first forward pass rounds
+            full = control.ds_config and control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
+            spec |= {"precision": "fp32", "autocast": False, "ds_config": full}
         return Order(stack, target.task(repeat), "training", spec, control.nodes, (plan.procs_per_node,), note=note)
 
     sizes = [member.micro_batch for member in plan.runnable() if member.family == target.family]
