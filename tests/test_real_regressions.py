@@ -14,6 +14,12 @@ def from_0_17_5(tmp_path_factory):
     return qualify(tmp_path_factory.mktemp("releases") / "run", "matrix.nodes=1", pairs, *pins)
 
 
+def test_the_release_before_them_has_no_finding(from_0_17_5):
+    assert [
+        one["summary"] for cell in from_0_17_5.cells for one in cell["findings"] if one["stack"] == "baseline"
+    ] == []
+
+
 def test_lost_micro_batch_gradients(from_0_17_5):
     cell = from_0_17_5.cell("0.18.2", zero_stage=2)
     finding = next(one for one in blocking(cell) if one["signal"] == "grad_norm")

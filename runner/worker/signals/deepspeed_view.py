@@ -15,6 +15,7 @@ class DeepSpeedView(View):
     def __init__(self, engine: Any, device: str) -> None:
         super().__init__(engine.module, of_deepspeed.torch_optimizer(engine), of_deepspeed.unsharded_masters(engine))
         self._engine, self._device = engine, device
+        self._accumulated = of_deepspeed.accumulated_gradients(engine)
 
     def live(self, parameter: Any) -> Any:
         # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
@@ -30,6 +31,8 @@ class DeepSpeedView(View):
         return super().master(parameter)
 
     def gradient(self, parameter: Any) -> Any | None:
+        if parameter in self._accumulated:
+            return self._accumulated[parameter].view_as(parameter).clone()
         whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
         return None if whole is None else whole.float() / of_deepspeed.loss_scale(self._engine)
 

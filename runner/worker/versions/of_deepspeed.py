@@ -33,6 +33,15 @@ def unsharded_masters(engine: Any) -> dict[Any, Any]:
     return {half: master for halves, masters in groups for half, master in zip(halves, masters, strict=True)}
 
 
+def accumulated_gradients(engine: Any) -> dict[Any, Any]:
+    """BF16_Optimizer reduces fp32 copies. `safe_get_full_grad` gives this rank's last micro-batch in their place."""
+    wrapper = engine.optimizer
+    if not hasattr(wrapper, "fp32_groups_gradients"):
+        return {}
+    groups = zip(wrapper.bf16_groups, wrapper.fp32_groups_gradients, strict=True)
+    return {half: whole for halves, wholes in groups for half, whole in zip(halves, wholes, strict=True)}
+
+
 def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
     """At stages 1 and 2, whole. `safe_get_full_optimizer_state` raises for every parameter group but the first."""
     partitions, states = engine.optimizer.single_partition_of_fp32_groups, torch_optimizer(engine).state
