@@ -232,3 +232,26 @@ def test_greedy_tokens_may_part_from_the_references_only_at_a_near_tie(lead, bro
 
     bands = noise.measure_bands({"logits": RIGHT.traces["gradients"]}, [{"logits": healthy().traces["gradients"]}])
     assert tokens.check(generated(7, 8), generated(9, 10), bands)["tokens"].broken == broken
+
+
+@pytest.mark.parametrize(
+    ("precision", "tensor", "factor", "outcome"),
+    [
+        ("bf16", "experts.1.w1.weight", 3, "pass"),
+        ("bf16", "experts.1.w1.weight", float("nan"), "regression"),
+        ("bf16", "embed.weight", 3, "regression"),
+        ("fp32", "experts.1.w1.weight", 1.01, "regression"),
+    ],
+)
+def test_only_in_half_precision_may_a_rerouted_token_change_one_experts_tensor(precision, tensor, factor, outcome):
+    def with_an_expert(attempt):
+        names = ("embed.weight", "experts.1.w1.weight", "norm.weight")
+        traces = attempt.traces | {
+            name: replace(attempt.traces[name], tensors=names) for name in ("gradients", "update")
+        }
+        return replace(attempt, traces=traces, facts=attempt.facts | {"precision": precision, "elements": {}})
+
+    run = Run(f"matrix.precision={precision}")
+    run.attempts = {key: [with_an_expert(one) for one in own] for key, own in run.attempts.items()}
+    run.set("candidate", scaled(with_an_expert(healthy(11)), factor, "gradients", "update", tensor=tensor))
+    assert run.cell().outcome == outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,8 @@ _FLOOR = 4 * float(np.finfo(np.float32).eps)
 _UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
 _FLIP = 3.0  # twice a full step, in units of a typical element's update, which is about two thirds of one
 _REROUTED = 0.4
+_ONE_EXPERT = re.compile(r"experts\.\d+\.")
+_UNBOUNDED = 1e8 / TINY
 _EXACT_BAND = 1e-6
 _POOLED_STEPS = 12
 
@@ -87,6 +90,11 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
     if (gradients := bands.get("gradients")) and any("expert" in name for name in gradients.tensors):
         # A token goes to another expert. At the first step only one repeat rounds its forward pass differently.
         allowed["gradients"] = gradients.at_least(_REROUTED)
+    for name in set(allowed) & {"gradients", "update", "second_moment"}:
+        # An expert that has tensors of its own may get a handful of tokens or none, so one more can be all there is.
+        band = allowed[name]
+        unbounded = np.array([_UNBOUNDED * bool(_ONE_EXPERT.search(tensor)) for tensor in band.tensors])
+        allowed[name] = replace(band, size=band.size.clip(min=unbounded), direction=band.direction.clip(min=unbounded))
     return allowed
 
 
