@@ -3,7 +3,7 @@
 # A range says where the entry applies. It is not a claim that every release in it was tried.
 
 - title: hpZ computes with a stale second shard of weights loaded under zero.Init
-  versions: {deepspeed: ">=0.16.4,<0.18.3"}
+  versions: {deepspeed: ">=0.14.4,<0.18.3"}
   when: {zero_stage: 3, hpz: ">1"}
   symptom: {signal: loss, step: 1, also: [loss, grad_norm, gradients, update, optimizer, weights, replicas]}
   fixed_in: deepspeed 0.18.3
@@ -71,6 +71,12 @@
   symptom: {signal: resume}
   fixed_in: deepspeed 0.18.6
   link: https://github.com/deepspeedai/DeepSpeed/issues/7786
+
+- title: DeepSpeed cannot read its own checkpoints now that torch.load defaults to weights_only
+  versions: {deepspeed: "<0.16.0", torch: ">=2.6"}
+  when: {scenario: [resume, export]}
+  symptom: {signal: crash, message: Weights only load failed}
+  fixed_in: deepspeed 0.16.0
 
 - title: zero_to_fp32 writes uninitialised memory
   versions: {deepspeed: "==0.16.0"}

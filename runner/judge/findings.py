@@ -58,7 +58,7 @@ def of_failure(subject: Subject, steps: int) -> Finding:
     if attempt.status == "hang":
         summary, signature = f"Hung {when}: {attempt.summary}.", "hang"
     else:
-        message = " ".join(attempt.summary.split())[:_LONGEST_MESSAGE]
+        message = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", attempt.summary).split())[:_LONGEST_MESSAGE]
         summary = f"Crashed {when}, first on rank {attempt.rank}: {message}"
         signature = re.sub(r"0x[0-9a-f]+|(?<!\w)/\S+|\d+", "#", message)
     return subject.finding(
