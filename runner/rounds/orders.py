@@ -14,7 +14,8 @@ from runner.worker.protocol import Batches, Kind, Training, Weights
 
 DOCUMENTS = "inputs/documents.json"
 _AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
-_SGD_LR_FACTOR = 30  # SGD's steps shrink with the gradient, where Adam's do not
+# SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
+_SGD_LR_FACTOR = {"active": 30, "inactive": 5}
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
 
 
@@ -102,12 +103,12 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
 
 
 def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
-    usual_lr = plan.models[planned.model].lr * (_SGD_LR_FACTOR if planned.axes["optimizer"] == "sgd" else 1)
+    factor = _SGD_LR_FACTOR[str(planned.axes["clipping"])] if planned.axes["optimizer"] == "sgd" else 1
     given = {
         **plan.recipe.model_dump(),
         **{name: planned.axes[name] for name in _AXES_OF_THE_WORKER},
         **planned.model_dump(include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config"}),
-        "lr": plan.recipe.lr or usual_lr,
+        "lr": plan.recipe.lr or factor * plan.models[planned.model].lr,
         "weights": weights_folder(planned.model),
         "batches": batches_folder(planned),
         "steps": plan.steps,
