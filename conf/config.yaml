@@ -38,6 +38,7 @@ isolation: null
 timeouts:
   start: 120
   step: 30
+tries: 3
 
 reference: auto
 control: {}

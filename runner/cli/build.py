@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import argparse
 
-from runner.cli import plan
+from runner.cli import asking
 from runner.cli.console import say, show
 from runner.plan.request import Request
-from runner.stacks import prepare, specs
+from runner.stacks import prepare
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 
 
 def main(options: argparse.Namespace) -> int:
-    request = plan.read_request(options, needs_cells=False)
-    for ready in build(request, specs.read(request.sides)):
+    request = asking.read(options, needs_cells=False)
+    for ready in build(request, asking.stacks(request)):
         stack = ready.stack
         show(f"{stack.name}: {', '.join(f'{name} {stack.describe(name)}' for name in stack.pinned)}")
+        if stack.image:
+            show(f"  {stack.image}")
         show(f"  {ready.environment.python}")
     return 0
 
 
 def build(request: Request, asked: list[Spec]) -> list[Ready]:
-    stacks = prepare.new(asked, request.default_pins, request.settings.allow_same, say)
+    stacks = prepare.new(asked, request.default_pins, request.settings.allow_same, say, asking.images(request))
     for ready in stacks:
         for warning in ready.stack.warnings:
             say(f"warning: in the {ready.stack.name} stack, {warning}")

@@ -30,7 +30,11 @@ class _Verb:
 _VERBS = {
     "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
     "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
-    "build": _Verb("Builds the stacks' environments ahead of time.", _PINS.partition(" ")[2]),
+    "build": _Verb("Builds the stacks' environments or images ahead of time.", _PINS.partition(" ")[2]),
+    "doctor": _Verb("Runs a small job that checks a site, and names what to fix.", "launcher=slurm site=mine"),
+    "status": _Verb("Shows a run's jobs, and its verdict so far.", "results/mine", True),
+    "logs": _Verb("Shows the logs of a run's jobs, or of the cells named.", "results/mine '*hpz2*' --follow", True),
+    "cancel": _Verb("Ends a run's jobs, and keeps what they finished.", "results/mine", True),
     "report": _Verb("Judges a run folder again and rewrites its reports.", "results/mine waivers=waivers.yaml", True),
 }
 
@@ -58,8 +62,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
+def program() -> str:
+    return "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
+
+
 def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
-    program = "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
     words = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
@@ -72,11 +79,11 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         arguments.remove(verb)
     listed = "".join(f"  {name:8}{one.does}\n" for name, one in _VERBS.items())
     parser = argparse.ArgumentParser(
-        prog=f"{program} {verb if words else '[VERB]'}",
+        prog=f"{program()} {verb if words else '[VERB]'}",
         description=_VERBS[verb].does
         if words
         else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
-        epilog=f"example:\n  {program} {verb} {_VERBS[verb].example}\n\n"
+        epilog=f"example:\n  {program()} {verb} {_VERBS[verb].example}\n\n"
         "exit status: 0 qualified, 1 not qualified, 2 bad usage, 3 undecided",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -85,7 +92,15 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     else:
         where = "a folder of your own sweep/, model/, stack/ and site/ files"
         parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[], metavar="DIR", help=where)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
+    if verb == "logs":
+        parser.add_argument("tasks", nargs="*", metavar="CELL", help="a cell's id, or a pattern with *")
+        parser.add_argument("--follow", "-f", action="store_true", help="go on printing until the run's jobs end")
+    elif verb not in ("status", "cancel"):
+        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
+    if verb == "run":
+        parser.add_argument("--detach", action="store_true", help="submit and return; `status` tells how it goes")
     if verb == "plan":
-        parser.add_argument("--json", action="store_true", help="print the cells and skips as JSON")
+        shown = parser.add_mutually_exclusive_group()
+        shown.add_argument("--json", action="store_true", help="print the cells and skips as JSON")
+        shown.add_argument("--scripts", action="store_true", help="print what would be submitted")
     return verb, parser.parse_intermixed_args(arguments)

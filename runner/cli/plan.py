@@ -7,41 +7,60 @@ import argparse
 from rich.table import Table
 from rich.text import Text
 
-from runner.cli.console import show
+from runner.cli import asking
+from runner.cli.console import say, show
 from runner.launch import gpus
-from runner.plan import request as requests
+from runner.launch.interface import Launcher
+from runner.launch.jobs import Job
+from runner.plan import sizes
+from runner.plan.cells import Plan
 from runner.plan.request import Request
-from runner.prose import count
+from runner.prose import count, listing
+from runner.rounds import forecast
+from runner.store.folder import RunFolder
+
+_CELLS_NAMED = 5
 
 
 def main(options: argparse.Namespace) -> int:
-    request = read_request(options)
-    plan = request.plan
+    request = asking.read(options)
+    plan, launcher = request.plan, asking.launcher(request.settings)
+    warn_of_memory(request)
     if options.json:
         print(plan.model_dump_json(include={"cells", "skipped", "coverage"}, indent=1))
         return 0
+    jobs = foresee(request, asking.folder(request.settings), launcher)
+    if options.scripts:
+        for (job, _), script in zip(jobs, launcher.scripts([job for job, _ in jobs]), strict=True):
+            print(f"##### Job {job.name}\n{script}\n")
+        return 0
+
     show(summary(request))
-    table = Table("cell", "nodes", "ranks", "global batch", "micro-batch", box=None, pad_edge=False)
-    for cell in plan.runnable():
-        table.add_row(Text(cell.id), *map(str, (cell.nodes, cell.ranks, cell.global_batch, cell.micro_batch)))
     if plan.runnable():
         show("")
-        show(table)
+        show(_cells(plan))
     left_out = {skip.id: skip.reason for skip in plan.skipped}
     left_out |= {cell.id: cell.cannot_run for cell in plan.cells if cell.cannot_run}
     if left_out:
         show("\nSkipped:\n" + "\n".join(f"  {name}: {reason}" for name, reason in left_out.items()))
-    if shapes := sorted({cell.nodes for cell in plan.runnable()}):
-        show(f"\nJobs, each with a turn for {', '.join(side.label for side in request.sides)}:")
-    for nodes in shapes:
-        cells = sum(cell.nodes == nodes for cell in plan.runnable())
-        show(f"  {nodes} x {plan.procs_per_node} ranks: {count(cells, 'cell')}")
+    if plan.runnable():
+        show(f"\nJobs, for {listing(side.label for side in request.sides)}:")
+        show(_jobs(plan, jobs))
+        hours = sum(job.nodes * job.seconds for job, _ in jobs) / 3600
+        gpu_hours = sum(job.nodes * job.procs_per_node * job.seconds for job, _ in jobs) / 3600
+        on_gpus = f" ({gpu_hours:,.2f} GPU-hours)" if plan.device == "cuda" else ""
+        show(f"\nRoughly {hours:,.2f} node-hours{on_gpus}, before any confirmation or retry.")
     return 0
 
 
-def read_request(options: argparse.Namespace, needs_cells: bool = True) -> Request:
-    folders = [folder.expanduser() for folder in options.config_dir]
-    return requests.read(options.overrides, folders, len(gpus.visible()), needs_cells)
+def foresee(request: Request, run: RunFolder, launcher: Launcher) -> list[tuple[Job, list[str]]]:
+    images = asking.images(request)
+    containers = {
+        spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}")
+        for spec in asking.stacks(request)
+        if spec.image
+    }
+    return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s())
 
 
 def summary(request: Request) -> str:
@@ -52,3 +71,56 @@ def summary(request: Request) -> str:
     if len({cell.global_batch for cell in plan.cells}) > 1:
         said += "\nWith micro_batch set, the global batch grows with a cell's ranks and accumulation."
     return said
+
+
+def warn_of_memory(request: Request) -> None:
+    plan, settings = request.plan, request.settings
+    if plan.device != "cuda":
+        return
+    has = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
+    if has is None:
+        say("warning: whether the cells fit in GPU memory is not checked. Set site.gpu_memory_gb.")
+        return
+    needs = _least_gib(plan)
+    if unsized := {cell.model for cell in plan.runnable() if cell.id not in needs}:
+        say(f"warning: whether {listing(sorted(unsized))} fits is not checked. Set `parameters:` in a model file.")
+    too_large = [name for name in needs if needs[name] > has]
+    for name in too_large[:_CELLS_NAMED]:
+        say(
+            f"warning: {name} cannot fit: its weights, gradients and optimizer state take {needs[name]:,.0f} GiB of "
+            f"each GPU's {has:,.0f}. Use more nodes, a higher stage or offload."
+        )
+    if too_large[_CELLS_NAMED:]:
+        say(f"warning: neither can {len(too_large) - _CELLS_NAMED} more.")
+
+
+def _least_gib(plan: Plan) -> dict[str, float]:
+    counts = {name: sizes.parameters(model) for name, model in plan.models.items()}
+    return {
+        cell.id: sizes.least_device_bytes(cell, parameters) / sizes.GIB
+        for cell in plan.runnable()
+        if (parameters := counts[cell.model])
+    }
+
+
+def _cells(plan: Plan) -> Table:
+    needs = _least_gib(plan) if plan.device == "cuda" else {}
+    titles = ["cell", "nodes", "ranks", "global batch", "micro-batch", *(["least GiB a GPU"] if needs else [])]
+    table = Table(*titles, box=None, pad_edge=False)
+    for cell in plan.runnable():
+        memory = [f"{needs[cell.id]:,.1f}"] if cell.id in needs else []
+        table.add_row(Text(cell.id), *map(str, (cell.nodes, cell.ranks, cell.global_batch, cell.micro_batch)), *memory)
+    return table
+
+
+def _jobs(plan: Plan, jobs: list[tuple[Job, list[str]]]) -> Table:
+    ids = {cell.id for cell in plan.cells}
+    table = Table("job", "nodes x ranks", "minutes", "holds", box=None, pad_edge=False)
+    for job, tasks in jobs:
+        cells = sum(task in ids for task in tasks)
+        parts = [count(cells, "cell")] * bool(cells) + [count(len(tasks) - cells, "reference run")] * (
+            cells < len(tasks)
+        )
+        holds = listing(parts) if job.after else "checks and inputs"
+        table.add_row(job.name, f"{job.nodes} x {job.procs_per_node}", f"{job.seconds / 60:,.0f}", holds)
+    return table

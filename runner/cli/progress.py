@@ -9,11 +9,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from runner.cli.console import console_on, say
+from runner.launch.interface import Standing
+from runner.launch.jobs import Job
 from runner.store.attempt import Attempt
+from runner.store.collect import CUT_OFF
 
 
 class RoundProgress:
-    def __init__(self) -> None:
+    def __init__(self, queues: bool = False) -> None:
+        self._queues = queues
         self._bar = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
@@ -25,7 +29,7 @@ class RoundProgress:
             disable=not sys.stderr.isatty(),
         )
         self._done = self._total = 0
-        self._began = 0.0
+        self._began, self._running = 0.0, False
 
     def __enter__(self) -> RoundProgress:
         self._bar.start()
@@ -37,11 +41,25 @@ class RoundProgress:
 
     def round_begins(self, title: str, tasks: int) -> None:
         self._done, self._total, self._began = 0, tasks, time.monotonic()
+        self._running = False
         for task in self._bar.task_ids:
             self._bar.remove_task(task)
         self._bar.add_task(title, total=tasks, eta="ETA -:--")
         if self._bar.disable:
             say(f"{title}: {tasks} to run")
+
+    def job_changes(self, job: Job, standing: Standing) -> None:
+        if standing.state == "running" and not self._done and not self._running:
+            self._began = time.monotonic()  # a wait in the queue says nothing of the pace
+        self._running |= standing.state == "running"
+        if self._queues or (standing.ending and standing.ending.cause != "finished"):
+            self._tell(f"Job {job.name}{f' ({standing.id})' if standing.id else ''} {standing}")
+
+    def _tell(self, line: str) -> None:
+        if self._bar.disable:
+            say(line)
+        else:
+            self._bar.console.print(Text(line))
 
     def attempt_ends(self, attempt: Attempt) -> None:
         self._done += 1
@@ -49,9 +67,11 @@ class RoundProgress:
         left = round((time.monotonic() - self._began) / self._done * (self._total - self._done))
         eta = f"ETA {left // 60}:{left % 60:02}"
         self._bar.update(self._bar.task_ids[0], completed=self._done, eta=eta)
+        if attempt.summary.startswith(CUT_OFF):  # the job's own line says it once for all
+            return
         ending = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
         line = " ".join(f"{attempt.stack} {attempt.task}: {ending}".split())
         if self._bar.disable:
             say(f"  [{self._done}/{self._total}] {line} in {attempt.seconds:.1f} s, {eta}")
         elif attempt.status not in ("ok", "unsupported"):
-            self._bar.console.print(Text(line))
+            self._tell(line)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from runner.cli.console import show
 from runner.errors import UsageError
 from runner.judge import known
 from runner.judge.judge import Criteria, judge
+from runner.judge.verdict import Verdict
 from runner.plan.record import validate
 from runner.plan.settings import Bands
 from runner.report import files, terminal
-from runner.store.attempt import Evidence
+from runner.rounds import watch
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
@@ -22,13 +24,25 @@ def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest = run.manifest()
     criteria = _amend(files.stored_criteria(run), options.overrides)
-    with run.owned():
-        return conclude(run, manifest, Collector(run).evidence(), criteria)
+    if watch.unended(run):
+        with contextlib.suppress(UsageError):  # a folder that was copied off its cluster is still judged
+            watch.Onlooker(run).live()
+    try:
+        return conclude(run, manifest, criteria)
+    except PermissionError:
+        raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
 
 
-def conclude(run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria) -> int:
-    verdict = judge(manifest, evidence, criteria, known.shipped())
-    files.write(run, manifest, evidence, criteria, verdict)
+def store(run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None) -> Verdict:
+    with run.reporting():
+        evidence = (collector or Collector(run)).evidence()
+        verdict = judge(manifest, evidence, criteria, known.shipped())
+        files.write(run, manifest, evidence, criteria, verdict)
+    return verdict
+
+
+def conclude(run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None) -> int:
+    verdict = store(run, manifest, criteria, collector)
     show(terminal.render(manifest, verdict))
     show(f"\nReport: {run.path / files.REPORT}")
     return verdict.exit_status

@@ -18,6 +18,16 @@ def visible() -> list[str]:
     return [name for name in names if name in present or name.startswith(("GPU-", "MIG-"))]
 
 
+def memory_gib() -> float | None:
+    """Of the smallest."""
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        listed = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True)
+        return min(map(float, listed.stdout.split())) / 1024
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
 def _count() -> int:
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60, check=True)

@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Protocol
 
-JobState = Literal["queued", "running", "ended"]
+from runner.launch.jobs import Job
+from runner.store.ending import Ending
 
 
 @dataclass(frozen=True)
-class Start:
-    """One turn: the worker, started once on every node of the job, in one stack."""
+class Standing:
+    """Where a job stands. How its tasks went is for their own files to say."""
 
-    turn_file: Path
-    python: Path
-    variables: dict[str, str]
+    state: Literal["held", "queued", "running", "ended"]  # a held job is not submitted yet
+    id: str = ""  # the scheduler's
+    detail: str = ""
+    ending: Ending | None = None
 
-
-@dataclass(frozen=True)
-class Job:
-    """One resource shape, and the turns that use it one after another. Other paths are relative to `root`."""
-
-    name: str
-    root: Path
-    worker: Path  # the folder that holds the worker's package
-    nodes: int
-    procs_per_node: int
-    device: str
-    turns: list[Start]
+    def __str__(self) -> str:
+        return str(self.ending) if self.ending else f"is {self.state}{f': {self.detail}' if self.detail else ''}"
 
 
 class Launcher(Protocol):
+    @property
+    def queues(self) -> bool:
+        """Whether its jobs wait their turn elsewhere, and go on without the controller."""
+
+    def gpus(self) -> int:
+        """On one machine."""
+
+    def time_limit_s(self) -> float | None: ...
+
+    def check(self, jobs: Collection[Job]) -> None:
+        """Refuses jobs that could never run, and leaves nothing behind."""
+
+    def scripts(self, jobs: Sequence[Job]) -> list[str]:
+        """What would be submitted for each."""
+
     def submit(self, job: Job) -> None: ...
 
-    def poll(self) -> dict[str, JobState]:
-        """The state of every job submitted. How its tasks went is for their own files to say."""
-        ...
+    def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
+        """Takes on another command's jobs. `watched` says that this other command is still running."""
 
-    def cancel(self) -> None:
-        """Ends every job that has not ended."""
-        ...
+    def poll(self) -> dict[str, Standing]:
+        """By name, every job that was submitted or adopted."""
+
+    def cancel(self, only: str | None = None) -> None:
+        """Ends every job that has not ended, or the one named."""

@@ -3,109 +3,138 @@
 from __future__ import annotations
 
 import os
+import shlex
 import socket
 import subprocess
-import sys
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from runner.launch import gpus
-from runner.launch.interface import Job, JobState, Start
-from runner.worker.protocol import PACKAGE
+from runner.launch import aftermath, command, gpus, ports
+from runner.launch.interface import Standing
+from runner.launch.jobs import Job, Start
+from runner.plan.site import Site
+from runner.store.ending import Ending
 
 _LOOPBACK = "127.0.0.1"
-_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
-# These would let the user's shell change what a stack imports, or make each start compile it all again.
-_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONOPTIMIZE", "VIRTUAL_ENV")
 
 
 @dataclass
 class _Run:
     job: Job
     turns: list[Start]
-    state: JobState = "queued"
+    standing: Standing = field(default_factory=lambda: Standing("queued"))
     slots: list[str] = field(default_factory=list)
     parents: list[subprocess.Popen[bytes]] = field(default_factory=list)
+    port: socket.socket | None = None
 
 
 class LocalLauncher:
     """Jobs run side by side only while each rank has a core, or a GPU, to itself."""
 
-    def __init__(self) -> None:
+    queues = False
+
+    def __init__(self, site: Site | None = None) -> None:
         self._runs: list[_Run] = []
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        self._slots = {"cpu": [str(core) for core in range(cores)], "cuda": gpus.visible()}
+        self._adopted: dict[str, Standing] = {}
+        self._slots = {"cpu": [str(core) for core in os.sched_getaffinity(0)], "cuda": gpus.visible()}
+
+    def gpus(self) -> int:
+        return len(self._slots["cuda"])
+
+    def time_limit_s(self) -> None:
+        return None
+
+    def check(self, jobs: Collection[Job]) -> None:
+        """The plan has already set aside the cells that need more GPUs than there are."""
+
+    def scripts(self, jobs: Sequence[Job]) -> list[str]:
+        return [
+            "\n".join(
+                shlex.join(_command(job, turn, node, "PORT", self._slots[job.device]))
+                for turn in job.turns
+                for node in range(job.nodes)
+            )
+            for job in jobs
+        ]
 
     def submit(self, job: Job) -> None:
         self._runs.append(_Run(job, list(job.turns)))
 
-    def poll(self) -> dict[str, JobState]:
-        for run in self._runs:
-            if run.state == "queued":
-                self._admit(run)
-            if run.state == "running":
-                self._advance(run)
-        return {run.job.name: run.state for run in self._runs}
+    def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
+        gone = Standing("ended", ending=Ending(cause="cancelled", detail="its controller was stopped"))
+        for job in jobs:
+            begun = bool(aftermath.turn_logs(job, job.turns[0]))
+            self._adopted[job.name] = Standing("running" if begun else "queued") if watched else gone
 
-    def cancel(self) -> None:
+    def poll(self) -> dict[str, Standing]:
         for run in self._runs:
-            _end(run.parents)
-            run.state = "ended"
+            if run.standing.state == "queued":
+                self._admit(run)
+            if run.standing.state == "running":
+                self._advance(run)
+        return self._adopted | {run.job.name: run.standing for run in self._runs}
+
+    def cancel(self, only: str | None = None) -> None:
+        for run in self._runs:
+            if run.standing.state != "ended" and only in (None, run.job.name):
+                _end_turn(run)
+                run.standing = Standing("ended", ending=Ending(cause="cancelled"))
 
     def _admit(self, run: _Run) -> None:
-        taken = {slot for other in self._runs if other.state == "running" for slot in other.slots}
+        if any(other.job.name in run.job.after and other.standing.state != "ended" for other in self._runs):
+            return
+        taken = {slot for other in self._runs if other.standing.state == "running" for slot in other.slots}
         slots = self._slots[run.job.device]
         free = [slot for slot in slots if slot not in taken]
         needed = min(run.job.nodes * run.job.procs_per_node, len(slots))
         if len(free) >= needed:
-            run.state, run.slots = "running", free[:needed]
+            run.standing, run.slots = Standing("running"), free[:needed]
 
     def _advance(self, run: _Run) -> None:
         codes = [parent.poll() for parent in run.parents]
-        if any(codes):
-            _end(run.parents)
-        elif None in codes:
+        if None in codes and not any(codes):
             return
+        _end_turn(run)
         if run.turns:
-            _start(run, run.turns.pop(0))
+            _start_turn(run, run.turns.pop(0))
         else:
-            run.state = "ended"
+            run.standing = Standing("ended", ending=aftermath.of_a_job_that_ran(run.job))
 
 
-def _start(run: _Run, turn: Start) -> None:
-    job, run.parents = run.job, []
-    with socket.create_server((_LOOPBACK, 0)) as listener:
-        for node in range(job.nodes):
-            command = [str(turn.python), "-s", "-m", PACKAGE, "turn", str(turn.turn_file), f"--node={node}"]
-            command += [f"--host={_LOOPBACK}", f"--port={listener.getsockname()[1]}", f"--parent={os.getpid()}"]
-            inherited = [listener.fileno()] if node == 0 else []
-            with (job.root / turn.turn_file.with_suffix(f".node-{node}.log")).open("ab") as log:
-                parent = subprocess.Popen(
-                    [*command, *(f"--listener-fd={descriptor}" for descriptor in inherited)],
-                    cwd=job.root,
-                    env=_variables(run, turn, node),
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=inherited,
-                    start_new_session=True,  # Ctrl-C is for the controller to handle
-                )
-            run.parents.append(parent)
+def _start_turn(run: _Run, turn: Start) -> None:
+    job, run.port = run.job, ports.reserve(_LOOPBACK)
+    for node in range(job.nodes):
+        with (job.root / turn.turn_file.with_suffix(f".node-{node}.log")).open("ab") as log:
+            parent = subprocess.Popen(
+                _command(job, turn, node, run.port.getsockname()[1], run.slots),
+                cwd=job.root,
+                env=command.environment(turn, os.environ),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the controller to handle
+            )
+        run.parents.append(parent)
 
 
-def _variables(run: _Run, turn: Start, node: int) -> dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-    variables |= {"GLOO_SOCKET_IFNAME": _INTERFACE, "NCCL_SOCKET_IFNAME": _INTERFACE, "PYTHONNOUSERSITE": "1"}
-    variables["PATH"] = os.pathsep.join([str(turn.python.parent), variables.get("PATH", os.defpath)])
-    variables |= turn.variables
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(run.job.worker), variables.get("PYTHONPATH")]))
-    if run.job.device == "cuda":
-        procs = run.job.procs_per_node
-        variables["CUDA_VISIBLE_DEVICES"] = ",".join(run.slots[node * procs : (node + 1) * procs])
-    return variables
+def _command(job: Job, turn: Start, node: int, port: object, slots: list[str]) -> list[str]:
+    if turn.container:
+        turn = turn.model_copy(update={"container": turn.container.outside_a_job()})
+    defaults = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    if job.device == "cuda":
+        defaults["CUDA_VISIBLE_DEVICES"] = ",".join(slots[node * job.procs_per_node :][: job.procs_per_node])
+    meeting = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
+    return [*command.entry(job, turn), *command.worker(job, turn, meeting, defaults)]
 
 
-def _end(parents: list[subprocess.Popen[bytes]]) -> None:
-    """Ranks are set to die with their parent."""
-    for parent in parents:
-        parent.kill()
-        parent.wait()
+def _end_turn(run: _Run) -> None:
+    """A parent dies when its standard input is closed, and its ranks die with it."""
+    while run.parents:
+        parent = run.parents.pop()
+        try:
+            parent.communicate(timeout=5)  # which lets a container runtime clean up
+        except subprocess.TimeoutExpired:
+            parent.kill()
+            parent.wait()
+    if run.port:
+        run.port.close()

@@ -6,5 +6,7 @@ from collections.abc import Callable
 
 from runner.launch.interface import Launcher
 from runner.launch.local import LocalLauncher
+from runner.launch.slurm.launcher import SlurmLauncher
+from runner.plan.site import Site
 
-LAUNCHERS: dict[str, Callable[[], Launcher]] = {"local": LocalLauncher}
+LAUNCHERS: dict[str, Callable[[Site], Launcher]] = {"local": LocalLauncher, "slurm": SlurmLauncher}

@@ -31,6 +31,7 @@ AXES: dict[str, Axis] = {
     "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
     "hpz": Axis(1, ("node",), counts=True, tag="hpz{}"),
     "nodes": Axis(1, counts=True, tag="n{}", always_tagged=True),
+    "procs_per_node": Axis("default", ("default",), counts=True, tag="p{}"),
     "precision": Axis("fp32", ("fp32", "bf16", "fp16"), always_tagged=True, changes_result=True),
     "grad_accum": Axis(1, counts=True, tag="ga{}"),
     "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
@@ -81,11 +82,15 @@ def parse_all(name: str, given: object, where: str) -> list[Value]:
     return values
 
 
+def procs(point: Axes, default: int) -> int:
+    return default if point["procs_per_node"] == "default" else int(point["procs_per_node"])
+
+
 def settle(point: Axes, procs_per_node: int) -> dict[str, Value]:
     """Gives `hpz=node` its number, and no ZeRO stage to a strategy that has none."""
     settled = dict(point)
     if point["hpz"] == "node":
-        settled["hpz"] = procs_per_node
+        settled["hpz"] = procs(point, procs_per_node)
     if point["parallel"] in WITHOUT_DEEPSPEED:
         settled["zero_stage"] = 0
     return settled

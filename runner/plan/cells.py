@@ -28,6 +28,10 @@ class Cell(Record):
         return int(self.axes["nodes"])
 
     @property
+    def procs_per_node(self) -> int:
+        return self.ranks // self.nodes
+
+    @property
     def model(self) -> str:
         return str(self.axes["model"])
 

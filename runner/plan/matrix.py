@@ -56,7 +56,8 @@ class Matrix:
     def _covering(self, cover: Cover, setting: rules.Setting) -> tuple[list[Point], str]:
         values = {name: [default] for name, default in axes.DEFAULTS.items()}
         values |= {name: [row[name] for row in factor] for factor in self._factors for name in factor[0]}
-        values["hpz"] = _distinct([setting.procs_per_node if one == "node" else one for one in values["hpz"]])
+        whole = [setting.procs({"procs_per_node": one}) for one in values["procs_per_node"]]
+        values["hpz"] = _distinct([size for one in values["hpz"] for size in (whole if one == "node" else [one])])
         triples = []
         for group in cover.triples:
             for name in group.axes:

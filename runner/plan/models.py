@@ -20,6 +20,7 @@ _PRETRAINED = {"lr": 2e-5, "bucket_size": 20_000_000}
 class Model(Record):
     source: str | None = None  # a hub name or a folder
     config: dict[str, Any] = Field(default_factory=dict)  # or the keys of a config.json, for a model trained here
+    parameters: float | None = Field(default=None, gt=0)  # for estimates, before a hub model is fetched
     pretrain_steps: int = Field(default=150, ge=1)
     lr: float = Field(gt=0)
     bucket_size: int = Field(ge=1)

@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hydra.core.override_parser.types import Quote, QuotedString
+
 from runner.errors import UsageError
 from runner.plan.axes import AXES
 
 GROUPS = ("sweep", "stack", "launcher", "site")
 _PATHS = ("out", "waivers", "data")
+# Hydra's grammar would refuse their `&`, `|` and `#`, and read the `,` between two partitions as a sweep.
+_SITE_TEXT = (
+    *("site.nvme_path", "site.containers.base", "site.containers.repository"),
+    *("site.slurm.partition", "site.slurm.account", "site.slurm.constraint"),
+)
 
 
 @dataclass
@@ -38,6 +45,8 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.groups[key] = value
         elif key in _PATHS:
             overrides.text[key] = unquote(value)
+        elif key in _SITE_TEXT:
+            overrides.for_hydra.append(f"++{key}={_quoted(unquote(value))}")
         elif key == "cells":
             overrides.text[key] = several(value)
         elif head == "matrix" and rest:
@@ -46,7 +55,7 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.sides[head][rest] = unquote(value)
         elif key in overrides.sides and not value.startswith("{"):
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
-        elif key in AXES:
+        elif key in AXES and key != "procs_per_node":  # which is a setting too
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
         elif key == "ds_config":
             raise UsageError("ds_config= is not supported yet. Describe the DeepSpeed settings with matrix.AXIS=.")
@@ -65,6 +74,10 @@ def several(text: str) -> list[str]:
 
 def unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _quoted(text: str) -> str:
+    return text if text == "null" else QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
 
 
 def _exists(text: str) -> bool:

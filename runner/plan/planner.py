@@ -24,18 +24,29 @@ _FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
 _PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
+def needs_a_count_of_gpus(settings: Settings) -> bool:
+    asked = settings.device or settings.site.device
+    stated = settings.launcher.name != "local" and bool(settings.procs_per_node or settings.site.procs_per_node)
+    return asked == "auto" or (asked == "cuda" and not stated)
+
+
 def choose_device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
     asked = settings.device or settings.site.device
+    if asked == "cuda" and not gpus and settings.launcher.name != "local":
+        if not (settings.procs_per_node or settings.site.procs_per_node):
+            raise UsageError("device=cuda, but the cluster lists no GPUs. Check the partition, or set procs_per_node=.")
+        return "cuda"  # whether they exist is for the scheduler to say
     if asked == "cuda" and not gpus:
         raise UsageError("device=cuda, but this machine shows no GPU. Check nvidia-smi, or use device=cpu.")
     return "cuda" if gpus and asked != "cpu" else "cpu"
 
 
 def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: int, data: str | None) -> Plan:
-    """`gpus` counts those of this machine, which the local launcher shares out among its simulated nodes."""
+    """`gpus` counts those of one machine. The local launcher shares them out among its simulated nodes."""
     device = choose_device(settings, gpus)
-    most_nodes = max(map(int, matrix.values("nodes")))
-    fitting = max(1, gpus // most_nodes) if device == "cuda" else _CPU_PROCS_PER_NODE
+    simulated = settings.launcher.name == "local"
+    sharing = max(map(int, matrix.values("nodes"))) if simulated else 1
+    fitting = max(1, gpus // sharing) if device == "cuda" else _CPU_PROCS_PER_NODE
     procs = settings.procs_per_node or settings.site.procs_per_node or fitting
     setting = rules.Setting(procs, settings.steps, settings.global_batch, models)
 
@@ -45,7 +56,7 @@ def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: 
     valid = {name: point for name, point in distinct.items() if reasons[name] is None}
     divisor = math.lcm(*map(setting.shares, valid.values()))
     global_batch = settings.global_batch or divisor * math.ceil(_LEAST_GLOBAL_BATCH / divisor)
-    maker = _CellMaker(settings, setting, device, gpus, global_batch)
+    maker = _CellMaker(settings, setting, device, gpus if simulated and device == "cuda" else None, global_batch)
     cells = [maker.make(valid[name]) for name in _chosen(list(valid), settings.cells)]
 
     families: dict[str, list[Cell]] = {}
@@ -74,11 +85,11 @@ class _CellMaker:
     settings: Settings
     setting: rules.Setting
     device: str
-    gpus: int
+    gpus: int | None  # where all of a cell's ranks must fit on one machine's
     global_batch: int
 
     def make(self, point: Point, global_batch: int | None = None) -> Cell:
-        ranks, shares = int(point["nodes"]) * self.setting.procs_per_node, self.setting.shares(point)
+        ranks, shares = int(point["nodes"]) * self.setting.procs(point), self.setting.shares(point)
         if global_batch is None:
             global_batch = self.settings.micro_batch * shares if self.settings.micro_batch else self.global_batch
         clip = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _NEVER_REACHED
@@ -100,7 +111,7 @@ class _CellMaker:
             if uses_deepspeed
             else None,
             family=f"{axes.label(_as_the_reference(point), _FAMILY_AXES)}{'-autocast' * autocast}-b{global_batch}",
-            cannot_run=too_few if self.device == "cuda" and ranks > self.gpus else None,
+            cannot_run=too_few if self.gpus is not None and ranks > self.gpus else None,
         )
 
     def control(self, members: list[Cell]) -> Cell:

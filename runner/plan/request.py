@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +28,12 @@ class Request:
 
 
 def read(
-    arguments: Sequence[str], config_dirs: Sequence[Path] = (), gpus: int = 0, needs_cells: bool = True
+    arguments: Sequence[str],
+    config_dirs: Sequence[Path] = (),
+    gpus: int | Callable[[Settings], int] = 0,
+    needs_cells: bool = True,
 ) -> Request:
+    """`gpus` counts those of one machine, or finds that out once the launcher and the site are known."""
     given = overrides.split(arguments)
     library = Library(config_dirs)
     fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
@@ -38,6 +42,8 @@ def read(
             fields[role] = in_files | named
     settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
 
+    if callable(gpus):
+        gpus = gpus(settings) if planner.needs_a_count_of_gpus(settings) else 0
     matrix = Matrix(settings, given.matrix, planner.choose_device(settings, gpus))
     if needs_cells and not (given.matrix or settings.matrix or settings.paired or settings.include):
         if settings.sweep:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from runner.plan.axes import WITHOUT_DEEPSPEED, Axes
+from runner.plan.axes import WITHOUT_DEEPSPEED, Axes, procs
 from runner.plan.models import Model
 from runner.prose import listing
 from runner.worker.scenarios import SCENARIOS
@@ -31,9 +31,12 @@ class Setting:
     global_batch: int | None
     models: Mapping[str, Model]
 
+    def procs(self, axes: Axes) -> int:
+        return procs(axes, self.procs_per_node)
+
     def shares(self, axes: Axes) -> int:
         """How many micro-batches make one global batch."""
-        replicas = 1 if axes["parallel"] in _SPLIT_TENSORS else int(axes["nodes"]) * self.procs_per_node
+        replicas = 1 if axes["parallel"] in _SPLIT_TENSORS else int(axes["nodes"]) * self.procs(axes)
         return replicas * int(axes["grad_accum"])
 
 
@@ -60,10 +63,10 @@ def _hpz(axes: Axes, setting: Setting) -> str | None:
         return None
     if axes["zero_stage"] != 3:
         return f"hpz={hpz} does nothing at zero_stage={axes['zero_stage']}. hpZ needs stage 3."
-    ranks = int(axes["nodes"]) * setting.procs_per_node
+    ranks = int(axes["nodes"]) * setting.procs(axes)
     if ranks % hpz:
         divisors = listing((size for size in range(1, ranks + 1) if ranks % size == 0), "or")
-        shape = f"nodes={axes['nodes']} x procs_per_node={setting.procs_per_node}"
+        shape = f"nodes={axes['nodes']} x procs_per_node={setting.procs(axes)}"
         return f"matrix.hpz={hpz} does not divide the {ranks} ranks of {shape}. Use {divisors}."
     return None
 
@@ -106,7 +109,7 @@ def _without_deepspeed(axes: Axes, setting: Setting) -> str | None:
 
 @_rule
 def _split_tensors(axes: Axes, setting: Setting) -> str | None:
-    parallel, ranks = axes["parallel"], setting.procs_per_node
+    parallel, ranks = axes["parallel"], setting.procs(axes)
     if parallel not in _SPLIT_TENSORS:
         return None
     if axes["nodes"] != 1 or ranks == 1:
@@ -155,7 +158,7 @@ def _resume(axes: Axes, setting: Setting) -> str | None:
         return "resume_from=universal needs the DeepSpeed engine, at stage 1 or higher."
     if axes["optimizer"] == "sgd":
         return "resume_from=universal needs Adam, since DeepSpeed converts no other optimizer's state."
-    if setting.procs_per_node % 2 or (int(axes["nodes"]) * setting.procs_per_node // 2) % int(axes["hpz"]):
+    if setting.procs(axes) % 2 or (int(axes["nodes"]) * setting.procs(axes) // 2) % int(axes["hpz"]):
         return "resume_from=universal halves each node's ranks. That needs an even count, whose half hpz divides."
     return None
 
@@ -166,5 +169,5 @@ def _global_batch(axes: Axes, setting: Setting) -> str | None:
         return None
     return (
         f"global_batch={setting.global_batch} does not split over nodes={axes['nodes']} x procs_per_node="
-        f"{setting.procs_per_node} x grad_accum={axes['grad_accum']}. Use a multiple of {setting.shares(axes)}."
+        f"{setting.procs(axes)} x grad_accum={axes['grad_accum']}. Use a multiple of {setting.shares(axes)}."
     )

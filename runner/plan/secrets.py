@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-_SECRET_NAME = re.compile(r"(^|[_.])(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|KEY)($|_)", re.IGNORECASE)
+from runner.worker.secrets import SECRET_NAME
 
 
 def without_credentials(text: str) -> str:
@@ -17,7 +17,7 @@ def public(variables: Mapping[str, str]) -> dict[str, str]:
     """A secret keeps a few bits of digest, so that a change of it still shows."""
     return {
         name: f"(secret {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:4]})"
-        if _SECRET_NAME.search(name)
+        if SECRET_NAME.search(name)
         else without_credentials(value)
         for name, value in variables.items()
     }

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from runner.plan.numbers import Count, Fraction, Positive, Whole
 from runner.plan.record import Record
-
-# YAML reads `yes` as true, which must not pass for 1.
-Whole = Annotated[int, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
-Count = Annotated[Whole, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Device = Literal["auto", "cpu", "cuda"]
+from runner.plan.site import Device, Site
 
 
 class Recipe(Record):
@@ -59,14 +54,7 @@ class Cover(Record):
 
 
 class Launcher(Record):
-    name: Literal["local"]
-
-
-class Site(Record):
-    device: Device = "auto"
-    procs_per_node: Count | None = None
-    nvme_path: str | None = None
-    env: dict[str, str | int | float] = Field(default_factory=dict)
+    name: Literal["local", "slurm"]
 
 
 class Settings(Record):
@@ -99,6 +87,7 @@ class Settings(Record):
     procs_per_node: Count | None
     isolation: Literal["fork", "spawn"] | None
     timeouts: Timeouts
+    tries: Count
 
     reference: Literal["auto", "process", "control"]
     control: dict[str, Any]

@@ -16,14 +16,14 @@ from runner.plan.record import Record
 from runner.plan.secrets import public
 
 BASELINE = "baseline"
-_SOURCES = ("python", "requirements", "torch_index")
-_NOT_YET = ("image", "ds_config", "site")
+_SOURCES = ("image", "python", "requirements", "torch_index")
+_NOT_YET = ("ds_config", "site")
 
 
 class Side(Record):
     name: str  # names its folders: baseline, candidate, or candidate-1 and so on
     pins: dict[str, str] = Field(default_factory=dict)
-    sources: dict[str, str] = Field(default_factory=dict)  # python, requirements, torch_index
+    sources: dict[str, str] = Field(default_factory=dict)  # image, python, requirements, torch_index
     env: dict[str, str] = Field(default_factory=dict)
     label: str = BASELINE  # what sets a candidate apart, as the user typed it
 
@@ -63,7 +63,7 @@ def _flatten(given: Mapping[str, Any], role: str) -> dict[str, list[str]]:
         elif key == "env":
             raise UsageError(f"{role}.env needs a variable's name. Write {role}.env.NAME=VALUE.")
         elif key in _NOT_YET:
-            raise UsageError(f"{role}.{key}= is not supported yet. Use pins, {role}.python= or {role}.requirements=.")
+            raise UsageError(f"{role}.{key}= is not supported yet. Use pins, {role}.image= or {role}.env.NAME=.")
         else:
             items = value if isinstance(value, list) else [value]
             values = [part for item in items for part in several(_text(item, f"{role}.{key}"))]

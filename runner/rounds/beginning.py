@@ -13,11 +13,12 @@ from runner.errors import UsageError
 from runner.plan.record import digest
 from runner.plan.request import Request
 from runner.plan.secrets import public, without_credentials
+from runner.plan.settings import Settings
 from runner.rounds import fetch, orders, worker_source
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest
+from runner.store.manifest import Manifest, Stack
 from runner.worker.protocol import FORMAT
 
 _DIFFERENCES_SHOWN = 3
@@ -29,7 +30,8 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
     return {
         **{spec.name: spec.identity() for spec in asked},
         "stack": {name: without_credentials(pin) for name, pin in request.default_pins.items()},
-        "site": {"env": public(site_env(request))},
+        "site": {"env": public(site_env(request.settings))},
+        "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
         **plan.model_dump(exclude={"cells", "skipped", "controls"}),
         "model folders": {name: fetch.stamp(one.folder) for name, one in plan.models.items() if one.folder},
@@ -39,8 +41,8 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
     }
 
 
-def site_env(request: Request) -> dict[str, str]:
-    return {name: str(value) for name, value in request.settings.site.env.items()}
+def site_env(settings: Settings) -> dict[str, str]:
+    return {name: str(value) for name, value in settings.site.env.items()}
 
 
 def isolation(request: Request) -> str:
@@ -62,18 +64,22 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
     return manifest
 
 
-def begin(
-    run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready], sources: dict[str, str]
-) -> Manifest:
-    manifest = Manifest(
+def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
+    return Manifest(
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
         asked=asked,
         isolation=isolation(request),
         plan=request.plan,
         sources=sources,
-        stacks=[ready.stack for ready in stacks],
+        stacks=stacks,
     )
+
+
+def begin(
+    run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready], sources: dict[str, str]
+) -> Manifest:
+    manifest = describe(request, asked, [ready.stack for ready in stacks], sources)
     run.begin(manifest)
     resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
     run.write("config.yaml", f"# format {FORMAT}\n{resolved}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,8 +35,11 @@ def stamp(folder: Path) -> str:
 def _download(name: str, say: Callable[[str], None]) -> Path:
     """The folder is named for the commit, so a run that is carried on keeps the same weights."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     say(f"Fetching {name}")
+    if not sys.stderr.isatty():
+        disable_progress_bars()
     for weights in _WEIGHTS:
         try:
             folder = Path(snapshot_download(name, allow_patterns=[*_SETTINGS, weights], ignore_patterns="*/*"))

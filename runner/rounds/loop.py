@@ -2,90 +2,121 @@
 
 from __future__ import annotations
 
-import functools
-import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from runner.errors import UsageError
 from runner.judge.verdict import Verdict
-from runner.launch.interface import Launcher
-from runner.rounds import input_cache, jobs, wanted
-from runner.rounds.jobs import Dispatcher
+from runner.launch.jobs import Job
+from runner.rounds import forecast, input_cache, wanted
+from runner.rounds.dispatch import Dispatcher
 from runner.rounds.orders import Order
-from runner.store.attempt import Attempt, Evidence
-from runner.store.collect import Collector
-from runner.worker.protocol import RESULT_FILE
+from runner.rounds.watch import StoppedError, Watch, note_ending, unended
+from runner.store.attempt import Evidence
+from runner.store.folder import holds
+from runner.worker.protocol import STARTED_FILE
 
-_TRIES = 3  # of one task, by one command
-_POLL_S = 0.1
-
-
-class Observer(Protocol):
-    def round_begins(self, title: str, tasks: int) -> None: ...
-
-    def attempt_ends(self, attempt: Attempt) -> None: ...
+Want = Callable[[Evidence], list[Order]]
 
 
-@dataclass
 class Rounds:
-    dispatcher: Dispatcher
-    collector: Collector
-    launcher: Launcher
-    judge: Callable[[Evidence], Verdict]
-    observer: Observer
-    _tries: Counter[tuple[str, str]] = field(default_factory=Counter)
+    def __init__(self, dispatcher: Dispatcher, watch: Watch, judge: Callable[[Evidence], Verdict]) -> None:
+        self._dispatcher, self._watch, self._judge = dispatcher, watch, judge
+        self._run, self._manifest, self._launcher = dispatcher.run, dispatcher.manifest, watch.launcher
+        self._tries = Counter[tuple[str, str]]()
+        self._inherited = unended(self._run)
+        self._launcher.adopt(self._inherited, watched=False)
+        self._earlier = self._evidence()
 
     def run(self) -> None:
-        manifest = self.dispatcher.manifest
-        groundwork = functools.partial(wanted.groundwork, manifest, earlier=self.collector.evidence())
-        try:
-            if not self._repeat("Checking stacks and making inputs", groundwork):
-                return
-            input_cache.keep(self.dispatcher.run, manifest)
-            while self._round("Training", lambda seen: wanted.measurements(manifest, seen)) or self._round(
-                "Confirming from a cold start", lambda seen: wanted.confirmations(manifest, seen, self.judge(seen))
-            ):
-                pass
-        finally:
-            self.launcher.cancel()
-
-    def _repeat(self, title: str, want: Callable[[Evidence], list[Order]]) -> bool:
-        """Whether all that was wanted got done."""
-        while self._round(title, want):
+        if live := self._still_live():
+            self._await("Waiting for jobs that were submitted earlier", live, ours=False)
+        while self._round("Checking stacks and making inputs", self._groundwork):
             pass
-        return not want(self.collector.evidence())
+        if self._groundwork(self._evidence()):
+            return
+        input_cache.keep(self._run, self._manifest)
+        while self._round("Training", self._measurements) or self._round(
+            "Confirming from a cold start", self._confirmations
+        ):
+            pass
 
-    def _round(self, title: str, want: Callable[[Evidence], list[Order]]) -> bool:
+    def submit_ahead(self) -> list[Job]:
+        """All that can be known to be needed, without waiting for any of it. Returns the jobs that are live."""
+        evidence, live = self._evidence(), self._still_live()
+        taken = {(one.parts[-3], one.parts[-2]): job.name for job in live for one in job.attempts()}
+
+        def submit(orders: list[Order], after: Sequence[str] = ()) -> list[Job]:
+            return self._submit([one for one in orders if (one.stack, one.task) not in taken], evidence, after)
+
+        groundwork = self._groundwork(evidence)
+        first = submit(groundwork)
+        awaited = {*(job.name for job in first), *(taken.get((one.stack, one.task), "") for one in groundwork)} - {""}
+        if groundwork:
+            evidence = forecast.evidence(self._manifest, evidence, self._dispatcher.settings.site)
+        measurements = self._measurements(evidence)
+        then = submit(measurements if measurements or groundwork else self._confirmations(evidence), sorted(awaited))
+        standings = self._launcher.poll()
+        for job in (*first, *then):
+            if (ending := standings[job.name].ending) and ending.cause == "impossible":
+                raise UsageError(f"Job {job.name} {ending}.")
+        return [*live, *first, *then]
+
+    def _evidence(self) -> Evidence:
+        return self._watch.collector.evidence()
+
+    def _groundwork(self, evidence: Evidence) -> list[Order]:
+        return wanted.groundwork(self._manifest, evidence, self._earlier)
+
+    def _measurements(self, evidence: Evidence) -> list[Order]:
+        return wanted.measurements(self._manifest, evidence)
+
+    def _confirmations(self, evidence: Evidence) -> list[Order]:
+        return wanted.confirmations(self._manifest, evidence, self._judge(evidence))
+
+    def _still_live(self) -> list[Job]:
+        standings = self._launcher.poll()
+        for job in self._inherited:
+            note_ending(job, standings[job.name])
+        return [job for job in self._inherited if standings[job.name].state != "ended"]
+
+    def _round(self, title: str, want: Want) -> bool:
         """Whether there was anything to launch."""
-        evidence = self.collector.evidence()
-        orders = []
+        evidence, allowed, orders = self._evidence(), self._dispatcher.settings.tries, []
         for order in want(evidence):
             self._tries[order.stack, order.task] += 1
             tries = self._tries[order.stack, order.task]
-            if tries <= _TRIES + order.cold:
+            if tries <= allowed + order.cold:
                 # The last try is cold: a stack that kills its warm parent then shows as the crash that it is.
-                orders.append(replace(order, cold=True) if tries == _TRIES else order)
+                orders.append(replace(order, cold=True) if tries == allowed > 1 else order)
         if not orders:
             return False
 
-        self.observer.round_begins(title, len(orders))
-        awaited: list[Path] = []
-        for packed in jobs.pack(orders):
-            job, attempts = self.dispatcher.write(packed, evidence)
-            self.launcher.submit(job)
-            awaited += attempts
-        self._await(awaited)
+        jobs = self._submit(orders, evidence)
+        self._await(title, jobs, ours=True)
+        attempts = {folder: self._watch.collector.attempt(folder) for job in jobs for folder in job.attempts()}
+        if any(attempt.status != "lost" for attempt in attempts.values()):
+            # While the run gets on, a task that its job never reached has not had its try.
+            self._tries.subtract((one.stack, one.task) for at, one in attempts.items() if not holds(at, STARTED_FILE))
         return True
 
-    def _await(self, awaited: list[Path]) -> None:
-        while True:
-            over = all(state == "ended" for state in self.launcher.poll().values())
-            for folder in [folder for folder in awaited if over or (folder / RESULT_FILE).exists()]:
-                awaited.remove(folder)
-                self.observer.attempt_ends(self.collector.attempt(folder))
-            if over:
-                return
-            time.sleep(_POLL_S)
+    def _submit(self, orders: list[Order], evidence: Evidence, after: Sequence[str] = ()) -> list[Job]:
+        jobs = []
+        for packed in self._dispatcher.pack(orders, evidence, self._launcher.time_limit_s()):
+            if self._run.is_asked_to_stop():
+                raise StoppedError
+            jobs.append(self._dispatcher.write(packed, evidence, after))
+            self._launcher.submit(jobs[-1])
+        return jobs
+
+    def _await(self, title: str, jobs: list[Job], ours: bool) -> None:
+        """A site that has never started the worker is set up wrongly. Later, one job's trouble is that job's alone.
+
+        What stopped an earlier command's job may have been mended since.
+        """
+        for job, ending in self._watch.until_ended(title, jobs):
+            hopeless = ours and ending.cause in ("impossible", "no_worker")
+            if hopeless and not any(self._run.path.glob(f"jobs/*/*.{STARTED_FILE}")):
+                hint = f"\nIts logs are in {job.folder}. `doctor` checks the site." * (ending.cause == "no_worker")
+                raise UsageError(f"Job {job.name} {ending}{hint or '.'}")

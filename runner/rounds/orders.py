@@ -13,6 +13,7 @@ from runner.store.manifest import Manifest
 from runner.worker.protocol import Batches, Kind, Training, Weights
 
 DOCUMENTS = "inputs/documents.json"
+UNBUILT = "an op that it needs is not built"
 _AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
 _SGD_LR_FACTOR = {"active": 30, "inactive": 5}
@@ -29,6 +30,7 @@ class Order:
     ranks_per_node: tuple[int, ...] = (1,)  # in each phase
     cold: bool = False
     note: str = ""
+    ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
 
 
 def weights_folder(model: str) -> str:
@@ -43,8 +45,12 @@ def survey(stack: str) -> Order:
     return Order(stack, SURVEY, "survey", {})
 
 
+def doctor(stack: str, nodes: int, procs_per_node: int) -> Order:
+    return Order(stack, "doctor", "doctor", {}, nodes, (procs_per_node,))
+
+
 def op(stack: str, builder: str) -> Order:
-    return Order(stack, f"op.{builder}", "ops", {"builder": builder})
+    return Order(stack, f"op.{builder}", "ops", {"builder": builder, "folder": f"inputs/op.{stack}.{builder}"})
 
 
 def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
@@ -62,15 +68,18 @@ def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
 
 
 def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
-    ranks = [plan.procs_per_node]
+    ranks = [planned.procs_per_node]
     if planned.scenario.second_phase:
-        resumes_on = plan.procs_per_node // 2 if planned.axes["resume_from"] == "universal" else plan.procs_per_node
+        resumes_on = (
+            planned.procs_per_node // 2 if planned.axes["resume_from"] == "universal" else planned.procs_per_node
+        )
         ranks.append(resumes_on if planned.axes["scenario"] == "resume" else 1)
-    builds = [evidence.of(stack, op(stack, builder).task) for builder in ds_config.compiled_ops(planned.axes)]
-    unbuilt = next((_why_unbuilt(tries[-1]) for tries in builds if tries and tries[-1].status != "ok"), "")
-    return Order(
-        stack, planned.id, "training", _training(plan, planned, unbuilt_op=unbuilt), planned.nodes, tuple(ranks)
-    )
+    ops = [op(stack, builder) for builder in ds_config.compiled_ops(planned.axes)]
+    builds = [evidence.of(stack, one.task)[-1] for one in ops if evidence.of(stack, one.task)]
+    unbuilt = next((_why_unbuilt(build) for build in builds if build.status not in ("ok", "lost")), "")
+    awaited = () if unbuilt else tuple(one.spec["folder"] for one in ops)
+    spec = _training(plan, planned, unbuilt_op=unbuilt)
+    return Order(stack, planned.id, "training", spec, planned.nodes, tuple(ranks), ops=awaited)
 
 
 def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) -> Order:
@@ -81,7 +90,7 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
         if repeat == REPEATS:  # in fp32, since no reordering changes how the first forward pass rounds
             full = control.ds_config and control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
             spec |= {"precision": "fp32", "autocast": False, "ds_config": full}
-        return Order(stack, target.task(repeat), "training", spec, control.nodes, (plan.procs_per_node,), note=note)
+        return Order(stack, target.task(repeat), "training", spec, control.nodes, (control.procs_per_node,), note=note)
 
     sizes = [member.micro_batch for member in plan.runnable() if member.family == target.family]
     largest, smallest = max(sizes), min(sizes)
@@ -123,5 +132,5 @@ def _layout(planned: Cell) -> str:
 
 def _why_unbuilt(build: Attempt) -> str:
     if build.status == "unsupported":
-        return build.summary
-    return f"DeepSpeed's {build.task.removeprefix('op.')} does not compile here (see {build.folder})"
+        return f"{UNBUILT}: {build.summary}"
+    return f"{UNBUILT}: DeepSpeed's {build.task.removeprefix('op.')} does not compile here (see {build.folder})"

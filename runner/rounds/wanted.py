@@ -8,15 +8,15 @@ from runner.errors import UsageError
 from runner.judge.verdict import BLOCKING, Verdict
 from runner.judge.yardstick import REPEATS, Target, Yardsticks, skipped_steps
 from runner.plan import ds_config
-from runner.plan.cells import Cell
+from runner.plan.cells import Cell, Plan
+from runner.plan.sizes import GIB
 from runner.rounds import orders
 from runner.rounds.orders import Order
-from runner.store.attempt import SURVEY, Evidence
+from runner.store.attempt import SURVEY, Attempt, Evidence
 from runner.store.manifest import Manifest
 
 # The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
 _REFERENCE_BYTES_A_PARAMETER = 60
-_GIB = 2**30
 
 
 def groundwork(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> list[Order]:
@@ -36,12 +36,15 @@ def groundwork(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> lis
             wanted.append(orders.survey(stack.name))
         elif survey.status == "unusable":
             raise UsageError(f"The {stack.name} stack cannot be used: {survey.summary}")
-    builders = dict.fromkeys(one for cell in manifest.plan.runnable() for one in ds_config.compiled_ops(cell.axes))
-    ops = [orders.op(stack.name, builder) for stack in manifest.stacks for builder in builders]
+    ops = [orders.op(stack.name, builder) for stack in manifest.stacks for builder in compiled_ops(manifest.plan)]
     wanted += [order for order in ops if evidence.settled(order.stack, order.task) is None]
     for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
         wanted += _inputs(manifest, evidence, model)
     return wanted
+
+
+def compiled_ops(plan: Plan) -> list[str]:
+    return sorted({builder for cell in plan.runnable() for builder in ds_config.compiled_ops(cell.axes)})
 
 
 def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
@@ -56,7 +59,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
         if stack := yardsticks.repeats_on(target):
             wanted += [orders.yardstick(stack, plan, target, repeat, note) for repeat in range(1, REPEATS + 1)]
     wanted += [orders.cell(stack, plan, cell, evidence) for cell in plan.runnable() for stack in stacks]
-    return [order for order in wanted if evidence.settled(order.stack, order.task) is None]
+    return [order for order in wanted if not any(_stands(one, order) for one in evidence.of(order.stack, order.task))]
 
 
 def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
@@ -72,6 +75,24 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
         if not any(attempt.cold for attempts in reruns for attempt in attempts):
             wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence), cold=True))
     return wanted
+
+
+def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str | None:
+    """What carrying the run on would do, as the end of a sentence."""
+    try:
+        if groundwork(manifest, evidence, Evidence({})):
+            return "the stacks' checks or the inputs are not done."
+    except UsageError as error:
+        return f"the run cannot go on as it is. {error}"
+    if tasks := measurements(manifest, evidence):
+        return f"{len(tasks)} of the run's tasks {'is' if len(tasks) == 1 else 'are'} not done."
+    return "what blocks is not confirmed from a cold start." if confirmations(manifest, evidence, verdict) else None
+
+
+def _stands(attempt: Attempt, order: Order) -> bool:
+    """The stack has passed its survey, so an attempt that found it unusable speaks of one node."""
+    built_since = attempt.summary.startswith(orders.UNBUILT) and not order.spec["unbuilt_op"]
+    return attempt.status not in ("lost", "unusable") and not built_since
 
 
 def _inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[Order]:
@@ -106,9 +127,11 @@ def _targets(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[Target,
 def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
     if manifest.plan.reference != "auto":
         return "as asked" if manifest.plan.reference == "control" else None
+    if evidence.of(manifest.baseline.name, Target("control", cell.family).task()):
+        return "as chosen when the run began"
     surveys = [evidence.survey(stack.name) for stack in manifest.stacks]
     memory = min((survey["memory_bytes"] for survey in surveys if survey), default=None)
     needed = evidence.inputs[orders.weights_folder(cell.model)]["parameters"] * _REFERENCE_BYTES_A_PARAMETER
     if memory is None or needed <= memory:
         return None
-    return f"which would need about {needed / _GIB:,.0f} GiB in one process, where there are {memory / _GIB:,.0f}"
+    return f"which would need about {needed / GIB:,.0f} GiB in one process, where there are {memory / GIB:,.0f}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from runner import worker
+from runner.launch.jobs import WORKER_FOLDER
 from runner.plan.record import digest
-from runner.rounds.jobs import WORKER_FOLDER
 from runner.store.folder import RunFolder
 from runner.worker.protocol import PACKAGE
 

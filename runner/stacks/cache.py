@@ -19,6 +19,13 @@ def root() -> Path:
     return Path(os.environ.get("QUALIFY_CACHE") or default).expanduser().absolute()
 
 
+def scratch() -> Path:
+    """On the cache's file system, where uv can link files and not copy them."""
+    folder = root() / "scratch"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def find(kind: str, key: str) -> Path | None:
     folder = root() / kind / key
     return folder if (folder / _READY).exists() else None

@@ -36,7 +36,7 @@ def _alone(pin: Pin, installer: Installer, packages: Collection[str]) -> str | N
     above = _version(installer, f"{pin.package}>{pin.value}", "--resolution=lowest")
     if nearest := [version for version in (below, above) if version]:
         return f"{pin} does not exist on the package index. The nearest: {listing(nearest, 'or')}."
-    similar = difflib.get_close_matches(pin.package, [*packages, "python", "requirements", "torch_index"], n=1)
+    similar = difflib.get_close_matches(pin.package, [*packages, "image", "python", "requirements", "torch_index"], n=1)
     cure = f"Did you mean {pin.key.partition('.')[0]}.{similar[0]}?" if similar else "Check its name and pip's index."
     return f"{pin}: the package index has no package named {pin.package}. {cure}"
 

@@ -1,16 +1,18 @@
-"""Builds the virtual environment of a lock, once."""
+"""Where a stack runs: the virtual environment of its lock, built once, or an image."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.errors import UsageError
 from runner.plan.record import digest
 from runner.stacks import cache
-from runner.stacks.installer import Installer, InstallerError
+from runner.stacks.images import runtimes, tools
+from runner.stacks.images.runtimes import Container
+from runner.stacks.installer import Installer
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
 
@@ -22,29 +24,50 @@ _DONORS = 2
 class Environment:
     python: Path
     variables: dict[str, str]
+    container: Container | None = None
+
+    def within(self) -> list[str]:
+        """The command that enters its container from this machine, if it has one."""
+        return runtimes.prefix(self.container.outside_a_job()) if self.container else []
 
 
 def is_built(lock: Lock) -> bool:
     return cache.find("environments", _key(lock)) is not None
 
 
-def build(lock: Lock, spec: Spec, installer: Installer) -> Environment:
+def build(lock: Lock, spec: Spec, installer: Installer, container: Container | None = None) -> Environment:
+    """With a container, the environment stays out here, and is laid over the packages in there."""
+
     def fill(folder: Path) -> None:
-        try:
-            installer.create(folder / "venv", lock.requirements())
-        except InstallerError as error:
-            raise UsageError(f"The {spec.name} stack does not install. Mend or change its pins:\n{error}") from None
+        venv = folder / "venv"
+        if container:
+            within = runtimes.prefix(container.seeing([folder]).outside_a_job())
+            tools.call([*within, lock.python, "-m", "venv", "--without-pip", str(venv)], "Pins cannot go over it.")
+            installer.stage(venv, lock.requirements(), lock.python_version, venv)
+        else:
+            installer.create(venv, lock.requirements())
         _share_bytecode(folder)
-        if lock.base and spec.base:
-            # After our own packages, and through `addsitedir`, which also follows the base's editable installs.
-            lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in spec.base.site)
-            (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(lines)
+        if lock.base and spec.base:  # named to come after our own packages
+            (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
 
     folder = cache.ensure("environments", _key(lock), fill)
-    variables = {"TORCH_EXTENSIONS_DIR": str(folder / "extensions"), "TRITON_CACHE_DIR": str(folder / "triton")}
-    if lock.base:  # not even bytecode is written into the user's environment
+    variables = _variables(folder, container)
+    if lock.base and not container:  # not even bytecode is written into the user's environment
         variables["PYTHONPYCACHEPREFIX"] = str(cache.root() / "bytecode")
-    return Environment(folder / "venv" / "bin" / "python", variables | spec.env)
+    return Environment(folder / "venv/bin/python", variables | spec.env, container and container.seeing([folder]))
+
+
+def in_image(pinned: str, python: Path, spec: Spec, container: Container) -> Environment:
+    """For an image that holds the whole stack, and needs only somewhere to write."""
+    folder = cache.ensure("image-state", digest([pinned, python]), lambda folder: None)
+    return Environment(python, _variables(folder, container) | spec.env, container.seeing([folder]))
+
+
+def _variables(folder: Path, container: Container | None) -> dict[str, str]:
+    variables = {"TORCH_EXTENSIONS_DIR": str(folder / "extensions"), "TRITON_CACHE_DIR": str(folder / "triton")}
+    if container:  # it has no home of the user's, and may not know their name, which torch asks for
+        variables |= {"HOME": str(folder), "USER": os.environ.get("USER", f"user{os.getuid()}")}
+    return variables
 
 
 def _share_bytecode(folder: Path) -> None:

@@ -13,10 +13,12 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from runner.plan.secrets import without_credentials
+from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
 
 # Variables that would point uv at another environment, or make DeepSpeed's build compile or fail.
 _MISLEADING = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON", "DS_ACCELERATOR")
+_GLIBC_MINORS = (17, 28, *range(31, 41))  # those that uv has a name for
 
 
 class InstallerError(Exception):
@@ -33,6 +35,14 @@ class Resolution:
 class Installer:
     pip: PipSettings
     python: str
+    target: tuple[str, ...] = ()  # another interpreter to choose wheels for
+
+    def aimed_at(self, other: Interpreter) -> Installer:
+        """For an interpreter in an image, which uv cannot run."""
+        has = int(other.glibc.split(".")[1]) if other.glibc else None
+        glibc = has and max((minor for minor in _GLIBC_MINORS if minor <= has), default=_GLIBC_MINORS[0])
+        platform = f"{other.machine}-manylinux_2_{glibc}" if glibc else f"{other.machine}-unknown-linux-musl"
+        return replace(self, target=(f"--python-version={other.version}", f"--python-platform={platform}"))
 
     def looking_in(self, *places: str) -> Installer:
         kept = self.pip.indexes
@@ -54,19 +64,36 @@ class Installer:
             stderr = self._run(
                 *("pip", "compile", str(wanted), *options, *self.pip.constraints, "--no-header", "--no-annotate"),
                 *([f"--overrides={forced}"] if overrides else []),
-                *(f"--output-file={output}", f"--python={self.python}", *self._sources()),
+                *(f"--output-file={output}", f"--python={self.python}", *self.target, *self._sources()),
             )
             resolved = [line for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
         return Resolution(resolved, re.findall(r"^warning: (.*yanked.*)$", stderr, re.MULTILINE))
 
     def create(self, folder: Path, requirements: str) -> None:
         self._run("venv", "--no-project", f"--python={self.python}", str(folder))
-        if requirements:
-            wanted = folder / "requirements.txt"
+        self._install(requirements, f"--python={folder / 'bin' / 'python'}")
+
+    def stage(self, folder: Path, requirements: str, python_version: str, home: Path) -> None:
+        """Lays packages out in `folder` as in a virtual environment at `home`, of the interpreter aimed at."""
+        packages = folder / f"lib/python{'.'.join(python_version.split('.')[:2])}/site-packages"
+        for made in (packages, folder / "bin"):
+            made.mkdir(parents=True, exist_ok=True)
+        self._install(requirements, f"--python={self.python}", f"--target={packages}", *self.target)
+        for script in packages.glob("bin/*"):
+            first, newline, rest = script.read_bytes().partition(b"\n")
+            if first.startswith(b"#!") and b"python" in first:
+                first = b"#!" + bytes(home / "bin" / "python")
+            (folder / "bin" / script.name).write_bytes(first + newline + rest)
+            (folder / "bin" / script.name).chmod(0o755)
+            script.unlink()
+
+    def _install(self, requirements: str, *where: str) -> None:
+        if not requirements:
+            return
+        with tempfile.NamedTemporaryFile("w", suffix=".txt", encoding="utf-8") as wanted:
             # `==2.13.0` also matches 2.13.0+cpu, and `===` does not.
-            wanted.write_text(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), encoding="utf-8")
-            python = folder / "bin" / "python"
-            self._run("pip", "install", "--no-deps", f"--python={python}", "-r", str(wanted), *self._sources())
+            print(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), file=wanted, flush=True)
+            self._run("pip", "install", "--no-deps", *where, "-r", wanted.name, *self._sources())
 
     def build_wheel(self, source: Path, into: Path) -> None:
         self._run("build", "--wheel", f"--python={self.python}", f"--out-dir={into}", str(source), *self._sources())

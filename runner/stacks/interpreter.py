@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ import json, platform, site, sys, zlib
 from importlib import metadata
 print(json.dumps({
     "version": platform.python_version(),
+    "platform": [platform.machine(), platform.libc_ver()[1]],
     "site": [path for path in sys.path if path in site.getsitepackages()],
     "installed": [
         [one.metadata["Name"], one.version, one.requires or [], zlib.crc32((one.read_text("RECORD") or "").encode())]
@@ -37,6 +39,12 @@ class Interpreter:
     versions: dict[str, str]
     demands: dict[str, list[str]]
     digest: str
+    machine: str
+    glibc: str
+
+    def pth(self) -> str:
+        """Lays an environment over this one. `addsitedir` also follows its editable installs."""
+        return "".join(f"import site; site.addsitedir({path!a})\n" for path in self.site)
 
     def unmet_demands(self) -> list[tuple[str, Requirement]]:
         """Each dependant with a version that it asks for and does not get."""
@@ -60,10 +68,11 @@ def locate(given: str, key: str) -> str:
     return str(Path(found).absolute())
 
 
-def inspect(path: str) -> Interpreter:
+def inspect(path: str, within: Sequence[str] = ()) -> Interpreter:
+    """`within` is the command that enters the interpreter's container."""
     try:
         done = subprocess.run(
-            [path, "-I", "-B", "-c", _LISTING], capture_output=True, text=True, stdin=subprocess.DEVNULL
+            [*within, path, "-I", "-B", "-c", _LISTING], capture_output=True, text=True, stdin=subprocess.DEVNULL
         )
         listing = json.loads(done.stdout.splitlines()[-1])
         usable = tuple(map(int, listing["version"].split(".")[:2])) >= _OLDEST
@@ -80,6 +89,8 @@ def inspect(path: str) -> Interpreter:
         versions={name: installed[name][0] for name in sorted(installed)},
         demands={name: installed[name][1] for name in sorted(installed)},
         digest=digest([listing["version"], installed]),
+        machine=listing["platform"][0],
+        glibc=listing["platform"][1],
     )
 
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from runner.errors import UsageError
 from runner.plan.secrets import public
-from runner.prose import listing
+from runner.prose import count, listing
 from runner.stacks import environment, interpreter, local_sources, pip_settings, resolve
 from runner.stacks.environment import Environment
+from runner.stacks.images import builder
+from runner.stacks.images.provider import Images
+from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock, Stack
@@ -28,44 +32,86 @@ class Ready:
     environment: Environment
 
 
-def new(asked: list[Spec], defaults: Mapping[str, str], allow_same: bool, say: Say) -> list[Ready]:
+def new(
+    asked: list[Spec], defaults: Mapping[str, str], allow_same: bool, say: Say, images: Images | None = None
+) -> list[Ready]:
     """Every stack is resolved before any is built, so that a bad pin costs no download."""
-    pip = pip_settings.read()
-    baseline = resolve.resolve(asked[0], defaults, pip, None)
-    candidates = [resolve.resolve(spec, defaults, pip, baseline) for spec in asked[1:]]
+    maker = _Maker(pip_settings.read(), images or Images(say=say), say)
+    pinned = [replace(spec, image=spec.image and maker.images.pin(spec.image)) for spec in asked]
+    baseline = resolve.resolve(maker.opened(pinned[0]), defaults, maker.pip, None)
+    candidates = [resolve.resolve(maker.opened(spec), defaults, maker.pip, baseline) for spec in pinned[1:]]
     for candidate in candidates:
         if not allow_same and _contents(candidate) == _contents(baseline):
             raise UsageError(
                 f"The candidate ({candidate.spec.label}) is the same stack as the baseline, so there is nothing to "
                 "qualify. Pin another version on either side, or pass allow_same=true."
             )
-    return [_first_build(resolved, defaults, pip, say) for resolved in (baseline, *candidates)]
+    changing = {name for one in candidates for name, _ in one.lock.install.items() ^ baseline.lock.install.items()}
+    stacks = []
+    for spec, resolved in zip(asked, (baseline, *candidates), strict=True):
+        image = maker.image(resolved.lock, resolved.spec, changing)
+        built = maker.environment(resolved.lock, resolved.spec, image)
+        stack = _described(resolved, built, defaults).model_copy(update={"image": image, "image_as_named": spec.image})
+        stacks.append(Ready(stack, built))
+    return stacks
 
 
-def again(asked: list[Spec], stored: list[Stack], say: Say) -> list[Ready]:
-    """From the stored locks, so that `latest` and branches stay where they were."""
-    pip = pip_settings.read()
-    return [Ready(stack, _build(stack.lock, spec, pip, say)) for spec, stack in zip(asked, stored, strict=True)]
+def again(asked: list[Spec], stored: list[Stack], say: Say, images: Images | None = None) -> list[Ready]:
+    """From the stored locks, so that `latest`, branches and tags stay where they were."""
+    maker = _Maker(pip_settings.read(), images or Images(say=say), say)
+    return [
+        Ready(stack, maker.environment(stack.lock, replace(spec, image=stack.lock.image), stack.image))
+        for spec, stack in zip(asked, stored, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class _Maker:
+    pip: PipSettings
+    images: Images
+    say: Say
+
+    def opened(self, spec: Spec) -> Spec:
+        if spec.image is None or spec.base:
+            return spec
+        return replace(spec, base=self.images.interpreter(spec.image, spec.python_in_image, spec.role))
+
+    def image(self, lock: Lock, spec: Spec, changing: set[str]) -> str | None:
+        if not (lock.image and spec.base and lock.install and self.images.builds_on(lock.image)):
+            return lock.image
+        with self._installer(spec) as installer:
+            return self.images.build(lock, spec.base, installer, changing, spec.name)
+
+    def environment(self, lock: Lock, spec: Spec, image: str | None) -> Environment:
+        container = self.images.container(image) if image else None
+        if image and container and (image != lock.image or not lock.install):
+            python = Path(lock.python) if image == lock.image else builder.home(lock) / "bin" / "python"
+            return environment.in_image(image, python, spec, container)
+        if not environment.is_built(lock):
+            self.say(f"Building the {spec.name} stack ({count(len(lock.install), 'package')} to install)")
+            spec = self.opened(spec)
+        with self._installer(spec) as installer:
+            return environment.build(lock, spec, installer, container)
+
+    @contextlib.contextmanager
+    def _installer(self, spec: Spec) -> Iterator[Installer]:
+        installer, _ = resolve.installer_for(spec, self.pip)
+        try:
+            for pin in spec.pins.values():
+                if pin.kind == "local":  # a stored lock names its wheel, which the cache may have lost since
+                    local_sources.wheel(Path(pin.value), installer)
+            yield installer
+        except InstallerError as error:
+            raise UsageError(f"The {spec.name} stack does not install. Mend or change its pins:\n{error}") from None
 
 
 def _contents(resolved: resolve.Resolved) -> object:
     return resolved.lock.model_dump(exclude={"python"}), resolved.spec.env
 
 
-def _build(lock: Lock, spec: Spec, pip: PipSettings, say: Say) -> Environment:
-    if not environment.is_built(lock):
-        say(f"Building the {spec.name} stack ({len(lock.install)} packages to install)")
-    installer, _ = resolve.installer_for(spec, pip)
-    for pin in spec.pins.values():
-        if pin.kind == "local":  # a stored lock names its wheel, which the cache may have lost since
-            local_sources.wheel(Path(pin.value), installer)
-    return environment.build(lock, spec, installer)
-
-
-def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: PipSettings, say: Say) -> Ready:
+def _described(resolved: resolve.Resolved, built: Environment, defaults: Mapping[str, str]) -> Stack:
     spec, lock = resolved.spec, resolved.lock
-    built = _build(lock, spec, pip, say)
-    found = interpreter.inspect(str(built.python))
+    found = interpreter.inspect(str(built.python), built.within())
     overridden = [
         f"{dependant} {found.versions[dependant]} asks for {name}{demand.specifier}, and gets {found.versions[name]}."
         for dependant, demand in found.unmet_demands()
@@ -76,7 +122,7 @@ def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: P
             spec, built, [name for name, pin in defaults.items() if pin and name in found.versions], overridden
         )
     promised = {name: pin.removeprefix("==") for name, pin in lock.install.items() if pin.startswith("==")}
-    stack = Stack(
+    return Stack(
         name=spec.name,
         label=spec.label,
         lock=lock,
@@ -85,7 +131,6 @@ def _first_build(resolved: resolve.Resolved, defaults: Mapping[str, str], pip: P
         env=public(spec.env),
         warnings=[*resolved.warnings, *overridden],
     )
-    return Ready(stack, built)
 
 
 def _check_imports(spec: Spec, built: Environment, packages: list[str], overridden: list[str]) -> None:
@@ -93,7 +138,7 @@ def _check_imports(spec: Spec, built: Environment, packages: list[str], overridd
     modules = ", ".join(name.replace("-", "_") for name in packages)
     lazy = "from transformers import PreTrainedModel" if "transformers" in packages else ""
     done = subprocess.run(
-        [built.python, "-I", "-c", f"import {modules}\n{lazy}"],
+        [*built.within(), built.python, "-I", "-c", f"import {modules}\n{lazy}"],
         env={**os.environ, **built.variables},
         capture_output=True,
         encoding="utf-8",

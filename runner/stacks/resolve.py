@@ -36,8 +36,11 @@ class Resolved:
 
 def installer_for(spec: Spec, pip: PipSettings) -> tuple[Installer, dict[str, str]]:
     """uv, set to look wherever this stack's packages are; and the packages that its requirements file names."""
-    python = spec.base.path if spec.base else str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
+    own = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
+    python = spec.base.path if spec.base and not spec.image else own
     installer = Installer(pip, python).with_environment(pins.git_credentials(list(spec.pins.values())))
+    if spec.image and spec.base:
+        installer = installer.aimed_at(spec.base)
     listed: dict[str, str] = {}
     if spec.requirements:
         emitted = ("--no-deps", "--emit-index-url", "--emit-find-links")
@@ -97,10 +100,11 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
         if pin and _public(install.get(name, pin)) != _public(pin)
     ]
     lock = Lock(
-        python=installer.python,
+        python=spec.base.path if spec.base else installer.python,
         python_version=spec.base.version if spec.base else sys.version.split()[0],
         install=install,
         base=spec.base.digest if has and spec.base else None,
+        image=spec.image,
         inherited={name: version for name, version in has.items() if name not in install},
     )
     return Resolved(spec, lock, named | held, [*resolution.warnings, *moved], forced)

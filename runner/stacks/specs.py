@@ -10,6 +10,7 @@ from runner.errors import UsageError
 from runner.plan.secrets import public, without_credentials
 from runner.plan.sides import Side
 from runner.stacks import interpreter, local_sources, pins
+from runner.stacks.images import reference
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pins import Pin
 
@@ -24,6 +25,8 @@ class Spec:
     requirements: Path | None
     torch_index: str | None
     env: dict[str, str]
+    image: str | None = None  # as named, until `prepare` pins it and fills in `base`
+    python_in_image: str | None = None
 
     def identity(self) -> dict[str, Any]:
         """What must be the same for stored results to be this stack's. Local sources count by their content."""
@@ -32,7 +35,9 @@ class Spec:
             for package, pin in self.pins.items()
         }
         named |= {f"env.{name}": value for name, value in public(self.env).items()}
-        if self.base:
+        if self.image:
+            named |= {"image": self.image, "python": self.python_in_image or "the image's"}
+        elif self.base:
             named["python"] = f"{self.base.path} ({self.base.digest})"
         if self.requirements:
             named["requirements"] = local_sources.content_digest(self.requirements)
@@ -41,15 +46,19 @@ class Spec:
         return {key: without_credentials(value) for key, value in named.items()}
 
 
-def read(sides: list[Side]) -> list[Spec]:
-    baseline = _spec(sides[0], None)
+def read(sides: list[Side], site_image: str | None = None) -> list[Spec]:
+    baseline = _spec(sides[0], Spec("", "", "", {}, None, None, None, {}, site_image))
     return [baseline, *(_spec(side, baseline) for side in sides[1:])]
 
 
-def _spec(side: Side, under: Spec | None) -> Spec:
-    under = under or Spec(side.name, side.role, side.label, {}, None, None, None, {})
-    base, requirements = under.base, under.requirements
-    if python := side.sources.get("python"):
+def _spec(side: Side, under: Spec) -> Spec:
+    base, requirements, image, inside = under.base, under.requirements, under.image, under.python_in_image
+    if named := side.sources.get("image"):
+        base, inside, image = None, None, None if named == "none" else named
+    if image:
+        parsed = reference.parse(image)
+        image, inside = str(parsed) if parsed.kind == "file" else image, side.sources.get("python", inside)
+    elif python := side.sources.get("python"):
         base = interpreter.inspect(interpreter.locate(python, f"{side.role}.python"))
     if file := side.sources.get("requirements"):
         requirements = Path(file).expanduser().absolute()
@@ -64,4 +73,6 @@ def _spec(side: Side, under: Spec | None) -> Spec:
         requirements=requirements,
         torch_index=side.sources.get("torch_index", under.torch_index),
         env=under.env | side.env,
+        image=image,
+        python_in_image=inside,
     )

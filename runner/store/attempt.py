@@ -90,5 +90,6 @@ class Evidence:
         return next((attempt.facts for attempt in self.of(stack, SURVEY) if attempt.status == "ok"), {})
 
     def settled(self, stack: str, task: str) -> Attempt | None:
-        """The first attempt that ran to its own end, good or bad."""
-        return next((attempt for attempt in self.of(stack, task) if attempt.status != "lost"), None)
+        """The first attempt that ran to its own end, good or bad. One that met an unusable node comes last."""
+        ended = [attempt for attempt in self.of(stack, task) if attempt.status != "lost"]
+        return min(ended, key=lambda attempt: attempt.status == "unusable", default=None)

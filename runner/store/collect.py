@@ -13,10 +13,13 @@ import numpy as np
 import pandas as pd
 
 from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
-from runner.store.folder import ORDER_FILE, RunFolder, Ticket
+from runner.store.ending import Ending
+from runner.store.folder import ORDER_FILE, RunFolder, Ticket, holds
 from runner.worker.protocol import RESULT_FILE, Result, Status, phase_folder, records_file
 
 Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
+
+CUT_OFF = "its job"  # begins the summary of an attempt that ended with its job
 
 # How a value recorded by each rank becomes one value. `mean` and `squares` need every rank's part.
 _RULES = ("mean", "squares", "same", "most")
@@ -84,8 +87,10 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
 
 
 def _result(folder: Path, ticket: Ticket) -> Result:
-    if not (folder / RESULT_FILE).exists():
-        return Result(ticket.token, "lost", "it has no result")
+    if not holds(folder, RESULT_FILE):
+        ending = Ending.read(folder.parents[3] / ticket.job) if ticket.job else None
+        cut_off = ending and ending.cause != "finished"
+        return Result(ticket.token, "lost", f"{CUT_OFF} {ending}" if cut_off else "it has no result")
     result = Result(**json.loads((folder / RESULT_FILE).read_bytes()))
     if result.token != ticket.token or result.status not in typing.get_args(Status):
         raise ValueError(f"{RESULT_FILE} belongs to another attempt")

@@ -20,6 +20,9 @@ from runner.worker.protocol import FACTS_FILE, FORMAT, read_facts, write_atomica
 ORDER_FILE = "task.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
+_REPORT_LOCK = ".report.lock"
+_STOP = ".stop"
+_LOCK_WAIT_S = 2.0  # another command may be holding it just to see whether it is free
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,13 @@ class Ticket:
     cold: bool  # in spawned processes
     note: str
     spec: dict[str, Any]
+    job: str = ""  # its folder
     format: int = FORMAT
+
+
+def holds(folder: Path, name: str) -> bool:
+    """Lists the folder, since NFS goes on denying a name that it was asked for before another machine made it."""
+    return any(entry.name == name for entry in folder.iterdir())
 
 
 class RunFolder:
@@ -73,7 +82,7 @@ class RunFolder:
     @contextlib.contextmanager
     def owned(self) -> Iterator[None]:
         """One controller at a time."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -86,11 +95,38 @@ class RunFolder:
         finally:
             lock.release()
 
+    def is_owned(self) -> bool:
+        try:
+            with filelock.FileLock(self.path / _LOCK, timeout=0.2):
+                return False
+        except filelock.Timeout:
+            return True
+        except OSError:  # someone else's folder
+            return False
+
+    def reporting(self) -> filelock.BaseFileLock:
+        """Held from reading the evidence to writing the verdict, so that an older verdict never replaces a newer."""
+        return filelock.FileLock(self.path / _REPORT_LOCK)
+
+    def ask_to_stop(self) -> None:
+        """Tells the controller, which may be on another machine, that its jobs are not to be submitted again."""
+        (self.path / _STOP).touch()
+
+    def forget_stop(self) -> None:
+        """As a command begins, and not as it takes the lock, so that a `cancel` in between still holds."""
+        if not self.is_owned():
+            with contextlib.suppress(OSError):
+                (self.path / _STOP).unlink()
+
+    def is_asked_to_stop(self) -> bool:
+        return holds(self.path, _STOP)
+
     def begin(self, manifest: Manifest) -> None:
         self.write(_MANIFEST, manifest.model_dump_json(indent=1))
         for stack in manifest.stacks:
             kept = "".join(f"# kept: {name}=={version}\n" for name, version in sorted(stack.lock.inherited.items()))
             header = f"# format {FORMAT}; {stack.name}, on Python {stack.lock.python_version}\n"
+            header += f"# over the image {stack.lock.image}\n" if stack.lock.image else ""
             self.write(f"stacks/{stack.name}.lock", header + stack.lock.requirements() + kept)
 
     def write(self, name: str | Path, text: str) -> None:
@@ -105,6 +141,9 @@ class RunFolder:
 
     def new_job(self) -> Path:
         return self._next_numbered(Path("jobs"))
+
+    def job_folders(self) -> list[Path]:
+        return sorted((one for one in self.path.glob("jobs/*") if one.name.isdigit()), key=lambda one: int(one.name))
 
     def attempt_folders(self) -> list[Path]:
         found = [path.parent for path in self.path.glob(f"attempts/*/*/*/{ORDER_FILE}") if path.parent.name.isdigit()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import Field
@@ -16,10 +17,11 @@ class Lock(Record):
     python_version: str
     install: dict[str, str]  # by package, what follows its name in a requirement: "==1.2" or " @ URL"
     base: str | None = None  # a digest of the user's own environment, where the stack is laid over one
+    image: str | None = None  # the image that holds the interpreter, with its digest
     inherited: dict[str, str] = Field(default_factory=dict)  # the versions taken from that environment
 
-    def requirements(self) -> str:
-        return "".join(f"{name}{pin}\n" for name, pin in sorted(self.install.items()))
+    def requirements(self, only: Collection[str] | None = None) -> str:
+        return "".join(f"{name}{self.install[name]}\n" for name in sorted(self.install if only is None else only))
 
 
 class Stack(Record):
@@ -30,6 +32,8 @@ class Stack(Record):
     pinned: list[str]  # the packages that the worker checks from inside
     env: dict[str, str]  # without the values of secrets
     warnings: list[str]
+    image: str | None = None  # what it runs in, with its digest: the lock's image, or one built from the lock
+    image_as_named: str | None = None
 
     def describe(self, package: str) -> str | None:
         if package not in self.versions:
@@ -44,7 +48,9 @@ class Stack(Record):
             name: (self.describe(name), other.describe(name)) for name in sorted({*self.versions, *other.versions})
         }
         pairs["python"] = (self.lock.python_version, other.lock.python_version)
-        pairs["base environment"] = (self.lock.base, other.lock.base)
+        pairs["image"] = (self.lock.image, other.lock.image)
+        if self.lock.image == other.lock.image:
+            pairs["base environment"] = (self.lock.base, other.lock.base)
         pairs |= {f"${name}": (self.env.get(name), other.env.get(name)) for name in sorted({*self.env, *other.env})}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from pathlib import Path
 
-from .processes import rank, turn
+from .processes import lifeline, rank, turn
 from .processes.peers import Rendezvous
 from .protocol import Turn
 
@@ -16,11 +17,13 @@ def main() -> None:
     roles = parser.add_subparsers(dest="role", required=True)
     node = roles.add_parser("turn")
     node.add_argument("file", type=Path)
-    node.add_argument("--node", type=int, required=True)
-    node.add_argument("--host", required=True, help="the address at which node 0 listens")
+    number = node.add_mutually_exclusive_group(required=True)
+    number.add_argument("--node", type=int)
+    number.add_argument("--node-from", dest="node", type=lambda name: int(os.environ[name]), metavar="VARIABLE")
+    node.add_argument("--host", required=True, help="the address at which node 0 is reached")
     node.add_argument("--port", type=int, required=True)
-    node.add_argument("--listener-fd", type=int, help="for node 0, a socket that already listens there")
-    node.add_argument("--parent", type=int, help="the id of the launching process, to end when it does")
+    node.add_argument("--listen", required=True, help="the address that node 0 binds; empty for all of its own")
+    node.add_argument("--lifeline", action="store_true", help="end when standard input is closed")
     child = roles.add_parser("rank")
     child.add_argument("file", type=Path)
     child.add_argument("seat", type=json.loads)
@@ -28,9 +31,9 @@ def main() -> None:
 
     if arguments.role == "rank":
         rank.run(Turn.read(arguments.file), rank.Seat(**arguments.seat))
-    if arguments.parent is not None:
-        rank.die_with(arguments.parent)
-    turn.run(arguments.file, Rendezvous(arguments.node, arguments.host, arguments.port, arguments.listener_fd))
+    if arguments.lifeline:
+        lifeline.hold()
+    turn.run(arguments.file, Rendezvous(arguments.node, arguments.host, arguments.port, arguments.listen))
 
 
 main()

@@ -11,10 +11,11 @@ from typing import Any, Literal
 FORMAT = 1
 PACKAGE = "runner_worker"
 RESULT_FILE = "result.json"
+STARTED_FILE = "started"  # claims an attempt, so that a job that is started again never repeats it
 RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 
-Kind = Literal["survey", "ops", "weights", "batches", "training"]
+Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training"]
 Status = Literal[
     "ok",
     "crash",  # the libraries under test raised, or died of a fault
@@ -37,6 +38,7 @@ class Task:
     ranks_per_node: list[int]  # in each phase
     start_limit_s: float
     step_limit_s: float
+    needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class Result:
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / RESULT_FILE, json.dumps(asdict(self), indent=1))
+
+
+def started_file(turn_file: Path) -> Path:
+    """Made once the worker is up on every node, which tells a site's trouble from a stack's."""
+    return turn_file.with_suffix(f".{STARTED_FILE}")
 
 
 def phase_folder(folder: Path, phase: int) -> Path:

@@ -21,7 +21,7 @@ def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
     if (engine.global_rank, step_of(engine)) == (engine.world_size - 1, 3):
         stage = engine.zero_optimization_stage()
         if stage == 1:
-            raise RuntimeError("planted <b>crash</b> | in `backward`")
+            raise RuntimeError(f"planted <b>crash</b> | in `backward` with {os.environ.get('HF_TOKEN')}")
         if stage == 2:
             time.sleep(3600)
         if stage == 3:

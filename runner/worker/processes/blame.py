@@ -11,10 +11,17 @@ from .rank import EXIT_NEVER_STARTED
 
 _OWN_DOING = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
 PEER_WENT_AWAY = re.compile(
-    r"connection (closed|reset|was likely closed)|broken pipe|remote process exit|failed to recv|socket closed",
+    r"connection (closed|reset|was likely closed)|broken pipe|remote process exit|failed to recv|socket closed"
+    r"|connection (refused|timed out)|ncclRemoteError|ncclSystemError|DistNetworkError|\bibv_\w+ failed",
     re.IGNORECASE,
 )
-_MACHINE_GAVE_OUT = re.compile(r"no space left on device|disk quota exceeded|stale file handle", re.IGNORECASE)
+_MACHINE_GAVE_OUT = re.compile(
+    r"no space left on device|disk quota exceeded|stale file handle|input/output error"
+    r"|transport endpoint|no route to host|network is unreachable|\[Errno 12\]|file write failed|unexpected pos \d"
+    r"|uncorrectable (ECC|NVLink) error|fallen off the bus|devices?(\(s\))? (is/are|are) busy or unavailable",
+    re.IGNORECASE,
+)
+_LONG_PAUSE_S = 60  # beyond this, the libraries' own time-outs may fire on waking
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,9 @@ class RankEnd:
     stopped_for: str | None = None  # set where the parent ended it: "hang", or "peer" after another's failure
     silent_s: float = 0.0
     stack: str = ""
+    last_words: str = ""  # the end of its log, where it aborted
+    out_of_memory: bool = False
+    paused_s: float = 0.0
     status: Status | None = None  # this and the rest are set where the rank raised
     message: str = ""
     traceback: str = ""
@@ -42,19 +52,32 @@ def blame(token: str, ends: list[RankEnd]) -> Result:
     died = [end for end in ends if not (end.succeeded or end.status or end.stopped_for)]
     hung = [end for end in ends if end.stopped_for == "hang"]
 
+    if starved := [end for end in ends if end.out_of_memory and not end.stopped_for]:
+        return Result(token, "lost", "a process was killed for lack of host memory", starved[0].rank)
+    if (paused_s := max(end.paused_s for end in ends)) > _LONG_PAUSE_S:
+        return Result(token, "lost", f"it failed after its job was suspended for {paused_s:.0f} s")
     if killed := [end for end in died if end.exit_code < 0 and -end.exit_code not in _OWN_DOING]:
         return _death(token, killed[0], "lost")
     if causes:
         return _error(token, causes[0])
-    if died:
-        return _death(token, died[0], "worker_fault" if died[0].exit_code == EXIT_NEVER_STARTED else "crash")
+    if own := [end for end in died if not _outside_cause(end)]:
+        return _death(token, own[0], "worker_fault" if own[0].exit_code == EXIT_NEVER_STARTED else "crash")
     if hung:
         stacks = "\n".join(f"Rank {end.rank}:\n{end.stack or '(no stack)'}" for end in sorted(ends, key=_number))
         summary = f"no rank made progress for {max(end.silent_s for end in hung):.0f} s"
         return Result(token, "hang", summary, traceback=stacks)
+    if died:
+        return Result(
+            token, "lost", f"the process aborted: {_outside_cause(died[0])}", died[0].rank, died[0].last_words
+        )
     if raised:  # only broken connections, and no rank that broke them
         return Result(token, "lost", raised[0].message, raised[0].rank, raised[0].traceback)
     return Result(token, "lost", "the ranks were stopped, and none said why")
+
+
+def _outside_cause(end: RankEnd) -> str | None:
+    found = PEER_WENT_AWAY.search(end.last_words) or _MACHINE_GAVE_OUT.search(end.last_words)
+    return found[0] if found else None
 
 
 def _number(end: RankEnd) -> int:

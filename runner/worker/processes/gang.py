@@ -11,13 +11,16 @@ import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from .. import secrets
 from ..protocol import PACKAGE, Turn
 from ..records import PULSE_SLOW, PULSE_STEP
-from . import rank
+from . import memory, rank
 from .blame import RankEnd
 
 _SLOWER_THAN_EVER = 10  # a step may take this many times the longest silence between steps so far
 _STACK_DUMP_S = 0.5
+_TAIL_BYTES = 8000
+_PAUSE_S = 3.0  # we look many times a second, so a longer gap means that the whole job was suspended
 
 
 @dataclass
@@ -35,7 +38,9 @@ class Gang:
         self._task = turn.tasks[first.task]
         self._folder = first.folder(turn)
         self._folder.mkdir(exist_ok=True)
-        self._heard = time.monotonic()
+        self._heard = self._looked = time.monotonic()
+        self._paused_s = 0.0
+        self._kills = memory.kills()
         self._stepping = False
         self._longest_silence = 0.0
         self._children: list[_Child] = []
@@ -54,6 +59,7 @@ class Gang:
 
     def advance(self, stop: str | None) -> list[RankEnd] | None:
         """How every rank ended, or None while they run. `stop` is another node's reason to end them now."""
+        self._discount_a_pause()
         self._listen()
         self._reap()
         if stop is None and any(child.exit_code for child in self._children):
@@ -65,6 +71,12 @@ class Gang:
         silent_s = time.monotonic() - self._heard
         self._end(stop)
         return [self._report(child, silent_s) for child in self._children]
+
+    def _discount_a_pause(self) -> None:
+        gap, self._looked = time.monotonic() - self._looked, time.monotonic()
+        if gap > _PAUSE_S:
+            self._heard += gap
+            self._paused_s += gap
 
     def _running(self) -> list[_Child]:
         return [child for child in self._children if child.exit_code is None]
@@ -116,11 +128,16 @@ class Gang:
 
     def _report(self, child: _Child, silent_s: float) -> RankEnd:
         assert child.exit_code is not None
+        secrets.blot(rank.log_file(self._folder, child.rank), os.environ)
+        secrets.blot(rank.error_file(self._folder, child.rank), os.environ)
         error = _take(rank.error_file(self._folder, child.rank))
         stack = _take(rank.stack_file(self._folder, child.rank))
-        return RankEnd(
-            child.rank, child.exit_code, child.stopped_for, silent_s, stack, **(json.loads(error) if error else {})
-        )
+        starved = child.exit_code != 0 and memory.kills() > self._kills  # itself, or a compiler that it started
+        how = (child.exit_code, child.stopped_for, silent_s, stack)
+        raised = json.loads(error) if error else {}
+        if child.exit_code == -signal.SIGABRT:  # NCCL's watchdog gives its reason only in the log
+            raised["last_words"] = _tail(rank.log_file(self._folder, child.rank))
+        return RankEnd(child.rank, *how, out_of_memory=starved, paused_s=self._paused_s, **raised)
 
 
 def _finish(child: _Child) -> None:
@@ -129,6 +146,12 @@ def _finish(child: _Child) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read().decode(errors="replace")
 
 
 def _take(path: Path) -> str:
@@ -150,7 +173,7 @@ def _start(turn_file: Path, turn: Turn, seat: rank.Seat) -> int:
     try:
         os.setsid()
         rank.die_with(parent)
-        log = seat.folder(turn) / f"rank-{seat.rank}.log"
+        log = rank.log_file(seat.folder(turn), seat.rank)
         output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(output, 1)
         os.dup2(output, 2)

@@ -17,15 +17,14 @@ class Rendezvous:
     node: int
     host: str
     port: int
-    listener_fd: int | None
+    listen: str
 
 
 def connect(at: Rendezvous, nodes: int) -> list[Connection]:
     """The leader's lines to every other node, or a follower's single line to the leader."""
     if at.node != 0:
         return [_join(at)]
-    inherited = at.listener_fd is not None
-    with socket.socket(fileno=at.listener_fd) if inherited else socket.create_server((at.host, at.port)) as listener:
+    with socket.create_server((at.listen, at.port)) as listener:
         listener.settimeout(_JOIN_LIMIT_S)
         return [_line(listener.accept()[0]) for _ in range(nodes - 1)]
 

@@ -28,6 +28,7 @@ EXIT_NEVER_STARTED = 97
 
 _TASKS = {
     "survey": "survey",
+    "doctor": "doctor",
     "ops": "ops",
     "weights": "inputs.weights",
     "batches": "inputs.batches",
@@ -51,6 +52,10 @@ class Seat:
 
     def folder(self, turn: Turn) -> Path:
         return phase_folder(Path(turn.tasks[self.task].folder), self.phase)
+
+
+def log_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.log"
 
 
 def error_file(folder: Path, rank: int) -> Path:
@@ -94,6 +99,8 @@ def _work(turn: Turn, seat: Seat, folder: Path) -> None:
         "start", format=FORMAT, token=task.token, rank=seat.rank, host=socket.gethostname(), isolation=turn.isolation
     )
     identity.check(turn.versions)
+    # Ops are built with the stack's own ninja.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
     devices.claim(turn.device, seat.local_rank)
     store = _serve_store(seat)

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from .. import devices
-from ..protocol import Turn, scratch_folder
+from ..protocol import FACTS_FILE, STARTED_FILE, Task, Turn, scratch_folder, started_file
 from . import peers
 from .blame import RankEnd, blame
 from .gang import Gang
@@ -27,6 +27,11 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
     turn = Turn.read(turn_file)
     devices.set_environment(turn.device)
     lines = peers.connect(at, turn.nodes)
+    if at.node == 0:
+        started_file(turn_file).touch()
+        if all(Path(task.folder, STARTED_FILE).exists() for task in turn.tasks):  # before the job was requeued
+            peers.send(lines, over=True)
+            return
     if turn.isolation == "fork" and not _warm_up(turn):
         turn = replace(turn, isolation="spawn")
     if at.node != 0:
@@ -34,14 +39,29 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
         return
     for index, task in enumerate(turn.tasks):
         began, folder = time.monotonic(), Path(task.folder)
+        if not _claim(task):
+            continue
         scratch_folder(folder).mkdir()
         for phase in range(1, len(task.ranks_per_node) + 1):
-            result = blame(task.token, _lead(turn_file, turn, index, phase, at.host, lines))
+            result = blame(task.token, _lead(turn_file, turn, index, phase, at, lines))
             if result.status != "ok":
                 break
         shutil.rmtree(scratch_folder(folder), ignore_errors=True)
         replace(result, seconds=round(time.monotonic() - began, 3)).write(folder)
+        print(f"{folder}: {result.status} in {time.monotonic() - began:.1f} s", flush=True)
     peers.send(lines, over=True)
+
+
+def _claim(task: Task) -> bool:
+    """A task that was begun and cut off is left for the controller, which gives it a new attempt."""
+    if lacking := [name for name in task.needs if not Path(name, FACTS_FILE).exists()]:
+        print(f"{task.folder}: not begun, since {lacking[0]} was not made", flush=True)
+        return False
+    try:
+        Path(task.folder, STARTED_FILE).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _warm_up(turn: Turn) -> bool:
@@ -62,12 +82,14 @@ def _warm_up(turn: Turn) -> bool:
     return True
 
 
-def _lead(turn_file: Path, turn: Turn, index: int, phase: int, host: str, followers: list[Connection]) -> list[RankEnd]:
+def _lead(
+    turn_file: Path, turn: Turn, index: int, phase: int, at: peers.Rendezvous, followers: list[Connection]
+) -> list[RankEnd]:
     # The system picks the port, and rank 0 inherits the bound socket, so no other job can take it in between.
-    with socket.create_server((host, 0)) as store:
+    with socket.create_server((at.listen, 0)) as store:
         port = store.getsockname()[1]
         peers.send(followers, start=[index, phase, port])
-        gang = Gang(turn_file, turn, Seat(index, phase, 0, host, port, store.fileno()))
+        gang = Gang(turn_file, turn, Seat(index, phase, 0, at.host, port, store.fileno()))
 
     ends: list[RankEnd] = []
     awaited, running, stop = list(followers), True, None

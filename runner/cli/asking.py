@@ -1,0 +1,46 @@
+"""From a verb's command line to what it asks for, and where."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import time
+from pathlib import Path
+
+from runner.cli.console import say
+from runner.launch.interface import Launcher
+from runner.launch.registry import LAUNCHERS
+from runner.plan import request as requests
+from runner.plan.request import Request
+from runner.plan.settings import Settings
+from runner.rounds import wanted
+from runner.stacks import specs
+from runner.stacks.images.provider import Images
+from runner.stacks.specs import Spec
+from runner.store.folder import RunFolder
+
+
+def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
+    folders = [folder.expanduser() for folder in options.config_dir]
+    return requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+
+
+def launcher(settings: Settings) -> Launcher:
+    return LAUNCHERS[settings.launcher.name](settings.site)
+
+
+def stacks(request: Request) -> list[Spec]:
+    return specs.read(request.sides, request.settings.site.containers.base)
+
+
+def images(request: Request) -> Images:
+    settings = request.settings
+    return Images(settings.site.containers, settings.launcher.name == "local", wanted.compiled_ops(request.plan), say)
+
+
+def folder(settings: Settings, stem: str | None = None) -> RunFolder:
+    if settings.out:
+        return RunFolder(Path(settings.out))
+    stem = f"{Path(stem or settings.sweep or 'matrix').name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return RunFolder(next(path for name in names if not (path := Path("results", name)).exists()))

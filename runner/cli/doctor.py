@@ -1,0 +1,82 @@
+"""The `doctor` verb."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+
+from rich.text import Text
+
+from runner.cli import asking, build
+from runner.cli.console import say, show
+from runner.cli.progress import RoundProgress
+from runner.errors import UsageError
+from runner.launch.interface import Launcher
+from runner.plan.request import Request
+from runner.report import checkup
+from runner.rounds import beginning, forecast, orders, watch
+from runner.rounds.dispatch import Dispatcher
+from runner.rounds.orders import Order
+from runner.rounds.watch import Watch
+from runner.store.attempt import Evidence
+from runner.store.collect import Collector
+from runner.store.folder import RunFolder
+
+
+def main(options: argparse.Namespace) -> int:
+    request = asking.read(options, needs_cells=False)
+    launcher, run = asking.launcher(request.settings), asking.folder(request.settings, "doctor")
+    if run.holds_a_run():
+        raise UsageError(f"out={run.path} holds a run. Give doctor a new folder beside it.")
+    run.check_free()
+    wanted = _orders(request, run, launcher)
+    stacks = build.build(request, asking.stacks(request))
+    made, collector = not run.path.exists(), Collector(run)
+    with run.owned(), RoundProgress(launcher.queues) as progress:
+        manifest = beginning.begin(run, request, {"verb": "doctor"}, stacks, {})
+        beginning.hand_over(run, request)
+        dispatcher = Dispatcher(run, manifest, {one.stack.name: one.environment for one in stacks}, request.settings)
+        jobs = [
+            dispatcher.write(one, Evidence({}))
+            for one in dispatcher.pack(wanted, Evidence({}), launcher.time_limit_s())
+        ]
+        try:
+            for job in jobs:
+                launcher.submit(job)
+            ended = list(Watch(run, launcher, collector, progress).until_ended("Checking the site", jobs))
+        finally:
+            watch.cancel(run, launcher)
+
+    sound = True
+    for job, ending in ended:
+        for turn, folder in zip(job.turns, job.attempts(), strict=True):
+            attempt = collector.attempt(folder)
+            show(f"\n{attempt.stack}, on {job.nodes} x {job.procs_per_node} ranks:")
+            for check in checkup.checks(job, turn, ending, attempt):
+                mark = ("ok    ", "green") if check.passed else ("FAILED", "bold red")
+                show(Text.assemble("  ", mark, f" {check.name}: {check.detail}"))
+                sound &= check.passed
+    show("\nThis site can run a job." if sound else f"\nThe logs are in {run.path}")
+    if sound and made:
+        shutil.rmtree(run.path, ignore_errors=True)
+    return int(not sound)
+
+
+def _orders(request: Request, run: RunFolder, launcher: Launcher) -> list[Order]:
+    """On two nodes where there are two, or as many as the sweep's widest cell if that is more."""
+    plan, draft = request.plan, forecast.draft(request, run, {})
+    procs = max((cell.procs_per_node for cell in plan.cells), default=plan.procs_per_node)
+    needed = max((cell.nodes for cell in plan.runnable()), default=1)
+
+    def checked(nodes: int) -> list[Order]:
+        wanted = [orders.doctor(side.name, nodes, procs) for side in request.sides]
+        launcher.check([draft.describe(one, "1") for one in draft.pack(wanted, Evidence({}), launcher.time_limit_s())])
+        return wanted
+
+    wanted = checked(needed)
+    if needed == 1 and (launcher.queues or plan.device == "cpu"):
+        try:
+            return checked(2)
+        except UsageError as error:
+            say(f"warning: the network between nodes is not checked. {error}")
+    return wanted

@@ -1,0 +1,78 @@
+"""The `status` verb, and what is said of jobs that a command leaves behind."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+
+from rich.table import Table
+from rich.text import Text
+
+from runner.cli import report
+from runner.cli.console import show
+from runner.cli.main import UNDECIDED, program
+from runner.judge import known
+from runner.judge.judge import judge
+from runner.launch import jobs as job_files
+from runner.launch.interface import Launcher, Standing
+from runner.prose import count
+from runner.report import files, terminal, wording
+from runner.rounds import wanted
+from runner.rounds.watch import Onlooker
+from runner.store.collect import Collector
+from runner.store.ending import Ending
+from runner.store.folder import RunFolder
+
+
+def main(options: argparse.Namespace) -> int:
+    run = RunFolder(options.folder)
+    manifest, onlooker, collector = run.manifest(), Onlooker(run), Collector(run)
+    live, criteria = onlooker.live(), files.stored_criteria(run)
+    show(_table(run, onlooker.launcher.poll(), collector))
+    evidence = collector.evidence()
+    verdict = judge(manifest, evidence, criteria, known.shipped())
+    if live or onlooker.watched:
+        show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
+        return verdict.exit_status or UNDECIDED
+
+    if os.access(run.path, os.W_OK):
+        report.conclude(run, manifest, criteria, collector)
+    else:
+        show(terminal.render(manifest, verdict))
+    if left := wanted.remaining(manifest, evidence, verdict):
+        show(f"\nNo job is running, and {left} To carry on, repeat the run's command with out={_quoted(run)}")
+    return verdict.exit_status
+
+
+def left_behind(run: RunFolder, launcher: Launcher) -> str:
+    standings = {name: one for name, one in launcher.poll().items() if one.state != "ended"}
+    carry_on = f"repeat the command with out={_quoted(run)}"
+    if not (submitted := [one for one in standings.values() if one.id]):
+        return f"Nothing is left running. To carry on, {carry_on}"
+    lines = [f"The cluster has {count(len(submitted), 'job')} of this run:"]
+    lines += [f"  job {name} ({one.id}) {one}" for name, one in standings.items() if one.id]
+    if held := [one for one in standings.values() if not one.id]:
+        lines.append(f"{len(held)} more will be submitted when the run is carried on: {held[0].detail}.")
+    return "\n".join([*lines, ways_back(run), f"To wait for the verdict, or to redo lost work, {carry_on}"])
+
+
+def ways_back(run: RunFolder) -> str:
+    verbs = {"status": "To see how it goes", "logs --follow": "To watch it", "cancel": "To stop it"}
+    return "\n".join(f"{purpose}: {program()} {verb} {_quoted(run)}" for verb, purpose in verbs.items())
+
+
+def _quoted(run: RunFolder) -> str:
+    return shlex.quote(str(run.path))
+
+
+def _table(run: RunFolder, seen: dict[str, Standing], collector: Collector) -> Table:
+    table = Table("job", "id", "nodes x ranks", "tasks done", "state", box=None, pad_edge=False, header_style="dim")
+    for job in job_files.stored(run):
+        ending = Ending.read(job.folder)
+        standing = seen.get(job.name) or Standing("ended", ending.id if ending else "", ending=ending)
+        attempts = [collector.attempt(folder) for folder in job.attempts()]
+        done = f"{sum(attempt.status != 'lost' for attempt in attempts)}/{len(attempts)}"
+        state = Text(str(standing).removeprefix("is "))
+        table.add_row(job.name, standing.id or "-", f"{job.nodes} x {job.procs_per_node}", done, state)
+    return table

@@ -1,0 +1,65 @@
+"""A job, as a launcher takes it and as its folder keeps it."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from pydantic import Field
+
+from runner.plan.record import Record
+from runner.stacks.images.runtimes import Container
+from runner.store.folder import RunFolder
+from runner.worker.protocol import FORMAT, Turn, write_atomically
+
+WORKER_FOLDER = Path("worker")
+_FILE = "job.json"
+
+
+class Start(Record):
+    """One turn: the worker, started once on every node of the job, in one stack."""
+
+    turn_file: Path
+    python: Path
+    variables: dict[str, str]
+    secrets: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)  # never stored
+    passed: list[str] = Field(default_factory=list)  # variables of the shell that a container gets too
+    container: Container | None = None
+
+
+class Job(Record):
+    """One resource shape, and the turns that use it one after another. Other paths are relative to `root`."""
+
+    format: int = FORMAT
+    name: str
+    label: str  # sets it apart from every other run's jobs
+    launcher: str
+    root: Path
+    nodes: int
+    procs_per_node: int
+    device: str
+    turns: list[Start]
+    seconds: float  # an estimate
+    after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "jobs" / self.name
+
+    def attempts(self) -> list[Path]:
+        return [self.root / task.folder for turn in self.turns for task in Turn.read(self.root / turn.turn_file).tasks]
+
+    def write(self) -> None:
+        write_atomically(self.folder / _FILE, self.model_dump_json(indent=1))
+
+    @classmethod
+    def read(cls, folder: Path) -> Job:
+        return cls.model_validate_json((folder / _FILE).read_bytes()).model_copy(update={"root": folder.parents[1]})
+
+
+def stored(run: RunFolder) -> list[Job]:
+    jobs = []
+    for folder in run.job_folders():
+        with contextlib.suppress(OSError, ValueError):  # still being written, and so not submitted
+            jobs.append(Job.read(folder))
+    return jobs

@@ -1,0 +1,1 @@
+"""Jobs as Slurm allocations. submitit's process stays on the batch host, and starts each turn with srun."""

@@ -1,0 +1,55 @@
+"""What runs on the batch host, outside any container: one job step for each turn."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import submitit
+
+from runner.launch import command, ports
+from runner.launch.jobs import Job, Start
+
+RESTARTED = "Slurm has started this job again"
+_SECRETS = "QUALIFY_JOB_SECRET"
+_NODE = "SLURM_NODEID"
+# Docker's containers live outside the job's control group, where the job's GPUs have their global numbers.
+_GLOBAL_GPUS = 'CUDA_VISIBLE_DEVICES="${SLURM_STEP_GPUS:-$CUDA_VISIBLE_DEVICES}" exec "$@"'
+
+
+def carrying_secrets(job: Job) -> dict[str, str]:
+    return {_SECRETS: json.dumps([turn.secrets for turn in job.turns])}
+
+
+def run(folder: str) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, and we would start the next turn
+    job = Job.read(Path(folder))
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        print(f"{RESTARTED}. Tasks that were begun are passed over.", flush=True)
+    first_node = submitit.JobEnvironment().hostnames[0]
+    for turn, secrets in zip(job.turns, json.loads(os.environ.pop(_SECRETS)), strict=True):
+        _take(job, turn.model_copy(update={"secrets": secrets}), first_node)
+
+
+def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[str]:
+    srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
+    srun += ["--kill-on-bad-exit=1", "--export=ALL", "--label", f"--chdir={job.root}"]
+    runtime, names = turn.container and turn.container.runtime, [_NODE]
+    if job.device == "cuda":
+        names += ["CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if runtime == "pyxis" else [])]
+        srun += ["sh", "-c", _GLOBAL_GPUS, "sh"] if runtime == "docker" else []
+    meeting = [f"--node-from={_NODE}", f"--host={host}", "--listen=", f"--port={port}"]
+    return [*srun, *command.entry(job, turn, names), *command.worker(job, turn, meeting, {})]
+
+
+def _take(job: Job, turn: Start, first_node: str) -> None:
+    variables = command.environment(turn, os.environ)
+    if job.device == "cuda":  # enroot wires GPUs in only where this is set, and most images do not set it
+        variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables
+    with ports.reserve("") as port, (job.root / turn.turn_file.with_suffix(".log")).open("ab") as log:
+        srun = step(job, turn, first_node, port.getsockname()[1], os.environ.get("SLURM_CPUS_PER_TASK", 1))
+        with subprocess.Popen(srun, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log) as running:
+            print(f"{turn.turn_file}: srun exited with status {running.wait()}", flush=True)

@@ -1,0 +1,222 @@
+"""Submits jobs as the site's limits allow, and follows them all with one query."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Collection, Sequence
+
+from runner.errors import UsageError
+from runner.launch.interface import Standing
+from runner.launch.jobs import Job
+from runner.launch.slurm import agent, client, partitions, script, states
+from runner.launch.slurm.client import SlurmError
+from runner.launch.slurm.lanes import Lanes
+from runner.launch.slurm.partitions import Partition
+from runner.plan.site import Site
+from runner.prose import count
+from runner.store.ending import Ending
+
+# Refusals that waiting mends. The sentence about accounting policy is no guide, since size limits share it.
+_FULL = re.compile(r"SubmitJob|temporarily un|Required node not available|Requested nodes are busy", re.IGNORECASE)
+_SILENT = re.compile(r"Unable to contact|timed out", re.IGNORECASE)
+_QUERY_GAP_S = (1.0, 30.0)  # just after a change, and after a long quiet
+_CANCEL_WAIT_S = 60
+
+
+class SlurmLauncher:
+    queues = True
+
+    def __init__(self, site: Site) -> None:
+        self._site = site.slurm
+        self._jobs: dict[str, Job] = {}
+        self._standings: dict[str, Standing] = {}
+        self._held: dict[str, list[str]] = {}  # ours to submit, each with the jobs that it must wait for
+        self._watched = False
+        self._silence: str | None = None
+        self._lanes = Lanes(self._site.max_nodes)
+        self._changed, self._next_query = time.monotonic(), 0.0
+
+    def gpus(self) -> int:
+        self._require_an_answer()  # a Slurm that does not answer must not pass for one without GPUs
+        return max(self._partition.gpus) if self._partition else 0
+
+    def time_limit_s(self) -> float:
+        return 60 * self._minutes
+
+    def check(self, jobs: Collection[Job]) -> None:
+        client.require("sbatch")
+        self._require_an_answer()
+        for job in {(job.nodes, job.procs_per_node): job for job in sorted(jobs, key=lambda job: job.seconds)}.values():
+            self._check_shape(job)
+            options = script.options(job, self._site, self._minutes, ())
+            try:
+                client.ask("sbatch", "--test-only", script=self._script(job), set_by_script=options)
+            except SlurmError as error:
+                if not _FULL.search(str(error)):
+                    raise UsageError(f"{_refusal(job, error)}.") from None
+
+    def scripts(self, jobs: Sequence[Job]) -> list[str]:
+        lanes, texts = Lanes(self._site.max_nodes), []
+        for job in jobs:
+            text = self._script(job, [f"ID_OF_JOB_{name}" for name in lanes.place(job)])
+            cpus = script.options(job, self._site, self._minutes, ()).get("cpus-per-task", 1)
+            steps = "\n".join(shlex.join(agent.step(job, turn, "FIRST_NODE", "PORT", cpus)) for turn in job.turns)
+            texts.append(f"{text}\n# That command runs these in turn:\n" + re.sub(r"(?m)^", "#   ", steps))
+        return texts
+
+    def submit(self, job: Job) -> None:
+        self._jobs[job.name], self._held[job.name] = job, self._lanes.place(job)
+        self._standings[job.name] = Standing("held", detail="an earlier job is held")
+        if len(self._held) == 1:
+            self._release()
+
+    def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
+        self._watched = watched
+        for job in jobs:
+            client.require("squeue")
+            self._lanes.place(job)
+            self._jobs[job.name] = job
+            self._standings[job.name] = Standing("queued", script.submitted_id(job) or "")
+
+    def poll(self) -> dict[str, Standing]:
+        if time.monotonic() >= self._next_query:
+            before = dict(self._standings)
+            self._query()
+            self._release()
+            if self._standings != before:
+                self._changed = time.monotonic()
+            least, most = _QUERY_GAP_S
+            self._next_query = time.monotonic() + min(most, max(least, (time.monotonic() - self._changed) / 10))
+        return dict(self._standings)
+
+    def cancel(self, only: str | None = None) -> None:
+        for name in [name for name in self._held if only in (None, name)]:
+            self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
+            del self._held[name]
+
+        def ids() -> list[str]:
+            self._query()
+            return [id for name in self._live() if only in (None, name) and (id := self._standings[name].id)]
+
+        deadline = time.monotonic() + _CANCEL_WAIT_S
+        if live := ids():
+            try:
+                client.ask("scancel", *live)
+            except SlurmError as error:
+                raise UsageError(f"The jobs were not cancelled ({error}). Try `scancel {' '.join(live)}`.") from None
+            while ids() and time.monotonic() < deadline:
+                time.sleep(_QUERY_GAP_S[0])
+
+    @functools.cached_property
+    def _partition(self) -> Partition | None:
+        """None where there is no Slurm to ask, so that a plan can be made anywhere."""
+        if not shutil.which("sinfo"):
+            return None
+        try:
+            listing = client.ask(*partitions.QUERY)
+        except SlurmError as error:
+            self._silence = str(error)
+            return None
+        return partitions.parse(listing, self._site, self._site.partition or os.environ.get("SBATCH_PARTITION"))
+
+    @property
+    def _minutes(self) -> float:
+        return min(self._site.time_limit, self._partition.minutes) if self._partition else self._site.time_limit
+
+    def _require_an_answer(self) -> None:
+        if self._partition is None and self._silence is not None:
+            raise UsageError(f"Slurm does not answer ({self._silence}). Try again when `sinfo` works.")
+
+    def _script(self, job: Job, after: Sequence[str] = ()) -> str:
+        return script.text(job, self._site, self._minutes, after)
+
+    def _check_shape(self, job: Job) -> None:
+        if unfit := re.search(r"[%\\\n']", str(job.root)):
+            raise UsageError(f"Slurm cannot write its logs under a path with {unfit[0]!r}. Choose another out=.")
+        if job.nodes > (self._site.max_nodes or job.nodes):
+            raise UsageError(
+                f"A cell needs {job.nodes} nodes, above site.slurm.max_nodes={self._site.max_nodes}. Raise that, or "
+                "lower matrix.nodes."
+            )
+        if (partition := self._partition) is None:
+            return
+        gpus = job.procs_per_node * ("gres" in script.options(job, self._site, self._minutes, ()))
+        if gpus > max(partition.gpus):
+            kind = f"{self._site.gpu_type} GPU" if self._site.gpu_type else "GPU"
+            raise UsageError(
+                f"A cell needs {count(gpus, kind)} on each node, and those of the partition {partition.name} have at "
+                f"most {max(partition.gpus)}. Lower procs_per_node, or set site.slurm.partition."
+            )
+        if job.nodes > (fitting := sum(has >= gpus for has in partition.gpus)):
+            raise UsageError(
+                f"A cell needs {job.nodes} nodes, and the partition {partition.name} has {fitting} that fit. Lower "
+                "matrix.nodes, or set site.slurm.partition."
+            )
+
+    def _live(self) -> list[str]:
+        return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
+
+    def _release(self) -> None:
+        for name, after in list(self._held.items()):
+            live = self._live()
+            if len(live) >= (self._site.max_jobs or len(live) + 1):
+                self._standings[name] = Standing("held", detail=f"site.slurm.max_jobs is {self._site.max_jobs}")
+                return
+            job, ids = self._jobs[name], [self._standings[other].id for other in after if other in live]
+            try:
+                if _SILENT.search(self._standings[name].detail):  # Slurm may have taken it, and not said so in time
+                    client.ask("scancel", f"--name={job.label}", f"--user={os.getuid()}")
+                self._standings[name] = Standing("queued", script.submit(job, self._site, self._minutes, ids))
+            except SlurmError as error:
+                if _FULL.search(str(error)) or _SILENT.search(str(error)):
+                    self._standings[name] = Standing("held", detail=f"Slurm takes no more jobs for now ({error})")
+                    return
+                self._standings[name] = Standing(
+                    "ended", ending=Ending(cause="impossible", detail=_refusal(job, error))
+                )
+            del self._held[name]
+            self._changed, self._next_query = time.monotonic(), time.monotonic() + _QUERY_GAP_S[0]
+
+    def _query(self) -> None:
+        """By name, since ids are reused, and since a controller can die before it has noted one."""
+        if not (live := self._live()):
+            return
+        names = f"--name={','.join(self._jobs[name].label for name in live)}"
+        try:
+            rows = states.rows(client.ask("squeue", "--all", "--noheader", "--states=all", names, states.SQUEUE_FORMAT))
+        except SlurmError as error:  # which must never read as the end of a job
+            self._standings |= {
+                name: Standing(
+                    self._standings[name].state, self._standings[name].id, f"Slurm does not answer ({error})"
+                )
+                for name in live
+            }
+            return
+        known = {self._standings[name].id for name in live} - {""}
+        if forgotten := known - {row.id for row in rows}:
+            with contextlib.suppress(SlurmError):  # a site without accounting
+                wanted = ("--allocations", "--noheader", "--parsable2", f"--jobs={','.join(sorted(forgotten))}")
+                rows += [row for row in states.rows(client.ask("sacct", *wanted, states.SACCT_FORMAT)) if row.is_final]
+        for name in live:
+            self._standings[name] = self._standing(self._jobs[name], self._standings[name].id, rows)
+
+    def _standing(self, job: Job, id: str, rows: list[states.Row]) -> Standing:
+        own = [row for row in rows if row.name == job.label and (row.id == id if id else not row.is_final)]
+        if own and not own[0].is_final:
+            return states.of_a_live_job(own[0])
+        if not id:
+            return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
+        return Standing("ended", id, ending=states.of_an_ended_job(job, own[0].state if own else None))
+
+
+def _refusal(job: Job, error: SlurmError) -> str:
+    return (
+        f"Slurm refuses a job of {job.nodes} x {job.procs_per_node} ranks: {error}. Check site.slurm against what the "
+        "cluster allows; `plan --scripts` shows what is asked for"
+    )

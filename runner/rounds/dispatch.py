@@ -1,0 +1,107 @@
+"""Turns orders into jobs, and writes the files that the worker starts from."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from runner.launch.jobs import Job, Start
+from runner.plan.record import digest
+from runner.plan.secrets import public
+from runner.plan.settings import Settings
+from runner.rounds import beginning, packing
+from runner.rounds.durations import Durations
+from runner.rounds.orders import Order
+from runner.rounds.packing import Packed
+from runner.stacks.environment import Environment
+from runner.store.attempt import Evidence
+from runner.store.ending import Ending
+from runner.store.folder import RunFolder, Ticket
+from runner.store.manifest import Manifest
+from runner.worker.protocol import Task, Turn
+
+_LOAD_S_A_BILLION_PARAMETERS = 60
+_SLOW_AND_SILENT_S = 3600  # compiling an op, or reading a large checkpoint through
+_MOST_CAUTION = 16
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    run: RunFolder
+    manifest: Manifest
+    environments: Mapping[str, Environment]  # by stack
+    settings: Settings
+
+    def pack(self, orders: list[Order], evidence: Evidence, limit_s: float | None) -> list[Packed]:
+        """Each job that ran out of time doubles the estimates."""
+        endings = [Ending.read(folder) for folder in self.run.job_folders()]
+        caution = min(_MOST_CAUTION, 2 ** sum(one is not None and one.cause == "time_limit" for one in endings))
+        durations = Durations(self.manifest.plan, evidence, self.manifest.isolation == "spawn", caution)
+        return packing.pack(orders, durations.of, limit_s) if orders else []
+
+    def describe(self, packed: Packed, name: str, after: Sequence[str] = ()) -> Job:
+        """Writes nothing."""
+        files = (Path("jobs", name, f"turn-{number}.json") for number in range(1, len(packed.turns) + 1))
+        return Job(
+            name=name,
+            label=f"qualify-{digest(self.run.path)[:8]}-{name}",
+            launcher=self.settings.launcher.name,
+            root=self.run.path,
+            nodes=packed.nodes,
+            procs_per_node=packed.procs_per_node,
+            device=self.manifest.plan.device,
+            turns=[self._start(file, orders[0].stack) for file, orders in zip(files, packed.turns, strict=True)],
+            seconds=packed.seconds,
+            after=list(after),
+        )
+
+    def write(self, packed: Packed, evidence: Evidence, after: Sequence[str] = ()) -> Job:
+        folder, stacks = self.run.new_job(), {stack.name: stack for stack in self.manifest.stacks}
+        job = self.describe(packed, folder.name, after)
+        for start, orders in zip(job.turns, packed.turns, strict=True):
+            stack, cold = stacks[orders[0].stack], orders[0].cold or self.manifest.isolation == "spawn"
+            tasks = [self._task(order, cold, evidence, folder) for order in orders]
+            pinned = {name: stack.versions[name] for name in stack.pinned}
+            turn = Turn(tasks, packed.nodes, self.manifest.plan.device, "spawn" if cold else "fork", pinned)
+            self.run.write(start.turn_file, json.dumps(asdict(turn), indent=1))
+        job.write()
+        return job
+
+    def _start(self, turn_file: Path, stack: str) -> Start:
+        environment, site = self.environments[stack], self.settings.site
+        variables = beginning.site_env(self.settings) | environment.variables
+        secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
+        if container := environment.container:
+            # The run folder only links to a model's files, and the hub's cache links them on once more.
+            sources = [Path(folder) for folder in self.manifest.sources.values()]
+            linked = [path.resolve().parent for folder in sources for path in folder.glob("*") if path.is_symlink()]
+            container = container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]})
+            container = container.seeing([self.run.path, *sources, *linked, *filter(None, [site.nvme_path])])
+        return Start(
+            turn_file=turn_file,
+            python=environment.python,
+            variables={name: value for name, value in variables.items() if name not in secrets},
+            secrets=secrets,
+            passed=site.containers.pass_env,
+            container=container,
+        )
+
+    def _task(self, order: Order, cold: bool, evidence: Evidence, job: Path) -> Task:
+        ranks = [order.nodes * one for one in order.ranks_per_node]
+        ticket = Ticket(uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix())
+        parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
+        slow = order.kind == "ops" or order.spec.get("source")
+        allowance = _SLOW_AND_SILENT_S if slow else _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9
+        return Task(
+            kind=order.kind,
+            spec=order.spec,
+            folder=self.run.new_attempt(order.stack, order.task, ticket).as_posix(),
+            token=ticket.token,
+            ranks_per_node=list(order.ranks_per_node),
+            start_limit_s=self.settings.timeouts.start + allowance,
+            step_limit_s=self.settings.timeouts.step,
+            needs=[*(order.spec[key] for key in ("weights", "batches") if key in order.spec), *order.ops],
+        )

@@ -1,0 +1,69 @@
+"""Packs orders into few jobs. Pure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runner.rounds.durations import TURN_S
+from runner.rounds.orders import Order
+
+_WORTH_A_JOB = 15  # references, against the imports that a job pays
+_FILLED_TO = 0.5  # of the time limit, since the times are estimates
+
+
+@dataclass(frozen=True)
+class Packed:
+    nodes: int
+    procs_per_node: int
+    turns: list[list[Order]]
+    seconds: float
+
+
+def pack(orders: list[Order], seconds: Callable[[Order], float], limit_s: float | None = None) -> list[Packed]:
+    """A task's runs on all stacks share a job, so that they run on the same nodes, in turn."""
+    groups = _for_one_machine(orders) if limit_s is None else _for_a_queue(orders, seconds, limit_s)
+    return sorted((_job(group, seconds) for group in groups), key=lambda job: (job.nodes, job.procs_per_node))
+
+
+def _shape(order: Order) -> tuple[int, int]:
+    return order.nodes, max(order.ranks_per_node)
+
+
+def _for_one_machine(orders: list[Order]) -> list[list[Order]]:
+    """A few references go along in a one-node job. Many get jobs of one process each, which can run side by side."""
+    alone = [order for order in orders if order.kind == "training" and _shape(order) == (1, 1)]
+    lanes = min(len(alone) // _WORTH_A_JOB, max(order.ranks_per_node[0] for order in orders))
+    host = max((_shape(order) for order in orders if order.nodes == 1), default=None)
+    elsewhere = {id(order): number % lanes if lanes > 1 else host for number, order in enumerate(alone)}
+    groups: dict[object, list[Order]] = defaultdict(list)
+    for order in orders:
+        groups[elsewhere.get(id(order), _shape(order)) if order.kind == "training" else order.stack].append(order)
+    return list(groups.values())
+
+
+def _for_a_queue(orders: list[Order], seconds: Callable[[Order], float], limit_s: float) -> list[list[Order]]:
+    """No job holds a device that its tasks leave idle."""
+    shapes: dict[object, dict[str, list[Order]]] = defaultdict(lambda: defaultdict(list))
+    for order in orders:  # batches need their weights, so all the inputs stay together
+        shapes[_shape(order)]["" if order.kind in ("weights", "batches") else order.task].append(order)
+    groups: list[list[Order]] = []
+    for tasks in shapes.values():
+        room = 0.0
+        for runs in tasks.values():
+            needed = sum(map(seconds, runs))
+            if needed > room:
+                groups.append([])
+                room = _FILLED_TO * limit_s - TURN_S * len(runs)
+            groups[-1] += runs
+            room -= needed
+    return groups
+
+
+def _job(orders: list[Order], seconds: Callable[[Order], float]) -> Packed:
+    turns: dict[object, list[Order]] = defaultdict(list)
+    for order in orders:
+        turns[order.stack, order.cold].append(order)
+    nodes, procs = max(map(_shape, orders))
+    return Packed(nodes, procs, list(turns.values()), TURN_S * len(turns) + sum(map(seconds, orders)))

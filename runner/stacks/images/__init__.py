@@ -1,0 +1,1 @@
+"""Container images: pinned by digest, converted, built from a lock, and run."""

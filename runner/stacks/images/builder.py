@@ -1,0 +1,78 @@
+"""Turns a lock into an image with Docker or Podman, by the recipe in docker/."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.plan.library import SHIPPED
+from runner.plan.record import digest
+from runner.plan.site import Engine
+from runner.stacks import cache
+from runner.stacks.images import tools
+from runner.stacks.images.reference import Reference
+from runner.stacks.installer import Installer
+from runner.stacks.interpreter import Interpreter
+from runner.store.manifest import Lock
+
+RECIPE = SHIPPED.with_name("docker") / "Dockerfile"
+_HEAVY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton|nvidia-.*|cuda-.*")
+
+
+def home(lock: Lock) -> Path:
+    """Named for the base, so that its stacks share layers and an image of ours can be a base in turn."""
+    return Path("/opt/stack", digest(lock.image)[:8])
+
+
+def tag(lock: Lock, ops: Sequence[str]) -> str:
+    return f"stack-{digest([lock.model_dump(), sorted(ops), RECIPE.read_text()])}"
+
+
+def layers(lock: Lock, changing: Collection[str]) -> dict[str, list[str]]:
+    """From what changes least to what changes most."""
+    heavy = [name for name in lock.install if _HEAVY.fullmatch(name)]
+    rest = [name for name in lock.install if name not in heavy]
+    return {
+        "heavy": heavy,
+        "common": [name for name in rest if name not in changing],
+        "changing": [name for name in rest if name in changing],
+    }
+
+
+@dataclass(frozen=True)
+class Builder:
+    engine: Engine
+    tls: list[str]  # Podman's option for a registry without a certificate
+
+    def with_python(self, base: str) -> str:
+        """The id of the recipe's first stage, which gives a bare base a Python."""
+        with tempfile.TemporaryDirectory() as context:
+            return self._build(Path(context), "base", {"BASE": base}, f"{base} cannot be used as a base.")
+
+    def build(
+        self, lock: Lock, base: Interpreter, installer: Installer, changing: Collection[str], ops: Sequence[str]
+    ) -> str:
+        """The image's id. Packages are installed out here, so that no index, certificate or token enters a build."""
+        assert lock.image is not None
+        with tempfile.TemporaryDirectory(dir=cache.scratch()) as folder:
+            context = Path(folder)
+            for layer, names in layers(lock, changing).items():
+                installer.stage(context / layer, lock.requirements(names), lock.python_version, home(lock))
+            (next(context.glob("changing/lib/*/site-packages")) / "zz-base.pth").write_text(base.pth())
+            arguments = {"BASE": lock.image, "PYTHON": lock.python, "STACK": str(home(lock)), "OPS": " ".join(ops)}
+            return self._build(context, "stack", arguments, "The image does not build.")
+
+    def push(self, image_id: str, target: Reference) -> None:
+        tools.call([self.engine, "tag", image_id, str(target)], f"{target} cannot be a tag.")
+        tools.call([self.engine, "push", *self.tls, str(target)], f"{target} cannot be pushed. Are you logged in?")
+
+    def _build(self, context: Path, stage: str, arguments: dict[str, str], failure: str) -> str:
+        with tempfile.TemporaryDirectory() as scratch:
+            id_file = Path(scratch, "id")
+            command = [self.engine, "build", *self.tls, "--network=host", f"--file={RECIPE}", f"--target={stage}"]
+            command += [f"--build-arg={name}={value}" for name, value in arguments.items()]
+            tools.call([*command, f"--iidfile={id_file}", str(context)], failure)
+            return f"sha256:{id_file.read_text().strip().removeprefix('sha256:')}"

@@ -1,0 +1,57 @@
+"""Images as files: converted from a registry once, or the user's own."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.plan.record import digest
+from runner.plan.site import Containers
+from runner.stacks import cache
+from runner.stacks.images import registry, tools
+from runner.stacks.images.reference import Reference
+
+_CHUNK = 1 << 20
+
+
+def convert_command(image: Reference, runtime: str, site: Containers, target: Path) -> list[str]:
+    if runtime == "pyxis":  # enroot 3 takes `@` for the end of a user's name, and every version takes this form
+        source = f"docker://{image.api_host}#{image.path}:{image.digest}"
+        return ["enroot", "import", f"--output={target}", *site.convert_options, source]
+    plain = ["--no-https"] if registry.is_plain_http(image, site.insecure) else []
+    return [runtime, "build", *plain, *site.convert_options, str(target), f"docker://{image}"]
+
+
+def converted(image: Reference, runtime: str, site: Containers, say: Callable[[str], None]) -> Path:
+    """Jobs then need no registry, and do not race on the runtime's own cache."""
+    name = "image.sqsh" if runtime == "pyxis" else "image.sif"
+
+    def fill(folder: Path) -> None:
+        say(f"Converting {image} to {Path(name).suffix}")
+        tools.call(convert_command(image, runtime, site, folder / name), f"{image} cannot be converted.")
+
+    return cache.ensure("images", digest([image.digest, name, platform.machine()]), fill) / name
+
+
+def digest_of(path: Path) -> str:
+    """Read through once for each change of the file."""
+    if not path.is_file():
+        problem = "is a folder, which cannot be pinned" if path.is_dir() else "does not exist"
+        raise UsageError(f"The image {path} {problem}. Name a .sif or .sqsh file, or an image in a registry.")
+
+    def fill(folder: Path) -> None:
+        content = hashlib.sha256()
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                content.update(chunk)
+        (folder / "digest").write_text(f"sha256:{content.hexdigest()}")
+
+    status = path.stat()
+    try:
+        known = cache.ensure("image-digests", digest([path, status.st_size, status.st_ctime_ns]), fill)
+    except PermissionError:
+        raise UsageError(f"The image {path} cannot be read. Ask its owner for access.") from None
+    return (known / "digest").read_text()

@@ -1,0 +1,64 @@
+"""Asks a registry for an image's digest. Login nodes seldom have a tool that can do so without pulling it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+import requests
+
+from runner.errors import UsageError
+from runner.stacks.images import logins
+from runner.stacks.images.reference import Reference
+
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+)
+_TIMEOUT_S = 30
+
+
+def is_plain_http(image: Reference, insecure: bool) -> bool:
+    """As in Docker, a registry on loopback needs no certificate."""
+    return insecure or bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", image.host))
+
+
+def digest_of(image: Reference, insecure: bool) -> str | None:
+    """None where the registry has no such image."""
+    scheme = "http" if is_plain_http(image, insecure) else "https"
+    url = f"{scheme}://{image.api_host}/v2/{image.path}/manifests/{image.digest or image.tag}"
+    headers = {"Accept": ", ".join(_MANIFESTS)}
+    try:
+        answer = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+        if answer.status_code == 401:
+            headers["Authorization"] = _authorization(image, answer.headers.get("WWW-Authenticate", ""))
+            answer = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+    except requests.RequestException as error:
+        cause = re.findall(r"\[(?:Errno -?\d+|SSL[^]]*)\][^'\"()]*", str(error)) or [type(error).__name__]
+        raise UsageError(
+            f"The registry of {image} cannot be reached ({cause[-1].strip()}). Check its name and this machine's "
+            "network, or set site.containers.insecure=true if it speaks plain HTTP."
+        ) from None
+    if answer.status_code == 404:
+        return None
+    if answer.status_code in (401, 403):
+        raise UsageError(
+            f"{image.host} denies access to {image}. Check the name, and log in with `docker login`, `podman login` "
+            "or `apptainer registry login`."
+        )
+    if not answer.ok or b"schemaVersion" not in answer.content:
+        raise UsageError(f"{image.host} gave no manifest for {image} (HTTP {answer.status_code}). Is it a registry?")
+    return f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
+
+
+def _authorization(image: Reference, challenge: str) -> str:
+    login = logins.basic(image.host)
+    if not challenge.lower().startswith("bearer"):
+        return f"Basic {login or ''}".strip()
+    fields = {"scope": f"repository:{image.path}:pull"} | dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    headers = {"Authorization": f"Basic {login}"} if login else {}
+    answer = requests.get(fields.pop("realm", ""), params=fields, headers=headers, timeout=_TIMEOUT_S)
+    granted = answer.json() if answer.ok else {}
+    return f"Bearer {granted.get('token') or granted.get('access_token')}"

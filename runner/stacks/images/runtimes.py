@@ -1,0 +1,74 @@
+"""The command line that runs a program in an image, for each container runtime. Pure."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from runner.errors import UsageError
+from runner.plan.record import Record
+from runner.plan.site import Mount, Runtime
+
+
+class Container(Record):
+    runtime: Runtime | Literal["enroot"]  # the last is what pyxis wraps, for use outside a job
+    image: str  # in the form that the runtime takes
+    mounts: list[Mount] = Field(default_factory=list)
+    options: list[str] = Field(default_factory=list)
+
+    def seeing(self, folders: Iterable[object]) -> Container:
+        """With these folders mounted at their own paths."""
+        mounts = {str(one): Mount(source=str(one), target=str(one)) for one in folders}
+        mounts |= {mount.target: mount for mount in self.mounts if mount.target not in mounts}
+        return self.model_copy(update={"mounts": [mounts[target] for target in sorted(mounts)]})
+
+    def outside_a_job(self) -> Container:
+        return self.model_copy(update={"runtime": "enroot", "options": []}) if self.runtime == "pyxis" else self
+
+
+def prefix(container: Container, workdir: str = "/", names: Sequence[str] = (), gpus: bool = False) -> list[str]:
+    """What goes before the program; for pyxis, these are options of srun.
+
+    The variables in `names` are taken from the environment, so that no value shows in a list of processes.
+    """
+    runtime, mounts = container.runtime, container.mounts
+    if runtime in ("apptainer", "singularity"):  # both pass the whole environment on
+        flags = ["exec", "--no-home", f"--pwd={workdir}", *(["--nv"] if gpus else []), *map(_mount_flag, mounts)]
+    elif runtime in ("docker", "podman"):
+        flags = ["run", "--rm", "--interactive", "--entrypoint=", f"--workdir={workdir}"]
+        flags += [f"--{namespace}=host" for namespace in ("network", "ipc", "pid", "uts")]
+        if runtime == "docker":  # rootless Podman already writes files as the user
+            flags += [f"--user={os.getuid()}:{os.getgid()}", *(["--gpus=all"] if gpus else [])]
+        elif gpus:
+            flags += ["--device=nvidia.com/gpu=all"]
+        flags += [*map(_mount_flag, mounts), *(f"--env={name}" for name in names)]
+    elif runtime == "enroot":
+        flags = ["start", *(f"--mount={_pair(one)}:none:x-create=auto,rbind{',ro' * one.read_only}" for one in mounts)]
+        flags += [f"--env={name}" for name in names]
+        return [runtime, *flags, *container.options, container.image, "env", f"--chdir={workdir}"]
+    else:
+        flags = [f"--container-image={container.image}", f"--container-workdir={workdir}"]
+        flags += ["--no-container-mount-home", "--no-container-entrypoint"]
+        flags += [f"--container-mounts={','.join(_pair(one) + ':ro' * one.read_only for one in mounts)}"] * bool(mounts)
+        return [*flags, *([f"--container-env={','.join(names)}"] if names else []), *container.options]
+    return [runtime, *flags, *container.options, container.image]
+
+
+def _mount_flag(mount: Mount) -> str:
+    """All four read it as a line of CSV, which lets a path hold a comma or a colon."""
+    line = io.StringIO()
+    fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}", *(["readonly"] * mount.read_only)]
+    csv.writer(line, lineterminator="").writerow(fields)
+    return f"--mount={line.getvalue()}"
+
+
+def _pair(mount: Mount) -> str:
+    for path in (mount.source, mount.target):
+        if set(path) & set(",: \t\n"):
+            raise UsageError(f"enroot cannot mount {path}, which has a comma, a colon or a space. Use another path.")
+    return f"{mount.source}:{mount.target}"

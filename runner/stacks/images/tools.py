@@ -1,0 +1,31 @@
+"""Runs a container tool, and turns its failure into the user's terms."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Sequence
+
+from runner.errors import UsageError
+from runner.plan.secrets import without_credentials
+
+_LINES_SHOWN = 12
+
+
+def attempt(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+        )
+    except FileNotFoundError:
+        raise UsageError(
+            f"{command[0]} is not on this machine's PATH. Install it, load its module, or choose another under "
+            "site.containers."
+        ) from None
+
+
+def call(command: Sequence[str], failure: str) -> str:
+    done = attempt(command)
+    if done.returncode:
+        lines = [line for line in (done.stdout + done.stderr).splitlines() if line.strip()]
+        raise UsageError(without_credentials("\n  ".join([f"{failure} {command[0]} said:", *lines[-_LINES_SHOWN:]])))
+    return done.stdout.strip()

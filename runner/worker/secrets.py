@@ -1,0 +1,25 @@
+"""Takes the values of secret variables out of what a library printed."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|APIKEY|(^|[_.])(KEY|PAT))($|_)", re.IGNORECASE)
+_SHORTEST = 8  # a shorter value is a switch, and would blot out ordinary words
+
+
+def blot(path: Path, variables: Mapping[str, str]) -> None:
+    """In place and at the same length, since a log can be larger than memory."""
+    values = {os.fsencode(value) for name, value in variables.items() if SECRET_NAME.search(name)}
+    values = {value for value in values if len(value) >= _SHORTEST}
+    if not values or not path.exists() or not path.stat().st_size:
+        return
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        for value in values:
+            at = -1
+            while (at := text.find(value, at + 1)) >= 0:
+                os.pwrite(file.fileno(), b"*" * len(value), at)
