@@ -2,16 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-regressions bench-faults bench-healthy lint
+.PHONY: run test test-slow test-slurm test-regressions bench-faults bench-healthy lint
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow and not cluster"
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow
+
+test-slurm: .venv/installed-dev
+	slurm/lab.sh install
+	docker/lab.sh install
+	$(BIN)/python -m pytest -m cluster
 
 test-regressions: .venv/installed
 	$(BIN)/python -m benchmarks.regressions $(FAULTS)

@@ -2,6 +2,8 @@ import pytest
 
 from runner.cli.main import main
 
+pytest_plugins = ["tests.labs"]
+
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):

@@ -1,15 +1,16 @@
 """Runs the product as a user does, on real stacks. They are built once, into the user's own cache."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 INJECTOR = ROOT / "benchmarks" / "injected-faults"
-ON_THE_CPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 RUNNER = (sys.executable, "-m", "runner")
 
 
@@ -38,9 +39,40 @@ class Finished:
         return found
 
 
+def on_the_cpu():
+    return os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+
+
+def verb(*arguments):
+    done = subprocess.run([*RUNNER, *map(str, arguments)], capture_output=True, text=True, env=on_the_cpu())
+    return done.returncode, done.stdout + done.stderr
+
+
+def started(out, *arguments):
+    """A run that is still going. What it prints goes to a file beside `out`."""
+    with out.with_name("printed.txt").open("a") as log:
+        return subprocess.Popen([*RUNNER, *map(str, arguments), f"out={out}"], env=on_the_cpu(), stdout=log, stderr=log)
+
+
+def eventually(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def processes_in(folder):
+    def is_there(link):
+        with contextlib.suppress(OSError):
+            return link.readlink() == folder
+
+    return [link.parent.name for link in Path("/proc").glob("[0-9]*/cwd") if is_there(link)]
+
+
 def qualify(out, *arguments, program=RUNNER, cwd=None):
     done = subprocess.run(
-        [*program, *map(str, arguments), f"out={out}"], capture_output=True, text=True, env=ON_THE_CPU, cwd=cwd
+        [*program, *map(str, arguments), f"out={out}"], capture_output=True, text=True, env=on_the_cpu(), cwd=cwd
     )
     return Finished(done.returncode, done.stdout, done.stderr, Path(cwd or "") / out)
 

@@ -19,6 +19,14 @@ RAISED = RankEnd(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
         ([PEER_GONE, RankEnd(1, -signal.SIGKILL, "peer")], "lost", 0),
         ([PEER_GONE, RankEnd(1, -signal.SIGKILL, "hang")], "hang", None),
         ([RankEnd(0, 1, status="crash", message="OSError: [Errno 28] No space left on device")], "lost", 0),
+        ([RankEnd(0, 1, status="crash", message="CUDA error: uncorrectable ECC error encountered")], "lost", 0),
+        ([RankEnd(0, 1, status="crash", message="CUDA out of memory. Tried to allocate 2 GiB")], "crash", 0),
+        ([RankEnd(0, 1, status="crash", message="Timed out waiting 1800000ms", paused_s=4000)], "lost", None),
+        ([RankEnd(0, 1, status="crash", message="DistBackendError: ncclSystemError: System call failed")], "lost", 0),
+        ([RankEnd(0, -signal.SIGABRT, last_words="NCCL error: ncclRemoteError: A call failed")], "lost", 0),
+        ([RankEnd(0, -signal.SIGABRT, last_words="ncclRemoteError"), RankEnd(1, -signal.SIGSEGV)], "crash", 1),
+        ([RankEnd(0, -signal.SIGABRT, last_words="Watchdog caught collective operation timeout")], "crash", 0),
+        ([RankEnd(0, 1, status="crash", message="Error building extension", out_of_memory=True)], "lost", 0),
     ],
 )
 def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):

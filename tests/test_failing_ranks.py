@@ -10,6 +10,7 @@ pytestmark = pytest.mark.training
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=4", "timeouts.step=5")
+    matrix += ("baseline.env.HF_TOKEN=hf_never_to_be_seen",)
     return with_faults(tmp_path_factory.mktemp("ranks"), "one_rank_fails_by_stage", *matrix, side="baseline")
 
 
@@ -36,3 +37,9 @@ def test_a_segmentation_fault_is_a_crash_with_a_stack(run):
     (finding,) = run.cell(zero_stage=3)["findings"]
     assert (finding["signal"], "rank 1: the process was ended by signal 11" in finding["summary"]) == ("crash", True)
     assert "in string_at" in finding["traceback"]
+
+
+def test_a_token_that_a_library_prints_is_blotted_out(run):
+    assert "`backward` with ****" in run.cell(zero_stage=1)["findings"][0]["summary"]
+    stored = b"".join(path.read_bytes() for path in run.out.rglob("*") if path.is_file())
+    assert b"never_to_be_seen" not in stored + (run.stdout + run.stderr).encode()

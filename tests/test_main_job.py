@@ -5,13 +5,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from tests.real import ON_THE_CPU, ROOT, RUNNER, blocking, qualify
+from tests.real import ROOT, blocking, eventually, processes_in, qualify, started, verb
 
 pytestmark = pytest.mark.training
 DOWNGRADE = ("+sweep=hpz", "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
@@ -77,25 +75,30 @@ def test_a_copied_run_is_judged_again_with_a_waiver_and_is_undecided_once_a_reco
 def test_an_interrupted_run_is_undecided_leaves_no_process_and_carries_on(tmp_path):
     arguments = ["matrix.zero_stage=1,2,3", "steps=40"]
     out = tmp_path / "run"
-    process = subprocess.Popen([*RUNNER, *arguments, f"out={out}"], env=ON_THE_CPU, stderr=subprocess.DEVNULL)
-    while not (out / "attempts/baseline/tiny-llama-z2-n1-fp32/1/rank-1.jsonl").exists():
-        assert process.poll() is None
-        time.sleep(0.02)
+    process = started(out, *arguments)
+    eventually((out / "attempts/baseline/tiny-llama-z2-n1-fp32/1/rank-1.jsonl").exists)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 3
     assert json.loads((out / "verdict.json").read_text())["qualified"] is None
-    time.sleep(1)
-    assert [path for path in Path("/proc").glob("[0-9]*/cwd") if _points_to(path, out)] == []
+    assert eventually(lambda: not processes_in(out), seconds=5)
 
     assert qualify(out, *arguments).status == 0
     assert [len(list(out.glob(f"attempts/baseline/*-z{stage}-*/*"))) for stage in (1, 3)] == [1, 2]
 
 
-def _points_to(link, folder):
-    try:
-        return link.readlink() == folder
-    except OSError:
-        return False
+def test_a_detached_run_is_watched_cancelled_and_finished_from_other_commands(tmp_path):
+    arguments, out = ["matrix.zero_stage=1,2", "steps=40", "--detach"], tmp_path / "run"
+    assert qualify(out, *arguments).status == 3
+    status, said = verb("status", out)
+    assert (status, "Still at work" in said) == (3, True)
+    assert verb("cancel", out)[0] == 0
+    assert eventually(lambda: not processes_in(out), seconds=5)
+    assert "No job is running" in verb("status", out)[1]
+
+    assert qualify(out, *arguments).status == 3
+    assert "tiny-llama-z2-n1-fp32/1: ok" in verb("logs", out, "--follow")[1]
+    status, said = verb("status", out)
+    assert (status, "2 cells: 2 pass" in said) == (0, True)
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ import pytest
 
 from runner.launch.local import LocalLauncher
 from runner.plan import request
-from runner.rounds import beginning, jobs, orders, worker_source
+from runner.rounds import beginning, orders, worker_source
+from runner.rounds.dispatch import Dispatcher
 from runner.stacks import prepare, specs
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
@@ -23,13 +24,13 @@ class Bench:
         stacks = prepare.new(specs.read(asked.sides), asked.default_pins, False, print)
         manifest = self.manifest = beginning.begin(self.folder, asked, {}, stacks, {})
         worker_source.hand_over(self.folder)
-        self.dispatcher = jobs.Dispatcher(self.folder, manifest, {"baseline": stacks[0]}, asked.settings.timeouts, {})
+        self.dispatcher = Dispatcher(self.folder, manifest, {"baseline": stacks[0].environment}, asked.settings)
 
     def run(self, wanted):
         launcher, collector = LocalLauncher(), Collector(self.folder)
-        for packed in jobs.pack(wanted):
-            launcher.submit(self.dispatcher.write(packed, collector.evidence())[0])
-        while set(launcher.poll().values()) != {"ended"}:
+        for packed in self.dispatcher.pack(wanted, collector.evidence(), None):
+            launcher.submit(self.dispatcher.write(packed, collector.evidence()))
+        while any(job.state != "ended" for job in launcher.poll().values()):
             time.sleep(0.1)
         return collector.evidence()
 
@@ -44,7 +45,8 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
     )
     watched = [orders.cell("baseline", bench.plan, cell, Evidence({})) for cell in bench.plan.cells]
     bare = [replace(order, task=f"bare-{order.task}", spec=order.spec | {"probes": False}) for order in watched]
-    evidence = bench.run([*orders.inputs("baseline", bench.manifest, "tiny-llama"), *watched, *bare])
+    bench.run(orders.inputs("baseline", bench.manifest, "tiny-llama"))
+    evidence = bench.run([*watched, *bare])
 
     assert len(watched) == 16
     for order in watched:

@@ -1,0 +1,27 @@
+#!/bin/bash
+
+# Parameters
+#SBATCH --chdir=/shared/run
+#SBATCH --comment='release qualification'
+#SBATCH --cpus-per-task=32
+#SBATCH --dependency=afterany:ID_OF_JOB_1
+#SBATCH --exclusive
+#SBATCH --export=ALL
+#SBATCH --gres=gpu:8
+#SBATCH --job-name=qualify-b16e1fb8-3
+#SBATCH --mem=0
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --open-mode=append
+#SBATCH --output=/shared/run/jobs/3/%j_0_log.out
+#SBATCH --partition=batch
+#SBATCH --signal=USR2@0
+#SBATCH --time=15
+
+# command
+export SUBMITIT_EXECUTOR=slurm
+PYTHONPATH=CHECKOUT PYTHON -u -m submitit.core._submit /shared/run/jobs/3
+
+# That command runs these in turn:
+#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=32 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run sh -c 'CUDA_VISIBLE_DEVICES="${SLURM_STEP_GPUS:-$CUDA_VISIBLE_DEVICES}" exec "$@"' sh docker run --rm --interactive --entrypoint= --workdir=/shared/run --network=host --ipc=host --pid=host --uts=host --user=1000:1000 --gpus=all --mount=type=bind,source=/shared/run,destination=/shared/run --env=SLURM_NODEID --env=CUDA_VISIBLE_DEVICES --env=HF_TOKEN IMAGE_OF_BASELINE env PYTHONNOUSERSITE=1 NCCL_IB_TIMEOUT=22 PYTHONPATH=worker PYTHON_OF_BASELINE -s -m runner_worker turn jobs/3/turn-1.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
+#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=32 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run sh -c 'CUDA_VISIBLE_DEVICES="${SLURM_STEP_GPUS:-$CUDA_VISIBLE_DEVICES}" exec "$@"' sh docker run --rm --interactive --entrypoint= --workdir=/shared/run --network=host --ipc=host --pid=host --uts=host --user=1000:1000 --gpus=all --mount=type=bind,source=/shared/run,destination=/shared/run --env=SLURM_NODEID --env=CUDA_VISIBLE_DEVICES --env=HF_TOKEN --env=WANDB_API_KEY IMAGE_OF_CANDIDATE env PYTHONNOUSERSITE=1 NCCL_IB_TIMEOUT=22 PYTHONPATH=worker PYTHON_OF_CANDIDATE -s -m runner_worker turn jobs/3/turn-2.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
