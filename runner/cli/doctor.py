@@ -9,6 +9,7 @@ from rich.text import Text
 
 from runner.cli import asking, build
 from runner.cli.console import say, show
+from runner.cli.main import UNDECIDED
 from runner.cli.progress import RoundProgress
 from runner.errors import UsageError
 from runner.launch.interface import Launcher
@@ -17,7 +18,7 @@ from runner.report import checkup
 from runner.rounds import beginning, forecast, orders, watch
 from runner.rounds.dispatch import Dispatcher
 from runner.rounds.orders import Order
-from runner.rounds.watch import Watch
+from runner.rounds.watch import StoppedError, Watch
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
@@ -44,6 +45,9 @@ def main(options: argparse.Namespace) -> int:
             for job in jobs:
                 launcher.submit(job)
             ended = list(Watch(run, launcher, collector, progress).until_ended("Checking the site", jobs))
+        except StoppedError:
+            say("The check was cancelled from another shell.")
+            return UNDECIDED
         finally:
             watch.cancel(run, launcher)
 
