@@ -55,6 +55,11 @@
   when: {resume_from: universal, zero_stage: 3}
   symptom: {signal: resume}
 
+- title: hpZ cannot place its second shard when parameters are offloaded to NVMe
+  versions: {deepspeed: ">=0.20.3"}
+  when: {offload: nvme, hpz: ">1"}
+  symptom: {signal: crash, message: "at start of device string: nvme"}
+
 - title: Trainer.train() fails after an evaluate() under ZeRO-3
   versions: {transformers: ">=4.45"}
   when: {driver: trainer, scenario: eval_first, zero_stage: 3}

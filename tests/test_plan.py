@@ -224,3 +224,8 @@ def test_a_folder_that_holds_other_files_is_left_alone(cli, tmp_path):
 def test_the_controller_starts_without_the_libraries_under_test():
     blocked = "import sys; sys.modules.update(torch=None, deepspeed=None, transformers=None); import runner.cli.run"
     subprocess.run([sys.executable, "-c", blocked], check=True)
+
+
+def test_no_library_may_swap_an_offloaded_cells_optimizer_for_another():
+    cells = request.read(["matrix.offload=optimizer", "matrix.optimizer=adamw,deepspeed"]).plan.cells
+    assert [cell.ds_config["zero_force_ds_cpu_optimizer"] for cell in cells] == [False, False]

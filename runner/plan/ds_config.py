@@ -27,8 +27,9 @@ def render(axes: Axes, sizes: Sizes, clip: float, device: str, nvme_path: str | 
         "fp16": {"enabled": axes["precision"] == "fp16"},
         "zero_optimization": _zero(axes, sizes.bucket, device, nvme_path),
     }
-    if "offload_optimizer" in config["zero_optimization"] and axes["optimizer"] != "deepspeed":
-        config["zero_force_ds_cpu_optimizer"] = False  # keeps torch's optimizer, which needs no compiled op
+    if "offload_optimizer" in config["zero_optimization"]:
+        # Keeps the cell's own optimizer. accelerate would even rebuild DeepSpeed's AdamW, as plain Adam.
+        config["zero_force_ds_cpu_optimizer"] = False
     if axes["optimizer"] == "sgd":
         config["zero_allow_untested_optimizer"] = True
     if axes["parallel"] == "autotp":
