@@ -107,7 +107,7 @@ def test_a_killed_node_a_requeue_a_cancelled_job_and_a_killed_controller_lose_no
 
 def test_a_job_that_is_suspended_for_longer_than_the_hang_limit_has_not_hung(slurm, tmp_path):
     out = tmp_path / "run"
-    controller = started(out, "matrix.zero_stage=3", "steps=40", "timeouts.step=8", "device=cpu", "launcher=slurm")
+    controller = started(out, "matrix.zero_stage=3", "steps=100", "timeouts.step=8", "device=cpu", "launcher=slurm")
     records = out / "attempts/baseline/tiny-llama-z3-n1-fp32/1/rank-0.jsonl"
     eventually(lambda: records.exists() and '"step": 2' in records.read_text())
     job = next(out.glob("jobs/3/*_submission.sh")).name.partition("_")[0]

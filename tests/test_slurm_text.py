@@ -111,14 +111,27 @@ def test_sinfo_is_read_for_gpus_of_each_type_and_the_time_limit():
         (None, "", "unknown"),
     ],
 )
-def test_endings_that_the_test_cluster_cannot_stage(tmp_path, state, log, cause):
+def test_endings_that_the_test_cluster_cannot_stage(job, state, log, cause):
+    (job.folder / "7_0_log.out").write_text(log)
+    said = state and states.rows(f"7|x|{state}|n1|None")[0].state
+    assert states.of_an_ended_job(job, said) == Ending(cause=cause)
+
+
+def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(job):
+    fallout = ["srun: error: n2: task 1: Exited", "0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 ***"]
+    fallout += ['0: time="12:00" level=error msg="container has already been removed"'] * 3
+    (job.folder / "7_0_log.out").touch()
+    (job.folder / "turn-1.log").write_text("\n".join(["1: No module named x", *fallout]))
+    assert states.of_an_ended_job(job, "COMPLETED") == Ending(cause="no_worker", detail="1: No module named x")
+
+
+@pytest.fixture
+def job(tmp_path):
     turn = Start(turn_file=Path("jobs/1/turn-1.json"), python=Path("python"), variables={})
     shape = {"nodes": 1, "procs_per_node": 1, "device": "cpu", "turns": [turn], "seconds": 1}
     job = Job(name="1", label="x", launcher="slurm", root=tmp_path, **shape)
     job.folder.mkdir(parents=True)
-    (job.folder / "7_0_log.out").write_text(log)
-    said = state and states.rows(f"7|x|{state}|n1|None")[0].state
-    assert states.of_an_ended_job(job, said) == Ending(cause=cause)
+    return job
 
 
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "COMPLETING", "A_NEW_STATE"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from runner.worker.protocol import started_file
 
 _TAIL_BYTES = 64_000
 _LINES_SHOWN = 3
+# What Slurm, submitit and a container engine say as they clear up would crowd out the cause.
+_FALLOUT = re.compile(r"^(srun:|submitit) | CANCELLED AT |\blevel=(error|warning) msg=")
 
 
 def tail(logs: Iterable[Path]) -> str:
@@ -36,6 +39,6 @@ def of_a_job_that_ran(job: Job) -> Ending:
     for turn in job.turns:
         if not holds(job.folder, started_file(turn.turn_file).name):
             logs = turn_logs(job, turn) or job.folder.glob("*.out")
-            own = [line for line in tail(logs).splitlines() if not line.startswith(("srun: ", "submitit "))]
+            own = [line for line in tail(logs).splitlines() if not _FALLOUT.search(line)]
             return Ending(cause="no_worker", detail=last_words("\n".join(own) or tail(turn_logs(job, turn))))
     return Ending(cause="finished")
