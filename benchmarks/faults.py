@@ -29,7 +29,8 @@ def main() -> int:
         "candidate": {"injected-faults": str(INJECTOR), "env": {"INJECTED_FAULT": faults}},
     }
     verdict = run_sweep(options.out, sweep, f"seed={options.seed}")
-    metrics = pd.read_parquet(options.out / "metrics.parquet").query("measure == 'loss' and attempt == 1")
+    metrics = pd.read_parquet(options.out / "metrics.parquet").query("measure == 'loss' and status == 'ok'")
+    metrics = metrics.drop_duplicates(["stack", "task", "step"])  # the first attempt that ran through
     losses = metrics.pivot_table(index="step", columns=["stack", "task"], values="value", observed=True, dropna=False)
 
     rows, totals = [], {(rule, precision): 0 for precision in _PRECISIONS for rule in ("judge", "5%", "1%")}
