@@ -255,3 +255,10 @@ def test_only_in_half_precision_may_a_rerouted_token_change_one_experts_tensor(p
     run.attempts = {key: [with_an_expert(one) for one in own] for key, own in run.attempts.items()}
     run.set("candidate", scaled(with_an_expert(healthy(11)), factor, "gradients", "update", tensor=tensor))
     assert run.cell().outcome == outcome
+
+
+def test_a_renamed_tensor_does_not_inherit_the_experts_freedom():
+    widths = np.full((1, 3), 0.5)
+    band = noise.Band((1,), ("embed.weight", "experts.0.w1.weight", "experts.1.w1.weight"), widths, widths)
+    size, direction = noise.allow_flips({"gradients": band}, {})["gradients"].at([1], ["mlp.gate.weight"])
+    assert (size.tolist(), direction.tolist()) == ([[0.5]], [[0.5]])

@@ -40,7 +40,7 @@ class Band:
         columns = [position.get(name, -1) for name in tensors]
 
         def pick(widths: Array) -> Array:
-            typical = np.quantile(widths[rows], 0.9, axis=1, keepdims=True)
+            typical = np.quantile(widths[rows][:, ~(widths == _UNBOUNDED).any(axis=0)], 0.9, axis=1, keepdims=True)
             return np.hstack([widths[rows], typical])[:, columns]
 
         return pick(self.size), pick(self.direction)
