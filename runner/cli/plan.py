@@ -17,6 +17,7 @@ from runner.plan.cells import Plan
 from runner.plan.request import Request
 from runner.prose import count, listing
 from runner.rounds import forecast
+from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
 
 _CELLS_NAMED = 5
@@ -29,7 +30,7 @@ def main(options: argparse.Namespace) -> int:
     if options.json:
         print(plan.model_dump_json(include={"cells", "skipped", "coverage"}, indent=1))
         return 0
-    jobs = foresee(request, asking.folder(request.settings), launcher)
+    jobs = foresee(request, asking.stacks(request), asking.folder(request.settings), launcher)
     if options.scripts:
         for (job, _), script in zip(jobs, launcher.scripts([job for job, _ in jobs]), strict=True):
             print(f"##### Job {job.name}\n{script}\n")
@@ -53,12 +54,10 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def foresee(request: Request, run: RunFolder, launcher: Launcher) -> list[tuple[Job, list[str]]]:
+def foresee(request: Request, asked: list[Spec], run: RunFolder, launcher: Launcher) -> list[tuple[Job, list[str]]]:
     images = asking.images(request)
     containers = {
-        spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}")
-        for spec in asking.stacks(request)
-        if spec.image
+        spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}") for spec in asked if spec.image
     }
     return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s())
 

@@ -33,7 +33,7 @@ def main(options: argparse.Namespace) -> int:
     if manifest:
         run.forget_stop()
     if launcher.queues:
-        launcher.check([job for job, _ in plan.foresee(request, run, launcher)])
+        launcher.check([job for job, _ in plan.foresee(request, asked, run, launcher)])
     say(plan.summary(request))
     plan.warn_of_memory(request)
     if manifest:

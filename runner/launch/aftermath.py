@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from runner.launch.jobs import Job, Start
 from runner.store.ending import Ending
 from runner.store.folder import holds
-from runner.worker.protocol import started_file
+from runner.worker.protocol import read_tail, started_file
 
 _TAIL_BYTES = 64_000
 _LINES_SHOWN = 3
@@ -19,12 +18,7 @@ _FALLOUT = re.compile(r"^(srun:|submitit) | CANCELLED AT |\blevel=(error|warning
 
 
 def tail(logs: Iterable[Path]) -> str:
-    parts = []
-    for log in sorted(logs):
-        with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            parts.append(file.read().decode(errors="replace"))
-    return "\n".join(parts)
+    return "\n".join(read_tail(log, _TAIL_BYTES) for log in sorted(logs))
 
 
 def turn_logs(job: Job, turn: Start) -> list[Path]:

@@ -13,7 +13,7 @@ from runner.worker.protocol import PACKAGE
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONOPTIMIZE", "VIRTUAL_ENV")
 
 
-def worker(job: Job, turn: Start, meeting: Sequence[str], defaults: Mapping[str, str]) -> list[str]:
+def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str]) -> list[str]:
     """Variables go on the command line, where they win over an image's own and no runtime evaluates them."""
     variables = {**defaults, "PYTHONNOUSERSITE": "1", **turn.variables}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER_FOLDER), variables.get("PYTHONPATH")]))

@@ -124,7 +124,7 @@ def _command(job: Job, turn: Start, node: int, port: object, slots: list[str]) -
     if job.device == "cuda":
         defaults["CUDA_VISIBLE_DEVICES"] = ",".join(slots[node * job.procs_per_node :][: job.procs_per_node])
     meeting = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
-    return [*command.entry(job, turn), *command.worker(job, turn, meeting, defaults)]
+    return [*command.entry(job, turn), *command.worker(turn, meeting, defaults)]
 
 
 def _end_turn(run: _Run) -> None:

@@ -42,7 +42,7 @@ def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[s
         names += ["CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if runtime == "pyxis" else [])]
         srun += ["sh", "-c", _GLOBAL_GPUS, "sh"] if runtime == "docker" else []
     meeting = [f"--node-from={_NODE}", f"--host={host}", "--listen=", f"--port={port}"]
-    return [*srun, *command.entry(job, turn, names), *command.worker(job, turn, meeting, {})]
+    return [*srun, *command.entry(job, turn, names), *command.worker(turn, meeting, {})]
 
 
 def _take(job: Job, turn: Start, first_node: str) -> None:

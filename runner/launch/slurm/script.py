@@ -66,8 +66,6 @@ def submit(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> str:
         with _as_environment(variables), contextlib.redirect_stderr(io.StringIO()):
             return str(_executor(job, site, chosen).submit(agent.run, str(job.folder)).job_id)
     except (FailedJobError, FailedSubmissionError) as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):
-            raise error.__cause__ from None
         for unused in (*job.folder.glob("*.pkl"), *job.folder.glob(".submission_file_*")):
             unused.unlink()
         raise client.SlurmError(client.in_one_line(str(error))) from None

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from .. import secrets
-from ..protocol import PACKAGE, Turn
+from ..protocol import PACKAGE, Turn, read_tail
 from ..records import PULSE_SLOW, PULSE_STEP
 from . import memory, rank
 from .blame import RankEnd
@@ -136,7 +136,7 @@ class Gang:
         how = (child.exit_code, child.stopped_for, silent_s, stack)
         raised = json.loads(error) if error else {}
         if child.exit_code == -signal.SIGABRT:  # NCCL's watchdog gives its reason only in the log
-            raised["last_words"] = _tail(rank.log_file(self._folder, child.rank))
+            raised["last_words"] = read_tail(rank.log_file(self._folder, child.rank), _TAIL_BYTES)
         return RankEnd(child.rank, *how, out_of_memory=starved, paused_s=self._paused_s, **raised)
 
 
@@ -146,12 +146,6 @@ def _finish(child: _Child) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-
-
-def _tail(log: Path) -> str:
-    with log.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        return file.read().decode(errors="replace")
 
 
 def _take(path: Path) -> str:

@@ -29,8 +29,7 @@ def unsharded_masters(engine: Any) -> dict[Any, Any]:
     wrapper = engine.optimizer
     if not hasattr(wrapper, "fp32_groups"):
         return {}
-    groups = zip(wrapper.fp16_groups, wrapper.fp32_groups, strict=True)
-    return {half: master for halves, masters in groups for half, master in zip(halves, masters, strict=True)}
+    return _by_parameter(wrapper.fp16_groups, wrapper.fp32_groups)
 
 
 def accumulated_gradients(engine: Any) -> dict[Any, Any]:
@@ -38,7 +37,11 @@ def accumulated_gradients(engine: Any) -> dict[Any, Any]:
     wrapper = engine.optimizer
     if not hasattr(wrapper, "fp32_groups_gradients"):
         return {}
-    groups = zip(wrapper.bf16_groups, wrapper.fp32_groups_gradients, strict=True)
+    return _by_parameter(wrapper.bf16_groups, wrapper.fp32_groups_gradients)
+
+
+def _by_parameter(half_groups: Any, fp32_groups: Any) -> dict[Any, Any]:
+    groups = zip(half_groups, fp32_groups, strict=True)
     return {half: whole for halves, wholes in groups for half, whole in zip(halves, wholes, strict=True)}
 
 
