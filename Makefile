@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-regressions bench-faults bench-healthy lint
+.PHONY: run test test-slow test-slurm test-k8s test-regressions bench-faults bench-healthy lint
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -16,7 +16,12 @@ test-slow: .venv/installed-dev
 test-slurm: .venv/installed-dev
 	slurm/lab.sh install
 	docker/lab.sh install
-	$(BIN)/python -m pytest -m cluster
+	$(BIN)/python -m pytest -m "cluster and not k8s"
+
+test-k8s: .venv/installed-dev
+	docker/lab.sh install
+	k8s/lab.sh install
+	$(BIN)/python -m pytest -m k8s
 
 test-regressions: .venv/installed
 	$(BIN)/python -m benchmarks.regressions $(FAULTS)

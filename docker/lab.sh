@@ -6,6 +6,7 @@
 #   lab.sh down DIR
 #
 # The registry listens on loopback. Docker gets no bridge, and leaves iptables and forwarding alone.
+# The registry keeps its port and its images from one start to the next, so that the stacks are built once.
 set -euo pipefail
 
 kept=${XDG_CACHE_HOME:-$HOME/.cache}/qualify-lab
@@ -38,11 +39,14 @@ wait_until() {
   return 1
 }
 
+free_port() { python3 -c 'import socket, sys; print(socket.create_server(("127.0.0.1", int(sys.argv[1]))).getsockname()[1])' "$1"; }
+
 up() {
   mkdir -p "$lab/bin" "$lab/docker-client"
   echo "{}" >"$lab/docker-client/config.json"
   local port files
-  port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  port=$(free_port "$(cat "$kept/registry.port" 2>/dev/null)" 2>/dev/null || free_port 0)
+  echo "$port" >"$kept/registry.port"
   files=$(ulimit -Hn)
 
   # runc, since crun refuses hybrid cgroups; and limits that a root without CAP_SYS_RESOURCE can set.
@@ -65,7 +69,7 @@ END
 version: 0.1
 log: {level: error}
 http: {addr: "127.0.0.1:$port"}
-storage: {filesystem: {rootdirectory: "$lab/registry"}}
+storage: {filesystem: {rootdirectory: "$kept/registry"}}
 END
   echo "{\"deprecated-key-path\": \"$lab/docker-key.json\"}" >"$lab/docker.json"
   ln -sf /usr/bin/docker "$lab/bin/docker"  # Debian's client, which needs no buildx
@@ -91,8 +95,10 @@ END
     </dev/null >"$lab/docker.log" 2>&1 &
   echo $! >"$lab/docker.pid"
 
-  podman import --quiet "$kept/base.tar" "$LAB_REGISTRY/base:bookworm" >/dev/null
-  podman push --quiet --tls-verify=false "$LAB_REGISTRY/base:bookworm"
+  if [ ! -d "$kept/registry/docker/registry/v2/repositories/base/_manifests" ]; then
+    podman import --quiet "$kept/base.tar" "$LAB_REGISTRY/base:bookworm" >/dev/null
+    podman push --quiet --tls-verify=false "$LAB_REGISTRY/base:bookworm"
+  fi
   wait_until docker info
 }
 
@@ -117,5 +123,5 @@ down() {
 case ${1-} in
   install) install ;;
   up | down) lab=$(realpath -m "$2") && "$1" ;;
-  *) sed -n '2,8s/^# \?//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,9s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

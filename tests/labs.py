@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.real import ROOT, eventually, verb
+from tests.real import ROOT, eventually, qualify, verb
 
 BUG_A = ("baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
+ACROSS_NODES = ("+sweep=hpz", "procs_per_node=2", "steps=4", *BUG_A)
 
 
 class Lab:
@@ -44,6 +45,23 @@ def sh(*command):
 
 def queue(*options):
     return sh("squeue", "--noheader", "--format=%i", *options).split()
+
+
+def results(out):
+    return {path.parent: json.loads(path.read_text()) for path in out.glob("attempts/*/*/*/result.json")}
+
+
+def finished_cells(out):
+    return [at for at, result in results(out).items() if result["status"] == "ok" and at.parent.name.startswith("tiny")]
+
+
+def causes(out):
+    return [json.loads(path.read_text())["cause"] for path in sorted(out.glob("jobs/*/ending.json"))]
+
+
+@pytest.fixture(scope="session")
+def bug_a_locally(tmp_path_factory):
+    return qualify(tmp_path_factory.mktemp("local") / "run", *ACROSS_NODES)
 
 
 @pytest.fixture(scope="session")

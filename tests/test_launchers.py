@@ -6,6 +6,7 @@ A launcher knows nothing of training, so the worker's own start-up is given a st
 import json
 import shutil
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ import pytest
 from runner.launch.jobs import Job, Start
 from runner.launch.registry import LAUNCHERS
 from runner.plan.site import Containers, Site
-from runner.rounds import worker_source
+from runner.rounds import watch, worker_source
 from runner.stacks.images.provider import Images
 from runner.store.folder import RunFolder
+from runner.worker.protocol import Turn
 from tests.real import eventually, processes_in
 
 STAND_IN = """
@@ -30,7 +32,7 @@ def run(turn_file, at):
     seen = {"began": time.time(), "port": at.port, "peers": len(lines), "env": dict(os.environ)}
     seen["in_image"] = not Path("/etc/slurm").exists()
     turn_file.with_suffix(f".seen-{at.node}").write_text(json.dumps(seen))
-    while Path("wait").exists():
+    while Path("inputs/wait").exists():
         time.sleep(0.05)
     raise SystemExit(int(os.environ.get("EXIT", 0)))
 """
@@ -39,14 +41,14 @@ ON_A_CLUSTER = ["slurm", "slurm+apptainer", "slurm+podman", "local+apptainer", "
 
 
 class Rig:
-    def __init__(self, kind, root, container):
-        self.kind, self.run, self.container = kind, RunFolder(root), container
+    def __init__(self, kind, root, container, claim=None):
+        self.kind, self.run, self.container, self.claim = kind, RunFolder(root), container, claim
         worker_source.hand_over(self.run)
         self.run.write("worker/runner_worker/processes/turn.py", STAND_IN)
         self.launcher = self.another()
 
     def another(self):
-        return LAUNCHERS[self.kind](Site())
+        return LAUNCHERS[self.kind](Site(k8s={"cpus_per_proc": 0.25}))
 
     def submit(self, *turns, nodes=2, after=(), **changes):
         folder = self.run.new_job()
@@ -58,9 +60,25 @@ class Rig:
         shape = {"nodes": nodes, "procs_per_node": 1, "device": "cpu", "turns": starts, "seconds": 1, "after": after}
         label = f"test-{abs(hash(self.run.path))}-{folder.name}"
         job = Job(name=folder.name, label=label, launcher=self.kind, root=self.run.path, **shape)
+        for start in starts:
+            self.run.write(start.turn_file, json.dumps(asdict(Turn([], nodes, "cpu", "fork", {}))))
         job.write()
         self.launcher.submit(job)
         return job
+
+    def hold(self):
+        self.run.write("inputs/wait", "")
+
+    def let_go(self):
+        for path in (self.run.path / "inputs/wait", *(self.claim.glob("*/run/inputs/wait") if self.claim else ())):
+            path.unlink()
+
+    def processes(self):
+        return processes_in(Path("/qualify/run") if self.claim else self.run.path)
+
+    def close(self):
+        watch.cancel(self.run, self.launcher)
+        self.launcher.close(self.run)
 
     def until(self, job, state):
         return eventually(lambda: (one := self.launcher.poll()[job.name]).state == state and one)
@@ -70,7 +88,15 @@ class Rig:
         return json.loads(eventually(lambda: self.launcher.poll() and path.exists() and path.read_text(), seconds=60))
 
 
-@pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.cluster) for name in ON_A_CLUSTER)])
+def rig_in_pods(request, root):
+    claim, images = request.getfixturevalue("k8s").claim, Images(remote=print)
+    return Rig("k8s", root, images.container(images.pin(request.getfixturevalue("containers").base)), claim)
+
+
+IN_PODS = pytest.param("k8s", marks=[pytest.mark.cluster, pytest.mark.k8s])
+
+
+@pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.cluster) for name in ON_A_CLUSTER), IN_PODS])
 def rig(request, tmp_path):
     kind, _, runtime = request.param.partition("+")
     root, container = tmp_path / "a run, é: $(x)", None
@@ -82,9 +108,9 @@ def rig(request, tmp_path):
         pinned = images.pin(lab.base)
         images.interpreter(pinned, None, "baseline")
         container = images.container(pinned).seeing([root])
-    rig = Rig(kind, root, container)
+    rig = rig_in_pods(request, root) if kind == "k8s" else Rig(kind, root, container)
     yield rig
-    rig.launcher.cancel()
+    rig.close()
 
 
 def test_turns_run_in_order_on_every_node_and_one_that_fails_does_not_stop_the_next(rig):
@@ -107,26 +133,27 @@ def test_variables_arrive_unharmed_and_secrets_are_stored_nowhere(rig, monkeypat
 
 
 def test_jobs_side_by_side_get_their_own_ports_and_cancel_leaves_no_process(rig):
-    (rig.run.path / "wait").touch()
+    rig.hold()
     one, other = rig.submit(nodes=1), rig.submit(nodes=1)
     behind = rig.submit(nodes=1, after=[one.name])
     assert rig.seen(one)["port"] != rig.seen(other)["port"]
-    assert processes_in(rig.run.path)
+    assert rig.processes()
     rig.launcher.cancel()
     assert {standing.ending.cause for standing in rig.launcher.poll().values()} == {"cancelled"}
-    assert eventually(lambda: not processes_in(rig.run.path), seconds=20)
+    assert eventually(lambda: not rig.processes(), seconds=20)
     assert not list(behind.folder.glob("*.seen-*"))
 
 
 def test_another_command_sees_a_job_run_and_a_job_waits_for_the_one_before(rig):
-    (rig.run.path / "wait").touch()
+    rig.hold()
     first = rig.submit(nodes=1)
     second = rig.submit(nodes=1, after=[first.name])
     rig.seen(first)
+    rig.until(first, "running")
     onlooker = rig.another()
     onlooker.adopt([Job.read(job.folder) for job in (first, second)], watched=True)
     assert [standing.state for standing in onlooker.poll().values()] == ["running", "queued"]
-    (rig.run.path / "wait").unlink()
+    rig.let_go()
     assert rig.until(second, "ended").ending.cause == "finished"
 
 

@@ -7,34 +7,16 @@ import time
 import pandas as pd
 import pytest
 
-from tests.labs import BUG_A, queue, sh
+from tests.labs import ACROSS_NODES, causes, finished_cells, queue, results, sh
 from tests.real import blocking, eventually, qualify, started, verb
 
 pytestmark = pytest.mark.cluster
 EITHER_WAY = pytest.mark.parametrize("slurm", ["accounting", "no-accounting"], indirect=True)
-ACROSS_NODES = ("+sweep=hpz", "procs_per_node=2", "steps=4", *BUG_A)
-
-
-def results(out):
-    return {path.parent: json.loads(path.read_text()) for path in out.glob("attempts/*/*/*/result.json")}
-
-
-def finished_cells(out):
-    return [at for at, result in results(out).items() if result["status"] == "ok" and at.parent.name.startswith("tiny")]
-
-
-def causes(out):
-    return [json.loads(path.read_text())["cause"] for path in sorted(out.glob("jobs/*/ending.json"))]
-
-
-@pytest.fixture(scope="module")
-def local(tmp_path_factory):
-    return qualify(tmp_path_factory.mktemp("local") / "run", *ACROSS_NODES)
 
 
 @EITHER_WAY
 def test_bug_a_is_caught_across_two_nodes_in_pinned_images_with_the_local_verdict(
-    local, images, slurm, containers, tmp_path, monkeypatch
+    bug_a_locally, images, slurm, containers, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("SQUEUE_PARTITION", "urgent")
     arguments = (*ACROSS_NODES, "launcher=slurm", *containers.site["builds"], "baseline.env.HF_TOKEN=hf_plantedplanted")
@@ -48,7 +30,7 @@ def test_bug_a_is_caught_across_two_nodes_in_pinned_images_with_the_local_verdic
     assert (status, "NOT QUALIFIED" in said, set(causes(out))) == (1, True, {"finished"}), said
 
     finished = qualify(out, *arguments)
-    assert (finished.status, finished.outcomes) == (local.status, local.outcomes)
+    assert (finished.status, finished.outcomes) == (bug_a_locally.status, bug_a_locally.outcomes)
     assert list(finished.outcomes.values()) == ["pass", "pass", "regression", "regression"]
     assert finished.cell(hpz=2, nodes=1)["confirmed"]
     first = blocking(finished.cell(hpz=2, nodes=2))[0]

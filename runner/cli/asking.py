@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 from runner.cli.console import say
-from runner.launch.interface import Launcher
+from runner.errors import UsageError
+from runner.launch.interface import Launcher, Remote
 from runner.launch.registry import LAUNCHERS
 from runner.plan import request as requests
 from runner.plan.request import Request
@@ -30,12 +31,18 @@ def launcher(settings: Settings) -> Launcher:
 
 
 def stacks(request: Request) -> list[Spec]:
-    return specs.read(request.sides, request.settings.site.containers.base)
+    asked = specs.read(request.sides, request.settings.site.containers.base)
+    if isinstance(launcher(request.settings), Remote) and (bare := [spec for spec in asked if not spec.image]):
+        raise UsageError(
+            f"A pod needs an image, and the {bare[0].name} has none. Set {bare[0].role}.image= or site.containers.base."
+        )
+    return asked
 
 
 def images(request: Request) -> Images:
-    settings = request.settings
-    return Images(settings.site.containers, settings.launcher.name == "local", wanted.compiled_ops(request.plan), say)
+    settings, where = request.settings, launcher(request.settings)
+    remote = where.output_of if isinstance(where, Remote) else None
+    return Images(settings.site.containers, not where.queues, wanted.compiled_ops(request.plan), say, remote)
 
 
 def folder(settings: Settings, stem: str | None = None) -> RunFolder:

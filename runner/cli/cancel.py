@@ -18,23 +18,24 @@ _CONTROLLER_WAIT_S = 90
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     run.manifest()
-    before = Onlooker(run)
-    live = before.live()
-    if not live and not before.watched:
-        show("Nothing of this run is running.")
-        return 0
-    try:
-        run.ask_to_stop()
-    except OSError as error:
-        raise UsageError(f"{run.path} cannot be written ({error.strerror}). Ask its owner to cancel it.") from None
-    before.launcher.cancel()
+    with Onlooker(run) as before:
+        live = before.live()
+        if not live and not before.watched:
+            show("Nothing of this run is running.")
+            return 0
+        try:
+            run.ask_to_stop()
+        except OSError as error:
+            raise UsageError(f"{run.path} cannot be written ({error.strerror}). Ask its owner to cancel it.") from None
+        before.launcher.cancel()
+        before.live()
     deadline = time.monotonic() + _CONTROLLER_WAIT_S
     while run.is_owned() and time.monotonic() < deadline:
         time.sleep(0.2)
-    after = Onlooker(run)
-    after.launcher.cancel()
-    if after.live() or after.watched:
-        show("The run has been told to stop, and has not done so yet. `status` shows what is left.")
-        return UNDECIDED
+    with Onlooker(run) as after:
+        after.launcher.cancel()
+        if after.live() or after.watched:
+            show("The run has been told to stop, and has not done so yet. `status` shows what is left.")
+            return UNDECIDED
     show(f"Cancelled {count(len(live), 'job')}. What had finished is kept, and the run's command carries it on.")
     return 0

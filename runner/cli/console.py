@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from typing import TextIO
 
@@ -20,3 +21,10 @@ def show(result: RenderableType) -> None:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+class Saying(logging.Handler):
+    """Says what the lower layers log, such as why they are waiting."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())

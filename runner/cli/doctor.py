@@ -30,8 +30,8 @@ def main(options: argparse.Namespace) -> int:
     if run.holds_a_run():
         raise UsageError(f"out={run.path} holds a run. Give doctor a new folder beside it.")
     run.check_free()
-    wanted = _orders(request, run, launcher)
-    stacks = build.build(request, asking.stacks(request))
+    asked, wanted = asking.stacks(request), _orders(request, run, launcher)
+    stacks = build.build(request, asked)
     made, collector = not run.path.exists(), Collector(run)
     with run.owned(), RoundProgress(launcher.queues) as progress:
         manifest = beginning.begin(run, request, {"verb": "doctor"}, stacks, {})
@@ -50,6 +50,7 @@ def main(options: argparse.Namespace) -> int:
             return UNDECIDED
         finally:
             watch.cancel(run, launcher)
+            launcher.close(run)
 
     sound = True
     for job, ending in ended:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import fnmatch
 import re
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.cli import background
@@ -15,7 +17,6 @@ from runner.rounds.watch import Onlooker
 from runner.store.folder import RunFolder
 
 _FOLLOW_S = 1.0
-_ASK_AGAIN_S = 15.0
 _CHUNK = 1 << 20
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -29,18 +30,29 @@ def main(options: argparse.Namespace) -> int:
         if not fnmatch.filter(known, pattern):
             hint = f"Did you mean {close}?" if (close := nearest(pattern, known)) else "verdict.json lists them."
             raise UsageError(f"'{pattern}' matches no cell of this run. {hint}")
-    printer, asked_at, at_work = _Printer(run), -_ASK_AGAIN_S, options.follow
-    while True:
-        if at_work and not run.is_owned() and time.monotonic() - asked_at >= _ASK_AGAIN_S:
-            asked_at, at_work = time.monotonic(), bool(Onlooker(run).live())
+    printer = _Printer(run)
+    for _ in _looks(run, options.follow):
         for log in _logs(run, options.tasks):
             printer.catch_up(log)
-        if not at_work:
-            break
-        time.sleep(_FOLLOW_S)
     if printer.last is None:
         say("Nothing has been logged yet.")
     return 0
+
+
+def _looks(run: RunFolder, follow: bool) -> Iterator[None]:
+    """Whenever there may be more to print. With no controller at work, looking is what brings a cluster's logs in."""
+    while True:
+        while follow and run.is_owned():
+            yield
+            time.sleep(_FOLLOW_S)
+        # A folder that was copied off its cluster is still read.
+        with contextlib.suppress(UsageError), Onlooker(run) as onlooker:
+            while onlooker.live() and follow and not run.is_owned():
+                yield
+                time.sleep(_FOLLOW_S)
+        if not (follow and run.is_owned()):
+            yield
+            return
 
 
 def _logs(run: RunFolder, patterns: list[str]) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import logging
 import signal
 import sys
 import traceback
@@ -46,6 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not cost the verdict
     try:
         verb, options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        _hear_the_lower_layers()
         status: int = import_module(f"runner.cli.{verb}").main(options)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -64,6 +66,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def program() -> str:
     return "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
+
+
+def _hear_the_lower_layers() -> None:
+    from runner.cli.console import Saying
+
+    logger = logging.getLogger("runner")
+    logger.handlers, logger.propagate = [Saying()], False
+    logger.setLevel(logging.INFO)
 
 
 def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:

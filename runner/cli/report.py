@@ -25,8 +25,9 @@ def main(options: argparse.Namespace) -> int:
     manifest = run.manifest()
     criteria = _amend(files.stored_criteria(run), options.overrides)
     if watch.unended(run):
-        with contextlib.suppress(UsageError):  # a folder that was copied off its cluster is still judged
-            watch.Onlooker(run).live()
+        # A folder that was copied off its cluster is still judged.
+        with contextlib.suppress(UsageError), watch.Onlooker(run) as onlooker:
+            onlooker.live()
     try:
         return conclude(run, manifest, criteria)
     except PermissionError:

@@ -53,7 +53,10 @@ def main(options: argparse.Namespace) -> int:
             if settings.cache:
                 input_cache.restore(run, manifest)
             environments = {ready.stack.name: ready.environment for ready in stacks}
-            return _carry_out(Dispatcher(run, manifest, environments, settings), launcher, criteria, options.detach)
+            try:
+                return _carry_out(Dispatcher(run, manifest, environments, settings), launcher, criteria, options.detach)
+            finally:
+                launcher.close(run)
     background.start(run, options)
     say(f"The run goes on in the background.\n{status.ways_back(run)}")
     return UNDECIDED

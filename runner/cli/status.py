@@ -27,9 +27,10 @@ from runner.store.folder import RunFolder
 
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
-    manifest, onlooker, collector = run.manifest(), Onlooker(run), Collector(run)
-    live, criteria = onlooker.live(), files.stored_criteria(run)
-    show(_table(run, onlooker.launcher.poll(), collector))
+    manifest, collector, criteria = run.manifest(), Collector(run), files.stored_criteria(run)
+    with Onlooker(run) as onlooker:
+        live = onlooker.live()
+        show(_table(run, live, collector))
     evidence = collector.evidence()
     verdict = judge(manifest, evidence, criteria, known.shipped())
     if live or onlooker.watched:
@@ -69,8 +70,8 @@ def _quoted(run: RunFolder) -> str:
 def _table(run: RunFolder, seen: dict[str, Standing], collector: Collector) -> Table:
     table = Table("job", "id", "nodes x ranks", "tasks done", "state", box=None, pad_edge=False, header_style="dim")
     for job in job_files.stored(run):
-        ending = Ending.read(job.folder)
-        standing = seen.get(job.name) or Standing("ended", ending.id if ending else "", ending=ending)
+        ending = Ending.read(job.folder) or Ending(cause="not_submitted")
+        standing = seen.get(job.name) or Standing("ended", ending.id, ending=ending)
         attempts = [collector.attempt(folder) for folder in job.attempts()]
         done = f"{sum(attempt.status != 'lost' for attempt in attempts)}/{len(attempts)}"
         state = Text(str(standing).removeprefix("is "))

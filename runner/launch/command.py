@@ -13,14 +13,24 @@ from runner.worker.protocol import PACKAGE
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONOPTIMIZE", "VIRTUAL_ENV")
 
 
-def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str]) -> list[str]:
+def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True) -> list[str]:
     """Variables go on the command line, where they win over an image's own and no runtime evaluates them."""
     variables = {**defaults, "PYTHONNOUSERSITE": "1", **turn.variables}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER_FOLDER), variables.get("PYTHONPATH")]))
     command = ["env", *(f"{name}={value}" for name, value in variables.items())]
     if "=" in str(turn.python):  # env would take it for one more variable
         command += ["sh", "-c", 'exec "$@"', "sh"]
-    return [*command, str(turn.python), "-s", "-m", PACKAGE, "turn", str(turn.turn_file), *meeting, "--lifeline"]
+    return [
+        *command,
+        str(turn.python),
+        "-s",
+        "-m",
+        PACKAGE,
+        "turn",
+        str(turn.turn_file),
+        *meeting,
+        *["--lifeline"] * lifeline,
+    ]
 
 
 def entry(job: Job, turn: Start, names: Sequence[str] = ()) -> list[str]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from runner.launch.jobs import Job
 from runner.store.ending import Ending
+from runner.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,13 @@ class Launcher(Protocol):
 
     def cancel(self, only: str | None = None) -> None:
         """Ends every job that has not ended, or the one named."""
+
+    def close(self, run: RunFolder) -> None:
+        """Called as a command ends. Once every job has ended, nothing of the run is left anywhere but in its folder."""
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """A launcher whose nodes see none of this machine's files, and whose images this machine need not run."""
+
+    def output_of(self, image: str, command: Sequence[str]) -> str: ...

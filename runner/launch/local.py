@@ -14,6 +14,7 @@ from runner.launch.interface import Standing
 from runner.launch.jobs import Job, Start
 from runner.plan.site import Site
 from runner.store.ending import Ending
+from runner.store.folder import RunFolder
 
 _LOOPBACK = "127.0.0.1"
 
@@ -79,6 +80,9 @@ class LocalLauncher:
             if run.standing.state != "ended" and only in (None, run.job.name):
                 _end_turn(run)
                 run.standing = Standing("ended", ending=Ending(cause="cancelled"))
+
+    def close(self, run: RunFolder) -> None:
+        """Nothing outlasts a job."""
 
     def _admit(self, run: _Run) -> None:
         if any(other.job.name in run.job.after and other.standing.state != "ended" for other in self._runs):

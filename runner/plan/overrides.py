@@ -18,6 +18,7 @@ _PATHS = ("out", "waivers", "data")
 _SITE_TEXT = (
     *("site.nvme_path", "site.containers.base", "site.containers.repository"),
     *("site.slurm.partition", "site.slurm.account", "site.slurm.constraint"),
+    *("site.k8s.context", "site.k8s.helper_image", "site.k8s.gpu_resource"),
 )
 
 

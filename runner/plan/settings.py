@@ -54,7 +54,7 @@ class Cover(Record):
 
 
 class Launcher(Record):
-    name: Literal["local", "slurm"]
+    name: Literal["local", "slurm", "k8s"]
 
 
 class Settings(Record):

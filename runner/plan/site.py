@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from runner.plan.k8s import Kubernetes
 from runner.plan.numbers import Count, Positive
 from runner.plan.record import Record
-from runner.worker.secrets import SECRET_NAME
+from runner.plan.sections import Public, Section, variable_names
 
 Device = Literal["auto", "cpu", "cuda"]
 Runtime = Literal["apptainer", "singularity", "pyxis", "podman", "docker"]
@@ -31,25 +32,6 @@ def slurm_minutes(text: str) -> int | None:
     return int(first) if days is None and third is None else (int(days or 0) * 24 + int(first)) * 60 + int(second or 0)
 
 
-def _holds_no_secret(text: str) -> str:
-    for name in re.findall(r"(\w+)=[\"']?[^\s$`\"']", text):
-        if SECRET_NAME.search(name):
-            raise ValueError(f"The site sets {name} where scripts would show it. Move it to site.env, or export it.")
-    return text
-
-
-Public = Annotated[str, AfterValidator(_holds_no_secret)]
-
-
-class _Section(Record):
-    @model_validator(mode="before")
-    @classmethod
-    def _an_empty_key_is_left_out(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            return fields
-        return {key: value for key, value in fields.items() if value is not None or key not in cls.model_fields}
-
-
 class Mount(Record):
     source: str
     target: str
@@ -65,7 +47,7 @@ class Mount(Record):
         return {"source": parts[1], "target": parts[2] or parts[1], "read_only": parts[3] == "ro"}
 
 
-class Containers(_Section):
+class Containers(Section):
     runtime: Literal["auto", "none", Runtime] = "auto"
     base: str | None = None  # the image of a side that names none
     builder: Engine | None = None
@@ -77,7 +59,7 @@ class Containers(_Section):
     pass_env: list[str] = Field(default_factory=lambda: ["HF_TOKEN"])
 
 
-class Slurm(_Section):
+class Slurm(Section):
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -130,7 +112,7 @@ class Slurm(_Section):
         return options
 
 
-class Site(_Section):
+class Site(Section):
     device: Device = "auto"
     procs_per_node: Count | None = None
     gpu_memory_gb: Positive | None = None
@@ -138,13 +120,12 @@ class Site(_Section):
     env: dict[str, str | int | float] = Field(default_factory=dict)
     containers: Containers = Containers()
     slurm: Slurm = Slurm()
+    k8s: Kubernetes = Kubernetes()
 
     @field_validator("env")
     @classmethod
     def _names_of_variables(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if bad := [name for name in given if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
-            raise ValueError(f"site.env: '{bad[0]}' cannot name an environment variable. Use letters, digits and _.")
-        return given
+        return variable_names(given, "site.env")
 
 
 def _one_line(text: str) -> str:

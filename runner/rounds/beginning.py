@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
@@ -66,6 +67,7 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
 
 def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
     return Manifest(
+        id=uuid.uuid4().hex[:12],
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
         asked=asked,

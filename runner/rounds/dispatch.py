@@ -12,11 +12,13 @@ from runner.launch.jobs import Job, Start
 from runner.plan.record import digest
 from runner.plan.secrets import public
 from runner.plan.settings import Settings
+from runner.plan.site import Mount
 from runner.rounds import beginning, packing
 from runner.rounds.durations import Durations
 from runner.rounds.orders import Order
 from runner.rounds.packing import Packed
 from runner.stacks.environment import Environment
+from runner.stacks.images import in_pods
 from runner.store.attempt import Evidence
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder, Ticket
@@ -47,7 +49,7 @@ class Dispatcher:
         files = (Path("jobs", name, f"turn-{number}.json") for number in range(1, len(packed.turns) + 1))
         return Job(
             name=name,
-            label=f"qualify-{digest(self.run.path)[:8]}-{name}",
+            label=f"qualify-{self.manifest.id if self._in_pods else digest(self.run.path)[:8]}-{name}",
             launcher=self.settings.launcher.name,
             root=self.run.path,
             nodes=packed.nodes,
@@ -70,11 +72,22 @@ class Dispatcher:
         job.write()
         return job
 
+    @property
+    def _in_pods(self) -> bool:
+        return any(environment.in_a_pod for environment in self.environments.values())
+
     def _start(self, turn_file: Path, stack: str) -> Start:
         environment, site = self.environments[stack], self.settings.site
         variables = beginning.site_env(self.settings) | environment.variables
         secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
-        if container := environment.container:
+        container, passed = environment.container, site.containers.pass_env
+        if container and environment.in_a_pod:
+            folders = filter(Path.is_dir, map(Path, self.manifest.sources.values()))
+            models = [Mount(source=str(folder), target=str(in_pods.model(folder))) for folder in folders]
+            container = container.model_copy(update={"mounts": [*container.mounts, *models]})
+            if "pass_env" not in site.containers.model_fields_set:  # others can read what enters a namespace
+                passed = []
+        elif container:
             # The run folder only links to a model's files, and the hub's cache links them on once more.
             sources = [Path(folder) for folder in self.manifest.sources.values()]
             linked = [path.resolve().parent for folder in sources for path in folder.glob("*") if path.is_symlink()]
@@ -85,7 +98,7 @@ class Dispatcher:
             python=environment.python,
             variables={name: value for name, value in variables.items() if name not in secrets},
             secrets=secrets,
-            passed=site.containers.pass_env,
+            passed=passed,
             container=container,
         )
 
@@ -93,11 +106,13 @@ class Dispatcher:
         ranks = [order.nodes * one for one in order.ranks_per_node]
         ticket = Ticket(uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix())
         parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
-        slow = order.kind == "ops" or order.spec.get("source")
+        source = order.spec.get("source")
+        slow = order.kind == "ops" or source
         allowance = _SLOW_AND_SILENT_S if slow else _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9
+        copied = {"source": str(in_pods.model(Path(source)))} if source and self._in_pods else {}
         return Task(
             kind=order.kind,
-            spec=order.spec,
+            spec=order.spec | copied,
             folder=self.run.new_attempt(order.stack, order.task, ticket).as_posix(),
             token=ticket.token,
             ranks_per_node=list(order.ranks_per_node),

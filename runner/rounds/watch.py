@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from runner.errors import UsageError
 from runner.launch import jobs as job_files
 from runner.launch.interface import Launcher, Standing
 from runner.launch.jobs import Job
@@ -65,11 +66,19 @@ class Onlooker:
     """The jobs of a run as any command can see them, with or without a controller at work."""
 
     def __init__(self, run: RunFolder) -> None:
-        jobs = unended(run)
+        jobs, every = unended(run), job_files.stored(run)
         self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
         self.jobs = {job.name: job for job in jobs}
-        self.launcher = LAUNCHERS[jobs[0].launcher if jobs else "local"](Site())
+        self.launcher = LAUNCHERS[every[-1].launcher if every else "local"](Site())
         self.launcher.adopt(jobs, self.watched)
+        self._run = run
+
+    def __enter__(self) -> Onlooker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(UsageError), self._run.owned(wait=False):  # or a controller has taken the run up
+            self.launcher.close(self._run)
 
     def live(self) -> dict[str, Standing]:
         standings = self.launcher.poll()

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runner.plan.record import digest
-from runner.stacks import cache
-from runner.stacks.images import runtimes, tools
+from runner.plan.site import Mount
+from runner.stacks import cache, interpreter
+from runner.stacks.images import in_pods, runtimes, tools
 from runner.stacks.images.runtimes import Container
 from runner.stacks.installer import Installer
+from runner.stacks.interpreter import Interpreter
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
 
@@ -25,6 +28,10 @@ class Environment:
     python: Path
     variables: dict[str, str]
     container: Container | None = None
+
+    @property
+    def in_a_pod(self) -> bool:
+        return self.container is not None and self.container.runtime == "pod"
 
     def within(self) -> list[str]:
         """The command that enters its container from this machine, if it has one."""
@@ -61,6 +68,37 @@ def in_image(pinned: str, python: Path, spec: Spec, container: Container) -> Env
     """For an image that holds the whole stack, and needs only somewhere to write."""
     folder = cache.ensure("image-state", digest([pinned, python]), lambda folder: None)
     return Environment(python, _variables(folder, container) | spec.env, container.seeing([folder]))
+
+
+def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container, python: Path | None) -> Environment:
+    """`python` is given where the image holds the whole stack. Otherwise the pins are copied in, and laid over it.
+
+    Compiled ops are kept with the run's inputs, which outlast the claim's copy.
+    """
+    variables = {"TORCH_EXTENSIONS_DIR": str(in_pods.RUN / f"inputs/extensions.{spec.name}"), "USER": "qualify"}
+    variables |= {"HOME": "/tmp", "TRITON_CACHE_DIR": f"/tmp/triton.{spec.name}", **spec.env}
+    container = container.model_copy(update={"python": str(python or lock.python)})
+    if python:
+        return Environment(python, variables, container)
+    home = Path(in_pods.STACKS, _key(lock))
+
+    def fill(folder: Path) -> None:
+        assert spec.base is not None
+        installer.stage(folder / "venv", lock.requirements(), lock.python_version, home)
+        (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
+        (folder / "venv/pyvenv.cfg").write_text(f"home = {spec.base.home}\ninclude-system-site-packages = false\n")
+        (folder / "venv/bin/python").symlink_to(lock.python)
+
+    mount = Mount(source=str(cache.ensure("overlays", _key(lock), fill) / "venv"), target=str(home))
+    return Environment(home / "bin/python", variables, container.model_copy(update={"mounts": [mount]}))
+
+
+def laid_over(base: Interpreter, built: Environment) -> Interpreter:
+    """What an environment for a pod holds, without running it."""
+    for mount in built.container.mounts if built.container else []:
+        own = interpreter.inspect(sys.executable, only=next(Path(mount.source).parent.glob(_PACKAGES)))
+        base = replace(base, versions=base.versions | own.versions, demands=base.demands | own.demands)
+    return base
 
 
 def _variables(folder: Path, container: Container | None) -> dict[str, str]:

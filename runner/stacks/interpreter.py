@@ -17,15 +17,16 @@ from runner.plan.record import digest
 
 _OLDEST = (3, 10)
 _LISTING = """
-import json, platform, site, sys, zlib
+import json, os, platform, site, sys, zlib
 from importlib import metadata
 print(json.dumps({
     "version": platform.python_version(),
     "platform": [platform.machine(), platform.libc_ver()[1]],
+    "home": os.path.dirname(os.path.realpath(sys.executable)),
     "site": [path for path in sys.path if path in site.getsitepackages()],
     "installed": [
         [one.metadata["Name"], one.version, one.requires or [], zlib.crc32((one.read_text("RECORD") or "").encode())]
-        for one in metadata.distributions() if one.metadata["Name"]
+        for one in metadata.distributions(path=sys.argv[1:] or sys.path) if one.metadata["Name"]
     ],
 }))
 """
@@ -41,6 +42,7 @@ class Interpreter:
     digest: str
     machine: str
     glibc: str
+    home: str = ""  # the folder of the real executable
 
     def pth(self) -> str:
         """Lays an environment over this one. `addsitedir` also follows its editable installs."""
@@ -68,15 +70,24 @@ def locate(given: str, key: str) -> str:
     return str(Path(found).absolute())
 
 
-def inspect(path: str, within: Sequence[str] = ()) -> Interpreter:
-    """`within` is the command that enters the interpreter's container."""
+def inspect(path: str, within: Sequence[str] = (), only: Path | None = None) -> Interpreter:
+    """`within` is the command that enters the interpreter's container. `only` limits the list to one folder."""
+    command = [*within, *listing_command(path), *([str(only)] if only else [])]
     try:
-        done = subprocess.run(
-            [*within, path, "-I", "-B", "-c", _LISTING], capture_output=True, text=True, stdin=subprocess.DEVNULL
-        )
-        listing = json.loads(done.stdout.splitlines()[-1])
+        return described(path, subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout)
+    except OSError:
+        return described(path, "")
+
+
+def listing_command(path: str) -> list[str]:
+    return [path, "-I", "-B", "-c", _LISTING]
+
+
+def described(path: str, printed: str) -> Interpreter:
+    try:
+        listing = json.loads(printed.splitlines()[-1])
         usable = tuple(map(int, listing["version"].split(".")[:2])) >= _OLDEST
-    except (OSError, ValueError, IndexError, TypeError):
+    except (ValueError, IndexError, TypeError):
         usable = False
     if not usable:
         raise UsageError(f"{path} does not run as Python 3.10 or newer, which the worker needs. Name another.")
@@ -91,6 +102,7 @@ def inspect(path: str, within: Sequence[str] = ()) -> Interpreter:
         digest=digest([listing["version"], installed]),
         machine=listing["platform"][0],
         glibc=listing["platform"][1],
+        home=listing["home"],
     )
 
 

@@ -19,6 +19,7 @@ from runner.stacks.environment import Environment
 from runner.stacks.images import builder
 from runner.stacks.images.provider import Images
 from runner.stacks.installer import Installer, InstallerError
+from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock, Stack
@@ -51,8 +52,8 @@ def new(
     for spec, resolved in zip(asked, (baseline, *candidates), strict=True):
         image = maker.image(resolved.lock, resolved.spec, changing)
         built = maker.environment(resolved.lock, resolved.spec, image)
-        stack = _described(resolved, built, defaults).model_copy(update={"image": image, "image_as_named": spec.image})
-        stacks.append(Ready(stack, built))
+        stack = _described(resolved, built, maker.contents(resolved, built, image), defaults)
+        stacks.append(Ready(stack.model_copy(update={"image": image, "image_as_named": spec.image}), built))
     return stacks
 
 
@@ -84,14 +85,26 @@ class _Maker:
 
     def environment(self, lock: Lock, spec: Spec, image: str | None) -> Environment:
         container = self.images.container(image) if image else None
-        if image and container and (image != lock.image or not lock.install):
-            python = Path(lock.python) if image == lock.image else builder.home(lock) / "bin" / "python"
+        whole = image != lock.image or not lock.install
+        python = Path(lock.python) if image == lock.image else builder.home(lock) / "bin" / "python"
+        if container and self.images.remote:
+            spec = spec if whole else self.opened(spec)
+            with self._installer(spec) as installer:
+                return environment.for_a_pod(lock, spec, installer, container, python if whole else None)
+        if image and container and whole:
             return environment.in_image(image, python, spec, container)
         if not environment.is_built(lock):
             self.say(f"Building the {spec.name} stack ({count(len(lock.install), 'package')} to install)")
             spec = self.opened(spec)
         with self._installer(spec) as installer:
             return environment.build(lock, spec, installer, container)
+
+    def contents(self, resolved: resolve.Resolved, built: Environment, image: str | None) -> Interpreter:
+        if not (self.images.remote and image and resolved.spec.base):
+            return interpreter.inspect(str(built.python), built.within())
+        if image == resolved.lock.image:
+            return environment.laid_over(resolved.spec.base, built)
+        return self.images.inspect(image, str(built.python), resolved.spec.role)
 
     @contextlib.contextmanager
     def _installer(self, spec: Spec) -> Iterator[Installer]:
@@ -109,15 +122,16 @@ def _contents(resolved: resolve.Resolved) -> object:
     return resolved.lock.model_dump(exclude={"python"}), resolved.spec.env
 
 
-def _described(resolved: resolve.Resolved, built: Environment, defaults: Mapping[str, str]) -> Stack:
+def _described(
+    resolved: resolve.Resolved, built: Environment, found: Interpreter, defaults: Mapping[str, str]
+) -> Stack:
     spec, lock = resolved.spec, resolved.lock
-    found = interpreter.inspect(str(built.python), built.within())
     overridden = [
         f"{dependant} {found.versions[dependant]} asks for {name}{demand.specifier}, and gets {found.versions[name]}."
         for dependant, demand in found.unmet_demands()
         if (name := canonicalize_name(demand.name)) in lock.install or dependant in lock.install
     ]
-    if resolved.forced and overridden:
+    if resolved.forced and overridden and not built.in_a_pod:
         _check_imports(
             spec, built, [name for name, pin in defaults.items() if pin and name in found.versions], overridden
         )

@@ -80,9 +80,9 @@ class RunFolder:
             raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another folder.") from None
 
     @contextlib.contextmanager
-    def owned(self) -> Iterator[None]:
+    def owned(self, wait: bool = True) -> Iterator[None]:
         """One controller at a time."""
-        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S)
+        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S * wait)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

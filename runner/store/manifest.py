@@ -57,6 +57,7 @@ class Stack(Record):
 
 class Manifest(Record):
     format: int = FORMAT
+    id: str = ""  # random, since two users' folders can have the same path
     started: str
     sweep: str | None
     asked: dict[str, Any]  # what another command must also ask for, to carry this run on

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from .processes import lifeline, rank, turn
-from .processes.peers import Rendezvous
+from .processes.peers import JOIN_LIMIT_S, Rendezvous
 from .protocol import Turn
 
 
@@ -23,6 +23,7 @@ def main() -> None:
     node.add_argument("--host", required=True, help="the address at which node 0 is reached")
     node.add_argument("--port", type=int, required=True)
     node.add_argument("--listen", required=True, help="the address that node 0 binds; empty for all of its own")
+    node.add_argument("--wait", type=float, default=JOIN_LIMIT_S, help="seconds to wait for the other nodes")
     node.add_argument("--lifeline", action="store_true", help="end when standard input is closed")
     child = roles.add_parser("rank")
     child.add_argument("file", type=Path)
@@ -33,7 +34,9 @@ def main() -> None:
         rank.run(Turn.read(arguments.file), rank.Seat(**arguments.seat))
     if arguments.lifeline:
         lifeline.hold()
-    turn.run(arguments.file, Rendezvous(arguments.node, arguments.host, arguments.port, arguments.listen))
+    turn.run(
+        arguments.file, Rendezvous(arguments.node, arguments.host, arguments.port, arguments.listen, arguments.wait)
+    )
 
 
 main()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from . import devices
+from . import devices, network
 from .context import Context
 from .refusals import UnusableError
 from .versions import changes
@@ -22,13 +22,16 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         changes.apply(context.device)
     with record.doing("using its device"):
         ours = torch.full((_ELEMENTS,), context.rank + 1.0, device=context.device)
-        record.write("facts", **devices.describe(context.device))
+        record.write("facts", **devices.describe(context.device), **network.describe())
     with record.doing("running an all-reduce"):
+        network.listen_to_nccl()
         torch.distributed.init_process_group(devices.backend(context.device))
         torch.distributed.all_reduce(ours)
         expected = context.world_size * (context.world_size + 1) / 2
         if not bool((ours == expected).all()):
             raise UnusableError(f"the all-reduce did not give {expected:g} in every element.")
-        hosts = [""] * context.world_size
+        hosts, transports = [""] * context.world_size, [""] * context.world_size
         torch.distributed.all_gather_object(hosts, socket.gethostname())
+        torch.distributed.all_gather_object(transports, network.transport(context.device) or "unknown")
     record.write("facts", hosts=list(dict.fromkeys(hosts)), backend=devices.backend(context.device))
+    record.write("facts", transports=sorted(set(transports)))

@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from runner.errors import UsageError
 from runner.launch.interface import Standing
 from runner.launch.jobs import Job
+from runner.launch.pace import LEAST_GAP_S, Pace
 from runner.launch.slurm import agent, client, partitions, script, states
 from runner.launch.slurm.client import SlurmError
 from runner.launch.slurm.lanes import Lanes
@@ -21,11 +22,12 @@ from runner.launch.slurm.partitions import Partition
 from runner.plan.site import Site
 from runner.prose import count
 from runner.store.ending import Ending
+from runner.store.folder import RunFolder
 
 # Refusals that waiting mends. The sentence about accounting policy is no guide, since size limits share it.
 _FULL = re.compile(r"SubmitJob|temporarily un|Required node not available|Requested nodes are busy", re.IGNORECASE)
 _SILENT = re.compile(r"Unable to contact|timed out", re.IGNORECASE)
-_QUERY_GAP_S = (1.0, 30.0)  # just after a change, and after a long quiet
+_LONGEST_GAP_S = 30.0
 _CANCEL_WAIT_S = 60
 
 
@@ -40,7 +42,7 @@ class SlurmLauncher:
         self._watched = False
         self._silence: str | None = None
         self._lanes = Lanes(self._site.max_nodes)
-        self._changed, self._next_query = time.monotonic(), 0.0
+        self._pace = Pace(_LONGEST_GAP_S)
 
     def gpus(self) -> int:
         self._require_an_answer()  # a Slurm that does not answer must not pass for one without GPUs
@@ -85,14 +87,11 @@ class SlurmLauncher:
             self._standings[job.name] = Standing("queued", script.submitted_id(job) or "")
 
     def poll(self) -> dict[str, Standing]:
-        if time.monotonic() >= self._next_query:
+        if self._pace.is_due():
             before = dict(self._standings)
             self._query()
             self._release()
-            if self._standings != before:
-                self._changed = time.monotonic()
-            least, most = _QUERY_GAP_S
-            self._next_query = time.monotonic() + min(most, max(least, (time.monotonic() - self._changed) / 10))
+            self._pace.asked(changed=self._standings != before)
         return dict(self._standings)
 
     def cancel(self, only: str | None = None) -> None:
@@ -111,7 +110,10 @@ class SlurmLauncher:
             except SlurmError as error:
                 raise UsageError(f"The jobs were not cancelled ({error}). Try `scancel {' '.join(live)}`.") from None
             while ids() and time.monotonic() < deadline:
-                time.sleep(_QUERY_GAP_S[0])
+                time.sleep(LEAST_GAP_S)
+
+    def close(self, run: RunFolder) -> None:
+        """Slurm keeps nothing of a job that has ended."""
 
     @functools.cached_property
     def _partition(self) -> Partition | None:
@@ -181,7 +183,7 @@ class SlurmLauncher:
                     "ended", ending=Ending(cause="impossible", detail=_refusal(job, error))
                 )
             del self._held[name]
-            self._changed, self._next_query = time.monotonic(), time.monotonic() + _QUERY_GAP_S[0]
+            self._pace.hurry()
 
     def _query(self) -> None:
         """By name, since ids are reused, and since a controller can die before it has noted one."""

@@ -16,10 +16,11 @@ from runner.plan.site import Mount, Runtime
 
 
 class Container(Record):
-    runtime: Runtime | Literal["enroot"]  # the last is what pyxis wraps, for use outside a job
+    runtime: Runtime | Literal["enroot", "pod"]  # enroot is what pyxis wraps, for use outside a job
     image: str  # in the form that the runtime takes
     mounts: list[Mount] = Field(default_factory=list)
     options: list[str] = Field(default_factory=list)
+    python: str | None = None  # for a pod, whose mounts are copies: an interpreter that needs none of them
 
     def seeing(self, folders: Iterable[object]) -> Container:
         """With these folders mounted at their own paths."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-_JOIN_LIMIT_S = 600.0
+JOIN_LIMIT_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Rendezvous:
     host: str
     port: int
     listen: str
+    limit_s: float = JOIN_LIMIT_S  # to wait for the other nodes
 
 
 def connect(at: Rendezvous, nodes: int) -> list[Connection]:
@@ -25,7 +26,7 @@ def connect(at: Rendezvous, nodes: int) -> list[Connection]:
     if at.node != 0:
         return [_join(at)]
     with socket.create_server((at.listen, at.port)) as listener:
-        listener.settimeout(_JOIN_LIMIT_S)
+        listener.settimeout(at.limit_s)
         return [_line(listener.accept()[0]) for _ in range(nodes - 1)]
 
 
@@ -40,7 +41,7 @@ def receive(line: Connection) -> dict[str, Any]:
 
 
 def _join(at: Rendezvous) -> Connection:
-    deadline = time.monotonic() + _JOIN_LIMIT_S
+    deadline = time.monotonic() + at.limit_s
     while True:
         try:
             return _line(socket.create_connection((at.host, at.port)))

@@ -1,0 +1,194 @@
+"""The API server, as plain JSON. Time-outs, 429s and restarts are ridden out, and no watch is there to expire."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import random
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UsageError
+from runner.plan.k8s import Kubernetes
+from runner.worker.cluster.gate import Object
+
+PATIENCE_S = 30.0
+_FIRST_PATIENCE_S = 5.0  # a server that has never answered is more likely a wrong address
+_TIMEOUTS_S = (10, 30)  # to connect, and to read
+_PASSING = (408, 429, 500, 502, 503, 504)
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class ClusterError(UsageError):
+    """It never says that a job has ended."""
+
+
+class NoClusterError(ClusterError):
+    """This machine has credentials for none."""
+
+
+class UnavailableError(ClusterError):
+    """It may pass."""
+
+
+class RefusedError(ClusterError):
+    def __init__(self, status: int, message: str) -> None:
+        cure = " Grant what k8s/rbac.yaml lists." if status == 403 and " cannot " in message else ""
+        super().__init__(f"Kubernetes refuses: {message.rstrip('.')}.{cure}")
+        self.status = status
+
+
+class Api:
+    def __init__(self, site: Kubernetes) -> None:
+        from kubernetes import client  # which the other launchers need not wait for
+
+        configuration = client.Configuration()
+        self.context, own_namespace = _log_in(configuration, site.context)
+        self.namespace = site.namespace or own_namespace
+        configuration.retries = False
+        self.client: Any = client.ApiClient(configuration)
+        self._has_answered = False
+
+    def get(self, kind: str, name: str) -> Object | None:
+        try:
+            return self._json("GET", f"{self._path(kind)}/{name}")
+        except RefusedError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def find(self, kind: str, labels: str = "", fields: str = "") -> list[Object]:
+        return list(self._json("GET", self._path(kind), labelSelector=labels, fieldSelector=fields)["items"])
+
+    def create(self, kind: str, body: Object, trial: bool = False) -> Object | None:
+        """None where it exists already, as after a request whose answer was lost."""
+        try:
+            return self._json("POST", self._path(kind), body, fieldValidation="Strict", dryRun="All" * trial)
+        except RefusedError as error:
+            if error.status != 409 or "already exists" not in str(error):
+                raise
+        return None
+
+    def patch(self, kind: str, name: str, patch: Object) -> None:
+        self._unless_gone("PATCH", f"{self._path(kind)}/{name}", patch)
+
+    def delete(self, kind: str, name: str, at_once: bool = False) -> None:
+        options = {"propagationPolicy": "Background"} | ({"gracePeriodSeconds": 0} if at_once else {})
+        self._unless_gone("DELETE", f"{self._path(kind)}/{name}", options)
+
+    def log(self, pod: str) -> str:
+        return self._call("GET", f"{self._path('pods')}/{pod}/log").decode(errors="replace")
+
+    def allows(self, verb: str, kind: str) -> bool:
+        resource, _, part = kind.partition("/")
+        asked = {"namespace": self.namespace, "verb": verb, "resource": resource, "subresource": part}
+        review = {"spec": {"resourceAttributes": asked | {"group": "batch" * (kind == "jobs")}}}
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        return bool(self._json("POST", path, review)["status"]["allowed"])
+
+    def _path(self, kind: str) -> str:
+        group = "/apis/batch/v1" if kind == "jobs" else "/api/v1"
+        return f"{group}/nodes" if kind == "nodes" else f"{group}/namespaces/{self.namespace}/{kind}"
+
+    def _unless_gone(self, method: str, path: str, body: Object) -> None:
+        try:
+            self._call(method, path, body)
+        except RefusedError as error:
+            if error.status != 404:
+                raise
+
+    def _json(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
+        answer: Object = json.loads(self._call(method, path, body, **query))
+        return answer
+
+    def _call(self, method: str, path: str, body: Object | None = None, **query: str) -> bytes:
+        deadline, pause = time.monotonic() + (PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S), 0.25
+        server = self.client.configuration.host
+        while True:
+            status, content, asked_s = self._try(method, path, body, query)
+            if status == 401:
+                raise UnavailableError(f"{server} does not accept your credentials. Log in again.")
+            # A server that has just started refuses everything until it has read the roles.
+            unsure = status == 403 and self._has_answered and not self._is_ready()
+            # A quota is counted with a write that can conflict.
+            unsure |= status == 409 and b"resourcequotas" in content
+            if status and status not in _PASSING and not unsure:
+                self._has_answered = True
+                if status >= 300:
+                    raise RefusedError(status, _message(content))
+                return content
+            if time.monotonic() + max(pause, asked_s) > deadline:
+                cause = f"HTTP {status}: {_message(content)}" if status else content.decode()
+                raise UnavailableError(f"{server} does not answer ({cause}). Check `kubectl get --raw /readyz`.")
+            time.sleep(max(pause * random.uniform(0.5, 1), asked_s))
+            pause = min(2 * pause, 4)
+
+    def _is_ready(self) -> bool:
+        return self._try("GET", "/readyz", None, {})[0] not in (0, *_PASSING)
+
+    def _try(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> tuple[int, bytes, float]:
+        """The status, or 0 for no answer; the content; and how long the server asks us to wait."""
+        import urllib3
+        from kubernetes.client.exceptions import ApiException
+
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = self.client.param_serialize(
+            method,
+            path,
+            query_params=[pair for pair in query.items() if pair[1]],
+            header_params={"Accept": "application/json, */*", "Content-Type": kind},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        try:
+            reply = self.client.call_api(*request, _request_timeout=_TIMEOUTS_S)
+            asked = reply.getheader("Retry-After") or ""
+            return reply.status, reply.read(), float(asked) if asked.isdecimal() else 0.0
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            return 0, re.sub(r"^.*(?=\[(Errno|SSL))", "", " ".join(str(error).split()))[:200].encode(), 0.0
+
+
+@functools.cache
+def connect(context: str | None, namespace: str | None, kubeconfig: str | None) -> Api:
+    """Once for a command, since a login can run a plugin. `kubeconfig` only tells the logins apart."""
+    return Api(Kubernetes(context=context, namespace=namespace))
+
+
+def of(site: Kubernetes) -> Api:
+    return connect(site.context, site.namespace, os.environ.get("KUBECONFIG"))
+
+
+def _log_in(configuration: Any, context: str | None) -> tuple[str | None, str]:
+    """The context's name and namespace. As with kubectl, a kubeconfig comes before a pod's own account."""
+    import yaml
+    from kubernetes import config
+
+    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+        if not (_ACCOUNT / "token").exists():
+            raise NoClusterError(
+                f"There is no kubeconfig at {files}, and this is no pod with a service account. Set KUBECONFIG. "
+                "launcher=local runs a sweep without a cluster."
+            )
+        config.load_incluster_config(configuration)
+        return None, (_ACCOUNT / "namespace").read_text().strip()
+    try:
+        merged = config.kube_config.KubeConfigMerger(files).config
+        loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
+        loader.load_and_set(configuration)
+    except (config.ConfigException, yaml.YAMLError, OSError, KeyError, TypeError, ValueError) as error:
+        raise ClusterError(
+            f"The kubeconfig {files} cannot be used ({str(error).splitlines()[0]}). `kubectl config get-contexts` "
+            "lists what site.k8s.context can be."
+        ) from None
+    return loader.current_context["name"], loader.current_context["context"].get("namespace") or "default"
+
+
+def _message(content: bytes) -> str:
+    try:
+        return str(json.loads(content)["message"])
+    except (ValueError, KeyError, TypeError):
+        return " ".join(content.decode(errors="replace").split())[:200]

@@ -1,0 +1,171 @@
+"""Submits jobs and follows them. A job counts as ended only once its files are back in the run's folder."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from runner.errors import UsageError
+from runner.launch import jobs as job_files
+from runner.launch.interface import Standing
+from runner.launch.jobs import Job
+from runner.launch.k8s import api, errands, manifests, preflight
+from runner.launch.k8s.api import ClusterError, RefusedError, UnavailableError
+from runner.launch.k8s.lodging import MANIFEST, Address, Lodging
+from runner.launch.k8s.tracker import Look, Tracker
+from runner.launch.pace import Pace
+from runner.plan.site import Site
+from runner.store.ending import Ending
+from runner.store.folder import RunFolder
+from runner.worker.cluster import gate
+
+_LONGEST_GAP_S = 2.0  # a deleted pod says why only during its few seconds of grace
+_log = logging.getLogger(__name__)
+
+
+class KubernetesLauncher:
+    queues = True
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._jobs: dict[str, Job] = {}
+        self._standings: dict[str, Standing] = {}
+        self._held: list[str] = []  # ours to submit
+        self._cancelled: set[str] = set()
+        self._watched = False
+        self._lodging: Lodging | None = None
+        self._tracker, self._pace = Tracker(site.k8s.autoscales), Pace(_LONGEST_GAP_S)
+
+    def gpus(self) -> int:
+        return preflight.gpus(self._site.k8s)
+
+    def time_limit_s(self) -> float:
+        return 60 * self._site.k8s.time_limit
+
+    def check(self, jobs: Collection[Job]) -> None:
+        preflight.check(self._site, jobs)
+        for job in list(jobs)[:1]:
+            server, there = api.of(self._site.k8s), Address.read(job.root)
+            here = (server.context, server.namespace, self._site.k8s.claim)
+            if there and (there.site.context, there.site.namespace, there.site.claim) != here:
+                raise UsageError(f"This run is still in {there.place}. Carry it on there, or `cancel` it first.")
+
+    def scripts(self, jobs: Sequence[Job]) -> list[str]:
+        return [manifests.text(job, self._site.k8s, os.environ) for job in jobs]
+
+    def output_of(self, image: str, command: Sequence[str]) -> str:
+        """Of a short command, in an image that this machine need not be able to run."""
+        return errands.output_of(api.of(self._site.k8s), self._site.k8s, image, command)
+
+    def submit(self, job: Job) -> None:
+        address = Address.of(job, self._site.k8s)
+        if self._lodging is None or self._lodging.address.site != address.site:  # the site may have been mended
+            self._lodging = Lodging(job.root, address)
+        self._jobs[job.name], self._standings[job.name] = job, Standing("held", detail="an earlier job is held")
+        self._held.append(job.name)
+        if len(self._held) == 1:
+            self._submit_held(self._lodging)
+
+    def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
+        self._watched = watched
+        for job in jobs:
+            if self._lodging is None and (address := Address.read(job.root)):
+                self._lodging, self._tracker = Lodging(job.root, address), Tracker(address.site.autoscales)
+            self._jobs[job.name] = job
+            self._standings[job.name] = self._unsubmitted() if self._lodging is None else Standing("queued", _id(job))
+
+    def poll(self) -> dict[str, Standing]:
+        if self._lodging and self._pace.is_due():
+            before = dict(self._standings)
+            self._submit_held(self._lodging)
+            try:
+                self._query(self._lodging)
+            except ClusterError as error:  # which must never read as the end of a job
+                for name in self._live():
+                    self._standings[name] = replace(self._standings[name], detail=_clause(error), ending=None)
+            self._pace.asked(changed=self._standings != before)
+        return dict(self._standings)
+
+    def cancel(self, only: str | None = None) -> None:
+        for name in [name for name in self._held if only in (None, name)]:
+            self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
+            self._held.remove(name)
+        if self._lodging is None or not (chosen := [name for name in self._live() if only in (None, name)]):
+            return
+        # Those that wait go first, or the end of the one before would let them start.
+        labels = [self._jobs[name].label for name in reversed(chosen)]
+        for label in labels:
+            self._lodging.delete(label)
+        self._lodging.await_no_pod(f"{gate.JOB} in ({','.join(labels)})")
+        self._cancelled.update(chosen)
+        self._query(self._lodging)
+
+    def close(self, run: RunFolder) -> None:
+        if self._watched:
+            return
+        try:
+            address = Address.read(run.path)
+            if lodging := self._lodging or (address and Lodging(run.path, address)):
+                unended = any(Ending.read(job.folder) is None and _id(job) for job in job_files.stored(run))
+                (lodging.leave_for_now if unended or self._live() else lodging.leave_for_good)()
+        except UsageError as error:
+            _log.warning(f"warning: the cluster could not be tidied; `cancel` on this run tries again. {error}")
+
+    def _live(self) -> list[str]:
+        return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
+
+    def _unsubmitted(self) -> Standing:
+        return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
+
+    def _submit_held(self, lodging: Lodging) -> None:
+        for name in list(self._held):
+            try:
+                lodging.submit(self._jobs[name])
+                self._standings[name] = Standing("queued", self._jobs[name].label)
+            except UsageError as error:
+                if isinstance(error, UnavailableError) or (
+                    isinstance(error, RefusedError) and preflight.is_full(error)
+                ):
+                    self._standings[name] = Standing("held", detail=_clause(error))
+                    return
+                self._standings[name] = Standing("ended", ending=Ending(cause="impossible", detail=_clause(error)))
+            self._held.remove(name)
+            self._pace.hurry()
+
+    def _query(self, lodging: Lodging) -> None:
+        look = Look(lodging.api, *lodging.look())
+        if not self._watched:
+            for label, patch in gate.releases(look.jobs, look.pods).items():
+                lodging.api.patch("jobs", label, patch)
+            # Not at the poll that found it ended, so that its ending is on disk before the cluster forgets it.
+            for name, standing in self._standings.items():
+                if standing.state == "ended" and look.of(self._jobs[name]):
+                    lodging.delete(self._jobs[name].label)
+        seen = {name: self._tracker.live(self._jobs[name], look) for name in self._live()}
+        for name, live in seen.items():
+            self._standings[name] = self._settled(self._jobs[name], live, look, lodging)
+
+    def _settled(self, job: Job, live: Standing | None, look: Look, lodging: Lodging) -> Standing:
+        if not (look.of(job) or _id(job)):
+            return self._unsubmitted()
+        if self._watched:  # the files and the ending are the other command's to bring
+            noted = Ending.read(job.folder)
+            return Standing("ended", job.label, ending=noted) if noted else live or Standing("running", job.label)
+        if live and live.state != "running":
+            return live
+        try:
+            lodging.fetch(job, ended=live is None)
+        except UsageError as error:
+            return live or Standing("running", job.label, f"it has ended, and its files wait. {error}".rstrip("."))
+        ending = None if live else Ending(cause="cancelled") if job.name in self._cancelled else None
+        return live or Standing("ended", job.label, ending=ending or self._tracker.ending(job, look))
+
+
+def _id(job: Job) -> str:
+    return job.label if (job.folder / MANIFEST).exists() else ""
+
+
+def _clause(error: Exception) -> str:
+    return str(error).rstrip(".")

@@ -1,0 +1,132 @@
+"""All that a run has on a cluster. `cluster.json` says where, for as long as anything is there."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from pathlib import Path
+
+from runner.errors import UsageError
+from runner.launch.jobs import Job
+from runner.launch.k8s import api, errands, manifests, pods
+from runner.launch.k8s.courier import Courier
+from runner.launch.k8s.errands import Errand
+from runner.launch.k8s.mirror import Mirror
+from runner.plan.k8s import Kubernetes
+from runner.plan.record import Record
+from runner.worker.cluster import gate
+from runner.worker.cluster.gate import Object
+from runner.worker.protocol import FORMAT, write_atomically
+
+MANIFEST = "manifest.yaml"  # in a job's folder, once it has been submitted
+_FILE = "cluster.json"
+_GONE_WITHIN_S = pods.GRACE_S + 20
+_STEWARD_WAIT_S = 30
+_log = logging.getLogger(__name__)
+
+
+class Address(Record):
+    format: int = FORMAT
+    run: str
+    site: Kubernetes  # with its context and namespace filled in, since the kubeconfig's may change
+    image: str  # of the errands
+    python: str
+
+    @property
+    def place(self) -> str:
+        return f"the namespace {self.site.namespace} of {self.site.context or 'its own cluster'}, on {self.site.claim}"
+
+    @classmethod
+    def of(cls, job: Job, site: Kubernetes) -> Address:
+        server, container = api.of(site), job.turns[0].container
+        assert container is not None
+        return cls(
+            run=manifests.run_of(job),
+            site=site.model_copy(update={"context": server.context, "namespace": server.namespace}),
+            image=site.helper_image or container.image,
+            python="python3" if site.helper_image else container.python or "python3",
+        )
+
+    @classmethod
+    def read(cls, root: Path) -> Address | None:
+        try:
+            return cls.model_validate_json((root / _FILE).read_bytes())
+        except FileNotFoundError:
+            return None
+
+
+class Lodging:
+    def __init__(self, root: Path, address: Address) -> None:
+        self.address, self._root, self._site = address, root, address.site
+        self.api = api.of(address.site)
+        self._courier = Courier(self.api, address.site, address.run, address.image, address.python)
+        self._mirror = Mirror(self._courier, root, address.run, address.site.keep_models)
+
+    def look(self) -> tuple[list[Object], list[Object]]:
+        """The run's Jobs, and their pods."""
+        chosen = gate.selector(self.address.run)
+        return self.api.find("jobs", chosen), self.api.find("pods", chosen)
+
+    def submit(self, job: Job) -> None:
+        """The Job comes last, so where it exists all else does."""
+        write_atomically(self._root / _FILE, self.address.model_dump_json(indent=1))
+        self._mirror.send(job)
+        service = manifests.service(job, self._site)
+        owner = self.api.create("services", service) or self.api.get("services", job.label)
+        if owner is None:
+            raise api.UnavailableError(f"The Service {job.label} was deleted as it was made.")
+        if secret := manifests.secret(job, self._site, os.environ):
+            self.api.create("secrets", manifests.owned_by(secret, owner))
+        self.api.create("jobs", manifests.owned_by(manifests.indexed_job(job, self._site, os.environ), owner))
+        write_atomically(job.folder / MANIFEST, manifests.text(job, self._site, os.environ))
+
+    def fetch(self, job: Job, ended: bool) -> None:
+        self._mirror.fetch(job, ended, blot=bool(self._site.secrets))
+
+    def delete(self, label: str) -> None:
+        self.api.delete("jobs", label)
+        self.api.delete("services", label)
+
+    def await_no_pod(self, labels: str) -> None:
+        """A pod on a lost node would stay for ever, since only its kubelet can confirm its end."""
+        deadline = time.monotonic() + _GONE_WITHIN_S
+        while (left := self.api.find("pods", labels)) and time.monotonic() < deadline:
+            time.sleep(0.3)
+        for pod in left:
+            self.api.delete("pods", pod["metadata"]["name"], at_once=True)
+
+    def leave_for_now(self) -> None:
+        """Jobs that still wait at their gates get a steward."""
+        self._courier.dismiss()
+        stewards = self.api.find("jobs", f"{gate.RUN}={self.address.run},{gate.ROLE}=steward")
+        if not any(map(gate.is_gated, self.look()[0])) or not all(map(gate.outcome, stewards)):
+            return
+        steward, python = Errand(self.api, self._site, self.address.run, "steward"), self.address.python
+        command = errands.unpacking(python, errands.module(python, "steward", self.address.run))
+        account = {"serviceAccountName": self._site.steward_account, "automountServiceAccountToken": True}
+        try:
+            steward.start(self.address.image, command, account, {"backoffLimit": 20})
+            with contextlib.suppress(api.UnavailableError):  # it waits for room, or has found nothing left to do
+                steward.pod_once("Running", _STEWARD_WAIT_S)
+        except UsageError as error:
+            steward.end()
+            _log.warning(f"warning: jobs that wait for others will start only when `status` is run. {error}")
+
+    def leave_for_good(self) -> None:
+        """Every job's ending must be in the run's folder."""
+        run = f"{gate.RUN}={self.address.run}"
+        self._delete_all(f"{run},{gate.ROLE}!=courier")
+        try:
+            self._mirror.remove()
+        finally:
+            self._courier.dismiss()
+            self._delete_all(run)
+        (self._root / _FILE).unlink(missing_ok=True)
+
+    def _delete_all(self, labels: str) -> None:
+        for kind in ("jobs", "services"):
+            for one in self.api.find(kind, labels):
+                self.api.delete(kind, one["metadata"]["name"])
+        self.await_no_pod(labels)

@@ -1,0 +1,142 @@
+"""A job as Kubernetes objects: a headless Service, which owns an Indexed Job and a Secret. Pure."""
+
+from __future__ import annotations
+
+import json
+import math
+import zlib
+from collections.abc import Mapping
+
+import yaml
+
+from runner.launch import command
+from runner.launch.jobs import Job, Start
+from runner.launch.k8s import pods
+from runner.plan.k8s import Kubernetes
+from runner.stacks.images import in_pods
+from runner.worker.cluster import gate
+from runner.worker.cluster.gate import Object
+from runner.worker.protocol import started_file
+
+KEPT_MODELS = "qualify-models"  # a folder of the claim
+_QUEUE = "kueue.x-k8s.io/queue-name"
+_NODE = "JOB_COMPLETION_INDEX"
+_CPUS_A_PROC = {"cpu": 1, "cuda": 4}
+_START_S = 1800  # for pulling images and for the last pod to be placed, beyond the time limit
+_PORTS = range(20_000, 30_000)
+# A turn that was started lets the next one begin, however it ended. One that was not would leave the others waiting.
+_TURN = (
+    f'log=$1 started=$2; shift 2; "$@" 2>&1 | tee -a "$log.node-${_NODE}.log"; ls "${{log%/*}}" | grep -qxF "$started"'
+)
+
+
+def run_of(job: Job) -> str:
+    """Labels the run's objects, and names its folder on the claim."""
+    return job.label.rpartition("-")[0]
+
+
+def service(job: Job, site: Kubernetes) -> Object:
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {gate.JOB: job.label}}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(job, site), "spec": spec}
+
+
+def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object | None:
+    values = {
+        _secret_key(turn, name): value for turn in job.turns for name, value in _secrets(turn, site, shell).items()
+    }
+    body = {"apiVersion": "v1", "kind": "Secret", "metadata": _metadata(job, site), "stringData": values}
+    return body if values else None
+
+
+def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object:
+    *earlier, last = (_turn(job, number, site, shell) for number in range(len(job.turns)))
+    apart = {"labelSelector": {"matchLabels": {gate.JOB: job.label}}, "topologyKey": "kubernetes.io/hostname"}
+    size = site.shared_memory_gb and _mebibytes(site.shared_memory_gb)
+    pod = {
+        "subdomain": job.label,
+        "activeDeadlineSeconds": _deadline_s(site),  # the Job's own would count the wait for a node
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "volumes": [
+            pods.claim(site),
+            pods.merge({}, {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}),
+        ],
+        "initContainers": earlier or None,
+        "containers": [last],
+    }
+    shape = {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
+    made = pods.job(pods.labels(run_of(job), "training", job.label), pod, site, **shape)
+    queue = {_QUEUE: site.queue} if site.queue else {}
+    if not job.after and (queue or job.nodes == 1):
+        return pods.merge(made, {"metadata": {"labels": queue}})
+    waits = json.dumps({"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue})
+    return pods.merge(made, {"metadata": {"annotations": {gate.GATE: waits}}, "spec": {"suspend": True}})
+
+
+def owned_by(body: Object, owner: Object) -> Object:
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
+        key: owner["metadata"][key] for key in ("name", "uid")
+    }
+    return pods.merge(body, {"metadata": {"ownerReferences": [reference]}})
+
+
+def text(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> str:
+    """Without the Secret. The trip through JSON keeps YAML from making anchors of what is shared."""
+    objects = json.loads(json.dumps([service(job, site), indexed_job(job, site, shell)]))
+    return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
+
+
+def _turn(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> Object:
+    turn = job.turns[number]
+    # A port for each turn, so that a node that is ahead cannot join another stack's ranks. A pod may share its host's.
+    port = _PORTS[(zlib.crc32(job.label.encode()) + number) % len(_PORTS)]
+    host = f"{job.label}-0.{job.label}" if job.nodes > 1 else "127.0.0.1"
+    listen = "" if job.nodes > 1 else host
+    meeting = [f"--node-from={_NODE}", f"--host={host}", f"--listen={listen}", f"--port={port}"]
+    worker = command.worker(turn, [*meeting, f"--wait={_deadline_s(site)}"], {}, lifeline=False)
+    files = [str(turn.turn_file.with_suffix("")), started_file(turn.turn_file).name]
+    mounts = [
+        {"name": "claim", "mountPath": str(in_pods.ROOT), "subPath": run_of(job)},
+        *[{"name": "claim", "mountPath": str(in_pods.MODELS), "subPath": KEPT_MODELS}] * site.keep_models,
+        {"name": "shm", "mountPath": "/dev/shm"},
+    ]
+    made = pods.container(
+        turn.turn_file.stem,
+        turn.container.image if turn.container else "IMAGE",
+        ["sh", "-c", _TURN, "sh", *files, *worker],
+        site,
+        workingDir=str(in_pods.RUN),
+        env=[pods.secret_variable(name, job.label, _secret_key(turn, name)) for name in _secrets(turn, site, shell)],
+        resources=_resources(job, site),
+        volumeMounts=mounts,
+    )
+    return pods.merge(made, site.container_patch)
+
+
+def _resources(job: Job, site: Kubernetes) -> Object:
+    """The CPU has no limit, since throttling would distort step times."""
+    limits = {site.gpu_resource: str(job.procs_per_node)} if job.device == "cuda" else {}
+    if site.memory_gb_per_proc:
+        limits["memory"] = _mebibytes(site.memory_gb_per_proc * job.procs_per_node)
+    limits |= site.resources
+    cpus = job.procs_per_node * (site.cpus_per_proc or _CPUS_A_PROC[job.device])
+    return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
+
+
+def _secrets(turn: Start, site: Kubernetes, shell: Mapping[str, str]) -> dict[str, str]:
+    return {name: shell[name] for name in turn.passed if name in shell and name not in site.secrets} | turn.secrets
+
+
+def _secret_key(turn: Start, name: str) -> str:
+    return f"{turn.turn_file.stem}.{name}"
+
+
+def _metadata(job: Job, site: Kubernetes) -> Object:
+    return {"name": job.label, "labels": site.labels | pods.labels(run_of(job), "training", job.label)}
+
+
+def _deadline_s(site: Kubernetes) -> int:
+    return 60 * site.time_limit + _START_S
+
+
+def _mebibytes(gibibytes: float) -> str:
+    return f"{math.ceil(1024 * gibibytes)}Mi"

@@ -1,0 +1,94 @@
+"""What every Job of ours has in common: labels, a restricted pod, and the site's patches. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from runner.plan.k8s import Kubernetes
+from runner.worker.cluster import gate
+from runner.worker.cluster.gate import Object
+
+GRACE_S = 3  # nothing is saved on the way out, since each record is written as it is made
+_LOST_NODE_S = 30  # in place of five minutes
+
+
+def labels(run: str, role: str, name: str) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "qualify", gate.RUN: run, gate.ROLE: role, gate.JOB: name}
+
+
+def job(own_labels: dict[str, str], pod: Object, site: Kubernetes, **spec: Any) -> Object:
+    """One failed pod fails it, since a new pod cannot join ranks that are under way."""
+    lost = [
+        {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
+        | {"tolerationSeconds": _LOST_NODE_S}
+        for state in ("not-ready", "unreachable")
+        if not any(one.get("key") == f"node.kubernetes.io/{state}" for one in site.tolerations)
+    ]
+    usual = {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": GRACE_S,
+        "enableServiceLinks": False,
+        "automountServiceAccountToken": False,
+        "serviceAccountName": site.service_account,
+        "imagePullSecrets": [{"name": name} for name in site.pull_secrets] or None,
+        "nodeSelector": site.node_selector or None,
+        "tolerations": [*site.tolerations, *lost],
+        "securityContext": _identity(site),
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    template = merge({"metadata": {"labels": own_labels}, "spec": merge(merge({}, usual), pod)}, site.pod_patch)
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": own_labels[gate.JOB], "labels": site.labels | own_labels},
+        "spec": {"backoffLimit": 0, **spec, "template": merge(template, {"metadata": {"labels": own_labels}})},
+    }
+
+
+def container(name: str, image: str, command: Sequence[str], site: Kubernetes, **more: Any) -> Object:
+    usual = {
+        "name": name,
+        "image": image,
+        "command": [word.replace("$", "$$") for word in command],  # the kubelet would expand $(NAME)
+        "env": [secret_variable(variable, *source.split("/")) for variable, source in site.secrets.items()],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    return merge(usual, more)
+
+
+def claim(site: Kubernetes) -> Object:
+    return {"name": "claim", "persistentVolumeClaim": {"claimName": site.claim}}
+
+
+def secret_variable(variable: str, secret: str, key: str) -> Object:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+
+
+def merge(base: Object, patch: Object) -> Object:
+    """Mappings merge, null takes a key away, and lists add up. An item replaces one of the same name or mount path."""
+    merged = dict(base)
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = merge(base[key] if isinstance(base.get(key), dict) else {}, value)
+        elif isinstance(value, list) and isinstance(base.get(key), list):
+            replaced = [_key(item) for item in value]
+            merged[key] = [*(item for item in base[key] if _key(item) not in replaced), *value]
+        else:
+            merged[key] = value
+    return merged
+
+
+def _key(item: Any) -> Any:
+    return item.get("mountPath") or item.get("name") or item if isinstance(item, dict) else item
+
+
+def _identity(site: Kubernetes) -> Object:
+    context: Object = {"runAsNonRoot": site.user != 0, "seccompProfile": {"type": "RuntimeDefault"}}
+    if site.user != "assigned":
+        context |= {"runAsUser": site.user, "runAsGroup": site.user, "fsGroup": site.user}
+    return context | {"fsGroupChangePolicy": "OnRootMismatch"}  # or each pod would walk the whole claim
