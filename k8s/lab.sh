@@ -171,9 +171,11 @@ restrict_oom_score_adj = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "$lab/$1/cni"
-[plugins."io.containerd.grpc.v1.cri".registry.mirrors."$(cat "$lab/registry")"]
-endpoint = ["http://$head:5000"]
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "$lab/$1/registries"
 END
+  mkdir -p "$lab/$1/registries/$(cat "$lab/registry")"
+  printf 'server = "%s"\n[host."%s"]\n' "http://$head:5000"{,} >"$lab/$1/registries/$(cat "$lab/registry")/hosts.toml"
   # The kubelet's API is open to all, which is safe only inside these namespaces.
   cat >"$lab/$1/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1

@@ -22,6 +22,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
+      activeDeadlineSeconds: 82800 # so that a night in the queue does not hold up the next
       backoffLimit: 3 # a new pod carries the same run on
       podFailurePolicy:
         rules:

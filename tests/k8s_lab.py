@@ -27,7 +27,7 @@ class Cluster(Lab):
             (self.folder / f"site/{name}.yaml").write_text(json.dumps(site))
         self.site = {one: ("launcher=k8s", "--config-dir", self.folder, f"site={one}") for one in ("runs", "builds")}
         for node in ("n1", "n2"):  # which are not real
-            patch = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "2"}}})
+            patch = json.dumps({"status": {key: {"nvidia.com/gpu": "2"} for key in ("capacity", "allocatable")}})
             self.kubectl("patch", "node", node, "--subresource=status", f"--patch={patch}")
 
     def kubectl(self, *arguments, given=None, namespace="qualify"):

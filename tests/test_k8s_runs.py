@@ -129,7 +129,10 @@ def test_doctor_passes_with_in_cluster_credentials_and_the_rdma_example_lifts_th
         (["baseline.image={absent}:1"], "There is no image {absent}:1"),
         (["baseline.image=none"], "A pod needs an image, and the baseline has none"),
         (["baseline.image=mine.sif"], "A pod cannot run"),
-        (["device=cuda", "procs_per_node=8"], "8 GPUs (nvidia.com/gpu) on each node, and the cluster's nodes have at"),
+        (
+            ["device=cuda", "procs_per_node=8"],
+            "needs 8 nvidia.com/gpu on each node, and the cluster's nodes have at most",
+        ),
         (["matrix.nodes=3"], "needs 3 nodes, and the cluster has 2"),
         (["site.k8s.node_selector.pool=gold"], "No node has the labels"),
         (["site.k8s.namespace=default"], "Permission is denied to create jobs, get jobs"),

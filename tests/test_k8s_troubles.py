@@ -1,5 +1,6 @@
 """What can befall a job on a real Kubernetes. The worker's tasks are the stand-in of the launchers' contract."""
 
+import contextlib
 import json
 import random
 
@@ -50,11 +51,12 @@ def test_a_pod_that_can_never_start_is_named_with_the_cause(rig, k8s):
     for cause, settings in causes.items():
         on_a_site(rig, **settings)
         submitted.append((rig.launcher, rig.submit(nodes=1, container=absent if "pulled" in cause else sound)))
-    eventually(lambda: all([launcher.poll()[job.name].ending for launcher, job in submitted]), seconds=120)  # noqa: C419
-    for cause, (launcher, job) in zip(causes, submitted, strict=True):
-        told = launcher.poll()[job.name].ending
-        assert (told.cause, cause in told.detail) == ("impossible", True), told
     rig.launcher.adopt([job for _, job in submitted[:-1]], watched=False)
+    standings = lambda: [rig.launcher.poll()[job.name] for _, job in submitted]  # noqa: E731
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: all(one.ending for one in standings()), seconds=60)
+    for cause, one in zip(causes, standings(), strict=True):
+        assert (one.ending and one.ending.cause, cause in one.detail) == ("impossible", True), one
 
 
 def test_a_quota_in_use_means_waiting_and_one_that_is_too_small_is_named(rig, k8s):

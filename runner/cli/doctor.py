@@ -21,7 +21,7 @@ from runner.rounds.orders import Order
 from runner.rounds.watch import StoppedError, Watch
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
-from runner.store.folder import RunFolder
+from runner.store.folder import CLUSTER_FILE, RunFolder
 
 
 def main(options: argparse.Namespace) -> int:
@@ -62,7 +62,7 @@ def main(options: argparse.Namespace) -> int:
                 show(Text.assemble("  ", mark, f" {check.name}: {check.detail}"))
                 sound &= check.passed
     show("\nThis site can run a job." if sound else f"\nThe logs are in {run.path}")
-    if sound and made:
+    if sound and made and not (run.path / CLUSTER_FILE).exists():  # which `cancel` would need
         shutil.rmtree(run.path, ignore_errors=True)
     return int(not sound)
 

@@ -50,7 +50,8 @@ def left_behind(run: RunFolder, launcher: Launcher) -> str:
     standings = {name: one for name, one in launcher.poll().items() if one.state != "ended"}
     carry_on = f"repeat the command with out={_quoted(run)}"
     if not (submitted := [one for one in standings.values() if one.id]):
-        return f"Nothing is left running. To carry on, {carry_on}"
+        why = "".join([f" No job could be submitted: {one.detail}." for one in standings.values() if one.detail][:1])
+        return f"Nothing is left running.{why} To carry on, {carry_on}"
     lines = [f"The cluster has {count(len(submitted), 'job')} of this run:"]
     lines += [f"  job {name} ({one.id}) {one}" for name, one in standings.items() if one.id]
     if held := [one for one in standings.values() if not one.id]:

@@ -21,4 +21,4 @@ class Pace:
         self._next = now + min(self._longest_gap_s, max(LEAST_GAP_S, (now - self._changed) / 10))
 
     def hurry(self) -> None:
-        self.asked(changed=True)
+        self._changed, self._next = time.monotonic(), 0.0

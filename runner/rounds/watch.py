@@ -82,7 +82,11 @@ class Onlooker:
 
     def live(self) -> dict[str, Standing]:
         standings = self.launcher.poll()
-        for name, standing in standings.items():
+        for name, standing in list(standings.items()):
+            if standing.ending and standing.state != "ended" and not self.watched:  # it would wait for ever
+                with contextlib.suppress(UsageError):  # someone else's job
+                    self.launcher.cancel(name)
+                    standing = standings[name] = replace(standing, state="ended")
             if standing.id:  # what has none may yet be submitted, by a controller whose lock this machine cannot see
                 note_ending(self.jobs[name], standing)
         return {name: standing for name, standing in standings.items() if standing.state != "ended"}

@@ -18,6 +18,7 @@ from runner.store.manifest import Manifest
 from runner.worker.protocol import FACTS_FILE, FORMAT, read_facts, write_atomically
 
 ORDER_FILE = "task.json"
+CLUSTER_FILE = "cluster.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
 _REPORT_LOCK = ".report.lock"

@@ -8,10 +8,9 @@ import os
 import random
 import re
 import time
-from pathlib import Path
-from typing import Any
 
-from runner.errors import UsageError
+from runner.launch.k8s import login
+from runner.launch.k8s.errors import RefusedError, UnavailableError
 from runner.plan.k8s import Kubernetes
 from runner.worker.cluster.gate import Object
 
@@ -19,37 +18,12 @@ PATIENCE_S = 30.0
 _FIRST_PATIENCE_S = 5.0  # a server that has never answered is more likely a wrong address
 _TIMEOUTS_S = (10, 30)  # to connect, and to read
 _PASSING = (408, 429, 500, 502, 503, 504)
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-
-
-class ClusterError(UsageError):
-    """It never says that a job has ended."""
-
-
-class NoClusterError(ClusterError):
-    """This machine has credentials for none."""
-
-
-class UnavailableError(ClusterError):
-    """It may pass."""
-
-
-class RefusedError(ClusterError):
-    def __init__(self, status: int, message: str) -> None:
-        cure = " Grant what k8s/rbac.yaml lists." if status == 403 and " cannot " in message else ""
-        super().__init__(f"Kubernetes refuses: {message.rstrip('.')}.{cure}")
-        self.status = status
 
 
 class Api:
     def __init__(self, site: Kubernetes) -> None:
-        from kubernetes import client  # which the other launchers need not wait for
-
-        configuration = client.Configuration()
-        self.context, own_namespace = _log_in(configuration, site.context)
+        self.client, self.context, own_namespace = login.log_in(site.context)
         self.namespace = site.namespace or own_namespace
-        configuration.retries = False
-        self.client: Any = client.ApiClient(configuration)
         self._has_answered = False
 
     def get(self, kind: str, name: str) -> Object | None:
@@ -109,6 +83,9 @@ class Api:
         server = self.client.configuration.host
         while True:
             status, content, asked_s = self._try(method, path, body, query)
+            if status == 401 or (not status and b"SSL" in content):  # the user may have logged in again meanwhile
+                self.client = login.log_in(self.context)[0]
+                status, content, asked_s = self._try(method, path, body, query)
             if status == 401:
                 raise UnavailableError(f"{server} does not accept your credentials. Log in again.")
             # A server that has just started refuses everything until it has read the roles.
@@ -159,32 +136,6 @@ def connect(context: str | None, namespace: str | None, kubeconfig: str | None) 
 
 def of(site: Kubernetes) -> Api:
     return connect(site.context, site.namespace, os.environ.get("KUBECONFIG"))
-
-
-def _log_in(configuration: Any, context: str | None) -> tuple[str | None, str]:
-    """The context's name and namespace. As with kubectl, a kubeconfig comes before a pod's own account."""
-    import yaml
-    from kubernetes import config
-
-    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
-        if not (_ACCOUNT / "token").exists():
-            raise NoClusterError(
-                f"There is no kubeconfig at {files}, and this is no pod with a service account. Set KUBECONFIG. "
-                "launcher=local runs a sweep without a cluster."
-            )
-        config.load_incluster_config(configuration)
-        return None, (_ACCOUNT / "namespace").read_text().strip()
-    try:
-        merged = config.kube_config.KubeConfigMerger(files).config
-        loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
-        loader.load_and_set(configuration)
-    except (config.ConfigException, yaml.YAMLError, OSError, KeyError, TypeError, ValueError) as error:
-        raise ClusterError(
-            f"The kubeconfig {files} cannot be used ({str(error).splitlines()[0]}). `kubectl config get-contexts` "
-            "lists what site.k8s.context can be."
-        ) from None
-    return loader.current_context["name"], loader.current_context["context"].get("namespace") or "default"
 
 
 def _message(content: bytes) -> str:

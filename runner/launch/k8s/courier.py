@@ -11,8 +11,9 @@ from typing import Any
 
 from runner.errors import UsageError
 from runner.launch.k8s import errands, pods
-from runner.launch.k8s.api import Api, UnavailableError
+from runner.launch.k8s.api import Api
 from runner.launch.k8s.errands import Errand
+from runner.launch.k8s.errors import UnavailableError
 from runner.plan.k8s import Kubernetes
 from runner.worker.cluster import freight
 
@@ -61,6 +62,7 @@ class Courier:
 
     def __init__(self, api: Api, site: Kubernetes, run: str, image: str, python: str) -> None:
         self._api, self._site, self._run, self._image, self._python = api, site, run, image, python
+        self._busy_s = _BUSY_S * (10 if site.autoscales else 1)
         self._errand: Errand | None = None
         self._socket: _Socket | None = None
         self._line: io.BufferedRWPair | None = None
@@ -133,19 +135,19 @@ class Courier:
     def _connect(self) -> io.BufferedRWPair:
         if self._errand:
             with contextlib.suppress(UnavailableError):
-                return self._enter(self._errand.pod_once("Running", _BUSY_S))
+                return self._enter(self._errand.pod_once("Running", self._busy_s))
             self.dismiss()  # it has idled out, or its node may be lost
         self._errand = Errand(self._api, self._site, self._run, "courier")
         command = errands.unpacking(self._python, errands.module(self._python, "porter"))
         mounts = [{"name": "claim", "mountPath": _MOUNTED_AT}]
         pod = {"volumes": [pods.claim(self._site)], "terminationGracePeriodSeconds": 0}
         self._errand.start(self._image, command, pod, {"ttlSecondsAfterFinished": 10}, volumeMounts=mounts)
-        return self._enter(self._errand.pod_once("Running", _BUSY_S))
+        return self._enter(self._errand.pod_once("Running", self._busy_s))
 
     def _enter(self, pod: str) -> io.BufferedRWPair:
         from kubernetes import client, stream
 
-        command = errands.once_unpacked(errands.module(self._python, "porter", _MOUNTED_AT))
+        command = errands.once_unpacked(errands.module(self._python, "porter", _MOUNTED_AT, *self._site.secrets))
         streams = {"stdin": True, "stdout": True, "stderr": False, "binary": True, "_preload_content": False}
         # A client of its own, since `stream` alters the one that it is given.
         call = client.CoreV1Api(client.ApiClient(self._api.client.configuration)).connect_get_namespaced_pod_exec

@@ -16,7 +16,8 @@ from runner import worker
 from runner.errors import UsageError
 from runner.launch import aftermath
 from runner.launch.k8s import obstacles, pods
-from runner.launch.k8s.api import Api, ClusterError, UnavailableError
+from runner.launch.k8s.api import Api
+from runner.launch.k8s.errors import ClusterError, UnavailableError
 from runner.plan.k8s import Kubernetes
 from runner.worker.cluster import gate
 from runner.worker.cluster.gate import Object
@@ -96,6 +97,8 @@ class Errand:
             obstacle = obstacles.find(job, own, self._api.find("events", fields="type=Warning"), self._site.autoscales)
             if obstacle and waited - since.setdefault(obstacle.kind, waited) >= obstacle.patience_s:
                 raise UsageError(f"A pod cannot start: {obstacle.detail}.")
+            if job["spec"].get("suspend"):
+                obstacle = obstacles.Obstacle("busy", "a queue has suspended it. Exempt Jobs that name no queue")
             detail = obstacle.detail if obstacle else "its image is being pulled"
             if waited > (busy_s if obstacle and obstacle.kind == "busy" else _WAIT_S):
                 raise UnavailableError(f"The {self._role} pod does not start: {detail}.")

@@ -12,7 +12,7 @@ from runner.launch import jobs as job_files
 from runner.launch.interface import Standing
 from runner.launch.jobs import Job
 from runner.launch.k8s import api, errands, manifests, preflight
-from runner.launch.k8s.api import ClusterError, RefusedError, UnavailableError
+from runner.launch.k8s.errors import ClusterError, RefusedError, UnavailableError
 from runner.launch.k8s.lodging import MANIFEST, Address, Lodging
 from runner.launch.k8s.tracker import Look, Tracker
 from runner.launch.pace import Pace
@@ -34,7 +34,7 @@ class KubernetesLauncher:
         self._standings: dict[str, Standing] = {}
         self._held: list[str] = []  # ours to submit
         self._cancelled: set[str] = set()
-        self._watched = False
+        self._watched = self._has_submitted = False
         self._lodging: Lodging | None = None
         self._tracker, self._pace = Tracker(site.k8s.autoscales), Pace(_LONGEST_GAP_S)
 
@@ -48,9 +48,9 @@ class KubernetesLauncher:
         preflight.check(self._site, jobs)
         for job in list(jobs)[:1]:
             server, there = api.of(self._site.k8s), Address.read(job.root)
-            here = (server.context, server.namespace, self._site.k8s.claim)
-            if there and (there.site.context, there.site.namespace, there.site.claim) != here:
-                raise UsageError(f"This run is still in {there.place}. Carry it on there, or `cancel` it first.")
+            claim = server.get("persistentvolumeclaims", self._site.k8s.claim)
+            if there and claim and there.claim_uid != claim["metadata"]["uid"]:
+                raise UsageError(f"This run is still in {there.place}. Carry it on there, or `cancel` it there first.")
 
     def scripts(self, jobs: Sequence[Job]) -> list[str]:
         return [manifests.text(job, self._site.k8s, os.environ) for job in jobs]
@@ -60,9 +60,8 @@ class KubernetesLauncher:
         return errands.output_of(api.of(self._site.k8s), self._site.k8s, image, command)
 
     def submit(self, job: Job) -> None:
-        address = Address.of(job, self._site.k8s)
-        if self._lodging is None or self._lodging.address.site != address.site:  # the site may have been mended
-            self._lodging = Lodging(job.root, address)
+        if self._lodging is None or not self._has_submitted:  # an adopted run's site may have been mended since
+            self._lodging, self._has_submitted = Lodging(job.root, Address.of(job, self._site.k8s)), True
         self._jobs[job.name], self._standings[job.name] = job, Standing("held", detail="an earlier job is held")
         self._held.append(job.name)
         if len(self._held) == 1:
@@ -74,7 +73,8 @@ class KubernetesLauncher:
             if self._lodging is None and (address := Address.read(job.root)):
                 self._lodging, self._tracker = Lodging(job.root, address), Tracker(address.site.autoscales)
             self._jobs[job.name] = job
-            self._standings[job.name] = self._unsubmitted() if self._lodging is None else Standing("queued", _id(job))
+            gone = Standing("ended", job.label, ending=Ending(cause="unknown")) if _id(job) else self._unsubmitted()
+            self._standings[job.name] = Standing("queued", _id(job)) if self._lodging else gone
 
     def poll(self) -> dict[str, Standing]:
         if self._lodging and self._pace.is_due():
@@ -124,6 +124,10 @@ class KubernetesLauncher:
             try:
                 lodging.submit(self._jobs[name])
                 self._standings[name] = Standing("queued", self._jobs[name].label)
+            except KeyboardInterrupt:  # or the next look at the jobs would begin a long copy again
+                self._standings |= dict.fromkeys(self._held, self._unsubmitted())
+                self._held.clear()
+                raise
             except UsageError as error:
                 if isinstance(error, UnavailableError) or (
                     isinstance(error, RefusedError) and preflight.is_full(error)
@@ -137,8 +141,10 @@ class KubernetesLauncher:
     def _query(self, lodging: Lodging) -> None:
         look = Look(lodging.api, *lodging.look())
         if not self._watched:
-            for label, patch in gate.releases(look.jobs, look.pods).items():
-                lodging.api.patch("jobs", label, patch)
+            if released := gate.releases(look.jobs, look.pods):
+                for label, patch in released.items():
+                    lodging.api.patch("jobs", label, patch)
+                look = Look(lodging.api, *lodging.look())
             # Not at the poll that found it ended, so that its ending is on disk before the cluster forgets it.
             for name, standing in self._standings.items():
                 if standing.state == "ended" and look.of(self._jobs[name]):

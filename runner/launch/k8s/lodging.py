@@ -13,15 +13,16 @@ from runner.launch.jobs import Job
 from runner.launch.k8s import api, errands, manifests, pods
 from runner.launch.k8s.courier import Courier
 from runner.launch.k8s.errands import Errand
+from runner.launch.k8s.errors import ClusterError, UnavailableError
 from runner.launch.k8s.mirror import Mirror
 from runner.plan.k8s import Kubernetes
 from runner.plan.record import Record
+from runner.store.folder import CLUSTER_FILE
 from runner.worker.cluster import gate
 from runner.worker.cluster.gate import Object
 from runner.worker.protocol import FORMAT, write_atomically
 
 MANIFEST = "manifest.yaml"  # in a job's folder, once it has been submitted
-_FILE = "cluster.json"
 _GONE_WITHIN_S = pods.GRACE_S + 20
 _STEWARD_WAIT_S = 30
 _log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Address(Record):
     format: int = FORMAT
     run: str
     site: Kubernetes  # with its context and namespace filled in, since the kubeconfig's may change
+    claim_uid: str  # since clusters' contexts often have the same name
     image: str  # of the errands
     python: str
 
@@ -45,6 +47,7 @@ class Address(Record):
         return cls(
             run=manifests.run_of(job),
             site=site.model_copy(update={"context": server.context, "namespace": server.namespace}),
+            claim_uid=_claim_uid(site),
             image=site.helper_image or container.image,
             python="python3" if site.helper_image else container.python or "python3",
         )
@@ -52,7 +55,7 @@ class Address(Record):
     @classmethod
     def read(cls, root: Path) -> Address | None:
         try:
-            return cls.model_validate_json((root / _FILE).read_bytes())
+            return cls.model_validate_json((root / CLUSTER_FILE).read_bytes())
         except FileNotFoundError:
             return None
 
@@ -60,23 +63,24 @@ class Address(Record):
 class Lodging:
     def __init__(self, root: Path, address: Address) -> None:
         self.address, self._root, self._site = address, root, address.site
-        self.api = api.of(address.site)
+        self.api, self._is_there = api.of(address.site), False
         self._courier = Courier(self.api, address.site, address.run, address.image, address.python)
         self._mirror = Mirror(self._courier, root, address.run, address.site.keep_models)
 
     def look(self) -> tuple[list[Object], list[Object]]:
         """The run's Jobs, and their pods."""
+        self._check_cluster()
         chosen = gate.selector(self.address.run)
         return self.api.find("jobs", chosen), self.api.find("pods", chosen)
 
     def submit(self, job: Job) -> None:
         """The Job comes last, so where it exists all else does."""
-        write_atomically(self._root / _FILE, self.address.model_dump_json(indent=1))
+        write_atomically(self._root / CLUSTER_FILE, self.address.model_dump_json(indent=1))
         self._mirror.send(job)
         service = manifests.service(job, self._site)
         owner = self.api.create("services", service) or self.api.get("services", job.label)
         if owner is None:
-            raise api.UnavailableError(f"The Service {job.label} was deleted as it was made.")
+            raise UnavailableError(f"The Service {job.label} was deleted as it was made.")
         if secret := manifests.secret(job, self._site, os.environ):
             self.api.create("secrets", manifests.owned_by(secret, owner))
         self.api.create("jobs", manifests.owned_by(manifests.indexed_job(job, self._site, os.environ), owner))
@@ -86,6 +90,7 @@ class Lodging:
         self._mirror.fetch(job, ended, blot=bool(self._site.secrets))
 
     def delete(self, label: str) -> None:
+        self._check_cluster()
         self.api.delete("jobs", label)
         self.api.delete("services", label)
 
@@ -108,7 +113,7 @@ class Lodging:
         account = {"serviceAccountName": self._site.steward_account, "automountServiceAccountToken": True}
         try:
             steward.start(self.address.image, command, account, {"backoffLimit": 20})
-            with contextlib.suppress(api.UnavailableError):  # it waits for room, or has found nothing left to do
+            with contextlib.suppress(UnavailableError):  # it waits for room, or has found nothing left to do
                 steward.pod_once("Running", _STEWARD_WAIT_S)
         except UsageError as error:
             steward.end()
@@ -116,6 +121,7 @@ class Lodging:
 
     def leave_for_good(self) -> None:
         """Every job's ending must be in the run's folder."""
+        self._check_cluster()
         run = f"{gate.RUN}={self.address.run}"
         self._delete_all(f"{run},{gate.ROLE}!=courier")
         try:
@@ -123,10 +129,24 @@ class Lodging:
         finally:
             self._courier.dismiss()
             self._delete_all(run)
-        (self._root / _FILE).unlink(missing_ok=True)
+        (self._root / CLUSTER_FILE).unlink(missing_ok=True)
+
+    def _check_cluster(self) -> None:
+        """In another cluster, every job would seem to have been deleted."""
+        self._is_there = self._is_there or _claim_uid(self._site) == self.address.claim_uid
+        if not self._is_there:
+            raise ClusterError(
+                f"This is not the cluster that holds the run, or its claim {self._site.claim} is gone. Set KUBECONFIG "
+                f"as it was, or give the run's jobs up by deleting {self._root / CLUSTER_FILE}."
+            )
 
     def _delete_all(self, labels: str) -> None:
         for kind in ("jobs", "services"):
             for one in self.api.find(kind, labels):
                 self.api.delete(kind, one["metadata"]["name"])
         self.await_no_pod(labels)
+
+
+def _claim_uid(site: Kubernetes) -> str:
+    claim = api.of(site).get("persistentvolumeclaims", site.claim)
+    return str(claim["metadata"]["uid"]) if claim else ""

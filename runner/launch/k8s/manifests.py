@@ -19,7 +19,7 @@ from runner.worker.cluster.gate import Object
 from runner.worker.protocol import started_file
 
 KEPT_MODELS = "qualify-models"  # a folder of the claim
-_QUEUE = "kueue.x-k8s.io/queue-name"
+QUEUE = "kueue.x-k8s.io/queue-name"
 _NODE = "JOB_COMPLETION_INDEX"
 _CPUS_A_PROC = {"cpu": 1, "cuda": 4}
 _START_S = 1800  # for pulling images and for the last pod to be placed, beyond the time limit
@@ -65,7 +65,7 @@ def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object:
     }
     shape = {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
     made = pods.job(pods.labels(run_of(job), "training", job.label), pod, site, **shape)
-    queue = {_QUEUE: site.queue} if site.queue else {}
+    queue = {QUEUE: site.queue} if site.queue else {}
     if not job.after and (queue or job.nodes == 1):
         return pods.merge(made, {"metadata": {"labels": queue}})
     waits = json.dumps({"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue})

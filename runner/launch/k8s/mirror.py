@@ -52,7 +52,7 @@ class Mirror:
     def fetch(self, job: Job, ended: bool, blot: bool) -> None:
         awaited = [folder for folder in job.attempts() if ended or not holds(folder, RESULT_FILE)]
         folders = [path.relative_to(self._root).as_posix() for path in (job.folder, *awaited)]
-        if ended and blot:
+        if blot:
             self._courier.blot(str(self._copy / folder) for folder in folders)
         folders += [_INPUTS] * ended
         listed = self._courier.scan(str(self._copy / folder) for folder in folders)

@@ -13,7 +13,7 @@ _PULLING = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNev
 _NO_SUCH_IMAGE = re.compile(r"not found|denied|unauthorized|forbidden|no match for platform|manifest unknown", re.I)
 _NOT_ALLOWED = re.compile(r"is forbidden|is invalid|denied the request")
 _GLITCH_S = 15.0  # a Secret or an account that was made a moment ago, or a node that is just starting
-_OUTAGE_S = 120.0
+_OUTAGE_S = 40.0  # in which the kubelet has tried a pull three times
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from collections.abc import Collection
 
 from runner.errors import UsageError
 from runner.launch.jobs import Job
-from runner.launch.k8s import api, manifests
-from runner.launch.k8s.api import Api, NoClusterError, RefusedError
+from runner.launch.k8s import api, manifests, nodes
+from runner.launch.k8s.api import Api
+from runner.launch.k8s.errors import NoClusterError, RefusedError
 from runner.plan.k8s import Kubernetes
 from runner.plan.site import Site
-from runner.prose import count, listing
+from runner.prose import listing
 
 # k8s/rbac.yaml grants exactly these.
 NEEDS = {
@@ -29,13 +30,13 @@ NEEDS = {
 def gpus(site: Kubernetes) -> int:
     """0 where there is no cluster to ask, so that a plan can be made anywhere."""
     try:
-        each = _gpus_of_each_node(api.of(site), site)
+        usable = nodes.usable(api.of(site), site)
     except NoClusterError:
         return 0
-    if each is None:  # which must not pass for a cluster without GPUs
+    if usable is None:  # which must not pass for a cluster without GPUs
         why = "come on demand" if site.autoscales else "may not be listed with your permissions"
         raise UsageError(f"The cluster's nodes {why}. Set device=cpu, or device=cuda with procs_per_node=.")
-    return max(each, default=0)
+    return max((int(node.get(site.gpu_resource, 0)) for node in usable), default=0)
 
 
 def check(site: Site, jobs: Collection[Job]) -> None:
@@ -49,38 +50,28 @@ def check(site: Site, jobs: Collection[Job]) -> None:
             f"Permission is denied to {listing(denied)} in the namespace {server.namespace}. Check site.k8s.namespace, "
             "or have k8s/rbac.yaml applied there."
         )
-    each = _gpus_of_each_node(server, site.k8s)
-    _check_claim(server, site.k8s, one_node=each is not None and len(each) == 1)
+    usable = nodes.usable(server, site.k8s)
+    _check_claim(server, site.k8s, one_node=usable is not None and len(usable) == 1)
     for job in {(job.nodes, job.procs_per_node): job for job in jobs}.values():
-        if each is not None:
-            _check_shape(job, site.k8s, each)
+        asked = manifests.indexed_job(job, site.k8s, os.environ)
+        if usable is not None:
+            nodes.check_fit(job, asked["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"], usable)
         try:
-            server.create("jobs", manifests.indexed_job(job, site.k8s, os.environ), trial=True)
+            made = server.create("jobs", asked, trial=True) or asked
         except RefusedError as error:
-            if not is_full(error):
-                raise UsageError(f"{error} Check site.k8s; `plan --scripts` shows what is asked for.") from None
+            if is_full(error):
+                continue
+            raise UsageError(f"{error} Check site.k8s; `plan --scripts` shows what is asked for.") from None
+        if manifests.QUEUE in made["metadata"]["labels"].keys() - asked["metadata"]["labels"].keys():
+            raise UsageError(
+                f"The namespace {server.namespace} puts every Job into a default queue, which would start jobs before "
+                "their inputs exist. Use a namespace with no LocalQueue named default, and set site.k8s.queue."
+            )
 
 
 def is_full(error: RefusedError) -> bool:
     """A quota on the count of objects, which waiting mends unless it is 0."""
     return "exceeded quota" in str(error) and not str(error).endswith("=0.")
-
-
-def _gpus_of_each_node(server: Api, site: Kubernetes) -> list[int] | None:
-    if site.autoscales:
-        return None
-    try:
-        nodes = server.find("nodes", ",".join(f"{key}={value}" for key, value in site.node_selector.items()))
-    except RefusedError as error:
-        if error.status != 403:
-            raise
-        return None
-    if not nodes:
-        raise UsageError(
-            f"No node has the labels {site.node_selector}. Check site.k8s.node_selector, or set "
-            "site.k8s.autoscales=true if such nodes come on demand."
-        )
-    return [int(node["status"].get("capacity", {}).get(site.gpu_resource, 0)) for node in nodes]
 
 
 def _check_claim(server: Api, site: Kubernetes, one_node: bool) -> None:
@@ -94,18 +85,4 @@ def _check_claim(server: Api, site: Kubernetes, one_node: bool) -> None:
         raise UsageError(
             f"The claim {site.claim} is {listing(claim['spec']['accessModes'])}, but pods on several nodes write to "
             "it. Use a ReadWriteMany claim, as in k8s/volume.yaml."
-        )
-
-
-def _check_shape(job: Job, site: Kubernetes, each: list[int]) -> None:
-    needed = job.procs_per_node * (job.device == "cuda")
-    cure = "site.k8s.node_selector, or set site.k8s.autoscales=true if such nodes come on demand"
-    if needed > max(each):
-        raise UsageError(
-            f"A cell needs {count(needed, 'GPU')} ({site.gpu_resource}) on each node, and the cluster's nodes have at "
-            f"most {max(each)}. Lower procs_per_node, check {cure}."
-        )
-    if job.nodes > (fitting := sum(has >= needed for has in each)):
-        raise UsageError(
-            f"A cell needs {job.nodes} nodes, and the cluster has {fitting} that fit. Lower matrix.nodes, check {cure}."
         )

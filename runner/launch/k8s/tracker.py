@@ -50,7 +50,7 @@ class Tracker:
         pods = gate.pods_of(found, look.pods)
         if found["spec"].get("suspend") and not gate.outcome(found):
             self._suffered.pop(job.name, None)  # a queue that takes its pods away will make new ones
-            return Standing("queued", job.label, _why_suspended(found, look.jobs))
+            return Standing("queued", job.label, _why_suspended(found, look))
         if suffered := next(filter(None, map(endings.of_a_pod, pods)), None):
             self._suffered.setdefault(job.name, suffered)
         # The kubelet starts no further container after one in which a process was killed for memory.
@@ -80,9 +80,16 @@ class Tracker:
         return endings.of_a_failed_job(job, gate.pods_of(found, look.pods), look.events)
 
 
-def _why_suspended(job: Object, jobs: list[Object]) -> str:
+def _why_suspended(job: Object, look: Look) -> str:
     if not gate.is_gated(job):
-        return "it is suspended, as a queue does until it admits a Job"
-    if awaited := [name.rpartition("-")[2] for name in gate.awaited(job, jobs)]:
+        # Kueue says why in the events of a Workload that is named for the Job.
+        own = [
+            one
+            for one in look.warnings
+            if one["involvedObject"].get("name", "").startswith(f"job-{job['metadata']['name']}-")
+        ]
+        why = "".join(f" ({one.get('message', '')})" for one in own[-1:])
+        return f"it is suspended until its queue admits it{why}"
+    if awaited := [name.rpartition("-")[2] for name in gate.awaited(job, look.jobs)]:
         return f"it waits for job {listing(awaited)}"
     return "the run's multi-node jobs are placed one at a time"

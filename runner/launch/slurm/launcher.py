@@ -183,7 +183,7 @@ class SlurmLauncher:
                     "ended", ending=Ending(cause="impossible", detail=_refusal(job, error))
                 )
             del self._held[name]
-            self._pace.hurry()
+            self._pace.asked(changed=True)
 
     def _query(self) -> None:
         """By name, since ids are reused, and since a controller can die before it has noted one."""

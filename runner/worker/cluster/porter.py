@@ -64,9 +64,9 @@ def _answer(root: Path, verb: str, names: list[str], asked: freight.Stream) -> f
         finally:
             for _ in arriving:  # or the sender would never get to hear why
                 pass
-    elif verb == "blot":
+    elif verb == "blot":  # the variables named on the command line, whatever their names look like
         for log in (log for name in names for log in (root / name).rglob("*.log")):
-            secrets.blot(log, os.environ)
+            secrets.blot(log, {f"{name}_SECRET": os.environ[name] for name in sys.argv[2:]})
     elif verb == "remove":
         for folder in filter(Path.exists, (root / name for name in names)):
             shutil.rmtree(folder)

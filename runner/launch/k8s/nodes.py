@@ -1,0 +1,72 @@
+"""The nodes that a site's pods may use, and whether a job fits them when they are empty."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runner.errors import UsageError
+from runner.launch.jobs import Job
+from runner.launch.k8s.api import Api
+from runner.launch.k8s.errors import RefusedError
+from runner.plan.k8s import Kubernetes
+from runner.worker.cluster.gate import Object
+
+Resources = Mapping[str, str]
+_CURE = "site.k8s.node_selector and .tolerations, or set site.k8s.autoscales=true if such nodes come on demand"
+
+
+def usable(server: Api, site: Kubernetes) -> list[Resources] | None:
+    """What each can give to pods. None where that cannot be known."""
+    if site.autoscales:
+        return None
+    try:
+        nodes = server.find("nodes", ",".join(f"{key}={value}" for key, value in site.node_selector.items()))
+    except RefusedError as error:
+        if error.status != 403:
+            raise
+        return None
+    if not nodes:
+        raise UsageError(f"No node has the labels {site.node_selector}. Check {_CURE}.")
+    # The cluster adds a toleration for each extended resource that a pod asks for, where it is set up to.
+    implied = [{"key": name, "operator": "Exists"} for name in (site.gpu_resource, *site.resources)]
+    tolerations = [*site.tolerations, *site.pod_patch.get("spec", {}).get("tolerations", []), *implied]
+    return [node["status"].get("allocatable", {}) for node in nodes if admits(node, tolerations)]
+
+
+def admits(node: Object, tolerations: list[Object]) -> bool:
+    """A node that is down or cordoned may come back."""
+    return all(
+        taint["effect"] == "PreferNoSchedule"
+        or taint["key"].startswith("node.kubernetes.io/")
+        or any(_tolerates(one, taint) for one in tolerations)
+        for taint in node["spec"].get("taints", [])
+    )
+
+
+def check_fit(job: Job, requests: Resources, nodes: list[Resources]) -> None:
+    from kubernetes.utils import parse_quantity
+
+    def amount(resources: Resources, name: str) -> float:
+        try:
+            return float(parse_quantity(resources.get(name, "0")))
+        except ValueError:
+            raise UsageError(f"{name}: {resources[name]} is no quantity. Write one such as 1, 500m or 2Gi.") from None
+
+    for name, asked in requests.items():
+        largest = max(nodes, key=lambda node: amount(node, name), default={})
+        if nodes and amount(requests, name) > amount(largest, name):
+            raise UsageError(
+                f"A cell needs {asked} {name} on each node, and the cluster's nodes have at most "
+                f"{largest.get(name, 0)}. Lower procs_per_node or what each rank asks for, check {_CURE}."
+            )
+    fitting = sum(all(amount(requests, name) <= amount(node, name) for name in requests) for node in nodes)
+    if job.nodes > fitting:
+        raise UsageError(
+            f"A cell needs {job.nodes} nodes, and the cluster has {fitting} that fit. Lower matrix.nodes, "
+            f"check {_CURE}."
+        )
+
+
+def _tolerates(toleration: Object, taint: Object) -> bool:
+    same = all(toleration.get(key) in (None, "", taint[key]) for key in ("key", "effect"))
+    return same and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
