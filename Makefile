@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-k8s test-regressions bench-faults bench-healthy lint
+.PHONY: run test test-slow test-slurm test-k8s test-gpu test-regressions bench bench-timing bench-faults bench-healthy lint
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow and not cluster"
+	$(BIN)/python -m pytest -m "not slow and not cluster and not gpu"
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow
@@ -23,8 +23,17 @@ test-k8s: .venv/installed-dev
 	k8s/lab.sh install
 	$(BIN)/python -m pytest -m k8s
 
+test-gpu: .venv/installed-dev
+	$(BIN)/python -m pytest -m gpu
+
 test-regressions: .venv/installed
 	$(BIN)/python -m benchmarks.regressions $(FAULTS)
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.speed $(PARTS)
+
+bench-timing: .venv/installed
+	$(BIN)/python -m benchmarks.timing
 
 bench-faults: .venv/installed
 	$(BIN)/python -m benchmarks.faults

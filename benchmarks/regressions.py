@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.harness import INJECTOR, print_table, run
 from runner.judge.known import Symptom
+from runner.judge.measures import OF_COSTS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan import conditions, request
 from runner.plan.axes import DEFAULTS
@@ -88,6 +89,10 @@ FAULTS = [
         _ZERO | {"zero_stage": 2, "scenario": "export"}, {"signal": "export", "message": "zero_to_fp32"},
     ),
     Fault(
+        "K", "Many more collectives", "deepspeed", "0.17.2", "0.17.3",
+        _TRAINS | {"zero_stage": 3, "model": "tiny-deep"}, {"signal": "collectives"},
+    ),
+    Fault(
         "L", "One token too many counted", "transformers", "5.9.0", "5.10.1",
         _ZERO | {"driver": "trainer", "scenario": "train", "precision": "fp32", "zero_stage": "<3", "rows": "even"},
         {"signal": "loss", "factor": 31 / 32}, {"accelerate": "1.14.0"},
@@ -147,7 +152,8 @@ def _score(fault: Fault, there: CellVerdict, back: CellVerdict) -> list[str]:
         return [one for one in cell.findings if one.stack == stack and Symptom(**fault.symptom).shows_in(one)]
 
     appears = there.outcome in BLOCKING and any(one.blocks for one in own(there, "candidate"))
-    vanishes = back.stacks["candidate"].status == "ok" and own(back, "baseline") and not own(back, "candidate")
+    was_there = own(back, "baseline") or fault.symptom["signal"] in OF_COSTS  # only a rise in a cost is a finding
+    vanishes = back.stacks["candidate"].status == "ok" and was_there and not own(back, "candidate")
     versions = ["injected", "as released"] if not fault.good else [f"{fault.package} {fault.bad}", fault.good]
     scores = "yes" if appears and vanishes else "**no**"
     return [f"{fault.name}: {fault.title}", *versions, there.id, there.outcome, back.outcome, scores]

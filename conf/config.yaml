@@ -40,6 +40,13 @@ timeouts:
   step: 30
 tries: 3
 
+timing:
+  enabled: false
+  steps: 20
+  warm_up: 3
+  repeats: 24
+  message_bytes: []
+
 reference: auto
 control: {}
 bands: {}

@@ -1,4 +1,4 @@
-"""Lists and counts, as a sentence has them."""
+"""Lists, counts and sizes, as a sentence has them."""
 
 from __future__ import annotations
 
@@ -12,3 +12,10 @@ def listing(items: Iterable[object], last: str = "and") -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(number: float) -> str:
+    """Of bytes."""
+    power = next((power for power in (3, 2, 1) if abs(number) >= 1024**power), 0)
+    scaled = number / 1024**power
+    return f"{scaled:{'.3g' if abs(scaled) < 100 else ',.0f'}} {('B', 'KiB', 'MiB', 'GiB')[power]}"

@@ -36,7 +36,7 @@ def healthy(seed=0, noise=1e-6):
         "update": tensors(4, 8, 12),
     }
     checks = {name: Check(12, ()) for name in ("rank_values", "replicas", "tied", "live_weights")}
-    return Attempt("", "", 1, "ok", facts={"inputs": "same"}, traces=traces, checks=checks)
+    return Attempt("", "", 1, "ok", facts={"inputs": "same", "tokens_per_step": 512}, traces=traces, checks=checks)
 
 
 def scaled(attempt, factor, *names, steps=STEPS, tensor=None):

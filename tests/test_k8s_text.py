@@ -199,7 +199,7 @@ def test_a_file_that_is_cut_short_or_aimed_outside_the_run_lands_nowhere(tmp_pat
 
 def test_doctor_fails_rdma_that_cannot_lock_memory_or_falls_back_to_sockets():
     log = "n1:7:9 [0] NCCL INFO NET/IB : No device found.\nn1:7:9 [0] NCCL INFO Using network Socket\n"
-    facts = {"backend": "nccl", "transports": [network.chosen_network(log)], "locked_bytes": 65536}
+    facts = {"backend": "nccl", "transports": [network.read_log(log)[0]], "locked_bytes": 65536}
     for devices, passes in ((8, False), (0, True)):
         seen = facts | {"rdma_devices": devices}
         assert (checkup.locked_memory(seen).passed, checkup.transport(seen, nodes=2).passed) == (passes, passes)

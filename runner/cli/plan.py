@@ -50,7 +50,7 @@ def main(options: argparse.Namespace) -> int:
         hours = sum(job.nodes * job.seconds for job, _ in jobs) / 3600
         gpu_hours = sum(job.nodes * job.procs_per_node * job.seconds for job, _ in jobs) / 3600
         on_gpus = f" ({gpu_hours:,.2f} GPU-hours)" if plan.device == "cuda" else ""
-        show(f"\nRoughly {hours:,.2f} node-hours{on_gpus}, before any confirmation or retry.")
+        show(f"\nRoughly {hours:,.2f} node-hours{on_gpus}, before any confirmation, retry or further timing.")
     return 0
 
 
@@ -121,5 +121,6 @@ def _jobs(plan: Plan, jobs: list[tuple[Job, list[str]]]) -> Table:
             cells < len(tasks)
         )
         holds = listing(parts) if job.after else "checks and inputs"
+        holds = f"{count(len(tasks), 'timed run')} on each stack" if job.timed else holds
         table.add_row(job.name, f"{job.nodes} x {job.procs_per_node}", f"{job.seconds / 60:,.0f}", holds)
     return table

@@ -64,4 +64,4 @@ def _amend(criteria: Criteria, overrides: list[str]) -> Criteria:
             bands[key.removeprefix("bands.")] = None if value == "null" else value
         else:
             raise UsageError(f"'{override}' would need a new run. report takes only waivers= and bands.SIGNAL=.")
-    return Criteria(bands=validate(Bands, bands, "bands").by_signal(), waivers=waivers)
+    return criteria.model_copy(update={"bands": validate(Bands, bands, "bands").by_signal(), "waivers": waivers})

@@ -25,7 +25,9 @@ def main(options: argparse.Namespace) -> int:
     settings = request.settings
     if not request.plan.cells:
         raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
-    criteria = Criteria(bands=settings.bands.by_signal(), waivers=report.read_waivers(settings.waivers))
+    criteria = Criteria(
+        bands=settings.bands.by_signal(), waivers=report.read_waivers(settings.waivers), repeats=settings.timing.repeats
+    )
     asked, launcher, run = asking.stacks(request), asking.launcher(settings), asking.folder(settings)
     identity = beginning.identity(request, asked)
 

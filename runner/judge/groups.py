@@ -92,7 +92,7 @@ def _say(members: list[CellVerdict], others: list[CellVerdict]) -> str:
 def _symptom(verdict: CellVerdict) -> tuple[object, ...]:
     lead = verdict.lead
     if lead is None:
-        return (verdict.reason,)
+        return (verdict.reason.partition(".")[0] if verdict.timing_gap else verdict.reason,)  # without its figures
     # Whether a deviation reads as a drift or an offset varies from cell to cell under one fault.
     shape = lead.shape if lead.shape in ("nan", "factor", "frozen") else None
     return lead.stack, lead.of_reference, lead.signal, shape, lead.signature, verdict.reason

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from runner.judge import groups, known, outcomes, remarks
+from runner.judge import costs, groups, known, outcomes, remarks
 from runner.judge.assess import Assessor
 from runner.judge.known import Entry
 from runner.judge.outcomes import Ruling, Standing
+from runner.judge.timing import Timer
 from runner.judge.verdict import CellVerdict, Verdict, qualified
 from runner.judge.yardstick import Yardsticks
 from runner.plan.cells import Cell, Plan
@@ -25,11 +26,14 @@ class Criteria(Record):
     format: int = FORMAT
     bands: dict[str, float] = Field(default_factory=dict)
     waivers: list[Entry] = Field(default_factory=list)
+    repeats: int = 24  # the most pairs of timed runs for one cell
 
 
 def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[Entry]) -> Verdict:
     plan = manifest.plan
     assessor = Assessor(Yardsticks(evidence, [stack.name for stack in manifest.stacks]), plan.steps, criteria.bands)
+    comparisons = len(plan.runnable()) * len(manifest.candidates)
+    timer = Timer(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
     cells = []
     for cell in plan.cells:
         standings = {
@@ -39,7 +43,7 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
         for candidate in manifest.candidates:
             sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(standings) > 1 else {})
             standing = {side: standings[stack.name] for side, stack in sides.items()}
-            blind = _judge_cell(cell, candidate.label, standing, assessor, plan)
+            blind = _judge_cell(cell, candidate.label, standing, assessor, timer, plan, evidence)
             versions = {side: stack.versions for side, stack in sides.items()}
             cells.append(known.apply(blind, versions, issues, criteria.waivers))
     return Verdict(
@@ -52,7 +56,15 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
     )
 
 
-def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: Assessor, plan: Plan) -> CellVerdict:
+def _judge_cell(
+    cell: Cell,
+    label: str,
+    sides: dict[str, Standing],
+    assessor: Assessor,
+    timer: Timer | None,
+    plan: Plan,
+    evidence: Evidence,
+) -> CellVerdict:
     baseline, candidate = sides["baseline"], sides.get("candidate")
     judged = candidate or baseline
     if cell.cannot_run:
@@ -64,6 +76,10 @@ def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: As
         by_control = baseline.telling is not None and baseline.telling.target.kind == "control"
         if ruling.outcome == "pass" and by_control and plan.controls[cell.family].id == cell.id:
             ruling = Ruling("skipped", "It is the control, and with one stack there is nothing to compare it with.")
+    costed = costs.add(ruling, cell, sides, timer, assessor.user_bands)
+    ruling = costed.ruling
+    reused = baseline.telling and baseline.telling.attempt.reused_from
+    notes = [f"The baseline's result is reused from the run of {reused}, without its times."] * bool(reused)
     wrong = [one.attempt for one in judged.assessments if one.findings or one.attempt.status == "unsupported"]
     return CellVerdict(
         id=cell.id,
@@ -72,8 +88,11 @@ def _judge_cell(cell: Cell, label: str, sides: dict[str, Standing], assessor: As
         outcome=ruling.outcome,
         reason=ruling.reason,
         findings=ruling.findings,
-        notes=remarks.notes(cell, judged, assessor.yardsticks),
-        stacks={side: remarks.result(standing) for side, standing in sides.items()},
+        notes=[*remarks.notes(cell, judged, assessor.yardsticks), *costed.notes, *notes],
+        stacks={side: remarks.result(standing, cell, plan, evidence) for side, standing in sides.items()},
         bitwise_equal=remarks.bitwise_equal(baseline, candidate) if candidate else None,
-        confirmed=judged.right is None and any(attempt.cold for attempt in wrong[1:]),
+        confirmed=costed.confirmed or (judged.right is None and any(attempt.cold for attempt in wrong[1:])),
+        ratios=costed.timing.ratios,
+        timing_gap=costed.timing.gap,
+        pairs_wanted=costed.timing.pairs_wanted,
     )

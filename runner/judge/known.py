@@ -146,7 +146,7 @@ def _reconsider(cell: CellVerdict, findings: list[Finding]) -> dict[str, object]
         return any(explanation.waiver for explanation in finding.explanations)
 
     if cell.outcome in BLOCKING and all(waived(finding) for finding in findings if finding.blocks):
-        return {"outcome": "known"}
+        return {"outcome": "incomplete", "reason": cell.timing_gap} if cell.timing_gap else {"outcome": "known"}
     if cell.reason == CRASH_ON_BOTH:
         failures = {finding.stack: finding for finding in findings if finding.signature}
         ours, theirs = failures["candidate"], failures["baseline"]

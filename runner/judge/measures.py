@@ -58,7 +58,10 @@ CHECKS: dict[str, Measure] = {
 
 # Those that the judge raises without a measure of that name.
 OTHER_SIGNALS = ("crash", "hang", "feature", "world_size", "resume")
-SIGNALS = tuple(dict.fromkeys([*(one.signal for one in (*MEASURES.values(), *CHECKS.values())), *OTHER_SIGNALS]))
+OF_COSTS = ("collectives", "memory", "transport", "step_time", "bandwidth")
+SIGNALS = tuple(
+    dict.fromkeys([*(one.signal for one in (*MEASURES.values(), *CHECKS.values())), *OTHER_SIGNALS, *OF_COSTS])
+)
 
 
 def find(name: str) -> Measure | None:

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import statistics
-
 import numpy as np
 
-from runner.judge import findings, measures
+from runner.judge import figures, findings, measures, timed_runs
 from runner.judge.assess import Assessment
 from runner.judge.outcomes import Standing
 from runner.judge.verdict import StackResult
 from runner.judge.yardstick import Yardsticks, skipped_steps
-from runner.plan.cells import Cell
+from runner.plan.cells import Cell, Plan
 from runner.prose import listing
+from runner.store.attempt import Evidence
+from runner.store.folder import weights_folder
 
-_WARM_UP_STEPS = 2
 
-
-def result(standing: Standing) -> StackResult:
+def result(standing: Standing, cell: Cell, plan: Plan, evidence: Evidence) -> StackResult:
     if standing.telling is None:
         return StackResult(status="not run", attempts=0)
     attempt = standing.telling.attempt
     losses = list(attempt.series("loss").values())
-    times = list(attempt.series("step_time").values())[_WARM_UP_STEPS:]
+    timed = [run for run in timed_runs.every(evidence, attempt.stack, cell.id) if run.status == "ok"]
+    shape = evidence.inputs.get(weights_folder(cell.model), {}).get("shape", {})
+    costs = figures.costs(cell, plan, attempt, timed, shape)
     return StackResult(
         status=attempt.status,
         attempts=len(standing.assessments),
         first_loss=losses[0] if losses else None,
         last_loss=losses[-1] if losses else None,
-        tokens_per_second=attempt.facts["tokens_per_step"] / statistics.median(times) if times else None,
+        tokens_per_second=costs.tokens_per_second,
+        costs=costs,
         missing=sorted(standing.telling.missing) if attempt.status == "ok" else [],
     )
 

@@ -48,6 +48,56 @@ class Finding(Record):
     explanations: list[Explanation] = Field(default_factory=list)
 
 
+class Costs(Record):
+    """What one cell costs on one stack. Times are in seconds, and are medians over the timed runs if there are any."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    timed_runs: int = 0
+    tokens_per_second: float | None = None
+    tokens_per_second_per_device: float | None = None
+    step_time: dict[str, float] = Field(default_factory=dict)  # min, p10, median, mean, p90 and max
+    forward_time: float | None = None
+    backward_time: float | None = None
+    optimizer_time: float | None = None
+    start_time: float | None = None
+    load_time: float | None = None
+    flop_utilisation: float | None = None
+    slowest_rank: int | None = None
+    peak_device_bytes: float | None = None
+    peak_host_bytes: float | None = None
+    device_growth: float | None = None  # bytes a step
+    host_growth: float | None = None
+    collectives: float | None = None  # a step
+    collective_bytes: float | None = None
+    bus_bandwidth: dict[str, dict[int, float]] = Field(default_factory=dict)  # bytes a second, by collective and size
+    hardware: list[str] = Field(default_factory=list)
+    transports: list[str] = Field(default_factory=list)
+    libraries: dict[str, str] = Field(default_factory=dict)
+
+
+class Ratio(Record):
+    """The candidate's cost over the baseline's, from runs in turn on the same nodes."""
+
+    signal: str
+    measure: str
+    title: str
+    pairs: int
+    ratio: float
+    low: float
+    high: float
+    threshold: float
+    answer: Literal["worse", "better", "alike", "too noisy"]
+
+    @property
+    def visible(self) -> float:
+        """The smallest change that this many pairs would have shown."""
+        return max(self.threshold, self.high / self.ratio - 1)
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.3f}x ({self.low:.3f} to {self.high:.3f})"
+
+
 class StackResult(Record):
     """How one cell went on one stack."""
 
@@ -59,6 +109,7 @@ class StackResult(Record):
     last_loss: float | None = None
     tokens_per_second: float | None = None
     missing: list[str] = Field(default_factory=list)
+    costs: Costs = Costs()
 
 
 class CellVerdict(Record):
@@ -72,6 +123,9 @@ class CellVerdict(Record):
     stacks: dict[str, StackResult] = Field(default_factory=dict)  # "baseline" and "candidate"
     bitwise_equal: bool | None = None  # the two stacks' losses and final weights
     confirmed: bool = False  # it went wrong again from a cold start
+    ratios: list[Ratio] = Field(default_factory=list)
+    timing_gap: str = ""  # why timing that was asked for has no answer
+    pairs_wanted: int = 0  # in all, where more timed runs could give one
 
     @property
     def lead(self) -> Finding | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from pathlib import Path
 
 from pydantic import Field
@@ -41,13 +42,20 @@ class Job(Record):
     turns: list[Start]
     seconds: float  # an estimate
     after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
+    timed: bool = False  # it shares its cores and GPUs with no other job
+    together: bool = (
+        False  # its turns are up at once, and their tasks alternate. Only a launcher with no queue gets this
+    )
 
     @property
     def folder(self) -> Path:
         return self.root / "jobs" / self.name
 
     def attempts(self) -> list[Path]:
-        return [self.root / task.folder for turn in self.turns for task in Turn.read(self.root / turn.turn_file).tasks]
+        """In about the order in which they end."""
+        tasks = [enumerate(Turn.read(self.root / turn.turn_file).tasks) for turn in self.turns]
+        placed = sorted(itertools.chain(*tasks), key=lambda one: one[0] * self.together)
+        return [self.root / task.folder for _, task in placed]
 
     def write(self) -> None:
         write_atomically(self.folder / _FILE, self.model_dump_json(indent=1))

@@ -26,7 +26,7 @@ class _Run:
     standing: Standing = field(default_factory=lambda: Standing("queued"))
     slots: list[str] = field(default_factory=list)
     parents: list[subprocess.Popen[bytes]] = field(default_factory=list)
-    port: socket.socket | None = None
+    ports: list[socket.socket] = field(default_factory=list)
 
 
 class LocalLauncher:
@@ -87,11 +87,12 @@ class LocalLauncher:
     def _admit(self, run: _Run) -> None:
         if any(other.job.name in run.job.after and other.standing.state != "ended" for other in self._runs):
             return
-        taken = {slot for other in self._runs if other.standing.state == "running" for slot in other.slots}
+        running = [other for other in self._runs if other.standing.state == "running"]
+        taken = {slot for other in running for slot in other.slots}
         slots = self._slots[run.job.device]
         free = [slot for slot in slots if slot not in taken]
         needed = min(run.job.nodes * run.job.procs_per_node, len(slots))
-        if len(free) >= needed:
+        if len(free) >= (len(slots) if run.job.timed else needed) and not any(one.job.timed for one in running):
             run.standing, run.slots = Standing("running"), free[:needed]
 
     def _advance(self, run: _Run) -> None:
@@ -99,18 +100,19 @@ class LocalLauncher:
         if None in codes and not any(codes):
             return
         _end_turn(run)
-        if run.turns:
-            _start_turn(run, run.turns.pop(0))
-        else:
+        if not run.turns:
             run.standing = Standing("ended", ending=aftermath.of_a_job_that_ran(run.job))
+        while run.turns and (run.job.together or not run.parents):
+            _start_turn(run, run.turns.pop(0))
 
 
 def _start_turn(run: _Run, turn: Start) -> None:
-    job, run.port = run.job, ports.reserve(_LOOPBACK)
+    job = run.job
+    run.ports.append(ports.reserve(_LOOPBACK))
     for node in range(job.nodes):
         with (job.root / turn.turn_file.with_suffix(f".node-{node}.log")).open("ab") as log:
             parent = subprocess.Popen(
-                _command(job, turn, node, run.port.getsockname()[1], run.slots),
+                _command(job, turn, node, run.ports[-1].getsockname()[1], run.slots),
                 cwd=job.root,
                 env=command.environment(turn, os.environ),
                 stdin=subprocess.PIPE,
@@ -140,5 +142,5 @@ def _end_turn(run: _Run) -> None:
         except subprocess.TimeoutExpired:
             parent.kill()
             parent.wait()
-    if run.port:
-        run.port.close()
+    while run.ports:
+        run.ports.pop().close()

@@ -46,6 +46,7 @@ AXES: dict[str, Axis] = {
     "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
     "schedule": Axis("warmup", ("warmup", "constant"), tag="lr_{}", changes_result=True),
     "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
+    "scaling": Axis("strong", ("strong", "weak")),
 }
 WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")
 DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}

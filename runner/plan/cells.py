@@ -55,6 +55,14 @@ class Skip(Record):
     reason: str
 
 
+class Timed(Record):
+    """How each cell is timed."""
+
+    steps: int
+    warm_up: int
+    message_bytes: list[int]
+
+
 class Plan(Record):
     cells: list[Cell]
     skipped: list[Skip]
@@ -69,6 +77,8 @@ class Plan(Record):
     data: str | None  # a digest of the user's own text
     recipe: Recipe
     reference: Literal["auto", "process", "control"]
+    timed: Timed | None = None
+    peak_tflops: float | None = None  # of one device, where the site states it
 
     def runnable(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.cannot_run is None]

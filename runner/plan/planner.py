@@ -10,16 +10,17 @@ from typing import Literal
 
 from runner.errors import UsageError, nearest
 from runner.plan import axes, ds_config, rules
-from runner.plan.cells import Cell, Plan, Skip
+from runner.plan.cells import Cell, Plan, Skip, Timed
 from runner.plan.covering import Point
 from runner.plan.matrix import Matrix
 from runner.plan.models import Model
-from runner.plan.settings import Settings
+from runner.plan.settings import Settings, Timing
 from runner.worker.scenarios import SCENARIOS
 
 _LEAST_GLOBAL_BATCH = 16
 _CPU_PROCS_PER_NODE = 2
 _NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
+_MESSAGE_BYTES = {"cpu": [2**18, 2**22], "cuda": [2**16, 2**20, 2**24, 2**28]}
 _FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
 _PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
@@ -77,7 +78,14 @@ def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: 
         data=data,
         recipe=settings.recipe,
         reference="control" if settings.control and settings.reference == "auto" else settings.reference,
+        timed=_timed(settings.timing, device) if settings.timing.enabled else None,
+        peak_tflops=settings.site.peak_tflops,
     )
+
+
+def _timed(timing: Timing, device: str) -> Timed:
+    sizes = sorted(set(timing.message_bytes)) or _MESSAGE_BYTES[device]
+    return Timed(steps=timing.steps, warm_up=timing.warm_up, message_bytes=sizes)
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,8 @@ class _CellMaker:
     def make(self, point: Point, global_batch: int | None = None) -> Cell:
         ranks, shares = int(point["nodes"]) * self.setting.procs(point), self.setting.shares(point)
         if global_batch is None:
-            global_batch = self.settings.micro_batch * shares if self.settings.micro_batch else self.global_batch
+            whole = self.global_batch * (int(point["nodes"]) if point["scaling"] == "weak" else 1)
+            global_batch = self.settings.micro_batch * shares if self.settings.micro_batch else whole
         clip = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _NEVER_REACHED
         sizes = ds_config.Sizes(
             global_batch, global_batch // shares, ranks, self.setting.models[str(point["model"])].bucket_size

@@ -144,6 +144,13 @@ def _two_models(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
+def _network(axes: Axes, setting: Setting) -> str | None:
+    if axes["scenario"] == "network" and int(axes["nodes"]) * setting.procs(axes) == 1:
+        return "scenario=network needs at least two ranks."
+    return None
+
+
+@_rule
 def _resume(axes: Axes, setting: Setting) -> str | None:
     start = str(axes["resume_from"])
     if axes["scenario"] != "resume":
@@ -166,6 +173,8 @@ def _resume(axes: Axes, setting: Setting) -> str | None:
 @_rule
 def _global_batch(axes: Axes, setting: Setting) -> str | None:
     if setting.global_batch is None or setting.global_batch % setting.shares(axes) == 0:
+        return None
+    if axes["scaling"] == "weak" and setting.global_batch * int(axes["nodes"]) % setting.shares(axes) == 0:
         return None
     return (
         f"global_batch={setting.global_batch} does not split over nodes={axes['nodes']} x procs_per_node="

@@ -38,9 +38,21 @@ class Bands(Record):
     optimizer: Positive | None = None
     generate: Positive | None = None
     init: Positive | None = None
+    step_time: Positive | None = None
+    bandwidth: Positive | None = None
+    memory: Positive | None = None
+    collectives: Positive | None = None
 
     def by_signal(self) -> dict[str, float]:
         return self.model_dump(exclude_none=True)
+
+
+class Timing(Record):
+    enabled: bool = False
+    steps: Annotated[Whole, Field(ge=3)] = 20
+    warm_up: Count = 3
+    repeats: Annotated[Whole, Field(ge=3)] = 24  # the budget
+    message_bytes: list[Annotated[Whole, Field(ge=4)]] = Field(default_factory=list)
 
 
 class Triples(Record):
@@ -91,13 +103,14 @@ class Settings(Record):
 
     reference: Literal["auto", "process", "control"]
     control: dict[str, Any]
+    timing: Timing = Timing()
     bands: Bands
     waivers: str | None
 
     out: str | None
     cache: bool
 
-    @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "bands", mode="before")
+    @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "timing", "bands", mode="before")
     @classmethod
     def _an_empty_key_is_an_empty_mapping(cls, value: Any) -> Any:
         return {} if value is None else value

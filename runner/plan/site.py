@@ -116,6 +116,7 @@ class Site(Section):
     device: Device = "auto"
     procs_per_node: Count | None = None
     gpu_memory_gb: Positive | None = None
+    peak_tflops: Positive | None = None
     nvme_path: str | None = None
     env: dict[str, str | int | float] = Field(default_factory=dict)
     containers: Containers = Containers()

@@ -19,7 +19,7 @@ def write(run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Crit
     run.write("verdict.json", verdict.model_dump_json(indent=1))
     run.write(REPORT, markdown.render(manifest, verdict, evidence))
     partial = run.path / ".metrics.parquet"
-    frames.metrics(evidence).to_parquet(partial, index=False)
+    frames.write(evidence, partial)
     partial.replace(run.path / "metrics.parquet")
 
 

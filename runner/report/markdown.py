@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import coverage, wording
+from runner.report import costs, coverage, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -30,7 +30,9 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
     environment.filters |= {"fenced": _fenced, "figure": wording.figure}
     facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
     template = environment.get_template("report.md.jinja")
-    return template.render(manifest=manifest, verdict=verdict, facts=facts, wording=wording, coverage=coverage)
+    return template.render(
+        manifest=manifest, verdict=verdict, facts=facts, wording=wording, coverage=coverage, costs=costs
+    )
 
 
 def escape(value: object) -> str:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.prose import count
-from runner.report import coverage, wording
+from runner.report import costs, coverage, wording
 from runner.store.manifest import Manifest
 
 _ROWS_SHOWN = 16
@@ -38,6 +38,9 @@ def render(manifest: Manifest, verdict: Verdict) -> Group:
             parts += [_indented(sentence) for sentence in (*story.sentences, f"Cells: {named}")]
         if len(cells) <= _ROWS_SHOWN:
             parts += ["", _table(cells)]
+            parts += [
+                part for table in costs.tables(manifest, cells) if table.title != "Timed runs" for part in _costs(table)
+            ]
     remarks = wording.caveats(verdict)
     if verdict.skipped:
         remarks.append(f"{count(len(verdict.skipped), 'combination')} left out; report.md says why.")
@@ -56,6 +59,13 @@ def _table(cells: list[CellVerdict]) -> Table:
         speeds = " -> ".join(wording.figure(cell.stacks[side].tokens_per_second, ",.0f") for side in sides)
         table.add_row(Text(cell.id), _outcome(cell.outcome), losses, speeds)
     return table
+
+
+def _costs(given: costs.Table) -> list[RenderableType]:
+    table = Table(*map(str.lower, given.header), box=None, pad_edge=False, header_style="dim")
+    for row in given.rows:
+        table.add_row(*map(Text, row))
+    return ["", table, *[Text(given.note, "dim")] * bool(given.note)]
 
 
 def _outcome(outcome: str) -> Text:

@@ -34,7 +34,7 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
         "site": {"env": public(site_env(request.settings))},
         "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
-        **plan.model_dump(exclude={"cells", "skipped", "controls"}),
+        **plan.model_dump(exclude={"cells", "skipped", "controls", "peak_tflops"}),
         "model folders": {name: fetch.stamp(one.folder) for name, one in plan.models.items() if one.folder},
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
         "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),

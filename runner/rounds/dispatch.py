@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from runner.launch.jobs import Job, Start
@@ -58,16 +59,29 @@ class Dispatcher:
             turns=[self._start(file, orders[0].stack) for file, orders in zip(files, packed.turns, strict=True)],
             seconds=packed.seconds,
             after=list(after),
+            timed=packed.timed,
+            together=bool(packed.alternating),
         )
 
     def write(self, packed: Packed, evidence: Evidence, after: Sequence[str] = ()) -> Job:
         folder, stacks = self.run.new_job(), {stack.name: stack for stack in self.manifest.stacks}
         job = self.describe(packed, folder.name, after)
+        spawns = self.manifest.isolation == "spawn"
+        tasks = {
+            id(one): self._task(one, one.cold or spawns, evidence, folder) for turn in packed.turns for one in turn
+        }
+        for before, order in itertools.pairwise(packed.alternating):
+            tasks[id(order)] = replace(tasks[id(order)], after=tasks[id(before)].folder)
         for start, orders in zip(job.turns, packed.turns, strict=True):
-            stack, cold = stacks[orders[0].stack], orders[0].cold or self.manifest.isolation == "spawn"
-            tasks = [self._task(order, cold, evidence, folder) for order in orders]
-            pinned = {name: stack.versions[name] for name in stack.pinned}
-            turn = Turn(tasks, packed.nodes, self.manifest.plan.device, "spawn" if cold else "fork", pinned)
+            stack = stacks[orders[0].stack]
+            turn = Turn(
+                tasks=[tasks[id(order)] for order in orders],
+                nodes=packed.nodes,
+                device=self.manifest.plan.device,
+                isolation="spawn" if orders[0].cold or spawns else "fork",
+                versions={name: stack.versions[name] for name in stack.pinned},
+                together=[str(one.turn_file) for one in job.turns if job.together],
+            )
             self.run.write(start.turn_file, json.dumps(asdict(turn), indent=1))
         job.write()
         return job

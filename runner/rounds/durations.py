@@ -34,5 +34,5 @@ class Durations:
             step_s = 6 * parameters * tokens / (order.nodes * order.ranks_per_node[0] * _FLOPS_A_RANK[self.plan.device])
             zero = (order.spec["ds_config"] or {}).get("zero_optimization", {})
             step_s *= _OFFLOAD_SLOWS if any(key.startswith("offload_") for key in zero) else 1
-            seconds += _READ_S_A_BILLION_PARAMETERS * parameters / 1e9 + self.plan.steps * (step_s + _STEP_S)
+            seconds += _READ_S_A_BILLION_PARAMETERS * parameters / 1e9 + order.spec["steps"] * (step_s + _STEP_S)
         return self.caution * seconds * len(order.ranks_per_node)

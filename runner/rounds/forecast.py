@@ -62,7 +62,8 @@ def jobs(dispatcher: Dispatcher, limit_s: float | None) -> list[tuple[Job, list[
     manifest, nothing = dispatcher.manifest, Evidence({})
     foreseen = evidence(manifest, nothing, dispatcher.settings.site)
     found: list[tuple[Job, list[str]]] = []
-    for wanted_now in (wanted.groundwork(manifest, nothing, nothing), wanted.measurements(manifest, foreseen)):
+    timings = wanted.first_timings(manifest, nothing, dispatcher.settings.timing.repeats)
+    for wanted_now in (wanted.groundwork(manifest, nothing, nothing), wanted.measurements(manifest, foreseen), timings):
         after = [job.name for job, _ in found]
         for packed in dispatcher.pack(wanted_now, foreseen, limit_s):
             tasks = list(dict.fromkeys(order.task for turn in packed.turns for order in turn))

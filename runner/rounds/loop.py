@@ -12,6 +12,7 @@ from runner.launch.jobs import Job
 from runner.rounds import forecast, input_cache, wanted
 from runner.rounds.dispatch import Dispatcher
 from runner.rounds.orders import Order
+from runner.rounds.result_cache import ResultCache
 from runner.rounds.watch import StoppedError, Watch, note_ending, unended
 from runner.store.attempt import Evidence
 from runner.store.folder import holds
@@ -24,6 +25,7 @@ class Rounds:
     def __init__(self, dispatcher: Dispatcher, watch: Watch, judge: Callable[[Evidence], Verdict]) -> None:
         self._dispatcher, self._watch, self._judge = dispatcher, watch, judge
         self._run, self._manifest, self._launcher = dispatcher.run, dispatcher.manifest, watch.launcher
+        self._results = ResultCache(dispatcher)
         self._tries = Counter[tuple[str, str]]()
         self._inherited = unended(self._run)
         self._launcher.adopt(self._inherited, watched=False)
@@ -37,10 +39,13 @@ class Rounds:
         if self._groundwork(self._evidence()):
             return
         input_cache.keep(self._run, self._manifest)
-        while self._round("Training", self._measurements) or self._round(
-            "Confirming from a cold start", self._confirmations
+        while (
+            self._round("Training", self._measurements)
+            or self._round("Confirming from a cold start", self._confirmations)
+            or self._round("Timing", self._timings)
         ):
             pass
+        self._results.keep(self._evidence())
 
     def submit_ahead(self) -> list[Job]:
         """All that can be known to be needed, without waiting for any of it. Returns the jobs that are live."""
@@ -56,7 +61,12 @@ class Rounds:
         if groundwork:
             evidence = forecast.evidence(self._manifest, evidence, self._dispatcher.settings.site)
         measurements = self._measurements(evidence)
-        then = submit(measurements if measurements or groundwork else self._confirmations(evidence), sorted(awaited))
+        if measurements or groundwork:
+            then = submit(measurements, sorted(awaited))
+            timings = wanted.first_timings(self._manifest, evidence, self._dispatcher.settings.timing.repeats)
+            then += submit(timings, [job.name for job in (*live, *first, *then) if not job.timed])
+        else:
+            then = submit(self._confirmations(evidence) or self._timings(evidence))
         standings = self._launcher.poll()
         for job in (*first, *then):
             if (ending := standings[job.name].ending) and ending.cause == "impossible":
@@ -70,7 +80,12 @@ class Rounds:
         return wanted.groundwork(self._manifest, evidence, self._earlier)
 
     def _measurements(self, evidence: Evidence) -> list[Order]:
-        return wanted.measurements(self._manifest, evidence)
+        while self._results.restore(orders := wanted.measurements(self._manifest, evidence), evidence):
+            evidence = replace(evidence, attempts=evidence.attempts | self._evidence().attempts)
+        return orders
+
+    def _timings(self, evidence: Evidence) -> list[Order]:
+        return wanted.timings(self._manifest, evidence, self._judge(evidence)) if self._manifest.plan.timed else []
 
     def _confirmations(self, evidence: Evidence) -> list[Order]:
         return wanted.confirmations(self._manifest, evidence, self._judge(evidence))

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from runner.judge import timed_runs
 from runner.judge.yardstick import REPEATS, Target
 from runner.plan import axes, ds_config
 from runner.plan.cells import Cell, Plan
 from runner.store.attempt import SURVEY, Attempt, Evidence
+from runner.store.folder import weights_folder as weights_folder
 from runner.store.manifest import Manifest
-from runner.worker.protocol import Batches, Kind, Training, Weights
+from runner.worker.protocol import PHASED_STEPS, Batches, Kind, Training, Weights
 
 DOCUMENTS = "inputs/documents.json"
 UNBUILT = "an op that it needs is not built"
@@ -31,10 +33,7 @@ class Order:
     cold: bool = False
     note: str = ""
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
-
-
-def weights_folder(model: str) -> str:
-    return f"inputs/weights.{axes.slug(model)}"
+    pair: int = 0  # above 0 for a timed run
 
 
 def batches_folder(planned: Cell) -> str:
@@ -80,6 +79,23 @@ def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
     awaited = () if unbuilt else tuple(one.spec["folder"] for one in ops)
     spec = _training(plan, planned, unbuilt_op=unbuilt)
     return Order(stack, planned.id, "training", spec, planned.nodes, tuple(ranks), ops=awaited)
+
+
+def timed(stack: str, plan: Plan, planned: Cell, number: int) -> Order:
+    assert plan.timed is not None
+    scenario = planned.scenario.timed_as
+    spec = _training(
+        plan,
+        planned,
+        scenario=scenario,
+        resume_from="step",
+        steps=plan.timed.warm_up + plan.timed.steps + PHASED_STEPS,
+        timed_steps=plan.timed.steps,
+        message_bytes=plan.timed.message_bytes if scenario == "network" else [],
+        probes=False,
+    )
+    name = timed_runs.task(planned.id, number)
+    return Order(stack, name, "training", spec, planned.nodes, (planned.procs_per_node,), pair=number)
 
 
 def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) -> Order:

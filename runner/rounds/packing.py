@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from runner.rounds.durations import TURN_S
 from runner.rounds.orders import Order
@@ -19,12 +20,16 @@ class Packed:
     procs_per_node: int
     turns: list[list[Order]]
     seconds: float
+    timed: bool = False
+    alternating: list[Order] = field(default_factory=list)  # where its turns are up at once: the order of their tasks
 
 
 def pack(orders: list[Order], seconds: Callable[[Order], float], limit_s: float | None = None) -> list[Packed]:
     """A task's runs on all stacks share a job, so that they run on the same nodes, in turn."""
-    groups = _for_one_machine(orders) if limit_s is None else _for_a_queue(orders, seconds, limit_s)
-    return sorted((_job(group, seconds) for group in groups), key=lambda job: (job.nodes, job.procs_per_node))
+    timed, rest = [order for order in orders if order.pair], [order for order in orders if not order.pair]
+    groups = [] if not rest else _for_one_machine(rest) if limit_s is None else _for_a_queue(rest, seconds, limit_s)
+    jobs = [*(_job(group, seconds) for group in groups), *_for_the_clock(timed, seconds, limit_s)]
+    return sorted(jobs, key=lambda job: (job.nodes, job.procs_per_node))
 
 
 def _shape(order: Order) -> tuple[int, int]:
@@ -59,6 +64,30 @@ def _for_a_queue(orders: list[Order], seconds: Callable[[Order], float], limit_s
             groups[-1] += runs
             room -= needed
     return groups
+
+
+def _for_the_clock(orders: list[Order], seconds: Callable[[Order], float], limit_s: float | None) -> list[Packed]:
+    """The stacks go A B, B A, A B, so that a drift of the machine favours neither.
+
+    On one machine each stack's parent stays up, and a pair's runs follow each other at once. In a queue's job only
+    one stack is up at a time, and it takes all the cells before the next.
+    """
+    stacks = list(dict.fromkeys(order.stack for order in orders))
+    cells = {task: at for at, task in enumerate(dict.fromkeys(order.task.rpartition(".")[0] for order in orders))}
+
+    def place(order: Order) -> tuple[int, int, int]:
+        side, cell = stacks.index(order.stack) * (1 if order.pair % 2 else -1), cells[order.task.rpartition(".")[0]]
+        return (order.pair, cell, side) if limit_s is None else (order.pair, side, cell)
+
+    orders = sorted(orders, key=place)
+    if limit_s is None:
+        shapes = [[order for order in orders if _shape(order) == shape] for shape in set(map(_shape, orders))]
+        return [replace(_job(group, seconds), timed=True, alternating=group) for group in shapes]
+    jobs = []
+    for group in _for_a_queue(orders, lambda order: seconds(order) + TURN_S / len(cells), limit_s):
+        turns = [list(run) for _, run in itertools.groupby(sorted(group, key=place), lambda one: (one.stack, one.cold))]
+        jobs.append(Packed(*_shape(group[0]), turns, TURN_S * len(turns) + sum(map(seconds, group)), timed=True))
+    return jobs
 
 
 def _job(orders: list[Order], seconds: Callable[[Order], float]) -> Packed:

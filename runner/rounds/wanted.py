@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from runner.errors import UsageError
+from runner.judge import ratios, timed_runs
 from runner.judge.verdict import BLOCKING, Verdict
 from runner.judge.yardstick import REPEATS, Target, Yardsticks, skipped_steps
 from runner.plan import ds_config
@@ -62,6 +63,35 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
     return [order for order in wanted if not any(_stands(one, order) for one in evidence.of(order.stack, order.task))]
 
 
+def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
+    """The next look's pairs, for each cell whose timing is still open. Half of a pair is run again whole."""
+    cells, stacks = (
+        {cell.id: cell for cell in manifest.plan.cells},
+        {one.label: one.name for one in manifest.candidates},
+    )
+    wanted = {}
+    for judged in (cell for cell in verdict.cells if cell.pairs_wanted):
+        stack = stacks[judged.candidate]
+        paired = timed_runs.pairs(evidence, stack, judged.id)
+        for number in (number for number in range(1, judged.pairs_wanted + 1) if number not in paired):
+            for side in (manifest.baseline.name, stack):
+                wanted[side, judged.id, number] = orders.timed(side, manifest.plan, cells[judged.id], number)
+    return list(wanted.values())
+
+
+def first_timings(manifest: Manifest, evidence: Evidence, budget: int) -> list[Order]:
+    """Before anything is judged, as for `plan` and `--detach`."""
+    count = ratios.next_look(0, budget) if len(manifest.stacks) > 1 else timed_runs.ALONE
+    return [
+        orders.timed(stack.name, manifest.plan, cell, number)
+        for cell in manifest.plan.runnable()
+        if manifest.plan.timed and cell.scenario.trains
+        for number in range(1, count + 1)
+        if not evidence.settled(manifest.baseline.name, timed_runs.task(cell.id, number))
+        for stack in manifest.stacks
+    ]
+
+
 def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
     """The cheapest cell of each group that blocks, once more and cold: is it flaky, or was it the fork?"""
     cells = {cell.id: cell for cell in manifest.plan.cells}
@@ -70,7 +100,9 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
     for group in verdict.groups:
         if group.outcome not in BLOCKING or group.outcome == "flaky":
             continue
-        stack = stacks[group.candidate]
+        stack, lead = stacks[group.candidate], verdict.cell(group.candidate, group.cells[0]).lead
+        if lead and timed_runs.is_one(lead.attempt):  # which have been repeated already
+            continue
         reruns = [[one for one in evidence.of(stack, name) if one.status != "lost"][1:] for name in group.cells]
         if not any(attempt.cold for attempts in reruns for attempt in attempts):
             wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence), cold=True))
@@ -86,6 +118,8 @@ def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str |
         return f"the run cannot go on as it is. {error}"
     if tasks := measurements(manifest, evidence):
         return f"{len(tasks)} of the run's tasks {'is' if len(tasks) == 1 else 'are'} not done."
+    if timings(manifest, evidence, verdict):
+        return "more timed runs are needed."
     return "what blocks is not confirmed from a cold start." if confirmations(manifest, evidence, verdict) else None
 
 

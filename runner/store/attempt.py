@@ -65,6 +65,9 @@ class Attempt:
     checks: dict[str, Check] = field(default_factory=dict)
     checksums: dict[str, int] = field(default_factory=dict)  # of rank 0's final weights
     failed_probes: dict[str, str] = field(default_factory=dict)
+    job: str = ""  # its folder
+    seats: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
+    reused_from: str = ""  # when the run that made it began, if that was another
 
     @property
     def folder(self) -> str:

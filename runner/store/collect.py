@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import typing
 from collections import Counter, defaultdict
@@ -10,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
 from runner.store.ending import Ending
-from runner.store.folder import ORDER_FILE, RunFolder, Ticket, holds
+from runner.store.folder import RunFolder, Ticket, holds
 from runner.worker.protocol import RESULT_FILE, Result, Status, phase_folder, records_file
 
 Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
@@ -51,12 +51,15 @@ def read_attempt(folder: Path) -> Attempt:
     stack, task, number = folder.parts[-3:]
     attempt = Attempt(stack, task, int(number), "lost")
     try:
-        ticket = Ticket(**json.loads((folder / ORDER_FILE).read_bytes()))
+        ticket = Ticket.read(folder)
         result = _result(folder, ticket)
         ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
-        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, **ending)
+        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, **ending)
         for phase, ranks in enumerate(ticket.ranks, start=1):
             attempt = _with_phase(attempt, _records(phase_folder(folder, phase), ticket.token, ranks), ranks)
+        if ticket.reused_from:  # another day's times say nothing of today's
+            traces = {name: trace for name, trace in attempt.traces.items() if not name.endswith("_time")}
+            attempt = replace(attempt, traces=traces, reused_from=ticket.reused_from)
     except (OSError, ValueError, KeyError, TypeError) as error:
         return Attempt(stack, task, int(number), "lost", f"its records are damaged ({type(error).__name__}: {error})")
     return attempt
@@ -74,6 +77,7 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
         traces=attempt.traces | scalars | _tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
+        seats=attempt.seats or tuple(records["seat"]),
         failed_probes=attempt.failed_probes | {one["probe"]: one["reason"] for one in records["probe_failed"]},
     )
     failed = Counter(record["probe"] for record in records["probe_failed"])
@@ -108,7 +112,8 @@ def _records(folder: Path, token: str, ranks: int) -> Records:
         if rows and rows[-1]["kind"] == "end" and rows[-1]["records"] != len(rows) - 1:
             raise ValueError(f"{path.name} has lost or gained lines")
         for row in rows:
-            records[row["kind"]].append({**row, "rank": rank})
+            row["rank"] = rank
+            records[row["kind"]].append(row)
     return records
 
 
@@ -134,29 +139,31 @@ def _checks(records: Records, ranks: int) -> dict[str, Check]:
 
 
 def _scalars(records: list[dict[str, Any]], ranks: int) -> tuple[dict[str, Trace], Check | None]:
-    rows = [
-        (measure, rule, record["step"], float(value))
-        for record in records
-        for rule in _RULES
-        for measure, value in record.get(rule, {}).items()
-    ]
-    if not rows:
-        return {}, None
-    long = pd.DataFrame(rows, columns=["measure", "rule", "step", "value"])
-    table = long.groupby(["measure", "rule", "step"])["value"].agg(["size", "count", "sum", "min", "max"]).reset_index()
-    table = table[table["rule"].isin(["same", "most"]) | (table["size"] == ranks)]
-    rule, total, low, high = (table[column].to_numpy() for column in ("rule", "sum", "min", "max"))
-    with np.errstate(invalid="ignore"):
-        values = np.select([rule == "mean", rule == "squares"], [total / ranks, np.sqrt(total)], high)
-        apart = table[(rule == "same") & (high - low > _RANKS_AGREE_WITHIN * np.abs(high))]
-    values[(table["count"] < table["size"]).to_numpy()] = np.nan  # pandas passes over NaN, which we must not
+    columns: dict[tuple[str, str], list[tuple[int, Any]]] = defaultdict(list)
+    for record in records:
+        for rule in _RULES:
+            for measure, value in record.get(rule, {}).items():
+                columns[measure, rule].append((record["step"], value))
+    traces, apart, last = {}, {}, 1
+    for (measure, rule), pairs in sorted(columns.items()):
+        table = np.array(pairs, dtype=np.float64)
+        at, parts = table[np.argsort(table[:, 0], kind="stable")].T
+        steps, starts, counts = np.unique(at.astype(int), return_index=True, return_counts=True)
+        with np.errstate(invalid="ignore"):  # each of these passes NaN on
+            total, low, high = (ufunc.reduceat(parts, starts) for ufunc in (np.add, np.minimum, np.maximum))
+            values = total / ranks if rule == "mean" else np.sqrt(total) if rule == "squares" else high
+            if rule == "same" and (unlike := steps[high - low > _RANKS_AGREE_WITHIN * np.abs(high)]).size:
+                apart[measure] = int(unlike[0])
+        if (whole := (counts == ranks) | (rule in ("same", "most"))).any():
+            traces[measure] = Trace(_shared(tuple(steps[whole].tolist())), SCALAR, values[whole].reshape(-1, 1, 1))
+            last = max(last, traces[measure].steps[-1])
+    return traces, Check(min(apart.values(), default=last), tuple(apart)) if columns else None
 
-    steps = table["step"].to_numpy()
-    traces = {
-        str(measure): Trace(tuple(steps[at].tolist()), SCALAR, values[at].reshape(-1, 1, 1))
-        for measure, at in table.groupby("measure").indices.items()
-    }
-    return traces, Check(int(min(apart["step"], default=steps.max(initial=1))), tuple(apart["measure"].unique()))
+
+@functools.lru_cache(maxsize=256)
+def _shared(steps: tuple[int, ...]) -> tuple[int, ...]:
+    """One copy for all traces. A long run's steps would take five times the memory of its values."""
+    return steps
 
 
 def _tensors(records: list[dict[str, Any]], ranks: int) -> dict[str, Trace]:

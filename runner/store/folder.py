@@ -14,6 +14,7 @@ import filelock
 from pydantic import ValidationError
 
 from runner.errors import UsageError
+from runner.plan import axes
 from runner.store.manifest import Manifest
 from runner.worker.protocol import FACTS_FILE, FORMAT, read_facts, write_atomically
 
@@ -37,11 +38,20 @@ class Ticket:
     spec: dict[str, Any]
     job: str = ""  # its folder
     format: int = FORMAT
+    reused_from: str = ""
+
+    @classmethod
+    def read(cls, folder: Path) -> Ticket:
+        return cls(**json.loads((folder / ORDER_FILE).read_bytes()))
 
 
 def holds(folder: Path, name: str) -> bool:
     """Lists the folder, since NFS goes on denying a name that it was asked for before another machine made it."""
     return any(entry.name == name for entry in folder.iterdir())
+
+
+def weights_folder(model: str) -> str:
+    return f"inputs/weights.{axes.slug(model)}"
 
 
 class RunFolder:

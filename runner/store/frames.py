@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 
 from runner.store.attempt import Evidence
 
 COLUMNS = ["stack", "task", "attempt", "status", "measure", "step", "tensor", "value"]
+_NUMBERS = {"attempt": pyarrow.int64(), "step": pyarrow.int64(), "value": pyarrow.float64()}
+_SCHEMA = pyarrow.schema(
+    {name: _NUMBERS.get(name, pyarrow.dictionary(pyarrow.int32(), pyarrow.string())) for name in COLUMNS}
+)
+_TASKS_AT_ONCE = 50
+
+
+def write(evidence: Evidence, path: Path) -> None:
+    """A few tasks at a time, since the whole table of a long run would take gigabytes."""
+    tasks = list(evidence.attempts.items())
+    with pyarrow.parquet.ParquetWriter(path, _SCHEMA) as file:
+        for start in range(0, len(tasks), _TASKS_AT_ONCE):
+            if len(part := metrics(Evidence(dict(tasks[start : start + _TASKS_AT_ONCE])))):
+                file.write_table(pyarrow.Table.from_pandas(part, _SCHEMA, preserve_index=False))
 
 
 def metrics(evidence: Evidence) -> pd.DataFrame:
@@ -28,6 +46,6 @@ def metrics(evidence: Evidence) -> pd.DataFrame:
     frame = owners.iloc[np.repeat(np.arange(len(traces)), [trace.sizes.size for trace in traces])]
     return frame.reset_index(drop=True).assign(
         step=np.concatenate([np.repeat(trace.steps, len(trace.tensors)) for trace in traces]),
-        tensor=pd.Categorical([name for trace in traces for _ in trace.steps for name in trace.tensors]),
+        tensor=pd.Categorical([name for trace in traces for name in trace.tensors * len(trace.steps)]),
         value=np.concatenate([trace.sizes.ravel() for trace in traces]),
     )

@@ -17,3 +17,4 @@ class Context:
     phase: int
     scratch: Path
     recorder: Recorder
+    began: float = 0.0  # the rank's start, by `time.perf_counter`

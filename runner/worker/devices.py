@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import platform
+import re
+from pathlib import Path
 from typing import Any
 
+from . import network
 from .refusals import UnusableError
 
 
@@ -44,6 +47,44 @@ def synchronize(device: str) -> None:
         import torch
 
         torch.cuda.synchronize()
+
+
+def hardware(device: str) -> str:
+    """Results and times from different hardware are never mixed."""
+    listed = re.search(r"^(?:model name|CPU part)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    cpu = listed[1] if listed else platform.machine()
+    return f"{describe(device)['device']} with {cpu}" if device == "cuda" else cpu
+
+
+def machine() -> str:
+    """The same in every container of one host, unlike its name."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text()[:8] if boot.exists() else platform.node()
+
+
+def libraries(device: str) -> dict[str, str]:
+    """Those that were loaded at run time, and that no lock shows."""
+    if device != "cuda":
+        return {}
+    import torch
+
+    nccl = network.nccl_version() or ".".join(map(str, torch.cuda.nccl.version()))
+    return {"NCCL": nccl, "cuDNN": str(torch.backends.cudnn.version()), "CUDA": str(torch.version.cuda)} | _driver()
+
+
+def _driver() -> dict[str, str]:
+    told = Path("/proc/driver/nvidia/version")
+    found = re.search(r"\s(\d{3}\.[\d.]+)\s", told.read_text()) if told.exists() else None
+    return {"driver": found[1]} if found else {}
+
+
+def held_bytes(device: str) -> tuple[int, int] | None:
+    """By tensors on the GPU: now, and at the most."""
+    if device != "cuda":
+        return None
+    import torch
+
+    return torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
 
 
 def describe(device: str) -> dict[str, Any]:

@@ -24,7 +24,6 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         ours = torch.full((_ELEMENTS,), context.rank + 1.0, device=context.device)
         record.write("facts", **devices.describe(context.device), **network.describe())
     with record.doing("running an all-reduce"):
-        network.listen_to_nccl()
         torch.distributed.init_process_group(devices.backend(context.device))
         torch.distributed.all_reduce(ours)
         expected = context.world_size * (context.world_size + 1) / 2

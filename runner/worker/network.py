@@ -5,33 +5,44 @@ from __future__ import annotations
 import os
 import re
 import resource
-import tempfile
 from pathlib import Path
 from typing import Any
 
 _CAP_IPC_LOCK = 14
+_LOG_READ = 1 << 22
 _RDMA_DEVICES = Path("/dev/infiniband")
 
 
-def listen_to_nccl() -> None:
+def listen_to_nccl(log: Path) -> None:
     """Must run before the first collective. NCCL says which network it chose only in its log."""
     if os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
-        os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET")
-        os.environ["NCCL_DEBUG_FILE"] = str(Path(tempfile.gettempdir(), f"nccl-{os.getpid()}.log"))
+        os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=str(log.absolute()))
 
 
 def transport(device: str) -> str | None:
     """Such as `IB`, `Socket` or a plugin's name. None where NCCL has not said."""
-    if device != "cuda":
-        return "gloo"
+    return read_log(_nccl_log())[0] if device == "cuda" else "gloo"
+
+
+def nccl_version() -> str | None:
+    """Of the library that was loaded, which need not be the one that torch was built with."""
+    return read_log(_nccl_log())[1]
+
+
+def read_log(log: str) -> tuple[str | None, str | None]:
+    """The network and the version that it names."""
+    networks = re.findall(r"NCCL INFO Using network (.+?)\s*$", log, re.MULTILINE)
+    version = re.search(r"NCCL version (\S+)", log)
+    return networks[-1] if networks else None, version[1] if version else None
+
+
+def _nccl_log() -> str:
     named = os.environ.get("NCCL_DEBUG_FILE", "/proc/self/fd/1")
     log = Path(named.replace("%p", str(os.getpid())).replace("%h", os.uname().nodename.partition(".")[0]))
-    return chosen_network(log.read_text(errors="replace")) if log.is_file() else None
-
-
-def chosen_network(log: str) -> str | None:
-    found = re.findall(r"NCCL INFO Using network (.+?)\s*$", log, re.MULTILINE)
-    return found[-1] if found else None
+    if not log.is_file():
+        return ""
+    with log.open(errors="replace") as file:
+        return file.read(_LOG_READ)
 
 
 def describe() -> dict[str, Any]:

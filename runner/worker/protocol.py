@@ -13,6 +13,7 @@ PACKAGE = "runner_worker"
 RESULT_FILE = "result.json"
 STARTED_FILE = "started"  # claims an attempt, so that a job that is started again never repeats it
 RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
+PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 
 Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training"]
@@ -39,6 +40,7 @@ class Task:
     start_limit_s: float
     step_limit_s: float
     needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
+    after: str = ""  # the folder of a task that must end first, where turns run together
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Turn:
     isolation: Literal["fork", "spawn"]
     versions: dict[str, str]  # what the stack must turn out to hold
     format: int = FORMAT
+    together: list[str] = field(default_factory=list)  # the files of turns that are up at once, and alternate
 
     @classmethod
     def read(cls, path: Path) -> Turn:
@@ -117,6 +120,8 @@ class Training:
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
     wider: bool = False  # the reference's repeat in higher precision
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
+    timed_steps: int = 0  # above 0, the run is for the clock: no probes, and no deterministic mode
+    message_bytes: list[int] = field(default_factory=list)  # for the network scenario
 
 
 @dataclass(frozen=True)

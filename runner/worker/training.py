@@ -12,12 +12,15 @@ from .context import Context
 from .inputs.rows import Rows
 from .protocol import Training, read_facts
 from .refusals import UnsupportedError
+from .versions import changes
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
     spec = Training(**fields)
     # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(not spec.timed_steps)
+    if not spec.timed_steps:
+        changes.forget_collectives()
     torch.manual_seed(spec.seed)
     if spec.unbuilt_op:
         raise UnsupportedError(spec.unbuilt_op)

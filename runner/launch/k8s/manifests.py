@@ -50,7 +50,9 @@ def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object | Non
 
 def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object:
     *earlier, last = (_turn(job, number, site, shell) for number in range(len(job.turns)))
-    apart = {"labelSelector": {"matchLabels": {gate.JOB: job.label}}, "topologyKey": "kubernetes.io/hostname"}
+    # Pods share their node's cores whatever they request, so a timed job keeps all our others off its nodes.
+    others = {gate.ROLE: "training"} if job.timed else {gate.JOB: job.label}
+    apart = {"labelSelector": {"matchLabels": others}, "topologyKey": "kubernetes.io/hostname"}
     size = site.shared_memory_gb and _mebibytes(site.shared_memory_gb)
     pod = {
         "subdomain": job.label,

@@ -13,6 +13,7 @@ import torch
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
 from ..protocol import Training
+from ..signals.stopwatch import Stopwatch
 from ..signals.watcher import Watcher
 from ..versions import support
 from . import recipe
@@ -28,7 +29,7 @@ class Driver(ABC):
 
     def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
         self.context, self.spec, self.rows = context, spec, rows
-        self.watcher = Watcher(context, spec)
+        self.watcher = (Stopwatch if spec.timed_steps else Watcher)(context, spec)
         support.require_of_transformers(spec, rows.packed and spec.driver != "reference")
 
     @abstractmethod

@@ -37,6 +37,7 @@ def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world
     """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
     view: View = DeepSpeedView(engine, context.device)
     watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
+    watcher.configured(engine)
     step = engine.step
 
     def watched_step(*arguments: Any, **options: Any) -> Any:

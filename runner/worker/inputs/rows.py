@@ -44,6 +44,9 @@ class Rows:
         self._device, self._spec = context.device, spec
         one_replica = spec.parallel in ("tp", "autotp")  # every rank works on the same rows
         self._replica, self.replicas = (0, 1) if one_replica else (context.rank, context.world_size)
+        self._dealt: dict[int, list[MicroBatch]] = {}
+        if spec.timed_steps:  # the runner's own work stays off the clock
+            self._dealt = {step: self.training(step) for step in range(1, spec.steps + 1)}
 
     @property
     def tokens_per_step(self) -> int:
@@ -58,7 +61,7 @@ class Rows:
         return self._spec.global_batch // (self._spec.micro_batch * self.replicas)
 
     def training(self, step: int) -> list[MicroBatch]:
-        return self._deal("train", self._of_step(step))
+        return self._dealt.get(step) or self._deal("train", self._of_step(step))
 
     def evaluation(self) -> list[MicroBatch]:
         return self._deal("eval", list(range(self._spec.global_batch)))
@@ -75,7 +78,8 @@ class Rows:
         return [self._take("eval", row) for row in range(self._spec.global_batch)]
 
     def _of_step(self, step: int) -> list[int]:
-        rows = list(range((step - 1) * self._spec.global_batch, step * self._spec.global_batch))
+        size, stored = self._spec.global_batch, len(self._columns["train.input_ids"])
+        rows = [row % stored for row in range((step - 1) * size, step * size)]  # a timed run can outlast the rows
         if self._spec.row_order:
             random.Random(f"{self._spec.row_order} {rows[0]}").shuffle(rows)
         return rows

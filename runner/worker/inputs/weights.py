@@ -41,9 +41,26 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     write_facts(
         folder,
         parameters=sum(parameter.numel() for parameter in outline.parameters()),
+        shape=_shape(outline),
         digest=file_digest(sorted(path for path in folder.iterdir() if path.name != FACTS_FILE)),
         has_tokenizer=any(path.name.startswith(("tokenizer", "vocab")) for path in folder.iterdir()),
     )
+
+
+def _shape(model: Any) -> dict[str, int]:
+    """What a count of FLOPs needs, for a dense transformer. Looking up an embedding multiplies nothing."""
+    config, named = model.config, dict(model.named_parameters(remove_duplicate=False))
+    layers, heads, width = (
+        getattr(config, key, 0) for key in ("num_hidden_layers", "num_attention_heads", "hidden_size")
+    )
+    if not (layers and heads and width) or any("expert" in name for name in named):
+        return {}
+    looked_up = sum(one.weight.numel() for one in model.modules() if isinstance(one, torch.nn.Embedding))
+    return {
+        "multiplied": sum(one.numel() for one in named.values()) - looked_up,
+        "layers": layers,
+        "attention_width": heads * (getattr(config, "head_dim", None) or width // heads),
+    }
 
 
 def _link(source: Path, folder: Path) -> None:

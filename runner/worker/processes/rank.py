@@ -17,7 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .. import devices, identity
+from .. import devices, identity, network
 from ..context import Context
 from ..protocol import FORMAT, Turn, phase_folder, records_file, scratch_folder, write_atomically
 from ..records import Recorder
@@ -91,7 +91,7 @@ def run(turn: Turn, seat: Seat) -> NoReturn:
 
 
 def _work(turn: Turn, seat: Seat, folder: Path) -> None:
-    task = turn.tasks[seat.task]
+    task, began = turn.tasks[seat.task], time.perf_counter()
     ranks_per_node = task.ranks_per_node[seat.phase - 1]
     world_size = turn.nodes * ranks_per_node
     recorder = Recorder(records_file(folder, seat.rank), seat.pulse_fd)
@@ -102,11 +102,13 @@ def _work(turn: Turn, seat: Seat, folder: Path) -> None:
     # Ops are built with the stack's own ninja.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
+    if turn.device == "cuda":
+        network.listen_to_nccl(folder / f"rank-{seat.rank}.nccl.log")
     devices.claim(turn.device, seat.local_rank)
     store = _serve_store(seat)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
-    context = Context(seat.rank, seat.local_rank, world_size, turn.device, seat.phase, scratch, recorder)
+    context = Context(seat.rank, seat.local_rank, world_size, turn.device, seat.phase, scratch, recorder, began)
     import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
     recorder.end()
 

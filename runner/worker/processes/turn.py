@@ -6,6 +6,7 @@ import faulthandler
 import gc
 import shutil
 import socket
+import sys
 import time
 import traceback
 from dataclasses import asdict, replace
@@ -13,14 +14,16 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from .. import devices
-from ..protocol import FACTS_FILE, STARTED_FILE, Task, Turn, scratch_folder, started_file
+from ..protocol import FACTS_FILE, RESULT_FILE, STARTED_FILE, Task, Turn, scratch_folder, started_file
 from . import peers
 from .blame import RankEnd, blame
 from .gang import Gang
 from .rank import Seat
 
 _POLL_S = 0.05
+_EXITING_S = 0.002  # a rank closes its pipe a moment before it can be reaped
 _SLOW_IMPORTS_S = 120
+_WARM = ".warm"
 
 
 def run(turn_file: Path, at: peers.Rendezvous) -> None:
@@ -37,9 +40,16 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
     if at.node != 0:
         _follow(turn_file, turn, at, lines[0])
         return
+    if turn.together:
+        turn_file.with_suffix(_WARM).touch()
+        _await(*(Path(other).with_suffix(_WARM) for other in turn.together))
     for index, task in enumerate(turn.tasks):
+        if task.after:
+            _await(Path(task.after, RESULT_FILE))
         began, folder = time.monotonic(), Path(task.folder)
         if not _claim(task):
+            if turn.together:
+                sys.exit("The other turns would wait for that task for ever.")
             continue
         scratch_folder(folder).mkdir()
         for phase in range(1, len(task.ranks_per_node) + 1):
@@ -50,6 +60,12 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
         replace(result, seconds=round(time.monotonic() - began, 3)).write(folder)
         print(f"{folder}: {result.status} in {time.monotonic() - began:.1f} s", flush=True)
     peers.send(lines, over=True)
+
+
+def _await(*files: Path) -> None:
+    """A turn that dies ends its whole job, so this needs no limit."""
+    while not all(map(Path.exists, files)):
+        time.sleep(_POLL_S)
 
 
 def _claim(task: Task) -> bool:
@@ -67,6 +83,7 @@ def _claim(task: Task) -> bool:
 def _warm_up(turn: Turn) -> bool:
     # An import that hangs ends this turn. The tasks' last try is spawned, where it shows as their own hang.
     faulthandler.dump_traceback_later(turn.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
+    gc.disable()  # imports make little garbage, and much to search through
     try:
         from ..warm_up import warm_up
 
@@ -77,7 +94,7 @@ def _warm_up(turn: Turn) -> bool:
         return False
     finally:
         faulthandler.cancel_dump_traceback_later()
-    gc.collect()
+        gc.enable()
     gc.freeze()  # DeepSpeed collects garbage often, and would walk all that was imported each time
     return True
 
@@ -95,7 +112,7 @@ def _lead(
     awaited, running, stop = list(followers), True, None
     while awaited or running:
         reported: list[RankEnd] = []
-        ready = wait([*awaited, *gang.pulses()], _POLL_S)
+        ready = wait([*awaited, *gang.pulses()], _EXITING_S if running and not gang.pulses() else _POLL_S)
         if running and (own := gang.advance(stop)) is not None:
             running, reported = False, own
         for line in [line for line in awaited if line in ready]:

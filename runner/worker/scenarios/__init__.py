@@ -11,6 +11,7 @@ class Scenario:
     shows: tuple[str, ...] = ()  # measures without which a pass would mean nothing, beside those of training
     trains: bool = True
     second_phase: bool = False  # in fresh processes
+    timed_as: str = "train"  # the scenario of its timed runs
 
 
 SCENARIOS = {
@@ -21,4 +22,5 @@ SCENARIOS = {
     "generate": Scenario("generate", ("logits", "tokens")),
     "init": Scenario("init", ("initialised",), trains=False),
     "two_models": Scenario("two_models", ("frozen_loss",)),
+    "network": Scenario("train", timed_as="network"),
 }

@@ -17,7 +17,7 @@ def run(context: Context, spec: Training, rows: Rows) -> None:
 
 def train_and_evaluate(driver: Driver, also: AfterStep = lambda step: None) -> None:
     def after_step(step: int) -> None:
-        if step in (driver.spec.steps // 2, driver.spec.steps):
+        if step in (driver.spec.steps // 2, driver.spec.steps) and not driver.spec.timed_steps:
             with driver.context.recorder.doing("evaluating"):
                 driver.watcher.loss("eval_loss", step, driver.evaluate())
         also(step)

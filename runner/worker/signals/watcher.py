@@ -20,8 +20,9 @@ from .. import devices
 from ..context import Context
 from ..processes.blame import PEER_WENT_AWAY
 from ..protocol import RESUMED, Training
-from . import invariants
+from . import effective_config, invariants
 from .fingerprint import checksum, fingerprint
+from .meter import Meter
 from .view import View
 
 
@@ -43,6 +44,8 @@ class Watcher:
         self._gradients: dict[str, list[float]] | None = None
         self._settings: dict[str, float] = {}
         self._began = 0.0
+        self._meter = Meter(context)
+        self._metered = context.phase == 1 and spec.driver != "reference"
 
     def loaded(self, view: View, world_size: int) -> None:
         """`world_size` is the driver's own belief, which can differ from what was launched."""
@@ -50,6 +53,7 @@ class Watcher:
         if self._context.phase > 1:
             self._initial = self._recall_initial()
             return
+        self._meter.loaded()
         self._recorder.write("values", step=1, same={"world_size": world_size})
         with self._probe("weights") as enabled:
             if enabled:
@@ -59,27 +63,40 @@ class Watcher:
                 self._recorder.write("facts", elements={name: one.numel() for name, one in self._initial.items()})
                 self._write_tensors("weights", 1, {name: fingerprint(one) for name, one in self._initial.items()})
 
+    def configured(self, engine: Any) -> None:
+        if self._spec.probes and self._context.rank == 0 and self._context.phase == 1:
+            with contextlib.suppress(Exception):  # only for the report, and a probe must not fail on one rank alone
+                self._recorder.write("facts", effective_config=effective_config.of(engine))
+
     def keep_initial(self) -> None:
         """For a later phase, whose updates must count from the same weights."""
         save_file(self._initial, self._context.scratch / f"initial-{self._context.rank}.safetensors")
 
     def step_begins(self) -> None:
         self._gradients, self._settings = None, {}
+        with self._probe("collectives") as enabled:
+            if enabled and self._metered:
+                self._meter.count_from_here()
         self._began = self._now()
 
     def before_update(self) -> None:
         """Call once the step's gradients are complete, and before anything clips or applies them."""
         paused = self._now()
+        self._meter.count(False)
         with self._probe("optimizer") as enabled:
             if enabled:
                 self._settings = _optimizer_settings(self.view.optimizer)
         with self._probe("gradients") as enabled:
             if enabled:
                 self._gradients = self._read_gradients()
+        self._meter.count(True)
         self._began += self._now() - paused
 
     def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
-        seconds = self._now() - self._began
+        costs = {"step_time": self._now() - self._began, **self._meter.counted()}
+        with self._probe("memory") as enabled:
+            if enabled and self._metered:
+                costs |= self._meter.growth()
         same, squares = {"applied": float(applied), **self._settings}, {}
         if applied and reported_norm is not None:
             same["grad_norm"] = float(reported_norm)
@@ -91,7 +108,7 @@ class Watcher:
         with self._probe("optimizer") as enabled:
             if enabled and (taken := _optimizer_steps(self.view.optimizer)):
                 same["optimizer_steps"] = taken
-        self._write_values(step, mean={"loss": loss}, same=same, squares=squares, most={"step_time": seconds})
+        self._write_values(step, mean={"loss": loss}, same=same, squares=squares, most=costs)
         with self._probe("update") as enabled:
             if enabled and step in update_steps(self._spec.steps):
                 self._write_tensors("update", step, self._read_updates())
@@ -104,6 +121,7 @@ class Watcher:
     def finished(self) -> None:
         """Training is over, so from here on a probe may use means that would have disturbed it."""
         step = self._spec.steps
+        self._meter.finished(step)
         with self._probe("second_moment") as enabled:
             if enabled:
                 self._inspect_optimizer(step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +23,15 @@ def apply(device: str) -> list[str]:
     if hasattr(extensions, "FileBaton"):
         extensions.FileBaton = _BuildLock
         made.append("torch locks the build of an op with flock, so that a killed build leaves no lock behind.")
+    made.append("Outside timed runs torch's flight recorder is off, since its filling would read as a leak.")
     return made
+
+
+def forget_collectives() -> None:
+    """Must run before a process group is made. A size that the user has set stands."""
+    sizes = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+    if not any(name in os.environ for name in sizes):
+        os.environ.update(dict.fromkeys(sizes, "0"))
 
 
 class _BuildLock:

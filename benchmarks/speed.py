@@ -1,0 +1,159 @@
+"""The runner's own speed, each figure as a ratio to something that is measured in the same run."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks import scale
+from benchmarks.harness import print_table, run
+from runner.judge import ratios
+from runner.store.collect import Collector
+from runner.store.folder import RunFolder, Ticket
+
+Row = tuple[str, str, str, str, bool]
+_PEERS = Path(__file__).parent / "peers"
+_SWEEP = ("matrix.zero_stage=0,1,2,3", "matrix.grad_accum=1,2", "matrix.attention=sdpa,eager")
+_SWEEP += ("matrix.checkpointing=none,non_reentrant,reentrant", "steps=20", "device=cpu")
+_STEP_PAIRS, _STEP_STEPS = 6, 300
+
+
+def main() -> int:
+    parts: dict[str, Callable[[Path], Iterator[Row]]] = {
+        "sweep": _sweep,
+        "step": _step,
+        "reuse": _reuse,
+        "scale": _scale,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=f"some of {', '.join(parts)}")
+    parser.add_argument("--out", type=Path, default=Path("results/benchmark-speed"))
+    options = parser.parse_args()
+    rows = []
+    for name in options.parts:
+        shutil.rmtree(out := (options.out / name).absolute(), ignore_errors=True)
+        out.mkdir(parents=True)
+        for row in parts[name](out):
+            print(*row, sep=" | ", flush=True)
+            rows.append([*row[:-1], "yes" if row[-1] else "**no**"])
+    print_table(["Work", "Against", "Target", "Measured", "Met"], rows)
+    return int(any(row[-1] != "yes" for row in rows))
+
+
+def _sweep(out: Path) -> Iterator[Row]:
+    run(out / "warm", "matrix.zero_stage=1", "steps=2", "device=cpu")  # builds the stack, and compiles its bytecode
+    ours, verdict = _timed(lambda: run(out / "run", *_SWEEP, "cache=false"))
+    assert (len(verdict.cells), verdict.qualified) == (48, True)
+    (cells := out / "cells").mkdir()
+    for number, cell in enumerate(verdict.cells):
+        (cells / f"c{number}.json").write_text(json.dumps(_spec(out / "run", cell.id)))
+    subprocess.run([sys.executable, "-m", "venv", out / "peers"], check=True)
+    peers = ("reframe-hpc", "hydra-core", "hydra-submitit-launcher")
+    subprocess.run([out / "peers/bin/pip", "install", "--quiet", "--quiet", *peers], check=True)
+
+    def under(*command: object) -> float:
+        env = os.environ | {"CELLS": str(cells), "LAUNCH": shlex.join(_torchrun(out / "run"))}
+        with (out / "peers.log").open("a") as log:
+            return _timed(
+                lambda: subprocess.run(list(map(str, command)), cwd=out, env=env, stdout=log, stderr=log, check=True)
+            )[0]
+
+    # One cell at a time, since its two ranks fill two cores. The local submitit launcher has no other limit.
+    names = ",".join(path.stem for path in cells.glob("*.json"))
+    by_hydra = ("-m", f"+cell={names}", "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1")
+    hydra = under(out / "peers/bin/python", _PEERS / "under_hydra.py", *by_hydra)
+    reframe = under(out / "peers/bin/reframe", "-c", _PEERS / "under_reframe.py", "--run", "--exec-policy=serial")
+    gain, both = min(hydra, reframe) / ours, f"ReFrame, {reframe:.0f} s; Hydra with submitit, {hydra:.0f} s"
+    yield f"48 cells of 20 steps, {ours:.0f} s", both, "6x faster", f"{gain:.1f}x", gain >= 6
+    bare = sum(sum(_times(path.read_text())) for path in cells.glob("*.out"))
+    yield "The same", f"Its bare training steps, {bare:.0f} s", "At most 2x", f"{ours / bare:.1f}x", ours <= 2 * bare
+
+
+def _step(out: Path) -> Iterator[Row]:
+    """In turn, since the machine drifts by more than is being measured."""
+    cell = ("matrix.zero_stage=2", "steps=6", "timing.enabled=true", f"timing.steps={_STEP_STEPS}", "device=cpu")
+    (trained,) = run(out / "run", *cell).cells
+    task = f"timed.{trained.id}.3"
+    (out / "cell.json").write_text(json.dumps(spec := _spec(out / "run", task)))
+    pairs = []
+    for _ in range(_STEP_PAIRS):
+        printed = subprocess.run(
+            [*_torchrun(out / "run"), out / "cell.json"], capture_output=True, text=True, check=True
+        )
+        shutil.rmtree(out / "run/attempts/baseline" / task)
+        run(out / "run", *cell)
+        (timed,) = Collector(RunFolder(out / "run")).evidence().of("baseline", task)
+        bare = _times(printed.stdout)[-spec["timed_steps"] :]
+        pairs.append((statistics.median(bare), statistics.median(timed.series("step_time").values())))
+    print("Median steps, bare and timed:", pairs, flush=True)
+    ratio = ratios.interval(pairs, 1)[0]
+    each = sorted(ours / bare for bare, ours in pairs)
+    bare_ms, ours_ms = (1000 * statistics.median(side) for side in zip(*pairs, strict=True))
+    measured = f"{ratio:.3f}x ({each[0]:.2f} to {each[-1]:.2f} in {len(each)} pairs)"
+    yield (
+        f"A timed step, {ours_ms:.1f} ms",
+        f"A bare loop, {bare_ms:.1f} ms",
+        "Within 2%",
+        measured,
+        abs(ratio - 1) <= 0.02,
+    )
+
+
+def _reuse(out: Path) -> Iterator[Row]:
+    sweep = ("+sweep=hpz", "device=cpu", f"seed={time.time_ns() % 2**31}")  # so that the first finds nothing kept
+    first = _timed(lambda: run(out / "first", *sweep, "candidate.deepspeed=0.18.3"))[0]
+    second = _timed(lambda: run(out / "second", *sweep, "candidate.deepspeed=0.18.4"))[0]
+    evidence = Collector(RunFolder(out / "second")).evidence()
+    own = [one for (stack, _), tries in evidence.attempts.items() for one in tries if stack == "baseline" and one.seats]
+    reused = sum(bool(one.reused_from) for one in own)
+    measured = f"{reused} of {len(own)} reused; {second / first:.2f}x the time"
+    yield (
+        f"A second candidate, {second:.0f} s",
+        f"The first, {first:.0f} s",
+        "Baseline reused",
+        measured,
+        reused == len(own),
+    )
+
+
+def _scale(out: Path) -> Iterator[Row]:
+    (few_s, _), (many_s, peak) = scale.measure(out, (100, 1000))
+    measured, met = f"{many_s / few_s:.1f}x; {peak / 1e9:.2f} GB", many_s <= 12 * few_s and peak < 2e9
+    work = f"Planning, collecting and judging 1,000 cells x 1,000 steps, {many_s:.0f} s"
+    yield work, f"100 cells, {few_s:.0f} s", "At most 12x; under 2 GB", measured, met
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began = time.monotonic()
+    outcome = work()
+    return time.monotonic() - began, outcome
+
+
+def _spec(out: Path, task: str) -> dict[str, Any]:
+    spec = Ticket.read(out / "attempts/baseline" / task / "1").spec
+    return spec | {key: str(out / spec[key]) for key in ("weights", "batches")}
+
+
+def _torchrun(out: Path) -> list[str]:
+    python = json.loads((out / "jobs/1/job.json").read_text())["turns"][0]["python"]
+    # Over loopback, with its bytecode kept, as the runner's ranks are.
+    start = ["env", "-u", "PYTHONDONTWRITEBYTECODE", "GLOO_SOCKET_IFNAME=lo", python, "-m", "torch.distributed.run"]
+    return [*start, "--master-addr=127.0.0.1", "--nproc-per-node=2", str(_PEERS / "train.py")]
+
+
+def _times(printed: str) -> list[float]:
+    return list(json.loads(next(line for line in printed.splitlines() if line.startswith('{"loss"')))["times"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

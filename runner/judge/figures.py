@@ -1,0 +1,96 @@
+"""What a cell costs on one stack, as numbers. Nothing here judges."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+
+import numpy as np
+
+from runner.judge.verdict import Costs
+from runner.plan import flops
+from runner.plan.cells import Cell, Plan
+from runner.store.attempt import Attempt
+
+GROWTH_FROM = 3  # the optimizer's state and ZeRO's buffers come before
+GROWTH_STEPS = 6
+_WARM_UP_STEPS = 2
+_MEDIANS = ("forward_time", "backward_time", "optimizer_time", "start_time", "load_time")
+_PEAKS = ("peak_device_bytes", "peak_host_bytes")
+
+
+def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape: dict[str, float]) -> Costs:
+    """Where no run was timed, the times and peaks are those of the run with probes."""
+    runs = timed or [checked]
+    steps = [list(run.series("step_time").values())[0 if timed else _WARM_UP_STEPS :] for run in runs]
+    step_s = _median([statistics.median(times) for times in steps if times])
+    speed = step_s and checked.facts["tokens_per_step"] / step_s
+    hardware = sorted({seat["hardware"] for run in runs for seat in run.seats})
+    slowest = Counter(
+        max(run.seats, key=lambda seat: seat.get("forward_time", 0))["rank"] for run in timed if run.seats
+    )
+    return Costs.model_validate(
+        {
+            "timed_runs": len(timed),
+            "tokens_per_second": speed,
+            "tokens_per_second_per_device": speed and speed / cell.ranks,
+            "step_time": _distribution([time for times in steps for time in times]),
+            "flop_utilisation": speed and flops.utilisation(cell, plan, shape, hardware, speed),
+            "slowest_rank": slowest.most_common(1)[0][0] if slowest and speed else None,
+            "bus_bandwidth": _bus_bandwidth(timed, cell.ranks),
+            "hardware": hardware,
+            "transports": transports(checked),
+            "libraries": checked.seats[0]["libraries"] if checked.seats else {},
+        }
+        | {name: _typical(runs, name) for name in (*_MEDIANS, *_PEAKS)}
+        | {name: growth(checked, name) for name in ("device_growth", "host_growth")}
+        | {name: per_step(checked, name) for name in ("collectives", "collective_bytes")}
+    )
+
+
+def per_step(attempt: Attempt, measure: str) -> float | None:
+    """Not the first step, at which ZeRO-3 only traces, nor one that fp16 skipped."""
+    applied, values = attempt.series("applied"), attempt.series(measure)
+    steps = [step for step in attempt.series("collectives") if step > 1 and applied.get(step)]
+    return statistics.fmean(values.get(step, 0.0) for step in steps) if steps else None
+
+
+def growth(attempt: Attempt, measure: str) -> float | None:
+    """The lower median, since a leak shows at every step, and a cache that fills only at some."""
+    changes = [change for step, change in attempt.series(measure).items() if step >= GROWTH_FROM]
+    return statistics.median_low(changes) if len(changes) > GROWTH_STEPS - GROWTH_FROM else None
+
+
+def transports(attempt: Attempt) -> list[str]:
+    return sorted({seat["transport"] for seat in attempt.seats if seat["transport"]})
+
+
+def collective_times(attempt: Attempt) -> dict[str, tuple[str, int]]:
+    """By measure, the collective and the bytes of its message."""
+    named = {name: name.split(".") for name in attempt.traces if name.startswith("collective_time.")}
+    found = {name: (collective, int(size)) for name, (_, collective, size) in named.items()}
+    return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def _bus_bandwidth(timed: list[Attempt], ranks: int) -> dict[str, dict[int, float]]:
+    """As nccl-tests define it, so that it can be held against a link's speed whatever the ranks."""
+    table: dict[str, dict[int, float]] = {}
+    for measure, (collective, size) in collective_times(timed[0]).items() if timed else ():
+        share = {"all_reduce": 2 * (ranks - 1) / ranks, "broadcast": 1.0}.get(collective, (ranks - 1) / ranks)
+        table.setdefault(collective, {})[size] = share * size / (_typical(timed, measure) or np.inf)
+    return table
+
+
+def _distribution(times: list[float]) -> dict[str, float]:
+    if not times:
+        return {}
+    points = np.quantile(times, [0, 0.1, 0.5, 0.9, 1]).tolist()
+    return dict(zip(("min", "p10", "median", "p90", "max"), points, strict=True)) | {"mean": statistics.fmean(times)}
+
+
+def _typical(runs: list[Attempt], measure: str) -> float | None:
+    return _median([statistics.median(run.series(measure).values()) for run in runs if measure in run.traces])
+
+
+def _median(values: list[float]) -> float | None:
+    return statistics.median(values) if values else None

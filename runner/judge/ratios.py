@@ -1,0 +1,48 @@
+"""A ratio of costs with its interval, from pairs of whole runs. docs/performance.md gives the reasons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+FIRST_LOOK = 6  # pairs; each later look doubles them
+RISK = 0.002  # that an interval misses, at one look, shared among all the ratios of a run
+_TRIMMED = 0.15  # of the pairs at each end, since a burst of load spoils a pair altogether
+_LARGEST_LOG = 20.0
+
+
+def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[float, float, float]:
+    """The second of each pair over the first: Tukey and McLaughlin's trimmed t interval, on the logarithms."""
+    from scipy.special import stdtrit
+
+    logs = np.sort([math.log(after / before) for before, after in pairs])
+    cut = int(_TRIMMED * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = logs.clip(kept[0], kept[-1])
+    error = math.sqrt(((winsorised - winsorised.mean()) ** 2).sum() / (len(kept) * (len(kept) - 1)))
+    reach = min(_LARGEST_LOG, error * stdtrit(len(kept) - 1, 1 - RISK / comparisons / 2))
+    return math.exp(kept.mean()), math.exp(kept.mean() - reach), math.exp(kept.mean() + reach)
+
+
+def answer(ratio: float, low: float, high: float, threshold: float) -> Literal["worse", "better", "alike", "too noisy"]:
+    if low > 1 and ratio > 1 + threshold:
+        return "worse"
+    if high < 1 and ratio < 1 / (1 + threshold):
+        return "better"
+    return "alike" if high <= 1 + threshold else "too noisy"
+
+
+def next_look(pairs: int, budget: int) -> int:
+    look = FIRST_LOOK
+    while look <= pairs:
+        look *= 2
+    return min(look, budget)
+
+
+def needs_more_than(look: int, pairs: int, ratio: float, high: float, threshold: float) -> bool:
+    """Whether the interval would still be too wide then, if the ratio and the noise stayed as they are."""
+    reach = math.log(high / ratio) * pairs / look  # Student's factor falls about as fast as the square root does
+    return reach > (math.log(ratio) if ratio > 1 + threshold else math.log((1 + threshold) / ratio))

@@ -1,0 +1,46 @@
+"""Finds a cell's timed runs, and pairs the two stacks'."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from runner.store.attempt import Attempt, Evidence
+
+ALONE = 3  # runs of a stack that is compared with none
+
+
+def task(cell_id: str, number: int) -> str:
+    return f"timed.{cell_id}.{number}"
+
+
+def is_one(attempt_folder: str) -> bool:
+    return "/timed." in attempt_folder
+
+
+def every(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
+    return [attempt for number in _numbers(evidence, cell_id) for attempt in evidence.of(stack, task(cell_id, number))]
+
+
+def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
+    """By number, the baseline's run and this stack's. Runs of different jobs, or on other machines, make no pair."""
+    found = {}
+    for number in _numbers(evidence, cell_id):
+        runs = [
+            [one for one in evidence.of(name, task(cell_id, number)) if one.status == "ok"]
+            for name in ("baseline", stack)
+        ]
+        for theirs, ours in itertools.product(*runs):
+            if _place(theirs) == _place(ours):
+                found[number] = theirs, ours
+                break
+    return found
+
+
+def _place(attempt: Attempt) -> object:
+    return attempt.job, attempt.cold, [(seat["machine"], seat["hardware"]) for seat in attempt.seats]
+
+
+def _numbers(evidence: Evidence, cell_id: str) -> Iterator[int]:
+    """The baseline takes part in every one."""
+    return itertools.takewhile(lambda number: evidence.of("baseline", task(cell_id, number)), itertools.count(1))

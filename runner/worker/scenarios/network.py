@@ -1,0 +1,60 @@
+"""Train, to show that the collectives are right. For the clock, run them bare, at each size of message."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+
+from .. import devices
+from ..context import Context
+from ..inputs.rows import Rows
+from ..protocol import Training
+from ..signals.meter import Meter
+from . import train
+
+_WARM_UP = 2
+_BYTES_A_SAMPLE = 1 << 20  # small messages are sent many times, so that the clock's own cost does not show
+
+
+def run(context: Context, spec: Training, rows: Rows) -> None:
+    if not spec.timed_steps:
+        train.run(context, spec, rows)
+        return
+    meter, ranks = Meter(context), context.world_size
+    dist.init_process_group(devices.backend(context.device))
+    meter.loaded()
+    for size in spec.message_bytes:
+        whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)
+        for name, call in _collectives(whole, ranks).items():
+            times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context)
+            for sample, seconds in enumerate(times, start=1):
+                context.recorder.write("values", step=sample, most={f"collective_time.{name}.{size}": seconds})
+    meter.finished(spec.timed_steps)
+
+
+def _collectives(whole: torch.Tensor, ranks: int) -> dict[str, Callable[[], object]]:
+    shard, other = whole[: len(whole) // ranks].clone(), whole.clone()
+    return {
+        "all_reduce": lambda: dist.all_reduce(whole),
+        "all_gather": lambda: dist.all_gather_into_tensor(whole, shard),
+        "reduce_scatter": lambda: dist.reduce_scatter_tensor(shard, whole),
+        "all_to_all": lambda: dist.all_to_all_single(other, whole),
+        "broadcast": lambda: dist.broadcast(whole, 0),
+    }
+
+
+def _time(call: Callable[[], object], samples: int, calls: int, context: Context) -> list[float]:
+    times = []
+    for _ in range(_WARM_UP + samples):
+        dist.barrier()
+        devices.synchronize(context.device)
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        devices.synchronize(context.device)
+        times.append((time.perf_counter() - began) / calls)
+        context.recorder.alive()
+    return times[_WARM_UP:]
