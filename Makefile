@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-k8s test-gpu test-regressions bench bench-timing bench-faults bench-healthy lint
+.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-regressions
+.PHONY: bench bench-timing bench-faults bench-healthy chromium lint
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow and not cluster and not gpu"
+	$(BIN)/python -m pytest -m "not slow and not cluster and not browser and not gpu"
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m slow
@@ -22,6 +23,12 @@ test-k8s: .venv/installed-dev
 	docker/lab.sh install
 	k8s/lab.sh install
 	$(BIN)/python -m pytest -m k8s
+
+test-browser: .venv/installed-dev chromium
+	$(BIN)/python -m pytest -m browser
+
+chromium:
+	command -v chromium || { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
 test-gpu: .venv/installed-dev
 	$(BIN)/python -m pytest -m gpu

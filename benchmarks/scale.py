@@ -19,17 +19,20 @@ from runner.store.folder import RunFolder
 
 _SETTINGS = ("steps=1000", "seq_len=8", "device=cpu", "recipe.lr=1e-5")
 # Axes that change no result, so that one reference serves all.
-_AXES = ("matrix.zero_stage=1,2,3", "matrix.offload=none,optimizer", "matrix.grad_accum=1,2,4,8")
-_AXES += ("matrix.driver=engine,engine_autograd,engine_manual,trainer,accelerate", "matrix.attention=sdpa,eager,flash")
-_AXES += ("matrix.checkpointing=none,non_reentrant,reentrant",)
+MANY_AXES = ("matrix.zero_stage=1,2,3", "matrix.offload=none,optimizer", "matrix.grad_accum=1,2,4,8")
+MANY_AXES += (
+    "matrix.driver=engine,engine_autograd,engine_manual,trainer,accelerate",
+    "matrix.attention=sdpa,eager,flash",
+)
+MANY_AXES += ("matrix.checkpointing=none,non_reentrant,reentrant",)
 
 
 def measure(out: Path, sizes: Sequence[int]) -> Iterator[tuple[float, int]]:
     """For each count of cells, the seconds and the peak bytes of `plan` and then `report`."""
     run(out / "real", *_SETTINGS, "matrix.zero_stage=2")
-    ids = [cell.id for cell in request.read([*_SETTINGS, *_AXES]).plan.cells]
+    ids = [cell.id for cell in request.read([*_SETTINGS, *MANY_AXES]).plan.cells]
     for size in sizes:
-        arguments = [*_SETTINGS, *_AXES, f"cells={','.join(ids[:size])}"]
+        arguments = [*_SETTINGS, *MANY_AXES, f"cells={','.join(ids[:size])}"]
         enlarge(RunFolder(out / "real"), RunFolder(out / str(size)), arguments)
         began = time.monotonic()
         peak = max(_peak("plan", "--json", *arguments), _peak("report", str(out / str(size))))

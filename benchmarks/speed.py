@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import random
 import shlex
 import shutil
 import statistics
@@ -55,7 +56,10 @@ def _sweep(out: Path) -> Iterator[Row]:
     ours, verdict = _timed(lambda: run(out / "run", *_SWEEP, "cache=false"))
     assert (len(verdict.cells), verdict.qualified) == (48, True)
     (cells := out / "cells").mkdir()
-    for number, cell in enumerate(verdict.cells):
+    # PEER_CELLS=12 gives the peers a random quarter, and scales their times up. Each cell costs them the same start.
+    sample = random.Random(0).sample(verdict.cells, int(os.environ.get("PEER_CELLS", len(verdict.cells))))
+    scale_up = len(verdict.cells) / len(sample)
+    for number, cell in enumerate(sample):
         (cells / f"c{number}.json").write_text(json.dumps(_spec(out / "run", cell.id)))
     subprocess.run([sys.executable, "-m", "venv", out / "peers"], check=True)
     peers = ("reframe-hpc", "hydra-core", "hydra-submitit-launcher")
@@ -71,11 +75,13 @@ def _sweep(out: Path) -> Iterator[Row]:
     # One cell at a time, since its two ranks fill two cores. The local submitit launcher has no other limit.
     names = ",".join(path.stem for path in cells.glob("*.json"))
     by_hydra = ("-m", f"+cell={names}", "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1")
-    hydra = under(out / "peers/bin/python", _PEERS / "under_hydra.py", *by_hydra)
-    reframe = under(out / "peers/bin/reframe", "-c", _PEERS / "under_reframe.py", "--run", "--exec-policy=serial")
+    hydra = scale_up * under(out / "peers/bin/python", _PEERS / "under_hydra.py", *by_hydra)
+    reframe = scale_up * under(
+        out / "peers/bin/reframe", "-c", _PEERS / "under_reframe.py", "--run", "--exec-policy=serial"
+    )
     gain, both = min(hydra, reframe) / ours, f"ReFrame, {reframe:.0f} s; Hydra with submitit, {hydra:.0f} s"
     yield f"48 cells of 20 steps, {ours:.0f} s", both, "6x faster", f"{gain:.1f}x", gain >= 6
-    bare = sum(sum(_times(path.read_text())) for path in cells.glob("*.out"))
+    bare = scale_up * sum(sum(_times(path.read_text())) for path in cells.glob("*.out"))
     yield "The same", f"Its bare training steps, {bare:.0f} s", "At most 2x", f"{ours / bare:.1f}x", ours <= 2 * bare
 
 

@@ -1,27 +1,36 @@
 """How often timing catches a slowdown, and how often it alarms on a stack against itself.
 
 Each trial is one command, with the default settings, on one cell. The trials begin from copies of one run folder in
-which that cell has been trained and not yet timed.
+which that cell has been trained. As many run at once as there are cores for, each held to its own.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
+import os
 import random
 import shutil
 import statistics
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import INJECTOR, print_table, run
 from runner.judge.verdict import BLOCKING, CellVerdict
 
-_CELL = ("matrix.zero_stage=2", "steps=6", "timing.enabled=true", f"baseline.injected-faults={INJECTOR}")
+_CELL = (
+    "matrix.zero_stage=2",
+    "steps=6",
+    "global_batch=4",
+    "timing.enabled=true",
+    f"baseline.injected-faults={INJECTOR}",
+)
 _KINDS = {
     "slower": ("10% slower", "candidate.env.INJECTED_FAULT=ten_percent_slower"),
     "same": ("Against itself", "candidate.env.UNUSED=1"),
@@ -35,13 +44,17 @@ def main() -> int:
     parser.add_argument("kinds", nargs="*", default=list(_KINDS), help=f"some of {', '.join(_KINDS)}")
     parser.add_argument("--out", type=Path, default=Path("results/benchmark-timing"))
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--ranks", type=int, default=1)
     options = parser.parse_args()
 
     rows, met = [], True
     for kind in options.kinds:
         title, candidate = _KINDS[kind]
-        with _bursts() if kind == "loaded" else contextlib.nullcontext():
-            cells = [_trial(options.out, kind, number, candidate) for number in range(1, options.trials + 1)]
+        out, arguments = options.out / f"ranks-{options.ranks}", (*_CELL, candidate, f"procs_per_node={options.ranks}")
+        run(trained := out / f"trained-{candidate.rpartition('=')[2]}", *arguments, "timing.repeats=3")
+        folders = [out / f"{kind}-{number}" for number in range(1, options.trials + 1)]
+        with _bursts() if kind == "loaded" else contextlib.nullcontext(), _on_their_own_cores(options.ranks) as pool:
+            cells = list(pool.map(functools.partial(_trial, trained, arguments), folders))
         counts = Counter("alarm" if cell.outcome in BLOCKING else cell.outcome for cell in cells)
         ratios = [cell.ratios[0] for cell in cells]
         spread = f"{min(one.ratio for one in ratios):.3f} to {max(one.ratio for one in ratios):.3f}"
@@ -52,13 +65,19 @@ def main() -> int:
     return int(not met)
 
 
-def _trial(out: Path, kind: str, number: int, candidate: str) -> CellVerdict:
-    first, own = out / f"{kind}-1", out / f"{kind}-{number}"
-    if not own.exists() and number > 1:
-        shutil.copytree(first, own, ignore=shutil.ignore_patterns("timed.*", "jobs"))
-    (cell,) = run(own, *_CELL, candidate).cells
-    print(f"{kind} {number}: {cell.outcome}, {cell.ratios[0]} in {cell.ratios[0].pairs} pairs", flush=True)
+def _trial(trained: Path, arguments: Sequence[str], own: Path) -> CellVerdict:
+    if not own.exists():
+        shutil.copytree(trained, own, ignore=shutil.ignore_patterns("timed.*", "jobs"))
+    (cell,) = run(own, *arguments).cells
+    print(f"{own.name}: {cell.outcome}, {cell.ratios[0]} in {cell.ratios[0].pairs} pairs", flush=True)
     return cell
+
+
+def _on_their_own_cores(ranks: int) -> ThreadPoolExecutor:
+    """A process inherits the cores of the thread that starts it."""
+    cores = sorted(os.sched_getaffinity(0))
+    shares = [cores[at : at + ranks] for at in range(0, len(cores) - ranks + 1, ranks)]
+    return ThreadPoolExecutor(len(shares), initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
 @contextlib.contextmanager

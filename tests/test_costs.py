@@ -89,7 +89,7 @@ def test_untimed_speeds_from_different_hardware_say_so():
 
 @pytest.mark.parametrize(
     ("factor", "noise", "outcome", "answer"),
-    [(1.10, 0.01, "regression", "worse"), (1.03, 0.001, "pass", "alike"), (0.8, 0.01, "pass", "better")],
+    [(1.10, 0.01, "regression", "worse"), (1.03, 0.001, "pass", "no worse"), (0.8, 0.01, "pass", "better")],
 )
 def test_a_slowdown_must_be_significant_and_above_the_threshold(factor, noise, outcome, answer):
     cell = timed(noisy(factor, noise, 6)).cell()

@@ -9,6 +9,7 @@ import sys
 import pandas as pd
 import pytest
 
+import runner
 from tests.real import ROOT, blocking, eventually, processes_in, qualify, started, verb
 
 pytestmark = pytest.mark.training
@@ -50,6 +51,23 @@ def test_two_ranks_and_four_train_the_same_trained_model_on_the_same_batches(dow
     assert two == pytest.approx(four, rel=1e-5)
     assert len(two) == 12
     assert two[0] < 2  # random weights give ln(256), which is 5.5
+
+
+def test_a_notebook_and_a_spreadsheet_read_the_run_and_an_unfinished_copy_is_marked(downgrade, tmp_path, cli):
+    run = runner.load(downgrade.out)
+    assert (run.qualified, run.cells.query("hpz == 2")["outcome"].tolist()) == (False, ["regression"] * 2)
+    assert set(run.findings["cell"]) == {name for name in downgrade.outcomes if "hpz2" in name}
+    assert len(run.metrics) == len(pd.read_parquet(downgrade.out / "metrics.parquet"))
+    assert "<- is right again" in cli("history", downgrade.out.parent)[1]
+
+    copy = shutil.copytree(downgrade.out, tmp_path / "copy", ignore=shutil.ignore_patterns("*z3-n2-fp32", "report.*"))
+    stored = json.loads((copy / "run.json").read_text())
+    stored["stacks"][1]["label"] = "=HYPERLINK(1), é"
+    (copy / "run.json").write_text(json.dumps(stored))
+    assert cli("report", copy, "--csv")[0] == 1
+    assert all("This run is unfinished: 2 of" in (copy / name).read_text() for name in ("report.html", "report.md"))
+    assert set(pd.read_csv(copy / "cells.csv", encoding="utf-8-sig")["candidate"]) == {"'=HYPERLINK(1), é"}
+    assert ",loss,1,,NaN\n" in (copy / "metrics.csv").read_text()
 
 
 def test_the_same_command_runs_nothing_again_and_another_is_refused(downgrade):

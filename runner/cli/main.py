@@ -17,6 +17,7 @@ from runner.errors import UsageError, choose_from
 
 BAD_USAGE = 2
 UNDECIDED = 3
+_TAKE_A_VALUE = ("--config-dir", "-cd", "--cells", "--draw")
 _PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
 
 
@@ -37,6 +38,7 @@ _VERBS = {
     "logs": _Verb("Shows the logs of a run's jobs, or of the cells named.", "results/mine '*hpz2*' --follow", True),
     "cancel": _Verb("Ends a run's jobs, and keeps what they finished.", "results/mine", True),
     "report": _Verb("Judges a run folder again and rewrites its reports.", "results/mine waivers=waivers.yaml", True),
+    "history": _Verb("Follows each cell through many runs, and marks where it changed.", "results --cells '*hpz2*'"),
 }
 
 
@@ -80,7 +82,7 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     words = [
         word
         for before, word in zip(["", *arguments], arguments, strict=False)
-        if "=" not in word and not word.startswith(("-", "+", "~")) and before not in ("--config-dir", "-cd")
+        if "=" not in word and not word.startswith(("-", "+", "~")) and before not in _TAKE_A_VALUE
     ]
     verb = words[0] if words else "run"
     if verb not in _VERBS:
@@ -97,7 +99,13 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         "exit status: 0 qualified, 1 not qualified, 2 bad usage, 3 undecided",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    if _VERBS[verb].takes_a_folder:
+    if verb == "history":
+        parser.add_argument(
+            "folders", type=Path, nargs="+", metavar="DIR", help="a run's folder, or one that holds runs"
+        )
+        parser.add_argument("--cells", default="*", metavar="PATTERN", help="only these cells")
+        parser.add_argument("--json", action="store_true", help="print every point as JSON")
+    elif _VERBS[verb].takes_a_folder:
         parser.add_argument("folder", type=Path, help="the run's folder")
     else:
         where = "a folder of your own sweep/, model/, stack/ and site/ files"
@@ -105,10 +113,13 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     if verb == "logs":
         parser.add_argument("tasks", nargs="*", metavar="CELL", help="a cell's id, or a pattern with *")
         parser.add_argument("--follow", "-f", action="store_true", help="go on printing until the run's jobs end")
-    elif verb not in ("status", "cancel"):
+    elif verb not in ("status", "cancel", "history"):
         parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
     if verb == "run":
         parser.add_argument("--detach", action="store_true", help="submit and return; `status` tells how it goes")
+    if verb == "report":
+        parser.add_argument("--csv", action="store_true", help="also write cells, findings, ratios and metrics as CSV")
+        parser.add_argument("--draw", default="", metavar="PATTERN", help="cells that report.html must have charts for")
     if verb == "plan":
         shown = parser.add_mutually_exclusive_group()
         shown.add_argument("--json", action="store_true", help="print the cells and skips as JSON")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import fnmatch
 from pathlib import Path
 
 from runner.cli.console import show
@@ -13,8 +14,9 @@ from runner.judge.judge import Criteria, judge
 from runner.judge.verdict import Verdict
 from runner.plan.record import validate
 from runner.plan.settings import Bands
-from runner.report import files, terminal
-from runner.rounds import watch
+from runner.prose import listing
+from runner.report import files, tables, terminal
+from runner.rounds import wanted, watch
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
@@ -24,28 +26,38 @@ def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest = run.manifest()
     criteria = _amend(files.stored_criteria(run), options.overrides)
+    if options.draw and not fnmatch.filter([cell.id for cell in manifest.plan.cells], options.draw):
+        raise UsageError(f"--draw {options.draw} matches no cell of this run. verdict.json lists them.")
     if watch.unended(run):
         # A folder that was copied off its cluster is still judged.
         with contextlib.suppress(UsageError), watch.Onlooker(run) as onlooker:
             onlooker.live()
     try:
-        return conclude(run, manifest, criteria)
+        status = conclude(run, manifest, criteria, draw=options.draw)
+        if options.csv:
+            show(f"Tables: {listing(path.name for path in tables.write_csv(tables.Run(run.path)))}, beside it")
+        return status
     except PermissionError:
         raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
 
 
-def store(run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None) -> Verdict:
+def store(
+    run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
+) -> Verdict:
     with run.reporting():
         evidence = (collector or Collector(run)).evidence()
         verdict = judge(manifest, evidence, criteria, known.shipped())
-        files.write(run, manifest, evidence, criteria, verdict)
+        verdict = verdict.model_copy(update={"unfinished": wanted.remaining(manifest, evidence, verdict) or ""})
+        files.write(run, manifest, evidence, criteria, verdict, draw)
     return verdict
 
 
-def conclude(run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None) -> int:
-    verdict = store(run, manifest, criteria, collector)
+def conclude(
+    run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
+) -> int:
+    verdict = store(run, manifest, criteria, collector, draw)
     show(terminal.render(manifest, verdict))
-    show(f"\nReport: {run.path / files.REPORT}")
+    show(f"\nReport: {run.path / files.PAGE}, and {files.REPORT} beside it")
     return verdict.exit_status
 
 

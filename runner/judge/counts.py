@@ -13,7 +13,7 @@ from runner.store.attempt import Attempt
 _MORE_COLLECTIVES = 0.25
 _A_FEW_CALLS = 4  # a release may add a check or a statistic to each step, which is much of a tiny model's count
 _A_FEW_BYTES = 4096
-LEAK_BYTES = 16 * 1024  # a step
+LEAK_BYTES = 32 * 1024  # a step
 _SOCKETS = "Socket"
 _COMPARED = ("collectives", "host_growth", "device_growth")
 
@@ -21,6 +21,10 @@ _COMPARED = ("collectives", "host_growth", "device_growth")
 def compare(subject: Subject, theirs: Attempt, bands: Mapping[str, float]) -> list[Finding]:
     allowed = 1 + bands.get("collectives", _MORE_COLLECTIVES)
     return [*_collectives(subject, theirs, allowed), *_leaks(subject, theirs), *_transport(subject, theirs)]
+
+
+def is_more_calls(calls: float, usual: float, allowed: float = 1 + _MORE_COLLECTIVES) -> bool:
+    return calls > max(allowed * usual, usual + _A_FEW_CALLS)
 
 
 def only_the_baseline_has(ours: Attempt, theirs: Attempt) -> list[str]:
@@ -43,7 +47,7 @@ def _collectives(subject: Subject, theirs: Attempt, allowed: float) -> Iterator[
     if "collectives" not in theirs.traces:
         return
     (calls, usual_calls), (sent, usually_sent) = both("collectives"), both("collective_bytes")
-    if calls > max(allowed * usual_calls, usual_calls + _A_FEW_CALLS):
+    if is_more_calls(calls, usual_calls, allowed):
         kinds = {name: both(name) for name in subject.attempt.traces if name.startswith("collectives.")}
         most = max(kinds, key=lambda name: kinds[name][0] - kinds[name][1])
         summary = (

@@ -27,12 +27,14 @@ def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[fl
     return math.exp(kept.mean()), math.exp(kept.mean() - reach), math.exp(kept.mean() + reach)
 
 
-def answer(ratio: float, low: float, high: float, threshold: float) -> Literal["worse", "better", "alike", "too noisy"]:
+def answer(
+    ratio: float, low: float, high: float, threshold: float
+) -> Literal["worse", "better", "no worse", "too noisy"]:
     if low > 1 and ratio > 1 + threshold:
         return "worse"
     if high < 1 and ratio < 1 / (1 + threshold):
         return "better"
-    return "alike" if high <= 1 + threshold else "too noisy"
+    return "no worse" if high <= 1 + threshold else "too noisy"
 
 
 def next_look(pairs: int, budget: int) -> int:

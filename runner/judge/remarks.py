@@ -6,6 +6,7 @@ import numpy as np
 
 from runner.judge import figures, findings, measures, timed_runs
 from runner.judge.assess import Assessment
+from runner.judge.noise import TINY
 from runner.judge.outcomes import Standing
 from runner.judge.verdict import StackResult
 from runner.judge.yardstick import Yardsticks, skipped_steps
@@ -28,10 +29,17 @@ def result(standing: Standing, cell: Cell, plan: Plan, evidence: Evidence) -> St
         attempts=len(standing.assessments),
         first_loss=losses[0] if losses else None,
         last_loss=losses[-1] if losses else None,
+        loss_gap=_loss_gap(standing.telling),
         tokens_per_second=costs.tokens_per_second,
         costs=costs,
         missing=sorted(standing.telling.missing) if attempt.status == "ok" else [],
     )
+
+
+def _loss_gap(telling: Assessment) -> float | None:
+    if (loss := telling.deviations.get("loss")) is None or not loss.observed.steps:
+        return None
+    return float(np.max(np.abs(loss.observed.sizes - loss.expected.sizes) / np.abs(loss.expected.sizes).clip(min=TINY)))
 
 
 def bitwise_equal(baseline: Standing, candidate: Standing) -> bool | None:

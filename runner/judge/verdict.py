@@ -87,7 +87,7 @@ class Ratio(Record):
     low: float
     high: float
     threshold: float
-    answer: Literal["worse", "better", "alike", "too noisy"]
+    answer: Literal["worse", "better", "no worse", "too noisy"]
 
     @property
     def visible(self) -> float:
@@ -107,6 +107,7 @@ class StackResult(Record):
     attempts: int
     first_loss: float | None = None
     last_loss: float | None = None
+    loss_gap: float | None = None  # the largest relative difference from the reference's loss
     tokens_per_second: float | None = None
     missing: list[str] = Field(default_factory=list)
     costs: Costs = Costs()
@@ -151,6 +152,7 @@ class Verdict(Record):
     groups: list[Group]
     bands: dict[str, float]  # those that the user set
     stale_waivers: list[str]
+    unfinished: str = ""  # what carrying the run on would do
 
     @property
     def exit_status(self) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from runner.plan.cells import Plan
 from runner.plan.library import Library
 from runner.plan.matrix import Matrix
 from runner.plan.record import digest, validate
+from runner.plan.secrets import HIDDEN, without_credentials
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
+from runner.worker.secrets import SECRET_NAME
 
 _NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
@@ -25,6 +28,7 @@ class Request:
     sides: list[Side]
     default_pins: dict[str, str]  # an empty pin takes the newest version that fits the rest
     documents: list[data.Document]
+    arguments: tuple[str, ...] = ()  # fit to be stored
 
 
 def read(
@@ -61,7 +65,17 @@ def read(
         default_pins={package: "" for one in sorted(adapters) for package in _NEEDED_BY.get(one, ())}
         | sides.default_pins(settings.stack),
         documents=documents,
+        arguments=(*(f"--config-dir={folder}" for folder in config_dirs), *_fit_to_store(arguments)),
     )
+
+
+def _fit_to_store(arguments: Sequence[str]) -> Iterator[str]:
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if any(SECRET_NAME.search(name) for name in (key.rpartition(".")[2], *re.findall(r"(\w+)[\"']?\s*:", value))):
+            yield f"{key}={HIDDEN}"
+        elif key.lstrip("+") != "out":
+            yield f"{key}{equals}{without_credentials(value)}"
 
 
 def _selections(given: overrides.Overrides, library: Library) -> list[str]:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 
 from runner.worker.secrets import SECRET_NAME
 
+HIDDEN = "YOUR_SECRET"  # in a command that is shown
+
 
 def without_credentials(text: str) -> str:
     return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from runner.judge.judge import Criteria
 from runner.judge.verdict import Verdict
-from runner.report import markdown
+from runner.report import junit, markdown
+from runner.report.html import page
 from runner.store import frames
 from runner.store.attempt import Evidence
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
 
 REPORT = "report.md"
+PAGE = "report.html"
 _CRITERIA = "criteria.json"
 
 
-def write(run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict) -> None:
+def write(
+    run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict, draw: str = ""
+) -> None:
     run.write(_CRITERIA, criteria.model_dump_json(indent=1))
     run.write("verdict.json", verdict.model_dump_json(indent=1))
     run.write(REPORT, markdown.render(manifest, verdict, evidence))
+    run.write("junit.xml", junit.render(manifest, verdict, evidence))
+    run.write(PAGE, page.render(run, manifest, verdict, evidence, criteria, draw))
     partial = run.path / ".metrics.parquet"
     frames.write(evidence, partial)
     partial.replace(run.path / "metrics.parquet")

@@ -8,11 +8,13 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import costs, coverage, wording
+from runner.report import again, costs, coverage, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
-_TRACEBACK_LINES = 40
+LONGEST = 65_000  # a comment on a pull request
+_MOST_ROWS = (400, 100, 30, 10, 3, 1)  # of each table and list, tried in turn
+_IN_FULL = "report.html has the rest."
 
 
 class _Markup(str):
@@ -27,24 +29,26 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"fenced": _fenced, "figure": wording.figure}
+    environment.filters |= {"fenced": _fenced, "made": _Markup, "figure": wording.figure}
     facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
     template = environment.get_template("report.md.jinja")
-    return template.render(
-        manifest=manifest, verdict=verdict, facts=facts, wording=wording, coverage=coverage, costs=costs
-    )
+    given = {"manifest": manifest, "verdict": verdict, "facts": facts, "in_full": _IN_FULL}
+    given |= {"wording": wording, "coverage": coverage, "costs": costs, "again": again}
+    for most in _MOST_ROWS:
+        if len((text := template.render(most=most, **given)).encode(errors="replace")) < LONGEST:
+            return text
+    whole_lines = text.encode(errors="replace")[: LONGEST - 100].decode(errors="ignore").rpartition("\n")[0]
+    return f"{whole_lines}\n\n{_IN_FULL}\n"
 
 
 def escape(value: object) -> str:
     if isinstance(value, _Markup):
         return value
     # An underscore inside a word is no emphasis, and most names here have one.
-    return re.sub(r"[\\`*\[\]<|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
+    text = re.sub(r"[\\`*\[\]<|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))
+    return re.sub(r"(?<!\w)[@#](?=\w)", r"\g<0>&#8203;", text)  # in a comment, these would notify a user or an issue
 
 
-def _fenced(text: str) -> _Markup:
-    lines = text.strip().splitlines()
-    if len(lines) > _TRACEBACK_LINES:
-        lines = [*lines[:10], "  ...", *lines[10 - _TRACEBACK_LINES :]]
+def _fenced(text: str, abridge: bool = True) -> _Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return _Markup("\n".join([f"{fence}text", *(line[:500] for line in lines), fence]))
+    return _Markup("\n".join([f"{fence}text", wording.abridged(text) if abridge else text, fence]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import typing
 from collections import Counter
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from dataclasses import dataclass
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict, qualified
 from runner.prose import count, listing
 from runner.store.manifest import Manifest, Stack
+
+OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first
+_TRACEBACK_LINES = 40
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,20 @@ def cells_of(verdict: Verdict, candidate: Stack) -> list[CellVerdict]:
     return [cell for cell in verdict.cells if cell.candidate == candidate.label]
 
 
+def worst_first(cells: list[CellVerdict]) -> list[CellVerdict]:
+    return sorted(cells, key=lambda cell: OUTCOMES.index(cell.outcome))
+
+
+def across_candidates(manifest: Manifest, verdict: Verdict) -> list[tuple[CellVerdict, ...]]:
+    """A row for each cell, the worst first, with a column for each candidate."""
+    rows = zip(*(cells_of(verdict, candidate) for candidate in manifest.candidates), strict=True)
+    return sorted(rows, key=lambda row: min(OUTCOMES.index(cell.outcome) for cell in row))
+
+
+def left_out(verdict: Verdict) -> list[str]:
+    return [f"Left out {skip.id}: {skip.reason}" for skip in verdict.skipped]
+
+
 def answer(cells: list[CellVerdict]) -> str:
     return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified(cells)]
 
@@ -73,7 +91,7 @@ def subject(manifest: Manifest, candidate: Stack) -> str:
 
 def tally(cells: list[CellVerdict]) -> str:
     counts = Counter(cell.outcome for cell in cells)
-    parts = [f"{counts[outcome]} {outcome}" for outcome in typing.get_args(Outcome) if counts[outcome]]
+    parts = [f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome]]
     return f"{count(len(cells), 'cell')}: {', '.join(parts)}"
 
 
@@ -89,6 +107,18 @@ def caveats(verdict: Verdict) -> list[str]:
     said += [f"Stale waiver: {waiver}" for waiver in verdict.stale_waivers]
     noted = Counter(note for cell in verdict.cells for note in cell.notes)
     return said + [f"{note} ({count(times, 'cell')})" for note, times in noted.items()]
+
+
+def unfinished(verdict: Verdict) -> str:
+    return verdict.unfinished and f"This run is unfinished: {verdict.unfinished} The same command carries it on."
+
+
+def abridged(traceback: str) -> str:
+    """Its start and its end, without a terminal's colours."""
+    lines = re.sub(r"\x1b\[[0-9;]*m", "", traceback).strip().splitlines()
+    if len(lines) > _TRACEBACK_LINES:
+        lines = [*lines[:10], "  ...", *lines[10 - _TRACEBACK_LINES :]]
+    return "\n".join(line[:500] for line in lines)
 
 
 def figure(value: float | None, form: str) -> str:

@@ -13,14 +13,16 @@ import yaml
 from runner.errors import UsageError
 from runner.plan.record import digest
 from runner.plan.request import Request
-from runner.plan.secrets import public, without_credentials
+from runner.plan.secrets import HIDDEN, public, without_credentials
 from runner.plan.settings import Settings
+from runner.plan.sides import Side
 from runner.rounds import fetch, orders, worker_source
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 from runner.worker.protocol import FORMAT
+from runner.worker.secrets import SECRET_NAME
 
 _DIFFERENCES_SHOWN = 3
 
@@ -70,12 +72,23 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
         id=uuid.uuid4().hex[:12],
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
+        arguments=list(request.arguments),
         asked=asked,
         isolation=isolation(request),
         plan=request.plan,
         sources=sources,
-        stacks=stacks,
+        stacks=[
+            stack.model_copy(update={"named": _named(side)}) for stack, side in zip(stacks, request.sides, strict=True)
+        ],
     )
+
+
+def _named(side: Side) -> dict[str, str]:
+    named = side.pins | side.sources | {f"env.{name}": value for name, value in side.env.items()}
+    return {
+        key: HIDDEN if key.startswith("env.") and SECRET_NAME.search(key) else without_credentials(value)
+        for key, value in named.items()
+    }
 
 
 def begin(

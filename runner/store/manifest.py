@@ -34,6 +34,7 @@ class Stack(Record):
     warnings: list[str]
     image: str | None = None  # what it runs in, with its digest: the lock's image, or one built from the lock
     image_as_named: str | None = None
+    named: dict[str, str] = Field(default_factory=dict)  # the keys of its side, as they were given
 
     def describe(self, package: str) -> str | None:
         if package not in self.versions:
@@ -60,6 +61,7 @@ class Manifest(Record):
     id: str = ""  # random, since two users' folders can have the same path
     started: str
     sweep: str | None
+    arguments: list[str] = Field(default_factory=list)  # as typed, without out= and the values of secrets
     asked: dict[str, Any]  # what another command must also ask for, to carry this run on
     isolation: str
     plan: Plan

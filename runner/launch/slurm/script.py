@@ -15,7 +15,6 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-import runner
 from runner.launch.jobs import Job
 from runner.launch.slurm import agent, client
 from runner.plan.site import Slurm
@@ -78,7 +77,7 @@ def submitted_id(job: Job) -> str | None:
 
 def _executor(job: Job, site: Slurm, chosen: Mapping[str, Any]) -> _Executor:
     # A module may set PYTHONPATH for another Python, and the runner may not be installed but run from its checkout.
-    python = shlex.join([f"{Path(runner.__file__).parents[1]}", sys.executable])
+    python = shlex.join([f"{Path(__file__).parents[3]}", sys.executable])
     executor = _Executor(job.folder, python=f"PYTHONPATH={python}")
     by_submitit = {name.replace("-", "_"): chosen[name] for name in ("job-name", "nodes", "time")}
     executor.update_parameters(
