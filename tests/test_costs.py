@@ -83,6 +83,14 @@ def test_a_fix_may_cost_more_and_a_count_that_only_the_baseline_has_is_no_pass()
     assert both(costing(), healthy(20)).outcome == "incomplete"
 
 
+def test_a_fix_excuses_no_leak_and_what_the_baseline_could_not_count_is_said():
+    wrong = costing(attempt=scaled(healthy(), 0.25, "grad_norm"))
+    assert both(wrong, costing(growth=[MIB] * 12)).outcome == "regression"
+    cell = both(replace(healthy(20), seats=(SEAT,)), costing(growth=[9 * MIB] * 12))
+    assert (cell.lead.signal, "Collectives were not compared" in " ".join(cell.notes)) == ("memory", True)
+    assert both(costing(), costing(transport=None)).outcome == "incomplete"
+
+
 def test_untimed_speeds_from_different_hardware_say_so():
     assert "from different hardware: A100, then H100" in " ".join(both(costing(), costing(hardware="H100")).notes)
 
@@ -133,6 +141,7 @@ def test_timing_that_was_asked_for_never_passes_unmeasured_and_a_crash_in_it_blo
     assert timed([]).cell().outcome == "incomplete"
     assert timed([(clocked(0.1), ended("crash"))]).cell().outcome == "regression"
     assert timed([(ended("crash"), clocked(0.1))] * 6).cell().outcome == "incomplete"
+    assert timed([(ended("crash"), clocked(0.1)), *noisy(1.2, 0.001, 6)]).cell().outcome == "regression"
 
 
 def test_the_interval_is_students_where_nothing_is_trimmed_and_widens_with_the_cells():

@@ -108,7 +108,8 @@ def test_the_command_for_one_cell_names_one_candidate_at_the_version_that_latest
     stacks = Run(stacks=("baseline", "candidate-1", "candidate-2")).manifest.stacks
     manifest = beginning.describe(asked, {}, stacks, {})
     assert again.command(manifest, manifest.stacks[2], "a-cell") == (
-        "python -m runner +sweep=hpz site.env=YOUR_SECRET baseline.env.HF_TOKEN=YOUR_SECRET 'baseline.env.TEXT=a $(b)' "
+        "python -m runner +sweep=hpz 'site.env={API_KEY:YOUR_SECRET}' baseline.env.HF_TOKEN=YOUR_SECRET "
+        "'baseline.env.TEXT=a $(b)' "
         "candidate.deepspeed=3.0 cells=a-cell"
     )
     assert "hf_planted" not in manifest.model_dump_json()

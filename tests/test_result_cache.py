@@ -83,6 +83,11 @@ def test_nor_across_a_change_of_the_worker(first, tmp_path, monkeypatch):
     assert not Stored(tmp_path / "second").restores()
 
 
+def test_a_baseline_that_was_wrong_is_not_kept(first, tmp_path):
+    ResultCache(first.draft).keep(Collector(first.ran(first.order()).run).evidence(), wrong={first.order().task})
+    assert not Stored(tmp_path / "second").restores()
+
+
 def test_a_task_that_crashed_once_or_ran_on_an_odd_node_is_not_kept(first, tmp_path):
     first.ran(first.order()).ran(first.order(), status="crash").keep()
     odd = Stored(tmp_path / "odd")

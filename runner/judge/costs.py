@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from runner.judge import counts, figures
@@ -14,11 +14,14 @@ from runner.plan.cells import Cell
 from runner.prose import listing
 from runner.store.attempt import Attempt
 
+_UNTIMED = "It was not timed, since a stack does not train it rightly."
+_OF_A_WRONG_BASELINE = "Its costs cannot be judged, since the stacks train it wrongly in different ways."
+
 
 @dataclass(frozen=True)
 class Costed:
     ruling: Ruling
-    timing: Timing = field(default_factory=Timing)
+    timing: Timing = field(default_factory=Timing)  # its gap stands for the counts too
     notes: list[str] = field(default_factory=list)
     confirmed: bool = False
 
@@ -29,36 +32,48 @@ def add(
     runs = [_sound(standing) for standing in sides.values()]
     if ruling.outcome in ("skipped", "incomplete") or not cell.scenario.trains:
         return Costed(ruling)
-    if not all(runs) or ruling.outcome == "fixed":
-        # A baseline that is wrong may be quick because it leaves work out.
-        untimed = ["It was not timed, since a stack does not train it rightly."] * bool(timer)
-        return Costed(ruling, notes=untimed)
+    if not all(runs):
+        return Costed(
+            ruling, notes=[*[_UNTIMED] * bool(timer), *(counts.remarks(runs[-1][0], None) if runs[-1] else ())]
+        )
     if len(runs) == 1:
         timing = timer.alone(cell) if timer else Timing()
-        return Costed(
-            _with(ruling, timing.findings, timing.sometimes, timing.gap, "fail"),
-            timing,
-            list(counts.remarks(runs[0][0], None)),
-        )
+        ruling = _with(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
+        return Costed(ruling, timing, list(counts.remarks(runs[0][0], None)))
 
     (theirs, *_), ours = runs
-    timing = timer.against_the_baseline(cell, ours[0].stack) if timer else Timing()
+    fixed = ruling.outcome == "fixed"
+    timing = timer.against_the_baseline(cell, ours[0].stack) if timer and not fixed else Timing()
     shown = [counts.compare(Subject(attempt, cell, "the baseline"), theirs, bands) for attempt in ours]
+    if fixed or (ruling.outcome in BLOCKING and sides["baseline"].wrong):
+        # A baseline that is wrong may be cheap because it leaves work out. That excuses no leak.
+        doubtful = not fixed and (timing.findings or any(one.signal == "collectives" for own in shown for one in own))
+        shown = [[one for one in own if one.signal != "collectives"] for own in shown]
+        timing = replace(timing, findings=[], gap=_OF_A_WRONG_BASELINE if doubtful else timing.gap)
+    if lost := counts.only_the_baseline_has(ours[0], theirs):
+        timing = replace(timing, gap=timing.gap or f"Only the baseline recorded {listing(lost)}.")
     counted = next(filter(None, shown), [])
-    if ruling.outcome in BLOCKING and sides["baseline"].wrong:  # as for a fix
-        counted, timing = [], replace(timing, findings=[])
-    sometimes = (not counted or not all(shown)) and (not timing.findings or timing.sometimes)
-    lost = counts.only_the_baseline_has(ours[0], theirs)
-    gap = timing.gap or (f"Only the baseline recorded {listing(lost)}." if lost else "")
-    notes = list(counts.remarks(ours[0], theirs))
-    hardware = [sorted({seat["hardware"] for seat in one.seats}) for one in (theirs, ours[0])]
-    if hardware[0] != hardware[1] and not timing.ratios:
-        notes.append(f"Its speeds are from different hardware: {listing(hardware[0])}, then {listing(hardware[1])}.")
-    before, after = (listing(figures.transports(one)) or "unknown" for one in (theirs, ours[0]))
-    if before != after:
-        notes.append(f"The transport changed from {before} to {after}.")
+    sometimes = not all(shown) and (not timing.findings or timing.sometimes)
+    notes = [
+        *[_UNTIMED] * bool(timer and fixed),
+        *counts.remarks(ours[0], theirs),
+        *_of_the_nodes(theirs, ours[0], timing),
+    ]
     confirmed = all(shown) and any(attempt.cold for attempt in ours[1:])
-    return Costed(_with(ruling, [*counted, *timing.findings], sometimes, gap, "regression"), timing, notes, confirmed)
+    return Costed(
+        _with(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"), timing, notes, confirmed
+    )
+
+
+def _of_the_nodes(theirs: Attempt, ours: Attempt, timing: Timing) -> Iterator[str]:
+    before, after = (listing(sorted({seat["hardware"] for seat in one.seats})) for one in (theirs, ours))
+    if before != after and not timing.ratios:
+        yield f"Its speeds are from different hardware: {before}, then {after}."
+    before, after = (listing(figures.transports(one)) or "unknown" for one in (theirs, ours))
+    if before != after:
+        yield f"The transport changed from {before} to {after}."
+    elif ours.seats and after == "unknown":
+        yield "NCCL did not say which transport it chose, so a fall back to sockets would not show."
 
 
 def _sound(standing: Standing) -> list[Attempt]:

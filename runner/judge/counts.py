@@ -14,6 +14,7 @@ _MORE_COLLECTIVES = 0.25
 _A_FEW_CALLS = 4  # a release may add a check or a statistic to each step, which is much of a tiny model's count
 _A_FEW_BYTES = 4096
 LEAK_BYTES = 32 * 1024  # a step
+_SURELY_A_LEAK = 2**20
 _SOCKETS = "Socket"
 _COMPARED = ("collectives", "host_growth", "device_growth")
 
@@ -28,7 +29,8 @@ def is_more_calls(calls: float, usual: float, allowed: float = 1 + _MORE_COLLECT
 
 
 def only_the_baseline_has(ours: Attempt, theirs: Attempt) -> list[str]:
-    return [name for name in _COMPARED if name in theirs.traces and name not in ours.traces]
+    lost = [name for name in _COMPARED if name in theirs.traces and name not in ours.traces]
+    return lost + ["the transport"] * bool(figures.transports(theirs) and not figures.transports(ours))
 
 
 def remarks(attempt: Attempt, theirs: Attempt | None) -> Iterator[str]:
@@ -36,6 +38,8 @@ def remarks(attempt: Attempt, theirs: Attempt | None) -> Iterator[str]:
         measure = f"{place}_growth"
         if all((figures.growth(one, measure) or 0) > LEAK_BYTES for one in (attempt, theirs) if one):
             yield f"Its {place} memory grows at every step{', on the baseline too' * bool(theirs)}."
+    if theirs and theirs.seats and "collectives" not in theirs.traces:
+        yield "Collectives were not compared, since the baseline's could not be counted."
     if "collectives" in attempt.traces and figures.growth(attempt, "host_growth") is None:
         yield f"Growth of host memory was not checked. That needs glibc 2.33, and steps={figures.GROWTH_STEPS} or more."
 
@@ -64,7 +68,10 @@ def _leaks(subject: Subject, theirs: Attempt) -> Iterator[Finding]:
     for place in ("device", "host"):
         measure = f"{place}_growth"
         ours, usual = figures.growth(subject.attempt, measure), figures.growth(theirs, measure)
-        if ours is not None and usual is not None and ours > LEAK_BYTES + 2 * max(usual, 0):
+        if ours is not None and usual is None and ours > _SURELY_A_LEAK:
+            summary = f"Its {place} memory grows by {size(ours)} at each step. The baseline's could not be measured."
+            yield subject.finding("memory", measure, figures.GROWTH_FROM, summary, observed=ours)
+        elif ours is not None and usual is not None and ours > LEAK_BYTES + 2 * max(usual, 0):
             summary = (
                 f"Its {place} memory grows by {size(ours)} at each step, where the baseline's grows by "
                 f"{size(max(usual, 0))}."

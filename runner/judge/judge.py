@@ -11,7 +11,7 @@ from runner.judge.assess import Assessor
 from runner.judge.known import Entry
 from runner.judge.outcomes import Ruling, Standing
 from runner.judge.timing import Timer
-from runner.judge.verdict import CellVerdict, Verdict, qualified
+from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
 from runner.judge.yardstick import Yardsticks
 from runner.plan.cells import Cell, Plan
 from runner.plan.record import Record
@@ -45,7 +45,10 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
             standing = {side: standings[stack.name] for side, stack in sides.items()}
             blind = _judge_cell(cell, candidate.label, standing, assessor, timer, plan, evidence)
             versions = {side: stack.versions for side, stack in sides.items()}
-            cells.append(known.apply(blind, versions, issues, criteria.waivers))
+            ruled = known.apply(blind, versions, issues, criteria.waivers)
+            # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
+            settled = ruled.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in ruled.ratios)
+            cells.append(ruled.model_copy(update={"pairs_wanted": 0}) if settled else ruled)
     return Verdict(
         qualified=qualified(cells),
         cells=cells,

@@ -65,11 +65,13 @@ class Timer:
 
     def against_the_baseline(self, cell: Cell, stack: str) -> Timing:
         theirs, ours = (timed_runs.every(self.evidence, name, cell.id) for name in ("baseline", stack))
-        if not _failure(cell, theirs) and (failed := _failure(cell, ours)):
-            return Timing(findings=[failed], sometimes=any(run.status == "ok" for run in ours))
-        if broken := next((run for run in (*theirs, *ours) if run.status not in ("ok", "lost", "unusable")), None):
-            return Timing(gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}.")
         pairs = list(timed_runs.pairs(self.evidence, stack, cell.id).values())
+        if not _failure(cell, theirs) and (failed := _failure(cell, ours)):
+            gap = "It was not timed, since its timed runs fail."
+            return Timing(findings=[failed], gap=gap, sometimes=any(run.status == "ok" for run in ours))
+        broken = next((run for run in (*ours, *theirs) if run.status not in ("ok", "lost", "unusable")), None)
+        if broken and (not pairs or _failure(cell, ours)):
+            return Timing(gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}.")
         look = ratios.next_look(len(pairs), self.budget) * (len(pairs) < self.budget)
         if len(pairs) < min(ratios.FIRST_LOOK, self.budget):
             return Timing(gap="Too few of its timed runs have ended in pairs, on the same nodes.", pairs_wanted=look)
@@ -84,10 +86,7 @@ class Timer:
         subject = Subject(pairs[0][1], cell, "the baseline")
         worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(found) if ratio.answer == "worse"}
         if unsure := [ratio for ratio in found if _is_open(ratio)]:
-            # A slowdown settles the verdict, so the rest is not worth more runs.
-            return Timing(
-                found, list(worse.values()), _too_noisy(unsure[0]), 0 if worse else max(map(self._enough, unsure))
-            )
+            return Timing(found, list(worse.values()), _too_noisy(unsure[0]), max(map(self._enough, unsure)))
         return Timing(found, list(worse.values()))
 
     def _enough(self, ratio: Ratio) -> int:

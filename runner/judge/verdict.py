@@ -125,7 +125,7 @@ class CellVerdict(Record):
     bitwise_equal: bool | None = None  # the two stacks' losses and final weights
     confirmed: bool = False  # it went wrong again from a cold start
     ratios: list[Ratio] = Field(default_factory=list)
-    timing_gap: str = ""  # why timing that was asked for has no answer
+    timing_gap: str = ""  # why its costs have no answer, which no waiver hides
     pairs_wanted: int = 0  # in all, where more timed runs could give one
 
     @property

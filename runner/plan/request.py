@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +12,9 @@ from runner.plan.cells import Plan
 from runner.plan.library import Library
 from runner.plan.matrix import Matrix
 from runner.plan.record import digest, validate
-from runner.plan.secrets import HIDDEN, without_credentials
+from runner.plan.secrets import fit_to_show
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
-from runner.worker.secrets import SECRET_NAME
 
 _NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
@@ -72,10 +70,8 @@ def read(
 def _fit_to_store(arguments: Sequence[str]) -> Iterator[str]:
     for argument in arguments:
         key, equals, value = argument.partition("=")
-        if any(SECRET_NAME.search(name) for name in (key.rpartition(".")[2], *re.findall(r"(\w+)[\"']?\s*:", value))):
-            yield f"{key}={HIDDEN}"
-        elif key.lstrip("+") != "out":
-            yield f"{key}{equals}{without_credentials(value)}"
+        if key.lstrip("+") != "out":
+            yield f"{key}{equals}{fit_to_show(key, value)}"
 
 
 def _selections(given: overrides.Overrides, library: Library) -> list[str]:

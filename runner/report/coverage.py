@@ -51,6 +51,8 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
         said.append(f"Not run on {listing(where, 'or')}.")
     if not plan.timed:
         said.append("Speed was not judged; timing.enabled=true does that.")
+    elif untimed := {cell.id for cell in verdict.cells if len(cell.stacks) > 1 and not cell.ratios}:
+        said.append(f"Speed was not judged in {count(len(untimed), 'cell')}.")
     ran = [cell for cell in verdict.cells if _ran_through(cell)]
     values = {name: {cell.axes[name] for cell in ran} for name in _MAIN_AXES}
     if fixed := [f"{name}={next(iter(own))}" for name, own in values.items() if len(own) == 1]:

@@ -68,6 +68,17 @@ def across_candidates(manifest: Manifest, verdict: Verdict) -> list[tuple[CellVe
     return sorted(rows, key=lambda row: min(OUTCOMES.index(cell.outcome) for cell in row))
 
 
+def libraries(verdict: Verdict, stack: Stack) -> dict[str, str]:
+    """Those that its cells loaded, such as NCCL, and the driver."""
+    side = "baseline" if stack.name == "baseline" else "candidate"
+    own = [
+        cell.stacks[side].costs.libraries
+        for cell in verdict.cells
+        if side == "baseline" or cell.candidate == stack.label
+    ]
+    return {name: listing(sorted({one[name] for one in own if name in one})) for name in max(own, key=len, default={})}
+
+
 def left_out(verdict: Verdict) -> list[str]:
     return [f"Left out {skip.id}: {skip.reason}" for skip in verdict.skipped]
 

@@ -13,7 +13,7 @@ import yaml
 from runner.errors import UsageError
 from runner.plan.record import digest
 from runner.plan.request import Request
-from runner.plan.secrets import HIDDEN, public, without_credentials
+from runner.plan.secrets import fit_to_show, public, without_credentials
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
 from runner.rounds import fetch, orders, worker_source
@@ -22,7 +22,6 @@ from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 from runner.worker.protocol import FORMAT
-from runner.worker.secrets import SECRET_NAME
 
 _DIFFERENCES_SHOWN = 3
 
@@ -85,10 +84,7 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
 
 def _named(side: Side) -> dict[str, str]:
     named = side.pins | side.sources | {f"env.{name}": value for name, value in side.env.items()}
-    return {
-        key: HIDDEN if key.startswith("env.") and SECRET_NAME.search(key) else without_credentials(value)
-        for key, value in named.items()
-    }
+    return {key: fit_to_show(key, value) for key, value in named.items()}
 
 
 def begin(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from runner.errors import UsageError
+from runner.judge import timed_runs
 from runner.judge.verdict import Verdict
 from runner.launch.jobs import Job
 from runner.rounds import forecast, input_cache, wanted
@@ -45,7 +46,11 @@ class Rounds:
             or self._round("Timing", self._timings)
         ):
             pass
-        self._results.keep(self._evidence())
+        evidence = self._evidence()
+        wrong = {
+            cell.id for cell in self._judge(evidence).cells if any(one.stack == "baseline" for one in cell.findings)
+        }
+        self._results.keep(evidence, wrong)
 
     def submit_ahead(self) -> list[Job]:
         """All that can be known to be needed, without waiting for any of it. Returns the jobs that are live."""
@@ -99,9 +104,10 @@ class Rounds:
     def _round(self, title: str, want: Want) -> bool:
         """Whether there was anything to launch."""
         evidence, allowed, orders = self._evidence(), self._dispatcher.settings.tries, []
-        for order in want(evidence):
-            self._tries[order.stack, order.task] += 1
-            tries = self._tries[order.stack, order.task]
+        asked = want(evidence)
+        self._tries.update({_tried(order.stack, order.task) for order in asked})
+        for order in asked:
+            tries = self._tries[_tried(order.stack, order.task)]
             if tries <= allowed + order.cold:
                 # The last try is cold: a stack that kills its warm parent then shows as the crash that it is.
                 orders.append(replace(order, cold=True) if tries == allowed > 1 else order)
@@ -113,7 +119,8 @@ class Rounds:
         attempts = {folder: self._watch.collector.attempt(folder) for job in jobs for folder in job.attempts()}
         if any(attempt.status != "lost" for attempt in attempts.values()):
             # While the run gets on, a task that its job never reached has not had its try.
-            self._tries.subtract((one.stack, one.task) for at, one in attempts.items() if not holds(at, STARTED_FILE))
+            begun = {_tried(one.stack, one.task) for at, one in attempts.items() if holds(at, STARTED_FILE)}
+            self._tries.subtract({_tried(one.stack, one.task) for one in attempts.values()} - begun)
         return True
 
     def _submit(self, orders: list[Order], evidence: Evidence, after: Sequence[str] = ()) -> list[Job]:
@@ -135,3 +142,8 @@ class Rounds:
             if hopeless and not any(self._run.path.glob(f"jobs/*/*.{STARTED_FILE}")):
                 hint = f"\nIts logs are in {job.folder}. `doctor` checks the site." * (ending.cause == "no_worker")
                 raise UsageError(f"Job {job.name} {ending}{hint or '.'}")
+
+
+def _tried(stack: str, task: str) -> tuple[str, str]:
+    """The halves of a pair of timed runs share their tries, since they must be run alike."""
+    return "" if timed_runs.is_one(f"{stack}/{task}") else stack, task

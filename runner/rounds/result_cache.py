@@ -6,9 +6,12 @@ import functools
 import json
 import logging
 import shutil
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from runner.plan.record import digest
 from runner.plan.secrets import public
@@ -31,6 +34,7 @@ class ResultCache:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._run, self._manifest, self._settings = dispatcher.run, dispatcher.manifest, dispatcher.settings
         self._cells = {cell.id for cell in self._manifest.plan.cells}
+        self._between_nodes = {cell.id for cell in self._manifest.plan.cells if cell.nodes > 1}
         self._worker = worker_source.version()
 
     def restore(self, orders: list[Order], evidence: Evidence) -> bool:
@@ -46,8 +50,8 @@ class ResultCache:
             _log.info(f"Reusing {count(restored, 'result')} of earlier runs; cache=false would run them again")
         return bool(restored)
 
-    def keep(self, evidence: Evidence) -> None:
-        """Only a task that has run through once, and never ended in another way."""
+    def keep(self, evidence: Evidence, wrong: Collection[str] = ()) -> None:
+        """Only a task that ran through once, and rightly. What went wrong may have done so by chance."""
         for (stack, task), attempts in evidence.attempts.items():
             first, *others = [one for one in attempts if one.status != "lost"] or [attempts[0]]
             hardware = {seat["hardware"] for seat in first.seats}
@@ -56,6 +60,12 @@ class ResultCache:
                 or others
                 or first.reused_from
                 or hardware != {evidence.survey(stack).get("hardware")}
+            ):
+                continue
+            if (
+                task in wrong
+                or first.failed_probes
+                or not all(np.isfinite(one.values).all() for one in first.traces.values())
             ):
                 continue
             folder = self._run.path / first.folder
@@ -76,7 +86,9 @@ class ResultCache:
         # No digest covers the source that an editable install or PYTHONPATH brings in.
         may_be_edited = (stack.lock.base and not stack.image) or "PYTHONPATH" in variables | stack.env
         may_be_edited = may_be_edited or bool(self._settings.site.containers.mounts)
-        if not self._settings.cache or spec.get("timed_steps") or judged or may_be_edited:
+        # Today's network is not the one that an earlier run met.
+        networked = self._manifest.plan.device == "cuda" and task in self._between_nodes
+        if not self._settings.cache or networked or spec.get("timed_steps") or judged or may_be_edited:
             return None
         if "hardware" not in survey or not all(facts and "digest" in facts for facts in inputs):
             return None

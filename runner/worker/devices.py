@@ -69,7 +69,11 @@ def libraries(device: str) -> dict[str, str]:
     import torch
 
     nccl = network.nccl_version() or ".".join(map(str, torch.cuda.nccl.version()))
-    return {"NCCL": nccl, "cuDNN": str(torch.backends.cudnn.version()), "CUDA": str(torch.version.cuda)} | _driver()
+    try:
+        cudnn = str(torch.backends.cudnn.version())
+    except RuntimeError as error:  # an older one on LD_LIBRARY_PATH, which training need never load
+        cudnn = f"unusable ({str(error)[:160]})"
+    return {"NCCL": nccl, "cuDNN": cudnn, "CUDA": str(torch.version.cuda)} | _driver()
 
 
 def _driver() -> dict[str, str]:

@@ -17,6 +17,8 @@ def listen_to_nccl(log: Path) -> None:
     """Must run before the first collective. NCCL says which network it chose only in its log."""
     if os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=str(log.absolute()))
+    elif (chosen := os.environ.get("NCCL_DEBUG_SUBSYS")) and not chosen.startswith("^"):
+        os.environ["NCCL_DEBUG_SUBSYS"] = f"{chosen},INIT"
 
 
 def transport(device: str) -> str | None:
