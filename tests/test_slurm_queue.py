@@ -18,7 +18,7 @@ def rig(slurm, tmp_path):
         rig = Rig("slurm", tmp_path / "run", None)
         rig.launcher = LAUNCHERS["slurm"](Site(slurm=Slurm(**site)))
         if waits:
-            (rig.run.path / "wait").touch()
+            rig.hold()
         return rig
 
     return make
@@ -67,7 +67,7 @@ def test_jobs_beyond_a_submit_limit_are_held_back_until_there_is_room(rig, site)
     first, second = rig.submit(), rig.submit()
     rig.seen(first)
     assert (rig.launcher.poll()[second.name].state, len(queue())) == ("held", 1)
-    (rig.run.path / "wait").unlink()
+    rig.let_go()
     assert rig.until(second, "ended").ending.cause == "finished"
 
 
@@ -102,5 +102,5 @@ def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypa
         broken.setenv("SLURM_CONF", str(tmp_path / "empty.conf"))
         standing = eventually(lambda: "does not answer" in (one := rig.launcher.poll()[job.name]).detail and one)
     assert standing.ending is None
-    (rig.run.path / "wait").unlink()
+    rig.let_go()
     assert rig.until(job, "ended").ending.cause == "finished"
