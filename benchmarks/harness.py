@@ -14,6 +14,8 @@ from runner.cli.main import BAD_USAGE
 from runner.judge.verdict import Verdict
 
 INJECTOR = Path(__file__).parent / "injected-faults"
+# Goes before torchrun, whose store listens on every interface.
+OFF_THE_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
 def run(out: Path, *arguments: str) -> Verdict:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import scale
-from benchmarks.harness import print_table, run
+from benchmarks.harness import OFF_THE_NETWORK, print_table, run
 from runner.judge import ratios
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder, Ticket
@@ -153,7 +153,16 @@ def _spec(out: Path, task: str) -> dict[str, Any]:
 def _torchrun(out: Path) -> list[str]:
     python = json.loads((out / "jobs/1/job.json").read_text())["turns"][0]["python"]
     # Over loopback, with its bytecode kept, as the runner's ranks are.
-    start = ["env", "-u", "PYTHONDONTWRITEBYTECODE", "GLOO_SOCKET_IFNAME=lo", python, "-m", "torch.distributed.run"]
+    start = [
+        *OFF_THE_NETWORK,
+        "env",
+        "-u",
+        "PYTHONDONTWRITEBYTECODE",
+        "GLOO_SOCKET_IFNAME=lo",
+        python,
+        "-m",
+        "torch.distributed.run",
+    ]
     return [*start, "--master-addr=127.0.0.1", "--nproc-per-node=2", str(_PEERS / "train.py")]
 
 
