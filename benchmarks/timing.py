@@ -45,6 +45,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("results/benchmark-timing"))
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--repeats", default="null", help="the most pairs in a trial, in place of the default")
     options = parser.parse_args()
 
     rows, met = [], True
@@ -52,6 +53,7 @@ def main() -> int:
         title, candidate = _KINDS[kind]
         out, arguments = options.out / f"ranks-{options.ranks}", (*_CELL, candidate, f"procs_per_node={options.ranks}")
         run(trained := out / f"trained-{candidate.rpartition('=')[2]}", *arguments, "timing.repeats=3")
+        arguments = (*arguments, f"timing.repeats={options.repeats}")
         folders = [out / f"{kind}-{number}" for number in range(1, options.trials + 1)]
         with _bursts() if kind == "loaded" else contextlib.nullcontext(), _on_their_own_cores(options.ranks) as pool:
             cells = list(pool.map(functools.partial(_trial, trained, arguments), folders))

@@ -44,7 +44,7 @@ timing:
   enabled: false
   steps: 20
   warm_up: 3
-  repeats: 24
+  repeats: null
   message_bytes: []
 
 reference: auto

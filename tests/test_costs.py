@@ -204,3 +204,8 @@ def test_flop_utilisation_is_given_only_where_the_peak_is_known():
 def test_nccls_log_gives_its_network_and_version():
     log = "n1:7:7 [0] NCCL INFO NCCL version 2.27.3+cuda12.9\nn1:7:9 [0] NCCL INFO Using network AWS Libfabric\n"
     assert network.read_log(log) == ("AWS Libfabric", "2.27.3+cuda12.9")
+
+
+@pytest.mark.parametrize(("seconds", "pairs"), [(0, 24), (1, 192), (3, 96), (6, 48), (600, 24)])
+def test_by_default_short_runs_are_repeated_more_often(seconds, pairs):
+    assert ratios.default_budget(seconds) == pairs

@@ -26,7 +26,7 @@ class Criteria(Record):
     format: int = FORMAT
     bands: dict[str, float] = Field(default_factory=dict)
     waivers: list[Entry] = Field(default_factory=list)
-    repeats: int = 24  # the most pairs of timed runs for one cell
+    repeats: int | None = None  # the most pairs of timed runs for one cell
 
 
 def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[Entry]) -> Verdict:

@@ -12,6 +12,7 @@ FIRST_LOOK = 6  # pairs; each later look doubles them
 RISK = 0.002  # that an interval misses, at one look, shared among all the ratios of a run
 _TRIMMED = 0.15  # of the pairs at each end, since a burst of load spoils a pair altogether
 _LARGEST_LOG = 20.0
+_BUDGETS, _BUDGET_S = (24, 48, 96, 192), 300
 
 
 def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[float, float, float]:
@@ -37,11 +38,17 @@ def answer(
     return "no worse" if high <= 1 + threshold else "too noisy"
 
 
-def next_look(pairs: int, budget: int) -> int:
+def default_budget(seconds_a_pair: float) -> int:
+    """Short runs feel every passing load on the machine, and are cheap to repeat."""
+    fitting = [pairs for pairs in _BUDGETS if pairs * seconds_a_pair <= _BUDGET_S]
+    return max(fitting if seconds_a_pair else [], default=_BUDGETS[0])
+
+
+def next_look(pairs: int, budget: int | None) -> int:
     look = FIRST_LOOK
     while look <= pairs:
         look *= 2
-    return min(look, budget)
+    return min(look, budget or look)
 
 
 def needs_more_than(look: int, pairs: int, ratio: float, high: float, threshold: float) -> bool:

@@ -51,7 +51,7 @@ class _Quantity:
 class Timer:
     evidence: Evidence
     comparisons: int  # of cells in the run, over all candidates
-    budget: int
+    budget: int | None
     bands: Mapping[str, float]
 
     def alone(self, cell: Cell) -> Timing:
@@ -72,8 +72,10 @@ class Timer:
         broken = next((run for run in (*ours, *theirs) if run.status not in ("ok", "lost", "unusable")), None)
         if broken and (not pairs or _failure(cell, ours)):
             return Timing(gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}.")
-        look = ratios.next_look(len(pairs), self.budget) * (len(pairs) < self.budget)
-        if len(pairs) < min(ratios.FIRST_LOOK, self.budget):
+        lengths = [one.seconds + other.seconds for one, other in pairs[: ratios.FIRST_LOOK]]
+        budget = self.budget or ratios.default_budget(statistics.median(lengths or [0]))
+        look = ratios.next_look(len(pairs), budget) * (len(pairs) < budget)
+        if len(pairs) < min(ratios.FIRST_LOOK, budget):
             return Timing(gap="Too few of its timed runs have ended in pairs, on the same nodes.", pairs_wanted=look)
 
         quantities = list(_quantities(pairs[0][0]))
@@ -86,15 +88,10 @@ class Timer:
         subject = Subject(pairs[0][1], cell, "the baseline")
         worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(found) if ratio.answer == "worse"}
         if unsure := [ratio for ratio in found if _is_open(ratio)]:
-            return Timing(found, list(worse.values()), _too_noisy(unsure[0]), max(map(self._enough, unsure)))
+            return Timing(
+                found, list(worse.values()), _too_noisy(unsure[0]), max(_enough(one, budget) for one in unsure)
+            )
         return Timing(found, list(worse.values()))
-
-    def _enough(self, ratio: Ratio) -> int:
-        """The first later look that has a fair chance to decide, since each look costs a start of both stacks."""
-        look = ratios.next_look(ratio.pairs, self.budget)
-        if ratios.needs_more_than(look, ratio.pairs, ratio.ratio, ratio.high, ratio.threshold):
-            look = ratios.next_look(look, self.budget)
-        return look * (ratio.pairs < self.budget)
 
     def _ratio(self, quantity: _Quantity, pairs: list[tuple[Attempt, Attempt]], quantities: int) -> Ratio:
         values = [(quantity.of(theirs) or 0.0, quantity.of(ours) or 0.0) for theirs, ours in pairs]
@@ -105,6 +102,14 @@ class Timer:
         named = {"signal": quantity.signal, "measure": quantity.measure, "title": quantity.title}
         answer = ratios.answer(ratio, low, high, threshold)
         return Ratio(**named, pairs=len(pairs), ratio=ratio, low=low, high=high, threshold=threshold, answer=answer)
+
+
+def _enough(ratio: Ratio, budget: int) -> int:
+    """The first later look that has a fair chance to decide, since each look costs a start of both stacks."""
+    look = ratios.next_look(ratio.pairs, budget)
+    if ratios.needs_more_than(look, ratio.pairs, ratio.ratio, ratio.high, ratio.threshold):
+        look = ratios.next_look(look, budget)
+    return look * (ratio.pairs < budget)
 
 
 def _quantities(attempt: Attempt) -> Iterator[_Quantity]:

@@ -51,7 +51,7 @@ class Timing(Record):
     enabled: bool = False
     steps: Annotated[Whole, Field(ge=3)] = 20
     warm_up: Count = 3
-    repeats: Annotated[Whole, Field(ge=3)] = 24  # the budget
+    repeats: Annotated[Whole, Field(ge=3)] | None = None  # the budget; with none, it follows a run's length
     message_bytes: list[Annotated[Whole, Field(ge=4)]] = Field(default_factory=list)
 
 

@@ -79,7 +79,7 @@ def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Or
     return list(wanted.values())
 
 
-def first_timings(manifest: Manifest, evidence: Evidence, budget: int) -> list[Order]:
+def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) -> list[Order]:
     """Before anything is judged, as for `plan` and `--detach`."""
     count = ratios.next_look(0, budget) if len(manifest.stacks) > 1 else timed_runs.ALONE
     return [
