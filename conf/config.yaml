@@ -11,7 +11,10 @@ exclude: []
 include: []
 on_gpus: {}
 cover: null
+only: []
 cells: []
+ds_config: []
+command: null
 
 baseline: {}
 candidate: {}
@@ -39,6 +42,7 @@ timeouts:
   start: 120
   step: 30
 tries: 3
+confirm: true
 
 timing:
   enabled: false

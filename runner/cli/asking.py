@@ -23,7 +23,10 @@ from runner.store.folder import RunFolder
 
 def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
     folders = [folder.expanduser() for folder in options.config_dir]
-    return requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+    request = requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+    for warning in request.plan.warnings:
+        say(f"warning: {warning}")
+    return request
 
 
 def launcher(settings: Settings) -> Launcher:
@@ -46,8 +49,12 @@ def images(request: Request) -> Images:
 
 
 def folder(settings: Settings, stem: str | None = None) -> RunFolder:
-    if settings.out:
-        return RunFolder(Path(settings.out))
-    stem = f"{Path(stem or settings.sweep or 'matrix').name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return named_folder(settings.out, stem or settings.sweep or "matrix")
+
+
+def named_folder(out: str | None, stem: str) -> RunFolder:
+    if out:
+        return RunFolder(Path(out))
+    stem = f"{Path(stem).name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return RunFolder(next(path for name in names if not (path := Path("results", name)).exists()))

@@ -24,7 +24,8 @@ def main(options: argparse.Namespace) -> int:
 
 
 def build(request: Request, asked: list[Spec]) -> list[Ready]:
-    stacks = prepare.new(asked, request.default_pins, request.settings.allow_same, say, asking.images(request))
+    allow_same = request.settings.allow_same or bool(request.plan.changed)
+    stacks = prepare.new(asked, request.default_pins, allow_same, say, asking.images(request))
     for ready in stacks:
         for warning in ready.stack.warnings:
             say(f"warning: in the {ready.stack.name} stack, {warning}")

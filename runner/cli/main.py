@@ -17,7 +17,9 @@ from runner.errors import UsageError, choose_from
 
 BAD_USAGE = 2
 UNDECIDED = 3
-_TAKE_A_VALUE = ("--config-dir", "-cd", "--cells", "--draw")
+_TAKE_A_VALUE = ("--config-dir", "-cd", "--cells", "--draw", "--cell", "--signal", "--repo", "--jobs", "--repeats")
+_OF_A_VERDICT = "0 qualified, 1 not qualified, 2 bad usage, 3 undecided"
+_OF_A_HUNT = "0 found, 2 bad usage, 3 nothing to chase, or no answer"
 _PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
 
 
@@ -39,6 +41,9 @@ _VERBS = {
     "cancel": _Verb("Ends a run's jobs, and keeps what they finished.", "results/mine", True),
     "report": _Verb("Judges a run folder again and rewrites its reports.", "results/mine waivers=waivers.yaml", True),
     "history": _Verb("Follows each cell through many runs, and marks where it changed.", "results --cells '*hpz2*'"),
+    "compare": _Verb("Judges two runs, or two training logs, that already exist.", "old/trainer_state.json new.csv"),
+    "bisect": _Verb("Runs, then finds the package, release or commit at which a finding began or ended.", _PINS),
+    "minimize": _Verb("Runs, shrinks a failing cell to what it needs, and writes a reproducer.", _PINS),
 }
 
 
@@ -78,6 +83,12 @@ def _hear_the_lower_layers() -> None:
     logger.setLevel(logging.INFO)
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1")
+    return int(text)
+
+
 def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     words = [
         word
@@ -89,14 +100,14 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, _VERBS)}")
     if words:
         arguments.remove(verb)
-    listed = "".join(f"  {name:8}{one.does}\n" for name, one in _VERBS.items())
+    listed = "".join(f"  {name:9}{one.does}\n" for name, one in _VERBS.items())
     parser = argparse.ArgumentParser(
         prog=f"{program()} {verb if words else '[VERB]'}",
         description=_VERBS[verb].does
         if words
         else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
         epilog=f"example:\n  {program()} {verb} {_VERBS[verb].example}\n\n"
-        "exit status: 0 qualified, 1 not qualified, 2 bad usage, 3 undecided",
+        f"exit status: {_OF_A_HUNT if verb in ('bisect', 'minimize') else _OF_A_VERDICT}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     if verb == "history":
@@ -105,6 +116,8 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         )
         parser.add_argument("--cells", default="*", metavar="PATTERN", help="only these cells")
         parser.add_argument("--json", action="store_true", help="print every point as JSON")
+    elif verb == "compare":
+        parser.add_argument("words", nargs="+", metavar="A B", help="the baseline, the candidate, and any KEY=VALUE")
     elif _VERBS[verb].takes_a_folder:
         parser.add_argument("folder", type=Path, help="the run's folder")
     else:
@@ -113,10 +126,18 @@ def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     if verb == "logs":
         parser.add_argument("tasks", nargs="*", metavar="CELL", help="a cell's id, or a pattern with *")
         parser.add_argument("--follow", "-f", action="store_true", help="go on printing until the run's jobs end")
-    elif verb not in ("status", "cancel", "history"):
+    elif verb not in ("status", "cancel", "history", "compare"):
         parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
     if verb == "run":
         parser.add_argument("--detach", action="store_true", help="submit and return; `status` tells how it goes")
+    if verb in ("bisect", "minimize"):
+        parser.add_argument("--cell", default="*", help="the cell to chase, in place of the cheapest; takes *")
+        parser.add_argument("--signal", help="the finding to chase, in place of the first")
+        parser.add_argument("--repeats", type=_count, metavar="N", help="clean runs that clear a point (1; 5 if flaky)")
+    if verb == "bisect":
+        parser.add_argument("--repo", metavar="URL_OR_DIR", help="go on to the commits between the two releases")
+        parser.add_argument("--pre", action="store_true", help="try pre-releases too")
+        parser.add_argument("--jobs", type=_count, metavar="N", help="points to try at once")
     if verb == "report":
         parser.add_argument("--csv", action="store_true", help="also write cells, findings, ratios and metrics as CSV")
         parser.add_argument("--draw", default="", metavar="PATTERN", help="cells that report.html must have charts for")

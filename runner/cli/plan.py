@@ -28,7 +28,7 @@ def main(options: argparse.Namespace) -> int:
     plan, launcher = request.plan, asking.launcher(request.settings)
     warn_of_memory(request)
     if options.json:
-        print(plan.model_dump_json(include={"cells", "skipped", "coverage"}, indent=1))
+        print(plan.model_dump_json(include={"cells", "skipped", "coverage", "warnings"}, indent=1))
         return 0
     jobs = foresee(request, asking.stacks(request), asking.folder(request.settings), launcher)
     if options.scripts:
@@ -50,7 +50,8 @@ def main(options: argparse.Namespace) -> int:
         hours = sum(job.nodes * job.seconds for job, _ in jobs) / 3600
         gpu_hours = sum(job.nodes * job.procs_per_node * job.seconds for job, _ in jobs) / 3600
         on_gpus = f" ({gpu_hours:,.2f} GPU-hours)" if plan.device == "cuda" else ""
-        show(f"\nRoughly {hours:,.2f} node-hours{on_gpus}, before any confirmation, retry or further timing.")
+        roughly = f"Roughly {hours:,.2f} node-hours{on_gpus}, before any confirmation, retry or further timing."
+        show("\n" + ("The times leave out your command's own, which is not known." if plan.command else roughly))
     return 0
 
 
@@ -67,14 +68,14 @@ def summary(request: Request) -> str:
     said = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
     said += f" ({len(plan.skipped)} skipped)" if plan.skipped else ""
     said += f"\n{plan.coverage}" if plan.coverage else ""
-    if len({cell.global_batch for cell in plan.cells}) > 1:
-        said += "\nWith micro_batch set, the global batch grows with a cell's ranks and accumulation."
+    if len({cell.global_batch for cell in plan.cells}) > 1 and not plan.command and len(request.settings.ds_config) < 2:
+        said += "\nWith a fixed micro-batch, the global batch grows with a cell's ranks and accumulation."
     return said
 
 
 def warn_of_memory(request: Request) -> None:
     plan, settings = request.plan, request.settings
-    if plan.device != "cuda":
+    if plan.device != "cuda" or plan.command:
         return
     has = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
     if has is None:

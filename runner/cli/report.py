@@ -25,7 +25,7 @@ from runner.store.manifest import Manifest
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest = run.manifest()
-    criteria = _amend(files.stored_criteria(run), options.overrides)
+    criteria = amend(files.stored_criteria(run), options.overrides)
     if options.draw and not fnmatch.filter([cell.id for cell in manifest.plan.cells], options.draw):
         raise UsageError(f"--draw {options.draw} matches no cell of this run. verdict.json lists them.")
     if watch.unended(run):
@@ -65,7 +65,7 @@ def read_waivers(path: str | None) -> list[known.Entry]:
     return known.read(Path(path).expanduser()) if path and path != "null" else []
 
 
-def _amend(criteria: Criteria, overrides: list[str]) -> Criteria:
+def amend(criteria: Criteria, overrides: list[str]) -> Criteria:
     bands: dict[str, object] = dict(criteria.bands)
     waivers = criteria.waivers
     for override in overrides:

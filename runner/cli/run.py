@@ -12,23 +12,29 @@ from runner.errors import UsageError
 from runner.judge import known
 from runner.judge.judge import Criteria, judge
 from runner.launch.interface import Launcher
+from runner.plan.request import Request
 from runner.rounds import beginning, fetch, input_cache, watch
 from runner.rounds.dispatch import Dispatcher
 from runner.rounds.loop import Rounds
 from runner.rounds.watch import StoppedError, Watch
 from runner.stacks import prepare
 from runner.store.collect import Collector
+from runner.store.folder import RunFolder
 
 
 def main(options: argparse.Namespace) -> int:
     request = asking.read(options)
+    return carry_out(request, asking.folder(request.settings), options)
+
+
+def carry_out(request: Request, run: RunFolder, options: argparse.Namespace) -> int:
     settings = request.settings
     if not request.plan.cells:
         raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
     criteria = Criteria(
         bands=settings.bands.by_signal(), waivers=report.read_waivers(settings.waivers), repeats=settings.timing.repeats
     )
-    asked, launcher, run = asking.stacks(request), asking.launcher(settings), asking.folder(settings)
+    asked, launcher = asking.stacks(request), asking.launcher(settings)
     identity = beginning.identity(request, asked)
 
     manifest = beginning.stored(run, identity)
@@ -56,7 +62,7 @@ def main(options: argparse.Namespace) -> int:
                 input_cache.restore(run, manifest)
             environments = {ready.stack.name: ready.environment for ready in stacks}
             try:
-                return _carry_out(Dispatcher(run, manifest, environments, settings), launcher, criteria, options.detach)
+                return _launch(Dispatcher(run, manifest, environments, settings), launcher, criteria, options.detach)
             finally:
                 launcher.close(run)
     background.start(run, options)
@@ -64,7 +70,7 @@ def main(options: argparse.Namespace) -> int:
     return UNDECIDED
 
 
-def _carry_out(dispatcher: Dispatcher, launcher: Launcher, criteria: Criteria, detach: bool) -> int:
+def _launch(dispatcher: Dispatcher, launcher: Launcher, criteria: Criteria, detach: bool) -> int:
     run, manifest, collector, issues = dispatcher.run, dispatcher.manifest, Collector(dispatcher.run), known.shipped()
     try:
         with RoundProgress(launcher.queues) as progress:

@@ -64,8 +64,10 @@ class Assessor:
 
     def of_cell(self, cell: Cell, attempt: Attempt) -> Assessment:
         target = self.yardsticks.target(cell, attempt)
-        subject = Subject(attempt, cell, f"the {target.kind}")
-        assessment = self._assess(subject, target, self.yardsticks.reference(attempt.stack, target), cell.lossy)
+        own = self.yardsticks.is_the_control(cell)
+        subject = Subject(attempt, cell, "the baseline" if own else f"the {target.kind}")
+        reference = self.yardsticks.reference("baseline" if own else attempt.stack, target)
+        assessment = self._assess(subject, target, reference, cell.lossy)
         seen = attempt.series("world_size").get(1, cell.ranks)
         if seen != cell.ranks:
             summary = f"The driver saw a world size of {seen:.0f}, where {cell.ranks} ranks were launched."
@@ -85,7 +87,10 @@ class Assessor:
         if assessment.gap is None and reference is not None:
             assessment.bands = noise.adjust(self.yardsticks.bands(target).by_measure, self.user_bands, lossy)
             _compare(assessment, subject, reference)
-        elif step := next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None):
+        step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
+        compared = assessment.deviations.get("loss")
+        unjudged = compared is None or step not in compared.observed.steps  # a log can go on beyond the baseline's
+        if step and (assessment.gap or (unjudged and attempt.facts.get("logged"))):
             summary = f"Loss is not finite at step {step}."
             assessment.findings.append(subject.finding("loss", "loss", step, summary, shape="nan"))
 
@@ -101,6 +106,9 @@ class Assessor:
         return assessment
 
     def _why_not_comparable(self, subject: Subject, target: Target, reference: Attempt | None) -> str | None:
+        for whose, attempt in (("it", subject.attempt), (f"its {target.kind}", reference)):
+            if attempt and (why := attempt.facts.get("no_metrics")):
+                return f"{whose} left no metrics: {why}"
         if reference is None:
             return f"its {target.kind} did not finish"
         if reference.status != "ok":

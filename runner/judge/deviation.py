@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from runner.judge.noise import TINY, Band, distances
 from runner.store.attempt import Array, Trace
 
 _CLEARLY_NEARER = 0.5
+_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,19 @@ def compare(observed: Trace, expected: Trace, band: Band, least_scale: Trace | N
     size_band, direction_band = band.at(steps, tensors)
     with np.errstate(invalid="ignore", over="ignore"):
         excess = np.maximum(size / (size_band * scale), direction / (direction_band * scale))
-    return Deviation(observed, expected, size_band * scale, np.where(np.isnan(excess), np.inf, excess))
+    excess = np.where(np.isnan(excess), np.inf, excess)
+    if band.spiky_after is not None and len(steps) >= _IN_A_ROW:
+        excusable = (np.array(steps) > band.spiky_after)[:, np.newaxis] & np.isfinite(excess)
+        excess = np.where(excusable, _lasting(excess), excess)
+    return Deviation(observed, expected, size_band * scale, excess)
+
+
+def _lasting(excess: Array) -> Array:
+    """For each point, the most that some run of points through it holds throughout."""
+    held = sliding_window_view(excess, _IN_A_ROW, axis=0).min(axis=-1)
+    padded = np.pad(held, ((_IN_A_ROW - 1, _IN_A_ROW - 1), (0, 0)))
+    lasting: Array = sliding_window_view(padded, _IN_A_ROW, axis=0).max(axis=-1)
+    return lasting
 
 
 def is_no_worse(candidate: Deviation, baseline: Deviation, between: Deviation) -> bool:

@@ -32,12 +32,13 @@ class Subject:
 
     def finding(self, signal: str, measure: str, step: int, summary: str, **details: Any) -> Finding:
         stack: Literal["baseline", "candidate"] = "baseline" if self.attempt.stack == "baseline" else "candidate"
+        where = "in the control cell" if self.against.endswith("control") else "before any cell is run"
         return Finding(
             stack=stack,
             signal=signal,
             measure=measure,
             step=step,
-            summary=f"The stacks differ before any cell is run. {summary}" if self.of_reference else summary,
+            summary=f"The stacks differ {where}. {summary}" if self.of_reference else summary,
             attempt=self.attempt.folder,
             of_reference=self.of_reference,
             **details,
@@ -56,14 +57,19 @@ def of_failure(subject: Subject, steps: int) -> Finding:
     if doing := attempt.facts.get("doing"):
         when = f"while {doing}" + (f", after step {done}" if done else "")
     if attempt.status == "hang":
-        summary, signature = f"Hung {when}: {attempt.summary}.", "hang"
+        summary, alike = f"Hung {when}: {attempt.summary}.", "hang"
     else:
         message = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", attempt.summary).split())[:_LONGEST_MESSAGE]
         summary = f"Crashed {when}, first on rank {attempt.rank}: {message}"
-        signature = re.sub(r"0x[0-9a-f]+|(?<!\w)/\S+|\d+", "#", message)
+        alike = signature(message)
     return subject.finding(
-        attempt.status, attempt.status, min(done + 1, steps), summary, signature=signature, traceback=attempt.traceback
+        attempt.status, attempt.status, min(done + 1, steps), summary, signature=alike, traceback=attempt.traceback
     )
+
+
+def signature(message: str) -> str:
+    """Without the addresses, paths and numbers that differ from run to run."""
+    return re.sub(r"0x[0-9a-f]+|(?<!\w)/\S+|\d+", "#", " ".join(message.split()))
 
 
 def of_check(subject: Subject, name: str, check: Check) -> Finding:
@@ -77,6 +83,10 @@ def of_deviation(subject: Subject, name: str, deviation: Deviation, loss_agrees:
     assert measure is not None
     row, recognised = deviation.first_row, shapes.recognise(deviation, subject.cell)
     ranked = [int(at) for at in np.argsort(-deviation.excess[row], kind="stable") if deviation.excess[row, at] > 1]
+    frozen = shapes.frozen(deviation) if recognised.shape == "frozen" else []
+    ranked.sort(
+        key=lambda at: deviation.observed.tensors[at] not in frozen
+    )  # so that the figures are the first tensor's
     step, excess = deviation.observed.steps[row], float(deviation.excess[row, ranked[0]])
     observed, expected, band = (
         float(table[row, ranked[0]]) for table in (deviation.observed.sizes, deviation.expected.sizes, deviation.width)
@@ -90,7 +100,7 @@ def of_deviation(subject: Subject, name: str, deviation: Deviation, loss_agrees:
         tensors, summary = [], _about_a_value(measure.title + group, against, step, figures, recognised)
     else:
         outside = [deviation.observed.tensors[at] for at in ranked]
-        tensors = shapes.frozen(deviation) if recognised.shape == "frozen" else outside
+        tensors = sorted(frozen, key=lambda name: name != outside[0]) or outside
         share = f"{len(tensors)} of {len(deviation.observed.tensors)} tensors"
         when = f"by step {step}" if name.endswith("update") else f"at step {step}"
         summary = _about_tensors(measure.title, against, when, share, tensors, recognised)

@@ -31,7 +31,9 @@ class Criteria(Record):
 
 def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[Entry]) -> Verdict:
     plan = manifest.plan
-    assessor = Assessor(Yardsticks(evidence, [stack.name for stack in manifest.stacks]), plan.steps, criteria.bands)
+    assessor = Assessor(
+        Yardsticks(evidence, [stack.name for stack in manifest.stacks], plan), plan.steps, criteria.bands
+    )
     comparisons = len(plan.runnable()) * len(manifest.candidates)
     timer = Timer(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
     cells = []
@@ -87,7 +89,7 @@ def _judge_cell(
     return CellVerdict(
         id=cell.id,
         candidate=label,
-        axes=cell.axes,
+        axes=cell.telling_axes,
         outcome=ruling.outcome,
         reason=ruling.reason,
         findings=ruling.findings,

@@ -32,6 +32,7 @@ class Band:
     tensors: tuple[str, ...]
     size: Array  # for a value or a norm
     direction: Array  # for the distance between two tensors
+    spiky_after: int | None = None  # beyond this step, only three points in a row count as outside
 
     def at(self, steps: Sequence[int], tensors: Sequence[str]) -> tuple[Array, Array]:
         """A tensor that the repeats did not have, as when a release renames it, gets the typical width."""

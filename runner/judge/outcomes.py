@@ -80,7 +80,7 @@ def rule(cell: Cell, baseline: Standing, candidate: Standing, assessor: Assessor
 
 
 def _between_references(cell: Cell, candidate: Standing, assessor: Assessor) -> Assessment | None:
-    if candidate.telling is None:
+    if candidate.telling is None or assessor.yardsticks.is_the_control(cell):
         return None
     target = candidate.telling.target
     ours = assessor.yardsticks.reference(candidate.telling.attempt.stack, target)

@@ -56,7 +56,12 @@ def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
     telling = standing.telling
     if telling is None or telling.attempt.status != "ok":
         return _about_attempts(standing)
-    said = [*_about_attempts(standing), *_about_signals(cell, telling)]
+    said = [*_about_attempts(standing), *_about_signals(cell, telling), *telling.attempt.facts.get("assumed", [])]
+    said += filter(None, [yardsticks.bands(telling.target).note])
+    if telling.attempt.facts.get("aborted_at_exit"):
+        said.append("The command aborted as it exited, which is not judged. destroy_process_group() prevents that.")
+    if telling.attempt.facts.get("logged") and "grad_norm" not in telling.compared and not telling.gap:
+        said.append("No gradient norm was compared. Many faults hardly move the loss.")
     if reference := yardsticks.reference(telling.attempt.stack, telling.target):
         said += [reference.note] * bool(reference.note)
         clip = cell.max_grad_norm

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from runner.judge import noise
+from runner.judge import log_noise, noise
 from runner.judge.noise import Band
-from runner.plan.cells import Cell
+from runner.plan.cells import Cell, Plan
 from runner.plan.record import digest
 from runner.store.attempt import Attempt, Evidence
 
@@ -38,6 +38,7 @@ class Target:
 class Bands:
     by_measure: dict[str, Band]
     problem: str | None = None  # why there are none
+    note: str = ""  # what was assumed
 
 
 def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
@@ -50,25 +51,32 @@ def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
 def is_sound(attempt: Attempt | None) -> bool:
     if attempt is None or attempt.status != "ok":
         return False
-    if not ({"loss", "update"} <= set(attempt.traces) or "initialised" in attempt.traces):
+    needed = {"loss"} if attempt.facts.get("logged") else {"loss", "update"}
+    if not (needed <= set(attempt.traces) or "initialised" in attempt.traces):
         return False
     return all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
 
 
 class Yardsticks:
-    def __init__(self, evidence: Evidence, stacks: list[str]) -> None:
+    def __init__(self, evidence: Evidence, stacks: list[str], plan: Plan | None = None) -> None:
         self._evidence, self._stacks = evidence, stacks
+        self._job, self._own_controls = plan and plan.command, plan.own_controls() if plan else {}
+        self.repeats = self._job.repeats if self._job else REPEATS
         self.bands = functools.cache(self._bands)
 
     def target(self, cell: Cell, attempt: Attempt) -> Target:
         """Whichever kind the run made. A control cannot be told to skip steps."""
         control = Target("control", cell.family)
-        if self._evidence.of(self._stacks[0], control.task()):
+        if self._job or self._evidence.of(self._stacks[0], control.task()):
             return control
         return Target("reference", cell.family, skipped_steps(cell, attempt))
 
     def reference(self, stack: str, target: Target) -> Attempt | None:
-        return self._evidence.settled(stack, target.task())
+        return self._evidence.settled(stack, self._own_controls.get(target.family) or target.task())
+
+    def is_the_control(self, cell: Cell) -> bool:
+        """Such a cell is held to the baseline's run of it."""
+        return self._own_controls.get(cell.family) == cell.id
 
     def repeats_on(self, target: Target) -> str | None:
         """The baseline, unless its reference is known to be of no use."""
@@ -83,10 +91,17 @@ class Yardsticks:
         reference = self.reference(stack, target) if stack else None
         if stack is None or reference is None:
             return Bands({}, f"there is no sound {target.kind} to measure noise from")
-        repeats = [self._evidence.settled(stack, target.task(number)) for number in range(1, REPEATS + 1)]
+        repeats = [self._evidence.settled(stack, target.task(number)) for number in range(1, self.repeats + 1)]
         sound = [one for one in repeats if one and is_sound(one) and same_inputs(one, reference)]
-        if None in repeats or len(sound) < _FEWEST_REPEATS:
-            return Bands({}, f"only {len(sound)} of the {target.kind}'s {REPEATS} repeats finished soundly")
+        if None in repeats or len(sound) < (self.repeats if self._job else _FEWEST_REPEATS):
+            return Bands({}, f"only {len(sound)} of the {target.kind}'s {self.repeats} repeats finished soundly")
+        if self._job:
+            bands = log_noise.bands(reference, sound)
+            if bands["loss"].size[0, 0] > _TOO_NOISY:
+                return Bands(
+                    {}, "the baseline's repeats disagree, or its log is rounded, too widely to judge by; fix the seed"
+                )
+            return Bands(bands, note=log_noise.assumed(reference, len(sound)))
         bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
         if reference.facts.get("precision", "fp32") != "fp32":
             bands = noise.allow_flips(bands, reference.facts["elements"])

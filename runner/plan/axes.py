@@ -41,12 +41,13 @@ AXES: dict[str, Axis] = {
     "adapter": Axis("none", ("none", "lora", "qlora"), changes_result=True),
     "attention": Axis("sdpa", ("eager", "sdpa", "flash")),
     "quantize": Axis("none", ("none", "weights", "gradients"), tag="quantize_{}"),
-    "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed"), tag="optim_{}", changes_result=True),
+    "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed", "own"), tag="optim_{}", changes_result=True),
     "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant")),
     "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
-    "schedule": Axis("warmup", ("warmup", "constant"), tag="lr_{}", changes_result=True),
+    "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
     "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
     "scaling": Axis("strong", ("strong", "weak")),
+    "ds_config": Axis("none"),  # the name of a file of ds_config=
 }
 WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")
 DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}

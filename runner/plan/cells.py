@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from runner.plan.axes import Value
 from runner.plan.models import Model
 from runner.plan.record import Record
-from runner.plan.settings import Recipe
+from runner.plan.settings import Command, Recipe
 from runner.worker.scenarios import SCENARIOS, Scenario
 
 
@@ -22,6 +24,13 @@ class Cell(Record):
     ds_config: dict[str, Any] | None
     family: str  # cells of one family must reach the same result, so they share a reference
     cannot_run: str | None = None  # why this hardware is not enough
+    follows: dict[str, Any] = Field(default_factory=dict)  # what the reference takes from the user's config
+    unfollowed: str | None = None  # what it cannot take, so that the cell is its own control
+    shown: list[str] | None = None  # the axes that mean something for it, where not all do
+
+    @property
+    def telling_axes(self) -> dict[str, Value]:
+        return {name: value for name, value in self.axes.items() if self.shown is None or name in self.shown}
 
     @property
     def nodes(self) -> int:
@@ -63,6 +72,14 @@ class Timed(Record):
     message_bytes: list[int]
 
 
+class OwnJob(Command):
+    """The user's command, as planned."""
+
+    folder: str = ""  # where it was typed
+    uses: list[str] = Field(default_factory=list)  # the placeholders in its templates
+    digest: str = ""  # of the files that it names
+
+
 class Plan(Record):
     cells: list[Cell]
     skipped: list[Skip]
@@ -79,6 +96,20 @@ class Plan(Record):
     reference: Literal["auto", "process", "control"]
     timed: Timed | None = None
     peak_tflops: float | None = None  # of one device, where the site states it
+    command: OwnJob | None = None
+    changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)  # by stack and id, under candidate.ds_config=
+    warnings: list[str] = Field(default_factory=list)
+
+    def on(self, stack: str, cell: Cell) -> Cell:
+        return self.changed.get(stack, {}).get(cell.id, cell)
+
+    def every_cell(self) -> list[Cell]:
+        return [*self.runnable(), *(cell for cells in self.changed.values() for cell in cells.values())]
+
+    def own_controls(self) -> dict[str, str]:
+        """By family, the command's cell that is its control, and so is not run a second time."""
+        ids = {cell.id for cell in self.cells} if self.command else set()
+        return {family: control.id for family, control in self.controls.items() if control.id in ids}
 
     def runnable(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.cannot_run is None]

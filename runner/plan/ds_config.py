@@ -7,6 +7,8 @@ from typing import Any
 
 from runner.plan.axes import Axes
 
+FOR_OUR_OPTIMIZER = ("zero_force_ds_cpu_optimizer", "zero_allow_untested_optimizer")
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -63,13 +65,20 @@ def _zero(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> d
     return zero
 
 
-def compiled_ops(axes: Axes) -> list[str]:
+def compiled_ops(axes: Axes, config: dict[str, Any] | None = None) -> list[str]:
     """The builders of the DeepSpeed ops that a cell loads."""
+    if axes["scenario"] == "command":  # which compiles what it needs
+        return []
+    own, zero = ((config or {}).get(key, {}) for key in ("optimizer", "zero_optimization"))
+    kind = "adam" if axes["optimizer"] == "deepspeed" else own.get("type", "").lower().replace("adamw", "adam")
+    kind = "" if own.get("params", {}).get("torch_adam") else kind
     offloads_optimizer = axes["offload"] in ("optimizer", "all", "nvme")
+    on_nvme = any(isinstance(part, dict) and part.get("device") == "nvme" for part in zero.values())
     needs = {
-        "CPUAdamBuilder": axes["optimizer"] == "deepspeed" and offloads_optimizer,
-        "FusedAdamBuilder": axes["optimizer"] == "deepspeed" and not offloads_optimizer,
-        "AsyncIOBuilder": axes["offload"] == "nvme",
+        **{f"CPU{one.title()}Builder": kind == one and offloads_optimizer for one in ("adam", "lion", "adagrad")},
+        **{f"Fused{one.title()}Builder": kind == one and not offloads_optimizer for one in ("adam", "lion")},
+        "FusedLambBuilder": kind == "lamb",
+        "AsyncIOBuilder": axes["offload"] == "nvme" or on_nvme,
         "QuantizerBuilder": axes["quantize"] != "none",
     }
     return [builder for builder, needed in needs.items() if needed]

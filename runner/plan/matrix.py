@@ -8,9 +8,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from runner.errors import UsageError
+from runner.errors import UsageError, choose_from
 from runner.plan import axes, conditions, covering, rules
 from runner.plan.axes import Value
+from runner.plan.configs import meaning
+from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Objection, Point
 from runner.plan.settings import Cover, Settings
 from runner.prose import listing
@@ -19,8 +21,17 @@ MAX_POINTS = 100_000
 
 
 class Matrix:
-    def __init__(self, settings: Settings, narrowed: Mapping[str, list[str]], device: str) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        narrowed: Mapping[str, list[str]],
+        device: str,
+        configs: Mapping[str, UserConfig] | None = None,
+    ) -> None:
         """`narrowed` holds the command line's `matrix.*`, which replaces the sweep's values wherever they stand."""
+        if "ds_config" in settings.matrix:
+            raise UsageError("ds_config is not written under matrix. Move it to the top level of the sweep.")
+        self.configs = configs or {}
         self._cover = settings.cover
         self._given, free = _columns(narrowed, "matrix"), _columns(settings.matrix, "matrix")
         self._gpus_only = {k: v for k, v in _columns(settings.on_gpus, "on_gpus").items() if k not in self._given}
@@ -31,30 +42,62 @@ class Matrix:
             raise UsageError("A sweep with cover: cannot have paired axes. Use exclude: to rule combinations out.")
         self._factors = _factors(free | self._given, [_pairs(group) for group in settings.paired], self._given)
         self._exclusions = [_objection(exclusion, "exclude") for exclusion in settings.exclude]
-        first = _merge(axes.DEFAULTS, *(factor[0] for factor in self._factors))
-        extras = [first | {name: axes.parse(name, one[name], "include") for name in one} for one in settings.include]
-        self._extras = [one for one in extras if all(one[name] in values for name, values in self._given.items())]
+        first = _merge(*(factor[0] for factor in self._factors))
+        extras = [first | _point(one, "include") for one in settings.include]
+        self._only = bool(settings.only)
+        if self._only:
+            self._factors, self._given, extras = [], {}, [_point(one, "only") for one in settings.only]
+        self.named = {name for row in (*extras, *(factor[0] for factor in self._factors)) for name in row}
+        self._starts = {name: _start(name, config) for name, config in self.configs.items()} or {"none": axes.DEFAULTS}
+        self._extras = [
+            start | one
+            for one in extras
+            if all(one[name] in values for name, values in self._given.items())
+            for start in self._starts_of(one)
+        ]
 
     def values(self, name: str) -> list[Value]:
         in_factors = [row[name] for factor in self._factors for row in factor if name in row]
-        return _distinct([*(in_factors or [axes.DEFAULTS[name]]), *(extra[name] for extra in self._extras)])
+        usual = [] if self._only else in_factors or [start[name] for start in self._starts.values()]
+        return _distinct([*usual, *(extra[name] for extra in self._extras)])
 
     def points(self, setting: rules.Setting) -> tuple[list[Point], str | None]:
         """With a sentence on what they cover, where they are not the whole product."""
-        points, coverage = self._covering(self._cover, setting) if self._cover else (self._product(), None)
+        points, coverage = list[Point](), None
+        for start in () if self._only else self._starts.values():
+            own, coverage = self._covering(self._cover, setting, start) if self._cover else (self._product(start), None)
+            points += own
         if not points and not self._extras:
             raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
-        return [axes.settle(point, setting.procs_per_node) for point in (*points, *self._extras)], coverage
+        return [self._settled(point, setting) for point in (*points, *self._extras)], coverage
 
-    def _product(self) -> list[Point]:
-        size = math.prod(len(factor) for factor in self._factors)
+    def under(self, config: UserConfig, point: Point, setting: rules.Setting) -> Point:
+        """The same point with another config, which decides whatever was not named."""
+        kept = {name: point[name] for name in point if name in self.named or name not in axes.AXES}
+        return self._settled(_start(str(point["ds_config"]), config) | kept, setting, config)
+
+    def _settled(self, point: Point, setting: rules.Setting, config: UserConfig | None = None) -> Point:
+        point = axes.settle(point, setting.procs_per_node)
+        config = config or self.configs.get(str(point["ds_config"]))
+        ranks = int(point["nodes"]) * setting.procs(point)
+        return meaning.fitted(point, config, self.named, ranks) if config else point
+
+    def _starts_of(self, extra: Point) -> list[Point]:
+        if (name := extra.get("ds_config")) is None:
+            return list(self._starts.values())
+        if name not in (starts := {"none": axes.DEFAULTS, **self._starts}):
+            raise UsageError(f"No file of ds_config= is named {name}. {choose_from(name, starts)}")
+        return [starts[str(name)]]
+
+    def _product(self, start: Point) -> list[Point]:
+        size = len(self._starts) * math.prod(len(factor) for factor in self._factors)
         if size > MAX_POINTS:
             raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
-        product = (_merge(axes.DEFAULTS, *parts) for parts in itertools.product(*self._factors))
+        product = (_merge(start, *parts) for parts in itertools.product(*self._factors))
         return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
 
-    def _covering(self, cover: Cover, setting: rules.Setting) -> tuple[list[Point], str]:
-        values = {name: [default] for name, default in axes.DEFAULTS.items()}
+    def _covering(self, cover: Cover, setting: rules.Setting, start: Point) -> tuple[list[Point], str]:
+        values = {name: [default] for name, default in start.items()}
         values |= {name: [row[name] for row in factor] for factor in self._factors for name in factor[0]}
         whole = [setting.procs({"procs_per_node": one}) for one in values["procs_per_node"]]
         values["hpz"] = _distinct([size for one in values["hpz"] for size in (whole if one == "node" else [one])])
@@ -79,6 +122,14 @@ class Matrix:
             said += f" On GPUs the sweep also has {added}."
         # Where nothing is valid, one point still goes on, to be skipped with its reason.
         return found.points or [{name: own[0] for name, own in values.items()}], said
+
+
+def _start(name: str, config: UserConfig) -> Point:
+    return axes.DEFAULTS | meaning.axes_of(config) | {"ds_config": name}
+
+
+def _point(given: Mapping[str, Any], where: str) -> Point:
+    return {name: axes.parse(name, value, where) for name, value in given.items()}
 
 
 def _columns(given: Mapping[str, Any], where: str) -> dict[str, list[Value]]:

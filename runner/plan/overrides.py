@@ -28,6 +28,7 @@ class Overrides:
     sides: dict[str, dict[str, str]] = field(default_factory=lambda: {"baseline": {}, "candidate": {}})
     matrix: dict[str, list[str]] = field(default_factory=dict)
     text: dict[str, str | list[str]] = field(default_factory=dict)
+    command: dict[str, str | list[str]] = field(default_factory=dict)
     for_hydra: list[str] = field(default_factory=list)
 
 
@@ -48,8 +49,14 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.text[key] = unquote(value)
         elif key in _SITE_TEXT:
             overrides.for_hydra.append(f"++{key}={_quoted(unquote(value))}")
-        elif key == "cells":
-            overrides.text[key] = several(value)
+        elif key in ("cells", "ds_config", "matrix.ds_config"):
+            overrides.text[rest or key] = several(value)
+        elif key == "command":
+            overrides.command["run"] = value
+        elif head == "command":
+            overrides.command[rest] = several(value) if rest == "files" else value
+        elif (key, value) == ("scenario", "command"):
+            overrides.matrix[key] = [value]
         elif head == "matrix" and rest:
             overrides.matrix[rest] = several(value)
         elif head in overrides.sides and rest:
@@ -58,19 +65,18 @@ def split(arguments: Sequence[str]) -> Overrides:
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
         elif key in AXES and key != "procs_per_node":  # which is a setting too
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
-        elif key == "ds_config":
-            raise UsageError("ds_config= is not supported yet. Describe the DeepSpeed settings with matrix.AXIS=.")
         else:
             overrides.for_hydra.append(f"++{key}={value}")  # the typed settings refuse unknown keys, with a hint
     return overrides
 
 
 def several(text: str) -> list[str]:
-    """`[a,b]`, `a,b` or `a`. A path that exists is one value, whatever its name holds."""
+    """`[a,b]`, `a,b` or `a`. A path that exists is one value, whatever its name holds, and so is what is quoted."""
     if _exists(text):
         return [text]
     inner = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", text, flags=re.DOTALL)
-    return [unquote(part.strip()) for part in inner.split(",") if part.strip()]
+    parts = re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|$)""", inner)
+    return [unquote(part) for part in parts if part]
 
 
 def unquote(text: str) -> str:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import fnmatch
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Literal
 
 from runner.errors import UsageError, nearest
-from runner.plan import axes, ds_config, rules
+from runner.plan import axes, rules
+from runner.plan.cell_maker import CellMaker
 from runner.plan.cells import Cell, Plan, Skip, Timed
+from runner.plan.command import Template
+from runner.plan.configs import advice
+from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
 from runner.plan.matrix import Matrix
 from runner.plan.models import Model
 from runner.plan.settings import Settings, Timing
-from runner.worker.scenarios import SCENARIOS
 
 _LEAST_GLOBAL_BATCH = 16
 _CPU_PROCS_PER_NODE = 2
-_NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
 _MESSAGE_BYTES = {"cpu": [2**18, 2**22], "cuda": [2**16, 2**20, 2**24, 2**28]}
-_FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
-_PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
 def needs_a_count_of_gpus(settings: Settings) -> bool:
@@ -42,7 +41,15 @@ def choose_device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
     return "cuda" if gpus and asked != "cpu" else "cpu"
 
 
-def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: int, data: str | None) -> Plan:
+def plan(
+    settings: Settings,
+    matrix: Matrix,
+    models: Mapping[str, Model],
+    gpus: int,
+    data: str | None,
+    template: Template | None = None,
+    of_candidates: Mapping[str, UserConfig] | None = None,
+) -> Plan:
     """`gpus` counts those of one machine. The local launcher shares them out among its simulated nodes."""
     device = choose_device(settings, gpus)
     simulated = settings.launcher.name == "local"
@@ -52,22 +59,26 @@ def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: 
     setting = rules.Setting(procs, settings.steps, settings.global_batch, models)
 
     points, coverage = matrix.points(setting)
-    distinct = {axes.label(point): point for point in points}
+    distinct = template.spread(points) if template else {axes.label(point): point for point in points}
     reasons = {name: rules.why_not(point, setting) for name, point in distinct.items()}
     valid = {name: point for name, point in distinct.items() if reasons[name] is None}
     divisor = math.lcm(*map(setting.shares, valid.values()))
     global_batch = settings.global_batch or divisor * math.ceil(_LEAST_GLOBAL_BATCH / divisor)
-    maker = _CellMaker(settings, setting, device, gpus if simulated and device == "cuda" else None, global_batch)
+    limit = gpus if simulated and device == "cuda" else None
+    maker = CellMaker(settings, setting, matrix, device, limit, global_batch, template)
     cells = [maker.make(valid[name]) for name in _chosen(list(valid), settings.cells)]
 
     families: dict[str, list[Cell]] = {}
     for cell in cells:
         if cell.cannot_run is None:
             families.setdefault(cell.family, []).append(cell)
+    controls = {family: maker.control(members) for family, members in families.items()}
+    by_stack = of_candidates or {}
+    measured = [*(cell for members in families.values() for cell in members), *controls.values()]
     return Plan(
         cells=cells,
         skipped=[Skip(id=name, axes=distinct[name], reason=reason) for name, reason in reasons.items() if reason],
-        controls={family: maker.control(members) for family, members in families.items()},
+        controls=controls,
         models={name: model for name, model in models.items() if any(cell.model == name for cell in cells)},
         coverage=None if settings.cells else coverage,
         device=device,
@@ -80,67 +91,27 @@ def plan(settings: Settings, matrix: Matrix, models: Mapping[str, Model], gpus: 
         reference="control" if settings.control and settings.reference == "auto" else settings.reference,
         timed=_timed(settings.timing, device) if settings.timing.enabled else None,
         peak_tflops=settings.site.peak_tflops,
+        command=template.job if template else None,
+        changed={
+            stack: {cell.id: maker.under(config, cell) for cell in measured} for stack, config in by_stack.items()
+        },
+        warnings=_advice(
+            [*matrix.configs.values(), *by_stack.values()],
+            points,
+            setting,
+            matrix.named | ({"command"} if template else set()),
+        ),
     )
+
+
+def _advice(configs: list[UserConfig], points: list[Point], setting: rules.Setting, named: set[str]) -> list[str]:
+    ranks = {int(point["nodes"]) * setting.procs(point) for point in points}
+    return list(dict.fromkeys(sentence for config in configs for sentence in advice.of(config, ranks, named)))
 
 
 def _timed(timing: Timing, device: str) -> Timed:
     sizes = sorted(set(timing.message_bytes)) or _MESSAGE_BYTES[device]
     return Timed(steps=timing.steps, warm_up=timing.warm_up, message_bytes=sizes)
-
-
-@dataclass(frozen=True)
-class _CellMaker:
-    settings: Settings
-    setting: rules.Setting
-    device: str
-    gpus: int | None  # where all of a cell's ranks must fit on one machine's
-    global_batch: int
-
-    def make(self, point: Point, global_batch: int | None = None) -> Cell:
-        ranks, shares = int(point["nodes"]) * self.setting.procs(point), self.setting.shares(point)
-        if global_batch is None:
-            whole = self.global_batch * (int(point["nodes"]) if point["scaling"] == "weak" else 1)
-            global_batch = self.settings.micro_batch * shares if self.settings.micro_batch else whole
-        clip = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _NEVER_REACHED
-        sizes = ds_config.Sizes(
-            global_batch, global_batch // shares, ranks, self.setting.models[str(point["model"])].bucket_size
-        )
-        uses_deepspeed = point["parallel"] not in axes.WITHOUT_DEEPSPEED
-        autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
-        too_few = f"it needs {ranks} GPUs, and this machine has {self.gpus}; device=cpu would run it"
-        return Cell(
-            id=axes.label(point),
-            axes=point,
-            ranks=ranks,
-            global_batch=global_batch,
-            micro_batch=sizes.micro_batch,
-            max_grad_norm=clip,
-            autocast=autocast,
-            ds_config=ds_config.render(point, sizes, clip, self.device, self.settings.site.nvme_path)
-            if uses_deepspeed
-            else None,
-            family=f"{axes.label(_as_the_reference(point), _FAMILY_AXES)}{'-autocast' * autocast}-b{global_batch}",
-            cannot_run=too_few if self.gpus is not None and ranks > self.gpus else None,
-        )
-
-    def control(self, members: list[Cell]) -> Cell:
-        """The family's widest cell, since that is known to fit, with its risky options off."""
-        widest = max(members, key=lambda cell: (cell.ranks, -int(cell.axes["grad_accum"])))
-        chosen = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
-        if fixed := [name for name in chosen if name in _FAMILY_AXES]:
-            raise UsageError(f"control.{fixed[0]} would change the result, so it follows each cell. Leave it out.")
-        sharded: Point = {"zero_stage": 3} if widest.axes["parallel"] == "zero" else {}
-        point = axes.settle(_as_the_reference(widest.axes) | _PLAINEST | sharded | chosen, self.setting.procs_per_node)
-        if chosen and (problem := rules.why_not(point, replace(self.setting, global_batch=widest.global_batch))):
-            raise UsageError(f"The control cell {axes.label(point)} cannot run: {problem}")
-        return self.make(point, widest.global_batch)
-
-
-def _as_the_reference(point: Point) -> Point:
-    scenario = SCENARIOS[str(point["scenario"])]
-    unused = [] if scenario.trains else [name for name in _FAMILY_AXES if name not in ("model", "precision")]
-    same: Point = {"optimizer": "adamw"} if point["optimizer"] == "deepspeed" else {}
-    return point | same | {name: axes.DEFAULTS[name] for name in unused} | {"scenario": scenario.reference}
 
 
 def _chosen(ids: list[str], patterns: list[str]) -> list[str]:

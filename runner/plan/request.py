@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UsageError
-from runner.plan import data, models, overrides, planner, sides
+from runner.plan import command, data, models, overrides, planner, sides
 from runner.plan.cells import Plan
+from runner.plan.command import Template
+from runner.plan.configs import reading
+from runner.plan.configs.reading import UserConfig
 from runner.plan.library import Library
 from runner.plan.matrix import Matrix
 from runner.plan.record import digest, validate
@@ -42,29 +45,62 @@ def read(
     for role, named in given.sides.items():
         if isinstance(in_files := fields.get(role) or {}, dict):
             fields[role] = in_files | named
+    if given.command or isinstance(fields.get("command"), str):
+        in_files = fields.get("command") or {}
+        fields["command"] = (in_files if isinstance(in_files, dict) else {"run": in_files}) | given.command
     settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
-
     if callable(gpus):
         gpus = gpus(settings) if planner.needs_a_count_of_gpus(settings) else 0
-    matrix = Matrix(settings, given.matrix, planner.choose_device(settings, gpus))
-    if needs_cells and not (given.matrix or settings.matrix or settings.paired or settings.include):
+    asked = sides.parse(settings.baseline, settings.candidate)
+    configs, of_candidates = _configs(settings, asked)
+    template = command.read(settings, {} if settings.only else settings.matrix | given.matrix)
+    matrix = _matrix(settings, given, planner.choose_device(settings, gpus), configs, template)
+    if template:
+        template.check(matrix.named | ({"ds_config"} if configs or of_candidates else set()))
+    if needs_cells and not (matrix.named or configs or of_candidates or template):
         if settings.sweep:
             raise UsageError(f"{library.path('sweep', settings.sweep)} names no axis. Give it a matrix.")
         names = ", ".join(library.names("sweep"))
         raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
     found = {str(name): models.find(str(name), library) for name in matrix.values("model")}
     documents = data.read(Path(settings.data).expanduser()) if settings.data else []
-    plan = planner.plan(settings, matrix, found, gpus, digest(documents) if documents else None)
+    plan = planner.plan(
+        settings, matrix, found, gpus, digest(documents) if documents else None, template, of_candidates
+    )
     adapters = {str(cell.axes["adapter"]) for cell in plan.runnable()}
     return Request(
         settings=settings.model_copy(update={"matrix": settings.matrix | given.matrix}),
         plan=plan,
-        sides=sides.parse(settings.baseline, settings.candidate),
+        sides=asked,
         default_pins={package: "" for one in sorted(adapters) for package in _NEEDED_BY.get(one, ())}
         | sides.default_pins(settings.stack),
         documents=documents,
         arguments=(*(f"--config-dir={folder}" for folder in config_dirs), *_fit_to_store(arguments)),
     )
+
+
+def _configs(settings: Settings, asked: list[Side]) -> tuple[dict[str, UserConfig], dict[str, UserConfig]]:
+    """The bases of the cells by name, and the candidates' own by stack."""
+    own = {side.name: path for side in asked if (path := side.sources.get("ds_config"))}
+    bases = [*settings.ds_config, *filter(None, [own.pop(sides.BASELINE, None)])]
+    if len(bases) > 1 and len(settings.ds_config) < len(bases):
+        raise UsageError("ds_config= and baseline.ds_config= both name the baseline's config. Keep one.")
+    return reading.read_all(bases), {stack: reading.read(Path(path).expanduser()) for stack, path in own.items()}
+
+
+def _matrix(
+    settings: Settings,
+    given: overrides.Overrides,
+    device: str,
+    configs: dict[str, UserConfig],
+    template: Template | None,
+) -> Matrix:
+    """The axes of the user's own are left to the template."""
+    own = template.own_axes if template else {}
+    in_files, narrowed = (
+        {name: one[name] for name in one if name not in own} for one in (settings.matrix, given.matrix)
+    )
+    return Matrix(settings.model_copy(update={"matrix": in_files}), narrowed, device, configs)
 
 
 def _fit_to_store(arguments: Sequence[str]) -> Iterator[str]:

@@ -129,6 +129,8 @@ def _split_tensors(axes: Axes, setting: Setting) -> str | None:
 
 @_rule
 def _init(axes: Axes, setting: Setting) -> str | None:
+    if axes["scenario"] == "command":
+        return None
     if not SCENARIOS[str(axes["scenario"])].trains and (axes["parallel"] != "zero" or axes["adapter"] != "none"):
         return f"scenario={axes['scenario']} builds the bare model under DeepSpeed. It needs parallel=zero, no adapter."
     if not SCENARIOS[str(axes["scenario"])].trains and str(axes["driver"]).startswith("engine_"):

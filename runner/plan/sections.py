@@ -14,7 +14,7 @@ from runner.worker.secrets import SECRET_NAME
 def _holds_no_secret(text: str) -> str:
     for name in re.findall(r"(\w+)=[\"']?[^\s$`\"']", text):
         if SECRET_NAME.search(name):
-            raise ValueError(f"The site sets {name} where scripts would show it. Move it to site.env, or export it.")
+            raise ValueError(f"{name} is set where scripts would show it. Move it to site.env, or export it.")
     return text
 
 

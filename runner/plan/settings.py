@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from runner.plan.numbers import Count, Fraction, Positive, Whole
 from runner.plan.record import Record
+from runner.plan.sections import Public
 from runner.plan.site import Device, Site
 
 
@@ -65,6 +66,20 @@ class Cover(Record):
     apart: list[dict[str, Any]] = Field(default_factory=list)
 
 
+class Command(Record):
+    """The user's own job. docs/own-job.md explains each key."""
+
+    run: Public
+    per: Literal["rank", "node"] = "rank"
+    prepare: Public | None = None
+    config: str | None = None
+    files: list[str] = Field(default_factory=list)
+    metrics: str | None = None
+    pattern: str | None = None
+    repeats: Annotated[Whole, Field(ge=0)] = 2
+    silence: Positive = 900
+
+
 class Launcher(Record):
     name: Literal["local", "slurm", "k8s"]
 
@@ -81,7 +96,10 @@ class Settings(Record):
     include: list[dict[str, Any]]
     on_gpus: dict[str, Any]
     cover: Cover | None
+    only: list[dict[str, Any]] = Field(default_factory=list)
     cells: list[str]
+    ds_config: list[str] = Field(default_factory=list)
+    command: Command | None = None
 
     baseline: dict[str, Any]
     candidate: dict[str, Any]
@@ -100,6 +118,7 @@ class Settings(Record):
     isolation: Literal["fork", "spawn"] | None
     timeouts: Timeouts
     tries: Count
+    confirm: bool = True
 
     reference: Literal["auto", "process", "control"]
     control: dict[str, Any]
@@ -115,10 +134,10 @@ class Settings(Record):
     def _an_empty_key_is_an_empty_mapping(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    @field_validator("paired", "exclude", "include", "cells", mode="before")
+    @field_validator("paired", "exclude", "include", "only", "cells", "ds_config", mode="before")
     @classmethod
     def _an_empty_key_is_an_empty_list(cls, value: Any) -> Any:
-        return [] if value is None else value
+        return [] if value is None else [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _one_batch_size(self) -> Settings:

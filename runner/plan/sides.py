@@ -16,14 +16,14 @@ from runner.plan.record import Record
 from runner.plan.secrets import public
 
 BASELINE = "baseline"
-_SOURCES = ("image", "python", "requirements", "torch_index")
-_NOT_YET = ("ds_config", "site")
+_SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")
+_NOT_YET = ("site",)
 
 
 class Side(Record):
     name: str  # names its folders: baseline, candidate, or candidate-1 and so on
     pins: dict[str, str] = Field(default_factory=dict)
-    sources: dict[str, str] = Field(default_factory=dict)  # image, python, requirements, torch_index
+    sources: dict[str, str] = Field(default_factory=dict)  # image, python, requirements, torch_index, ds_config
     env: dict[str, str] = Field(default_factory=dict)
     label: str = BASELINE  # what sets a candidate apart, as the user typed it
 

@@ -28,6 +28,13 @@ def parameters(model: Model, fetched: str | None = None) -> float | None:
     return None
 
 
+def hidden_size(model: Model) -> int | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        config = json.loads((model.folder / "config.json").read_bytes()) if model.folder else model.config
+        return int(config["hidden_size"])
+    return None
+
+
 def least_device_bytes(cell: Cell, count: float) -> float:
     """Weights, gradients and optimizer state on one device. Activations and buffers come on top."""
     axes = cell.axes

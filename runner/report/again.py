@@ -12,13 +12,13 @@ def command(manifest: Manifest, candidate: Stack, cell_id: str) -> str | None:
     if not manifest.arguments:
         return None
     sides = {"baseline": manifest.baseline} | ({} if candidate is manifest.baseline else {"candidate": candidate})
-    fixed = {f"{role}.{key}": _as_resolved(stack, key) for role, stack in sides.items() for key in stack.named}
+    fixed = {f"{role}.{key}": as_resolved(stack, key) for role, stack in sides.items() for key in stack.named}
     fixed["cells"] = cell_id
     kept = [word for word in manifest.arguments if word.lstrip("+").partition("=")[0] not in fixed]
     return shlex.join(["python", "-m", "runner", *kept, *(f"{key}={value}" for key, value in fixed.items())])
 
 
-def _as_resolved(stack: Stack, key: str) -> str:
+def as_resolved(stack: Stack, key: str) -> str:
     """`latest`, a branch and a tag have all moved on by the time that the command is run."""
     if key == "image" and stack.lock.image and not stack.lock.image.startswith("/"):
         return stack.lock.image

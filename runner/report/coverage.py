@@ -43,6 +43,8 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
             said.append(f"{count(len(ids), 'cell')} {words}.")
     if verdict.skipped:
         said.append(f"The plan left out {count(len(verdict.skipped), 'combination')} that cannot work.")
+    if plan.command:
+        return [*said, "Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch."]
     if len(manifest.stacks) == 1:
         said.append("No other stack: this one was held only to plain PyTorch.")
     simulated = manifest.asked.get("launcher") == "local"

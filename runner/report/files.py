@@ -13,6 +13,7 @@ from runner.store.manifest import Manifest
 
 REPORT = "report.md"
 PAGE = "report.html"
+_VERDICT = "verdict.json"
 _CRITERIA = "criteria.json"
 
 
@@ -20,7 +21,7 @@ def write(
     run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict, draw: str = ""
 ) -> None:
     run.write(_CRITERIA, criteria.model_dump_json(indent=1))
-    run.write("verdict.json", verdict.model_dump_json(indent=1))
+    run.write(_VERDICT, verdict.model_dump_json(indent=1))
     run.write(REPORT, markdown.render(manifest, verdict, evidence))
     run.write("junit.xml", junit.render(manifest, verdict, evidence))
     run.write(PAGE, page.render(run, manifest, verdict, evidence, criteria, draw))
@@ -32,3 +33,10 @@ def write(
 def stored_criteria(run: RunFolder) -> Criteria:
     path = run.path / _CRITERIA
     return Criteria.model_validate_json(path.read_bytes()) if path.exists() else Criteria()
+
+
+def stored_verdict(run: RunFolder) -> Verdict | None:
+    path = run.path / _VERDICT
+    if not path.exists():
+        return None
+    return Verdict.model_validate_json(path.read_bytes())

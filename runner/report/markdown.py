@@ -29,7 +29,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"fenced": _fenced, "made": _Markup, "figure": wording.figure}
+    environment.filters |= {"fenced": fenced, "made": _Markup, "figure": wording.figure}
     facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
     template = environment.get_template("report.md.jinja")
     given = {"manifest": manifest, "verdict": verdict, "facts": facts, "in_full": _IN_FULL}
@@ -49,6 +49,6 @@ def escape(value: object) -> str:
     return re.sub(r"(?<!\w)[@#](?=\w)", r"\g<0>&#8203;", text)  # in a comment, these would notify a user or an issue
 
 
-def _fenced(text: str, abridge: bool = True) -> _Markup:
+def fenced(text: str, abridge: bool = True) -> _Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
     return _Markup("\n".join([f"{fence}text", wording.abridged(text) if abridge else text, fence]))

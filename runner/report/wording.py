@@ -92,12 +92,24 @@ def subject(manifest: Manifest, candidate: Stack) -> str:
         pinned = ", ".join(f"{name} {candidate.describe(name)}" for name in candidate.pinned)
         return f"{pinned}, checked on its own"
     differences = manifest.baseline.differences(candidate)
-    named = {*manifest.baseline.pinned, *candidate.pinned}
+    named = {*manifest.baseline.pinned, *candidate.pinned, "ds_config"}
     leading = [name for name in differences if name in named or name.startswith("$")] or list(differences)[:3]
     told = [f"{name} {differences[name][0] or 'absent'} -> {differences[name][1] or 'absent'}" for name in leading]
     if others := len(differences) - len(leading):
         told.append(f"{count(others, 'other change')}")
-    return ", ".join(told) or "the baseline against itself"
+    return ", ".join(told) or " -> ".join(manifest.compared) or "the baseline against itself"
+
+
+def how_it_ran(manifest: Manifest) -> str:
+    plan = manifest.plan
+    if manifest.compared:
+        return f"Compared {manifest.started}: {listing(manifest.compared)}. Nothing was run."
+    began = f"Started {manifest.started}{f', sweep {manifest.sweep}' if manifest.sweep else ''}"
+    ranks = f"{plan.procs_per_node} ranks a node on {plan.device}"
+    if plan.command:
+        return f"{began}: {ranks}, and once a {plan.command.per} the command {plan.command.run}"
+    steps = f"{plan.steps} steps of length {plan.seq_len}"
+    return f"{began}: {steps}, seed {plan.seed}, {ranks}, isolation {manifest.isolation}."
 
 
 def tally(cells: list[CellVerdict]) -> str:

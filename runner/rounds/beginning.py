@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import shutil
 import uuid
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from runner.errors import UsageError
+from runner.plan import command
+from runner.plan.configs.document import Document
 from runner.plan.record import digest
 from runner.plan.request import Request
 from runner.plan.secrets import fit_to_show, public, without_credentials
@@ -35,7 +39,8 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
         "site": {"env": public(site_env(request.settings))},
         "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
-        **plan.model_dump(exclude={"cells", "skipped", "controls", "peak_tflops"}),
+        **plan.model_dump(exclude={"cells", "skipped", "controls", "peak_tflops", "warnings"}),
+        **({} if request.settings.confirm else {"confirm": False}),
         "model folders": {name: fetch.stamp(one.folder) for name, one in plan.models.items() if one.folder},
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
         "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),
@@ -48,8 +53,8 @@ def site_env(settings: Settings) -> dict[str, str]:
 
 
 def isolation(request: Request) -> str:
-    """Forking has not been shown safe on GPUs."""
-    return request.settings.isolation or ("spawn" if request.plan.device == "cuda" else "fork")
+    """Forking has not been shown safe on GPUs, and a command gains nothing from a parent's imports."""
+    return request.settings.isolation or ("spawn" if request.plan.device == "cuda" or request.plan.command else "fork")
 
 
 def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
@@ -102,6 +107,14 @@ def hand_over(run: RunFolder, request: Request) -> None:
     worker_source.hand_over(run)
     if request.documents:
         run.write(orders.DOCUMENTS, json.dumps({"format": FORMAT, "documents": request.documents}))
+    if job := request.plan.command:
+        for name, source in command.copied(job).items():
+            if not (copy := run.path / orders.COMMAND_FILES / name).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copy(source, copy.with_name(".partial"))).replace(copy)
+        if job.config:
+            template = Path(job.config).expanduser()
+            run.write(Path(orders.COMMAND_CONFIG, template.name), Document.load(template).text)
 
 
 def _differences(there: Any, here: Any, path: str) -> Iterator[str]:

@@ -106,7 +106,9 @@ class Dispatcher:
             sources = [Path(folder) for folder in self.manifest.sources.values()]
             linked = [path.resolve().parent for folder in sources for path in folder.glob("*") if path.is_symlink()]
             container = container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]})
-            container = container.seeing([self.run.path, *sources, *linked, *filter(None, [site.nvme_path])])
+            job = self.manifest.plan.command
+            more = filter(None, [site.nvme_path, job.folder if job and not job.files else None])
+            container = container.seeing([self.run.path, *sources, *linked, *more])
         return Start(
             turn_file=turn_file,
             python=environment.python,
@@ -124,13 +126,14 @@ class Dispatcher:
         slow = order.kind == "ops" or source
         allowance = _SLOW_AND_SILENT_S if slow else _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9
         copied = {"source": str(in_pods.model(Path(source)))} if source and self._in_pods else {}
+        own = self.manifest.plan.command if order.kind == "command" else None
         return Task(
             kind=order.kind,
             spec=order.spec | copied,
             folder=self.run.new_attempt(order.stack, order.task, ticket).as_posix(),
             token=ticket.token,
             ranks_per_node=list(order.ranks_per_node),
-            start_limit_s=self.settings.timeouts.start + allowance,
+            start_limit_s=own.silence if own else self.settings.timeouts.start + allowance,
             step_limit_s=self.settings.timeouts.step,
-            needs=[*(order.spec[key] for key in ("weights", "batches") if key in order.spec), *order.ops],
+            needs=[*(order.spec[key] for key in ("weights", "batches") if order.spec.get(key)), *order.ops],
         )

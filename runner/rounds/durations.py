@@ -13,6 +13,7 @@ _SPAWN_S, _FORK_S, _STEP_S, _COMPILE_S = 20.0, 1.0, 0.05, 400.0
 _READ_S_A_BILLION_PARAMETERS = 20
 _FLOPS_A_RANK = {"cpu": 2e10, "cuda": 5e13}
 _OFFLOAD_SLOWS = 3
+_COMMAND_S = 300.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Durations:
     def of(self, order: Order) -> float:
         seconds = _SPAWN_S if self.spawns or order.cold else _FORK_S
         parameters = self.evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
+        if order.kind == "command":  # of which nothing is known
+            return self.caution * _COMMAND_S
         if order.kind == "ops":
             seconds += _COMPILE_S
         elif order.kind == "weights":

@@ -30,8 +30,8 @@ def keep(run: RunFolder, manifest: Manifest) -> None:
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
     maker = worker_source.version("inputs")
     for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
-        spec = orders.inputs(manifest.baseline.name, manifest, model)[0].spec
-        yield digest([spec, maker]), run.path / spec["folder"]
+        for order in orders.inputs(manifest.baseline.name, manifest, model)[:1]:
+            yield digest([order.spec, maker]), run.path / order.spec["folder"]
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -93,7 +93,8 @@ class Rounds:
         return wanted.timings(self._manifest, evidence, self._judge(evidence)) if self._manifest.plan.timed else []
 
     def _confirmations(self, evidence: Evidence) -> list[Order]:
-        return wanted.confirmations(self._manifest, evidence, self._judge(evidence))
+        confirms = self._dispatcher.settings.confirm
+        return wanted.confirmations(self._manifest, evidence, self._judge(evidence)) if confirms else []
 
     def _still_live(self) -> list[Job]:
         standings = self._launcher.poll()

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from runner.judge import timed_runs
 from runner.judge.yardstick import REPEATS, Target
 from runner.plan import axes, ds_config
 from runner.plan.cells import Cell, Plan
+from runner.plan.configs import keys
 from runner.store.attempt import SURVEY, Attempt, Evidence
 from runner.store.folder import weights_folder as weights_folder
 from runner.store.manifest import Manifest
-from runner.worker.protocol import PHASED_STEPS, Batches, Kind, Training, Weights
+from runner.worker.protocol import PHASED_STEPS, Batches, Command, Kind, Training, Weights
 
 DOCUMENTS = "inputs/documents.json"
+COMMAND_FILES, COMMAND_CONFIG = "inputs/command", "inputs/command-config"
 UNBUILT = "an op that it needs is not built"
 _AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
@@ -59,6 +62,8 @@ def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
     rows = max(one.global_batch for one in cells)
     weights = Weights(weights_folder(name), model.config, plan.seed, model.pretrain_steps, manifest.sources.get(name))
     made = [Order(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights))]
+    if plan.command:
+        return made * ("model" in plan.command.uses)
     for folder, layout in {batches_folder(one): _layout(one) for one in cells}.items():
         sizes = (plan.seq_len, plan.steps * rows, rows)
         batches = Batches(folder, weights.folder, plan.seed, *sizes, layout, DOCUMENTS if plan.data else None)
@@ -67,13 +72,16 @@ def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
 
 
 def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
+    planned = plan.on(stack, planned)
+    if plan.command:
+        return command(stack, planned.id, plan, planned)
     ranks = [planned.procs_per_node]
     if planned.scenario.second_phase:
         resumes_on = (
             planned.procs_per_node // 2 if planned.axes["resume_from"] == "universal" else planned.procs_per_node
         )
         ranks.append(resumes_on if planned.axes["scenario"] == "resume" else 1)
-    ops = [op(stack, builder) for builder in ds_config.compiled_ops(planned.axes)]
+    ops = [op(stack, builder) for builder in ds_config.compiled_ops(planned.axes, planned.ds_config)]
     builds = [evidence.of(stack, one.task)[-1] for one in ops if evidence.of(stack, one.task)]
     unbuilt = next((_why_unbuilt(build) for build in builds if build.status not in ("ok", "lost")), "")
     awaited = () if unbuilt else tuple(one.spec["folder"] for one in ops)
@@ -83,7 +91,7 @@ def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> Order:
 
 def timed(stack: str, plan: Plan, planned: Cell, number: int) -> Order:
     assert plan.timed is not None
-    scenario = planned.scenario.timed_as
+    planned, scenario = plan.on(stack, planned), planned.scenario.timed_as
     spec = _training(
         plan,
         planned,
@@ -100,7 +108,10 @@ def timed(stack: str, plan: Plan, planned: Cell, number: int) -> Order:
 
 def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) -> Order:
     """Repeat 0 is the reference itself. The others round differently, and are otherwise the same."""
-    control = plan.controls[target.family]
+    control = plan.on(stack, plan.controls[target.family])
+    if plan.command:
+        own = plan.own_controls().get(target.family) if repeat == 0 else None
+        return command(stack, own or target.task(repeat), plan, control)
     if target.kind == "control":
         spec = _training(plan, control, row_order=repeat)
         if repeat == REPEATS:  # in fp32, since no reordering changes how the first forward pass rounds
@@ -127,12 +138,35 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
     return Order(stack, target.task(repeat), "training", spec)
 
 
+def command(stack: str, task: str, plan: Plan, planned: Cell) -> Order:
+    """In three phases: prepare, run, and read the metrics."""
+    job, precision = plan.command, planned.axes["precision"]
+    assert job is not None
+    values = planned.axes | planned.model_dump(include={"micro_batch", "global_batch", "max_grad_norm"})
+    values |= plan.model_dump(include={"steps", "seed", "seq_len"}) | {"procs_per_node": planned.procs_per_node}
+    values |= {half: str(precision == half).lower() for half in ("bf16", "fp16")}
+    left_open = "auto" in [keys.get(planned.ds_config, f"{half}.enabled") for half in ("bf16", "fp16")]
+    told = bool({"precision", "bf16", "fp16"} & {*job.uses}) or ("ds_config" in job.uses and not left_open)
+    spec = Command(
+        **job.model_dump(include={"run", "per", "prepare", "metrics", "pattern"}),
+        folder=COMMAND_FILES if job.files else job.folder,
+        config=f"{COMMAND_CONFIG}/{Path(job.config).name}" if job.config else None,
+        ds_config=planned.ds_config or {},
+        values={name: str(value) for name, value in values.items()},
+        precision=str(precision) if told else "unknown",
+    )
+    weights = {"weights": weights_folder(planned.model)} if "model" in job.uses else {}
+    return Order(stack, task, "command", asdict(spec) | weights, planned.nodes, (1, planned.procs_per_node, 1))
+
+
 def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
     factor = _SGD_LR_FACTOR[str(planned.axes["clipping"])] if planned.axes["optimizer"] == "sgd" else 1
     given = {
         **plan.recipe.model_dump(),
         **{name: planned.axes[name] for name in _AXES_OF_THE_WORKER},
-        **planned.model_dump(include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config"}),
+        **planned.model_dump(
+            include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config", "follows"}
+        ),
         "lr": plan.recipe.lr or factor * plan.models[planned.model].lr,
         "weights": weights_folder(planned.model),
         "batches": batches_folder(planned),

@@ -38,13 +38,15 @@ def _shape(order: Order) -> tuple[int, int]:
 
 def _for_one_machine(orders: list[Order]) -> list[list[Order]]:
     """A few references go along in a one-node job. Many get jobs of one process each, which can run side by side."""
-    alone = [order for order in orders if order.kind == "training" and _shape(order) == (1, 1)]
+    alone = [order for order in orders if order.kind in ("training", "command") and _shape(order) == (1, 1)]
     lanes = min(len(alone) // _WORTH_A_JOB, max(order.ranks_per_node[0] for order in orders))
     host = max((_shape(order) for order in orders if order.nodes == 1), default=None)
     elsewhere = {id(order): number % lanes if lanes > 1 else host for number, order in enumerate(alone)}
     groups: dict[object, list[Order]] = defaultdict(list)
     for order in orders:
-        groups[elsewhere.get(id(order), _shape(order)) if order.kind == "training" else order.stack].append(order)
+        groups[
+            elsewhere.get(id(order), _shape(order)) if order.kind in ("training", "command") else order.stack
+        ].append(order)
     return list(groups.values())
 
 

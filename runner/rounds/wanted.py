@@ -7,7 +7,7 @@ from dataclasses import replace
 from runner.errors import UsageError
 from runner.judge import ratios, timed_runs
 from runner.judge.verdict import BLOCKING, Verdict
-from runner.judge.yardstick import REPEATS, Target, Yardsticks, skipped_steps
+from runner.judge.yardstick import Target, Yardsticks, skipped_steps
 from runner.plan import ds_config
 from runner.plan.cells import Cell, Plan
 from runner.plan.sizes import GIB
@@ -45,12 +45,14 @@ def groundwork(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> lis
 
 
 def compiled_ops(plan: Plan) -> list[str]:
-    return sorted({builder for cell in plan.runnable() for builder in ds_config.compiled_ops(cell.axes)})
+    return sorted(
+        {builder for cell in plan.every_cell() for builder in ds_config.compiled_ops(cell.axes, cell.ds_config)}
+    )
 
 
 def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
     plan, stacks = manifest.plan, [stack.name for stack in manifest.stacks]
-    yardsticks = Yardsticks(evidence, stacks)
+    yardsticks = Yardsticks(evidence, stacks, plan)
     targets: dict[Target, str] = {}
     for cell in plan.runnable():
         targets |= _targets(manifest, evidence, cell)
@@ -58,9 +60,12 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[Order]:
     for target, note in targets.items():
         wanted += [orders.yardstick(stack, plan, target, 0, note) for stack in stacks]
         if stack := yardsticks.repeats_on(target):
-            wanted += [orders.yardstick(stack, plan, target, repeat, note) for repeat in range(1, REPEATS + 1)]
+            wanted += [
+                orders.yardstick(stack, plan, target, repeat, note) for repeat in range(1, yardsticks.repeats + 1)
+            ]
     wanted += [orders.cell(stack, plan, cell, evidence) for cell in plan.runnable() for stack in stacks]
-    return [order for order in wanted if not any(_stands(one, order) for one in evidence.of(order.stack, order.task))]
+    distinct = {(order.stack, order.task): order for order in wanted}.values()  # a command's control is a cell too
+    return [order for order in distinct if not any(_stands(one, order) for one in evidence.of(order.stack, order.task))]
 
 
 def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
@@ -111,6 +116,8 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
 
 def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str | None:
     """What carrying the run on would do, as the end of a sentence."""
+    if manifest.compared:
+        return None
     try:
         if groundwork(manifest, evidence, Evidence({})):
             return "the stacks' checks or the inputs are not done."
@@ -120,7 +127,8 @@ def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str |
         return f"{len(tasks)} of the run's tasks {'is' if len(tasks) == 1 else 'are'} not done."
     if timings(manifest, evidence, verdict):
         return "more timed runs are needed."
-    return "what blocks is not confirmed from a cold start." if confirmations(manifest, evidence, verdict) else None
+    unconfirmed = manifest.asked.get("confirm", True) and confirmations(manifest, evidence, verdict)
+    return "what blocks is not confirmed from a cold start." if unconfirmed else None
 
 
 def _stands(attempt: Attempt, order: Order) -> bool:
@@ -159,6 +167,8 @@ def _targets(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[Target,
 
 
 def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
+    if manifest.plan.command or cell.unfollowed:
+        return f"since plain PyTorch cannot follow {cell.unfollowed or 'the command'}"
     if manifest.plan.reference != "auto":
         return "as asked" if manifest.plan.reference == "control" else None
     if evidence.of(manifest.baseline.name, Target("control", cell.family).task()):

@@ -53,6 +53,8 @@ class Stack(Record):
         if self.lock.image == other.lock.image:
             pairs["base environment"] = (self.lock.base, other.lock.base)
         pairs |= {f"${name}": (self.env.get(name), other.env.get(name)) for name in sorted({*self.env, *other.env})}
+        if "ds_config" in other.named:
+            pairs["ds_config"] = (self.named.get("ds_config"), other.named["ds_config"])
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
@@ -67,6 +69,7 @@ class Manifest(Record):
     plan: Plan
     sources: dict[str, str] = Field(default_factory=dict)  # by model, the folder that its weights were found in
     stacks: list[Stack]  # the baseline, then each candidate
+    compared: list[str] = Field(default_factory=list)  # the two runs or logs that `compare` made it of
 
     @property
     def baseline(self) -> Stack:

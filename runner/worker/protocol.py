@@ -16,7 +16,7 @@ RESUMED = "resumed_"  # begins the name of each measure taken again after a resu
 PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 
-Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training"]
+Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[
     "ok",
     "crash",  # the libraries under test raised, or died of a fault
@@ -122,6 +122,25 @@ class Training:
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
     timed_steps: int = 0  # above 0, the run is for the clock: no probes, and no deterministic mode
     message_bytes: list[int] = field(default_factory=list)  # for the network scenario
+    # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
+    follows: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Command:
+    """One run of the user's own job."""
+
+    run: str
+    per: str
+    prepare: str | None
+    metrics: str | None
+    pattern: str | None
+    folder: str  # its working directory
+    config: str | None  # the template of its config file
+    ds_config: dict[str, Any]
+    values: dict[str, str]  # of the placeholders that the plan knows
+    precision: str
+    weights: str | None = None
 
 
 @dataclass(frozen=True)

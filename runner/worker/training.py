@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from .context import Context
 from .inputs.rows import Rows
 from .protocol import Training, read_facts
 from .refusals import UnsupportedError
-from .versions import changes
+from .versions import changes, of_deepspeed
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -24,6 +25,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     torch.manual_seed(spec.seed)
     if spec.unbuilt_op:
         raise UnsupportedError(spec.unbuilt_op)
+    if spec.follows.get("default_clipping"):
+        spec = replace(spec, max_grad_norm=of_deepspeed.default_clipping())
     rows = Rows(context, spec)
     inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)

@@ -50,7 +50,7 @@ def render(
     cells = {cell.id: cell for cell in manifest.plan.cells}
     stories = [story for candidate in manifest.candidates for story in wording.stories(verdict, candidate)]
     assessor = Assessor(
-        Yardsticks(evidence, [one.name for one in manifest.stacks]), manifest.plan.steps, criteria.bands
+        Yardsticks(evidence, [one.name for one in manifest.stacks], manifest.plan), manifest.plan.steps, criteria.bands
     )
 
     def anchor(cell: CellVerdict) -> str:

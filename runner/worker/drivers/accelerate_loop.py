@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration, DeepSpeedPlugin, PartialState
+from accelerate.utils import DummyOptim, DummyScheduler
 
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
@@ -36,13 +38,23 @@ class AccelerateLoop(Driver):
     def start(self) -> None:
         accelerator, spec = self._accelerator, self.spec
         self.model = recipe.load_model(spec)
-        optimizer = recipe.build_optimizer(self.model.named_parameters(), spec)
-        # Left unprepared: a prepared one would step once for each process.
-        self._schedule = recipe.build_schedule(optimizer, spec)
-        accelerator.register_for_checkpointing(self._schedule)
+        own = spec.ds_config or {}
+        if "optimizer" in own:
+            optimizer = DummyOptim([one for one in self.model.parameters() if one.requires_grad])
+        else:
+            optimizer = recipe.build_optimizer(self.model.named_parameters(), spec)
+        self._schedule, for_the_engine = None, []
+        if "optimizer" in own or "scheduler" in own:
+            build = None if "scheduler" in own else functools.partial(recipe.build_schedule, spec=spec)
+            for_the_engine.append(DummyScheduler(optimizer, lr_scheduler_callable=build))
+        else:  # left unprepared: a prepared one would step once for each process
+            self._schedule = recipe.build_schedule(optimizer, spec)
+            accelerator.register_for_checkpointing(self._schedule)
         dataset = self.rows.training_set(epochs.steps_per_epoch(spec))
         loader = torch.utils.data.DataLoader(dataset, batch_size=spec.micro_batch, shuffle=epochs.shuffles(spec))
-        self.wrapped, self._optimizer, self._loader = accelerator.prepare(self.model, optimizer, loader)
+        self.wrapped, self._optimizer, self._loader, *_ = accelerator.prepare(
+            self.model, optimizer, loader, *for_the_engine
+        )
         if self._on_deepspeed:
             zero.watch(self.wrapped, self.watcher, self.context, spec, accelerator.num_processes)
         else:
@@ -95,7 +107,7 @@ class AccelerateLoop(Driver):
                 self._optimizer.zero_grad()
             self.context.recorder.alive()
         applied = not accelerator.optimizer_step_was_skipped
-        if applied:
+        if applied and self._schedule:
             self._schedule.step()
         self.watcher.step_ends(
             step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied

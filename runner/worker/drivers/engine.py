@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,15 @@ class Engine(Driver):
         if self.spec.parallel == "autotp":
             tp_model_init = support.require("deepspeed", "tp_model_init", "training with AutoTP")
             self.model = tp_model_init(self.model, self.context.world_size, recipe.weights_dtype(self.spec))
-        optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
-        schedule = recipe.build_schedule(optimizer, self.spec)
-        self.wrapped, *_ = deepspeed.initialize(
-            model=self.model, optimizer=optimizer, lr_scheduler=schedule, config=self._config
-        )
+        given: dict[str, Any] = {}
+        if "optimizer" in self._config:
+            given["model_parameters"] = [one for one in self.model.parameters() if one.requires_grad]
+        else:
+            given["optimizer"] = recipe.build_optimizer(self.model.named_parameters(), self.spec)
+        if "scheduler" not in self._config:
+            schedule = functools.partial(recipe.build_schedule, spec=self.spec)
+            given["lr_scheduler"] = schedule(given["optimizer"]) if "optimizer" in given else schedule
+        self.wrapped, *_ = deepspeed.initialize(model=self.model, config=self._config, **given)
         world_size = self.wrapped.dp_world_size * self.wrapped.mp_world_size
         zero.watch(self.wrapped, self.watcher, self.context, self.spec, world_size)
 

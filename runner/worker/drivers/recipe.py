@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ..protocol import Training
-from ..versions import of_transformers
+from ..versions import of_deepspeed, of_transformers
 from . import adapters
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -57,6 +57,8 @@ def whole_shapes(spec: Training) -> dict[str, Any]:
 
 def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: Training) -> Any:
     trained = [(name, parameter) for name, parameter in named_parameters if parameter.requires_grad]
+    if own := spec.follows.get("optimizer"):  # DeepSpeed puts every parameter in one group
+        return getattr(torch.optim, own["type"])([parameter for _, parameter in trained], **own["params"])
     every_group = [
         {"params": [parameter for name, parameter in trained if _decays(name) == decays], "weight_decay": decay}
         for decays, decay in ((True, spec.weight_decay), (False, 0.0))
@@ -71,6 +73,8 @@ def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: Training)
 
 def build_schedule(optimizer: Any, spec: Training) -> Any:
     """The warm-up and the decay are linear, and neither reaches zero: every step must update."""
+    if own := spec.follows.get("scheduler"):
+        return of_deepspeed.scheduler(own, optimizer)
 
     def factor(done: int) -> float:
         if spec.schedule == "constant":

@@ -50,6 +50,9 @@ class TransformersTrainer(Driver):
             ddp_find_unused_parameters=False,
             dataloader_pin_memory=context.device == "cuda",
         )
+        if {"optimizer", "scheduler"} & {*(spec.ds_config or {})}:  # the user's values stand, whatever ours are
+            integration = self._arguments.hf_deepspeed_config
+            integration.mismatches, integration.fill_match = [], integration.fill_only
 
     def start(self) -> None:
         self.model = self.wrapped = recipe.load_model(self.spec)

@@ -7,7 +7,7 @@ from typing import Any
 
 import deepspeed
 
-from .. import devices
+from .. import auto_sizes, devices
 from ..context import Context
 from ..protocol import Training
 from ..signals.deepspeed_view import DeepSpeedView
@@ -25,6 +25,8 @@ def config(context: Context, spec: Training) -> dict[str, Any]:
     deepspeed.init_distributed(devices.backend(context.device))  # on the CPU, accelerate leaves this out
     fitted: dict[str, Any] = copy.deepcopy(spec.ds_config or {})
     fitted["train_micro_batch_size_per_gpu"] = spec.micro_batch
+    for key in [key for key, value in fitted["zero_optimization"].items() if value == "auto"]:
+        fitted["zero_optimization"][key] = auto_sizes.of(recipe.load_config(spec).hidden_size)[key]
     for section in fitted["zero_optimization"].values():
         if isinstance(section, dict) and section.get("device") == "nvme":
             section.setdefault("nvme_path", str(context.scratch / "nvme"))
@@ -50,7 +52,7 @@ def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world
 
 def load_frozen(context: Context, spec: Training) -> Any:
     """As preference trainers do: an engine with no optimizer, sharded only at stage 3."""
-    frozen = config(context, spec)
+    frozen = {key: value for key, value in config(context, spec).items() if key not in ("optimizer", "scheduler")}
     frozen["zero_optimization"].pop("offload_optimizer", None)
     if frozen["zero_optimization"]["stage"] != 3:
         frozen["zero_optimization"] = {"stage": 0}

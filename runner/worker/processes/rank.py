@@ -21,7 +21,7 @@ from .. import devices, identity, network
 from ..context import Context
 from ..protocol import FORMAT, Turn, phase_folder, records_file, scratch_folder, write_atomically
 from ..records import Recorder
-from ..refusals import UnsupportedError, UnusableError
+from ..refusals import CommandError, UnsupportedError, UnusableError
 
 DUMP_STACK = signal.SIGUSR1
 EXIT_NEVER_STARTED = 97
@@ -33,6 +33,7 @@ _TASKS = {
     "weights": "inputs.weights",
     "batches": "inputs.batches",
     "training": "training",
+    "command": "command",
 }
 _PR_SET_PDEATHSIG = 1
 _WORKER_SOURCE = Path(__file__).resolve().parents[1]
@@ -104,19 +105,22 @@ def _work(turn: Turn, seat: Seat, folder: Path) -> None:
     os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
     if turn.device == "cuda":
         network.listen_to_nccl(folder / f"rank-{seat.rank}.nccl.log")
-    devices.claim(turn.device, seat.local_rank)
-    store = _serve_store(seat)
+    if task.kind != "command":  # whose own processes take the device
+        devices.claim(turn.device, seat.local_rank)
+    store = None
+    if task.kind != "command" or (task.spec["per"], seat.phase) == ("rank", 2):
+        store = _serve_store(seat)
+    elif seat.store_fd is not None:  # the port is for the command's own launcher
+        os.close(seat.store_fd)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
     context = Context(seat.rank, seat.local_rank, world_size, turn.device, seat.phase, scratch, recorder, began)
     import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
     recorder.end()
 
-    import torch.distributed
-
-    if torch.distributed.is_initialized():
+    if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
         with contextlib.suppress(RuntimeError):  # a peer that leaves the barrier first may already be gone
-            torch.distributed.barrier()
+            distributed.barrier()
     del store
 
 
@@ -146,6 +150,9 @@ def _serve_store(seat: Seat) -> Any:
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, CommandError):
+        status = "lost" if error.from_outside else "crash"
+        return {"status": status, "message": str(error), "traceback": error.output, "failed_at": time.time()}
     if isinstance(error, (UnsupportedError, UnusableError)):
         status, message = "unsupported" if isinstance(error, UnsupportedError) else "unusable", str(error)
     else:

@@ -23,4 +23,5 @@ SCENARIOS = {
     "init": Scenario("init", ("initialised",), trains=False),
     "two_models": Scenario("two_models", ("frozen_loss",)),
     "network": Scenario("train", timed_as="network"),
+    "command": Scenario("command", ("loss",), trains=False),  # a kind of task of its own: see ../command.py
 }

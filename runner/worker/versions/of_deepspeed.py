@@ -12,6 +12,20 @@ import torch
 from ..refusals import UnsupportedError
 
 
+def default_clipping() -> float:
+    from deepspeed.runtime.constants import GRADIENT_CLIPPING_DEFAULT
+
+    return float(GRADIENT_CLIPPING_DEFAULT)
+
+
+def scheduler(section: dict[str, Any], optimizer: Any) -> Any:
+    """As the engine builds it from a config."""
+    from deepspeed.runtime import lr_schedules
+
+    kind = getattr(lr_schedules, section["type"], None) or getattr(torch.optim.lr_scheduler, section["type"])
+    return kind(optimizer, **section.get("params", {}))
+
+
 def torch_optimizer(engine: Any) -> Any:
     """The optimizer that takes the step, inside DeepSpeed's wrappers."""
     optimizer = engine.optimizer

@@ -1,0 +1,46 @@
+"""The `compare` verb."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from runner.cli import asking, report
+from runner.compare import of_logs, of_runs
+from runner.errors import UsageError, choose_from
+from runner.judge.judge import Criteria
+from runner.plan import axes
+from runner.plan.overrides import several
+
+_OF_LOGS = ("repeats", "pattern", "precision")
+_KEYS = ("out", "waivers", "bands", *_OF_LOGS)
+
+
+def main(options: argparse.Namespace) -> int:
+    names = [word for word in options.words if "=" not in word or Path(word).exists()]
+    given = dict(word.lstrip("+").split("=", 1) for word in options.words if word not in names)
+    for key in given:
+        if key.partition(".")[0] not in _KEYS:
+            raise UsageError(f"compare does not take {key}=, and no file has that name. {choose_from(key, _KEYS)}")
+    if len(names) != 2:
+        raise UsageError(f"compare takes two runs or two logs, the baseline's first, and was given {len(names)}.")
+    criteria = report.amend(
+        Criteria(), [f"{key}={given[key]}" for key in given if key.startswith(("bands", "waivers"))]
+    )
+    run = asking.named_folder(given.get("out"), "compare")
+    if run.holds_a_run():
+        raise UsageError(f"out={run.path} holds a run already. Choose a new or empty folder.")
+    run.check_free()
+
+    first, second = map(of_runs.find, names)
+    if first and second:
+        if useless := [key for key in _OF_LOGS if key in given]:
+            raise UsageError(f"{useless[0]}= is for logs. Two runs bring their own.")
+        manifest = of_runs.store(run, names, first, second)
+    elif first or second:
+        raise UsageError(f"{names[not first]} is a run and {names[bool(first)]} is not. Give two runs, or two logs.")
+    else:
+        precision = str(axes.parse("precision", given["precision"], "compare")) if "precision" in given else "unknown"
+        repeats = several(given["repeats"]) if "repeats" in given else []
+        manifest = of_logs.store(run, names, repeats, given.get("pattern"), precision)
+    return report.conclude(run, manifest, criteria)

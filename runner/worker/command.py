@@ -1,0 +1,127 @@
+"""Runs the user's own job, untouched. Its three phases prepare, train, and read what was logged."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from . import logs, templates
+from .context import Context
+from .logs import finding
+from .processes.rank import log_file
+from .protocol import Command, phase_folder, read_tail
+from .refusals import CommandError, UnusableError
+
+_TRAINING = 2  # the phase
+_LOOK_S = 0.5
+_TAIL_BYTES = 16_000
+_OF_ONE_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
+# By chance, a script that does not destroy its process group dies so as Python exits. Its log shows if it got there.
+_ABORTED_AT_EXIT = re.compile(r"terminate called without an active exception\s*(.*Aborted.*\s*)?$")
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+def run(context: Context, fields: dict[str, Any]) -> None:
+    spec = Command(**fields)
+    values = _values(context, spec)
+    if context.phase == _TRAINING:
+        if spec.per == "rank" or context.local_rank == 0:
+            with context.recorder.doing("running the command"):
+                _call(spec.run, values, context, spec, as_a_rank=spec.per == "rank")
+    elif context.rank == 0 and context.phase < _TRAINING:
+        _prepare(context, spec, values)
+    elif context.rank == 0:
+        _read(context, spec, values)
+
+
+def _values(context: Context, spec: Command) -> dict[str, str]:
+    """The filled-in files lie beside the logs, which are kept. What the job writes is not."""
+    kept = context.scratch.parent
+    own = {
+        "ds_config": kept / "ds_config.json",
+        "config": kept / f"filled.{Path(spec.config or '').name}",
+        "output_dir": context.scratch / "output",
+        "world_size": int(spec.values["nodes"]) * int(spec.values["procs_per_node"]),
+        "rank": context.rank,
+        "local_rank": context.local_rank,
+        "node_rank": os.environ["GROUP_RANK"],
+        "master_addr": os.environ["MASTER_ADDR"],
+        "master_port": os.environ["MASTER_PORT"],
+        "model": Path(spec.weights or "").absolute(),
+    }
+    return spec.values | {name: str(value) for name, value in own.items()}
+
+
+def _prepare(context: Context, spec: Command, values: dict[str, str]) -> None:
+    if not Path(spec.folder).is_dir():
+        raise UnusableError(f"this node has no folder {spec.folder}. Name what the job needs in command.files=.")
+    Path(values["output_dir"]).mkdir(parents=True, exist_ok=True)
+    for section in spec.ds_config.get("zero_optimization", {}).values():
+        if isinstance(section, dict) and section.get("device") == "nvme":
+            section.setdefault("nvme_path", str(context.scratch / "nvme"))
+    Path(values["ds_config"]).write_text(json.dumps(spec.ds_config, indent=1), encoding="utf-8")
+    if spec.config:
+        filled = templates.fill(Path(spec.config).read_text(encoding="utf-8"), values, templates.for_yaml_or_json)
+        Path(values["config"]).write_text(filled, encoding="utf-8")
+    if spec.prepare:
+        with context.recorder.doing("running command.prepare"):
+            _call(spec.prepare, values, context, spec, as_a_rank=False)
+
+
+def _call(template: str, values: dict[str, str], context: Context, spec: Command, as_a_rank: bool) -> None:
+    """It is alive for as long as it prints, or writes to its output folder."""
+    variables = {name: value for name, value in os.environ.items() if as_a_rank or name not in _OF_ONE_RANK}
+    line = templates.fill(template, values, templates.for_a_shell)
+    log = log_file(phase_folder(context.scratch.parent, context.phase), context.rank)
+    process = subprocess.Popen(
+        line, shell=True, cwd=spec.folder, env=variables | {"PYTHONUNBUFFERED": "1"}, stdin=subprocess.DEVNULL
+    )
+    seen = None
+    while process.returncode is None:
+        try:
+            process.wait(_LOOK_S)
+        except subprocess.TimeoutExpired:
+            if seen != (seen := _last_change(log, Path(values["output_dir"]))):
+                context.recorder.alive()
+    output = read_tail(log, _TAIL_BYTES)
+    if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and _ABORTED_AT_EXIT.search(output):
+        context.recorder.write("facts", aborted_at_exit=True)
+    elif process.returncode:
+        raise _failure(process.returncode, output)
+
+
+def _last_change(log: Path, output: Path) -> int:
+    try:
+        return max(path.stat().st_mtime_ns for path in (log, output, *output.glob("*")))
+    except OSError:  # a checkpoint that was renamed meanwhile
+        return 0
+
+
+def _failure(status: int, output: str) -> CommandError:
+    lines = [re.sub(r"^\[rank\d+\]: ?", "", line).strip() for line in output.splitlines() if line.strip()]
+    # A launcher's own error follows that of the rank, and says less.
+    raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+    own = [line for line in raised if not re.match(r"[\w.]*(ChildFailed|CalledProcess)Error", line)]
+    last_words = (own or raised or lines or ["it printed nothing"])[-1]
+    killed = any(status in (-number, 128 + number) for number in _FROM_OUTSIDE)
+    return CommandError(f"the command exited with status {status}: {last_words}", output, killed)
+
+
+def _read(context: Context, spec: Command, values: dict[str, str]) -> None:
+    trained, output = phase_folder(context.scratch.parent, _TRAINING), Path(values["output_dir"])
+    context.recorder.write("facts", inputs="the command's own", logged=True, precision=spec.precision)
+    try:
+        if spec.metrics:
+            log = finding.named(str(output / templates.fill(spec.metrics, values)), spec.pattern)
+        else:
+            printed = sorted(trained.glob("rank-*[0-9].log"), key=lambda path: (len(path.name), path.name))
+            log = finding.in_a_folder(output, spec.pattern, printed)
+    except logs.LogError as error:
+        context.recorder.write("facts", no_metrics=str(error).replace(f"{context.scratch}/", "").rstrip("."))
+        return
+    logs.record(log.from_step_one(), context.recorder.write, spec.precision)
