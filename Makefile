@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-regressions
+.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-regressions test-hunts
 .PHONY: bench bench-timing bench-faults bench-healthy chromium lint
 
 run: .venv/installed
@@ -35,6 +35,9 @@ test-gpu: .venv/installed-dev
 
 test-regressions: .venv/installed
 	$(BIN)/python -m benchmarks.regressions $(FAULTS)
+
+test-hunts: .venv/installed
+	$(BIN)/python -m benchmarks.hunts $(HUNTS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed $(PARTS)

@@ -1,0 +1,92 @@
+"""The `bisect` verb."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.cli import asking, hunting
+from runner.cli.console import show
+from runner.errors import UsageError
+from runner.hunt.bisection import Bisection, Edge
+from runner.hunt.prober import Prober
+from runner.hunt.quarry import Quarry
+from runner.hunt.trials import Trials
+from runner.plan.request import Request
+from runner.prose import count, listing
+from runner.store.folder import RunFolder
+from runner.worker.protocol import FORMAT
+
+_FILE = "bisect.json"
+_AT_ONCE_IN_A_QUEUE = 3
+
+
+def main(options: argparse.Namespace) -> int:
+    request = asking.read(options)
+    if len(request.sides) < 2:
+        raise UsageError("bisect needs two ends. Add a candidate, such as candidate.deepspeed=0.18.2.")
+    if options.repo and ":" not in options.repo and not Path(options.repo).expanduser().is_dir():
+        raise UsageError(f"--repo {options.repo} is not a folder. Give a checkout, or a git URL.")
+    return hunting.chase(options, request, functools.partial(_bisect, options))
+
+
+def _bisect(options: argparse.Namespace, run: RunFolder, quarry: Quarry, trials: Trials) -> int:
+    prober = Prober(quarry, trials, options.repeats)
+    bisection = Bisection(
+        quarry, prober, trials.home, options.jobs or _width(trials.request, quarry), options.pre, options.repo
+    )
+    edges = bisection.run()
+    if prober.repeats > 1:
+        bisection.notes.append(f"A point counted as clear only after {prober.repeats} clean runs.")
+    stored = {"format": FORMAT, **_fields(edges[0]), "together_with": list(map(_fields, edges[1:]))}
+    stored |= {"cell": quarry.cell.id, "signal": quarry.finding.signal, "finding": quarry.finding.summary}
+    stored |= {"notes": bisection.notes, "trials": [one.model_dump() for one in prober.tried]}
+    run.write(_FILE, json.dumps(stored, indent=1))
+    together = [f"It takes {listing(edge.package for edge in edges)} together."] * (len(edges) > 1)
+    show("\n".join(["", *together, *(line for edge in edges for line in _told(edge))]))
+    show(f"  In {quarry.cell.id}: {quarry.finding.summary}")
+    for note in bisection.notes:
+        show(f"Note: {note}")
+    show(f"\n{count(len(prober.tried), 'trial')}: {run.path / _FILE}")
+    return 0
+
+
+def _width(request: Request, quarry: Quarry) -> int:
+    """Separate runs on one machine would take the same GPUs, and spoil each other's times."""
+    if asking.launcher(request.settings).queues:
+        return 1 if quarry.timed else _AT_ONCE_IN_A_QUEUE
+    if quarry.timed or request.plan.device == "cuda":
+        return 1
+    return max(1, min(_AT_ONCE_IN_A_QUEUE, len(os.sched_getaffinity(0)) // quarry.cell.ranks))
+
+
+def _fields(edge: Edge) -> dict[str, Any]:
+    early, late = ("last_good", "first_bad") if edge.begins else ("last_bad", "first_good")
+    fields: dict[str, Any] = {
+        "package": edge.package,
+        early: edge.early.name,
+        late: edge.late.name,
+        "untested": edge.untested,
+    }
+    return (
+        fields
+        | ({"subject": edge.subject} if edge.subject else {})
+        | ({"releases": _fields(edge.within)} if edge.within else {})
+    )
+
+
+def _told(edge: Edge) -> Iterator[str]:
+    if edge.within:
+        yield from _told(edge.within)
+    verb, last = ("BEGAN", "good") if edge.begins else ("FIXED", "bad")
+    if edge.untested:
+        yield f"{verb} in {edge.package} after {edge.early.name}, and by {edge.late.name}"
+        yield f"  It is that one, or one of these, which could not be judged: {listing(edge.untested)}."
+    else:
+        yield f"{verb} at {edge.package} {edge.late.name}{f' ({edge.subject})' * bool(edge.subject)}"
+        yield f"  The last {last} one is {edge.early.name}."

@@ -1,0 +1,1 @@
+"""A folder that shows a finding without this product."""
