@@ -126,6 +126,7 @@ def test_what_is_ambiguous_is_refused_with_the_cause(saved, text, name, cause):
         ({"zero_optimisation": {"stage": 2}, "bf16": {}}, "Did you mean zero_optimization?"),
         ({"zero_optimization": {"stage": 2, "gradient_clipping": 1}}, "belongs at the top level"),
         ({"zero_optimization": {"stage": 2, "_comment": "x"}}, "rejects the comment key"),
+        ({"zero_optimization": {"stage": None}, "bf16": {}}, "stage is null"),
         ('{"bf16": {"enabled": True}}', "reads Python's True"),
     ],
 )

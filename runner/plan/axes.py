@@ -100,7 +100,7 @@ def settle(point: Axes, procs_per_node: int) -> dict[str, Value]:
 
 def label(axes: Axes, names: Iterable[str] = AXES) -> str:
     """A readable name that is safe in a path, such as `tiny-llama-z3-hpz2-n2-fp32`."""
-    shown = [name for name in names if AXES[name].always_tagged or axes[name] != AXES[name].default]
+    shown = [name for name in names if AXES[name].always_tagged or axes.get(name, DEFAULTS[name]) != DEFAULTS[name]]
     return "-".join(AXES[name].tag.format(slug(str(axes[name]))) for name in shown)
 
 

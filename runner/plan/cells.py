@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from runner.plan.axes import Value
+from runner.plan.axes import DEFAULTS, Value
 from runner.plan.models import Model
 from runner.plan.record import Record
 from runner.plan.settings import Command, Recipe
@@ -27,6 +27,11 @@ class Cell(Record):
     follows: dict[str, Any] = Field(default_factory=dict)  # what the reference takes from the user's config
     unfollowed: str | None = None  # what it cannot take, so that the cell is its own control
     shown: list[str] | None = None  # the axes that mean something for it, where not all do
+
+    @field_validator("axes")
+    @classmethod
+    def _a_run_from_before_an_axis_has_its_default(cls, given: dict[str, Value]) -> dict[str, Value]:
+        return DEFAULTS | given
 
     @property
     def telling_axes(self) -> dict[str, Value]:

@@ -19,7 +19,7 @@ from runner.worker.protocol import PHASED_STEPS, Batches, Command, Kind, Trainin
 DOCUMENTS = "inputs/documents.json"
 COMMAND_FILES, COMMAND_CONFIG = "inputs/command", "inputs/command-config"
 UNBUILT = "an op that it needs is not built"
-_AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES]
+_AXES_OF_THE_WORKER = [field.name for field in fields(Training) if field.name in axes.AXES.keys() - {"ds_config"}]
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
 _SGD_LR_FACTOR = {"active": 30, "inactive": 5}
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device

@@ -50,6 +50,8 @@ class Cleaner:
             elif key in schema or not schema:
                 if value is not None:
                     section[key] = self._value(value, schema.get(key, object), keys)
+                elif schema.get(key) in (int, float, bool):
+                    self._warn(keys, f"{'.'.join(keys)} is null, so it takes DeepSpeed's default.")
             elif (hint := _hint(key, schema, above)) or above:
                 fate = "rejects" if strict else "ignores"
                 self._warn(keys, f"{'.'.join(keys)} is no key that is known, and DeepSpeed {fate} such a key.{hint}")

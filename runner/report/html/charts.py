@@ -61,7 +61,7 @@ def curves(given: Curves) -> Chart:
         sizes = [
             size for series in (*given.gaps.values(), given.band) for size in series.values() if 0 < size < math.inf
         ]
-        floor = min(sizes, default=1e-7) / 3  # where a difference of exactly zero is drawn
+        floor = 10.0 ** (math.floor(math.log10(min(sizes, default=1e-7))) - 1)  # stands for exactly zero
         for side, series in given.gaps.items():
             _line(
                 bottom,
@@ -142,10 +142,10 @@ def _line(axes: Axes, side: str, series: Series) -> None:
 def _as_powers(axes: Axes, steps: list[int], widths: Any, floor: float) -> None:
     """A log scale by hand, since matplotlib's own takes most of a chart's time to label."""
     axes.fill_between(steps, math.log10(floor), np.log10(np.maximum(widths, floor)), **_BAND)
-    low, high = axes.get_ylim()
-    low, high = math.floor(low), math.ceil(high)
-    powers = range(high, low - 1, -max(1, math.ceil((high - low) / 4)))
-    axes.set_yticks(powers, [f"1e{power}" for power in powers])
+    zero, high = round(math.log10(floor)), axes.get_ylim()[1]
+    stride = max(1, math.ceil((high - zero) / 4))
+    powers = range(zero, math.ceil(high) + 1, stride)
+    axes.set_yticks(powers, ["0" if power == zero else f"1e{power}" for power in powers])
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 MOST_ROWS = 2_000_000
+EMPTY = ("", "-", "n/a", "na", "#n/a", "null", "none")
 # Each measure's spellings, the surest first, as `plain` gives them.
 _SPELLINGS = {
     "step": ("global step", "trainer global step", "step", "steps", "current steps", "iteration", "iter", "update"),
@@ -80,7 +81,7 @@ def row_of(fields: Mapping[str, object]) -> Row:
         key=lambda one: one[0],
         reverse=True,
     ):
-        if value is None or value == "" or isinstance(value, (dict, list)):
+        if str(value).lower() in EMPTY or isinstance(value, (dict, list)):
             continue
         try:
             row[measure] = float(str(value))

@@ -88,13 +88,15 @@ def _rows(path: Path, pattern: re.Pattern[str] | None) -> Iterator[Row]:
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace"))
     suffix, first = path.suffix.lower(), text[:10_000].lstrip().partition("\n")[0].strip()
+    if not text.strip():
+        raise LogError("no training loss was found in it, since it is empty")
     if pattern:
         return lines.of_a_pattern(io.StringIO(text), pattern)
     one_a_line = first.endswith("}") and '"log_history"' not in text[:100_000]
     if (
         not one_a_line
         and (first in ("{", "[") or re.match(r'\{\s*"|\[\s*[{\[]', first))
-        and suffix not in (".log", ".out", ".jsonl")
+        and suffix not in (".log", ".out")
     ):
         return lines.of_json(text)
     if suffix in (".csv", ".tsv") or (

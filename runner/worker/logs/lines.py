@@ -56,7 +56,7 @@ def of_lines(lines: Iterable[str], strict: bool) -> Iterator[Row]:
     """Where `strict`, all is JSON Lines, and only the last line may be cut short."""
     broken = 0
     for number, line in enumerate(lines, start=1):
-        if not (line := _COLOUR.sub("", line).strip()):
+        if not (line := _COLOUR.sub("", line).strip()) or (strict and line.startswith(("#", "//"))):
             continue
         if broken:
             raise LogError(f"line {broken} is not JSON. Mend or remove it")

@@ -9,11 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from .curves import LogError, Row, labelled, meaning
+from .curves import EMPTY, LogError, Row, labelled, meaning
 
 _DELIMITERS = ";\t,|"
 _LINES_BEFORE_THE_HEADER = 20
-_EMPTY = ("", "-", "n/a", "na", "#n/a", "null", "none")
 _NAME_COLUMNS = ("key", "metric", "name", "tag")  # of a table with one row for each value
 
 
@@ -56,7 +55,7 @@ def read(text: str, file_name: str) -> Iterator[Row]:
         own = dict(columns)
         if key is not None and key < len(row) and row[key] in measure_of:
             own[measure_of[row[key]]] = lowered.index("value")
-        cells = {name: row[at] for name, at in own.items() if at < len(row) and row[at].lower() not in _EMPTY}
+        cells = {name: row[at] for name, at in own.items() if at < len(row) and row[at].lower() not in EMPTY}
         numbers = {name: _number(cell, name, commas, number) for name, cell in cells.items()}
         yield labelled(numbers, dict(zip(header, row, strict=False)))
 
