@@ -1,6 +1,7 @@
 """hpZ's stale shard, on the real releases that have it and fix it."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -114,7 +115,7 @@ def test_a_detached_run_is_watched_cancelled_and_finished_from_other_commands(tm
     assert "No job is running" in verb("status", out)[1]
 
     assert qualify(out, *arguments).status == 3
-    assert "tiny-llama-z2-n1-fp32/1: ok" in verb("logs", out, "--follow")[1]
+    assert re.search(r"tiny-llama-z2-n1-fp32/[12]: ok", verb("logs", out, "--follow")[1])  # the cancel may cost one
     status, said = verb("status", out)
     assert (status, "2 cells: 2 pass" in said) == (0, True)
 
