@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-regressions test-hunts
+.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts
 .PHONY: bench bench-timing bench-faults bench-healthy chromium lint
 
 run: .venv/installed
@@ -17,12 +17,18 @@ test-slow: .venv/installed-dev
 test-slurm: .venv/installed-dev
 	slurm/lab.sh install
 	docker/lab.sh install
-	$(BIN)/python -m pytest -m "cluster and not k8s"
+	$(BIN)/python -m pytest -m "cluster and not k8s and not long"
 
 test-k8s: .venv/installed-dev
 	docker/lab.sh install
 	k8s/lab.sh install
-	$(BIN)/python -m pytest -m k8s
+	$(BIN)/python -m pytest -m "k8s and not long"
+
+test-long: .venv/installed-dev
+	slurm/lab.sh install
+	docker/lab.sh install
+	k8s/lab.sh install
+	$(BIN)/python -m pytest -m long
 
 test-browser: .venv/installed-dev chromium
 	$(BIN)/python -m pytest -m browser

@@ -29,6 +29,7 @@ def test_bisect_finds_the_variable_that_changes_a_command(on_two_nodes, tmp_path
     assert (found["package"], found["together_with"], len(found["trials"])) == ("env.WRONG", [], 1)
 
 
+@pytest.mark.long
 def test_the_stacks_are_timed_in_pairs(on_two_nodes, tmp_path):
     timing = "timing={enabled:true,steps:3,warm_up:1,repeats:3}"
     finished = qualify(

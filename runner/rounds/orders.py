@@ -114,6 +114,9 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
         return command(stack, own or target.task(repeat), plan, control)
     if target.kind == "control":
         spec = _training(plan, control, row_order=repeat)
+        kernels = {member.axes["attention"] for member in plan.runnable() if member.family == target.family}
+        if repeat == 1 and "eager" in kernels:  # which rounds the scores, where the fused kernels do not
+            spec["attention"] = "eager"
         if repeat == REPEATS:  # in fp32, since no reordering changes how the first forward pass rounds
             full = control.ds_config and control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
             spec |= {"precision": "fp32", "autocast": False, "ds_config": full}
