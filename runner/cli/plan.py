@@ -68,7 +68,8 @@ def summary(request: Request) -> str:
     said = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
     said += f" ({len(plan.skipped)} skipped)" if plan.skipped else ""
     said += f"\n{plan.coverage}" if plan.coverage else ""
-    if len({cell.global_batch for cell in plan.cells}) > 1 and not plan.command and len(request.settings.ds_config) < 2:
+    fixed = request.settings.micro_batch or len(request.settings.ds_config) == 1
+    if fixed and len({cell.global_batch for cell in plan.cells}) > 1 and not plan.command:
         said += "\nWith a fixed micro-batch, the global batch grows with a cell's ranks and accumulation."
     return said
 
