@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from runner.errors import UsageError, choose_from, nearest
+from runner.judge import timed_runs
 from runner.judge.measures import OF_COSTS, SIGNALS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding, Verdict
 from runner.plan.cells import Cell, Plan
@@ -46,7 +47,7 @@ class Quarry:
 
     @property
     def timed(self) -> bool:
-        return "/timed." in self.finding.attempt
+        return timed_runs.is_one(self.finding.attempt)
 
     @property
     def relative(self) -> bool:

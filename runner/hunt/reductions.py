@@ -10,9 +10,9 @@ from typing import Any
 from runner.plan import axes, ds_config
 from runner.plan.axes import Value
 from runner.plan.cells import Cell
+from runner.plan.configs.document import Keys
 from runner.plan.configs.overlay import BATCH_KEYS
 
-Keys = tuple[str, ...]
 PLAINEST: dict[str, Value] = axes.DEFAULTS | {"zero_stage": 0, "procs_per_node": 1}
 _BETWEEN: dict[str, dict[Value, tuple[Value, ...]]] = {
     "offload": {"all": ("optimizer", "param"), "nvme": ("optimizer", "param", "all")},

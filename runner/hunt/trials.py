@@ -39,7 +39,7 @@ class Trials:
         """With `latest` and branches held where the first run found them. A candidate's are what it changes."""
         side = next(side for side in self.request.sides if side.name == stack.name)
         moving = {key: as_run for key in stack.named if (as_run := again.as_resolved(stack, key)) != stack.named[key]}
-        return side.pins | side.sources | {f"env.{name}": value for name, value in side.env.items()} | moving
+        return side.named | moving
 
     def ends(self, manifest: Manifest, candidate: Stack) -> tuple[Pins, Pins]:
         return self.pins(manifest.baseline), {} if candidate is manifest.baseline else self.pins(candidate)

@@ -18,7 +18,7 @@ from runner.plan.axes import Value
 from runner.plan.cells import Cell, OwnJob
 from runner.plan.configs.document import Document
 from runner.plan.covering import Point
-from runner.plan.matrix import MAX_POINTS
+from runner.plan.matrix import check_size
 from runner.plan.record import digest
 from runner.plan.settings import Command, Settings
 from runner.worker import logs, templates
@@ -64,8 +64,7 @@ class Template:
 
     def spread(self, points: list[Point]) -> dict[str, Point]:
         """By id, each point with each combination of the user's own axes."""
-        if (size := len(points) * math.prod(map(len, self.own_axes.values()))) > MAX_POINTS:
-            raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
+        check_size(len(points) * math.prod(map(len, self.own_axes.values())))
         rows = [dict(zip(self.own_axes, row, strict=True)) for row in itertools.product(*self.own_axes.values())]
         return {
             self._label(whole): whole

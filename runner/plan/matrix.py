@@ -90,9 +90,7 @@ class Matrix:
         return [starts[str(name)]]
 
     def _product(self, start: Point) -> list[Point]:
-        size = len(self._starts) * math.prod(len(factor) for factor in self._factors)
-        if size > MAX_POINTS:
-            raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
+        check_size(len(self._starts) * math.prod(len(factor) for factor in self._factors))
         product = (_merge(start, *parts) for parts in itertools.product(*self._factors))
         return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
 
@@ -122,6 +120,11 @@ class Matrix:
             said += f" On GPUs the sweep also has {added}."
         # Where nothing is valid, one point still goes on, to be skipped with its reason.
         return found.points or [{name: own[0] for name, own in values.items()}], said
+
+
+def check_size(size: int) -> None:
+    if size > MAX_POINTS:
+        raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
 
 
 def _start(name: str, config: UserConfig) -> Point:

@@ -28,6 +28,11 @@ class Side(Record):
     label: str = BASELINE  # what sets a candidate apart, as the user typed it
 
     @property
+    def named(self) -> dict[str, str]:
+        """Its keys as on the command line, secrets included."""
+        return self.pins | self.sources | {f"env.{name}": value for name, value in self.env.items()}
+
+    @property
     def role(self) -> str:
         """Its prefix on the command line."""
         return self.name.partition("-")[0]

@@ -88,8 +88,7 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
 
 
 def _named(side: Side) -> dict[str, str]:
-    named = side.pins | side.sources | {f"env.{name}": value for name, value in side.env.items()}
-    return {key: fit_to_show(key, value) for key, value in named.items()}
+    return {key: fit_to_show(key, value) for key, value in side.named.items()}
 
 
 def begin(
