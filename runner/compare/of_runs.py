@@ -81,9 +81,11 @@ def _shared_plan(first: Plan, second: Plan) -> Plan:
         raise UsageError(f"{unlike[0]} has another global batch or optimizer in each run. {cure}")
     if first.own_controls() != second.own_controls():
         raise UsageError(f"The runs of this command have different control cells. {cure}")
-    alone = [cell for cell in (*first.cells, *second.cells) if cell.id not in {one.id for one in cells}]
-    skipped = [Skip(id=cell.id, axes=cell.axes, reason="Only one of the runs has it.") for cell in alone]
-    return first.model_copy(update={"cells": cells, "skipped": skipped, "timed": None, "coverage": None, "changed": {}})
+    # A cell that only the first has stays, and is incomplete, so that a narrower second run cannot pass for it.
+    shared = {cell.id for cell in cells}
+    alone = [cell for cell in second.cells if cell.id not in shared]
+    skipped = [Skip(id=cell.id, axes=cell.axes, reason="Only the second run has it.") for cell in alone]
+    return first.model_copy(update={"skipped": skipped, "timed": None, "coverage": None, "changed": {}})
 
 
 def _check_the_repeats(source: Source) -> None:
