@@ -1,6 +1,7 @@
 """Costs on real stacks. No test here depends on how long anything takes."""
 
 import json
+import uuid
 
 import pandas as pd
 import pytest
@@ -49,7 +50,7 @@ def test_timed_runs_record_every_figure_and_only_they_and_the_candidate_are_run_
     ddp = first.cell(scenario="network")["stacks"]["candidate"]["costs"]
     assert (ddp["collective_bytes"] // 4096, len(ddp["bus_bandwidth"])) == (106_816 * 4 // 4096, 5)
 
-    second = qualify(tmp_path / "second", *arguments, "timing.enabled=false", "candidate.env.TRY=2")
+    second = qualify(tmp_path / "second", *arguments, "timing.enabled=false", f"candidate.env.TRY={uuid.uuid4()}")
     assert (second.status, "Reusing 8 results" in second.stderr, "baseline tiny" in second.stderr) == (0, True, False)
     measures = pd.read_parquet(second.out / "metrics.parquet").groupby("stack", observed=True)["measure"].unique()
     assert ["step_time" in measures[stack] for stack in ("baseline", "candidate")] == [False, True]
