@@ -1,8 +1,10 @@
-PYTHON ?= python3
+# The demo's DeepSpeed 0.18 does not import on Python 3.14, so an older one is taken where there is one.
+SUITS := -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))'
+PYTHON ?= $(firstword $(foreach one,3 3.13 3.12 3.11 3.10,$(shell python$(one) $(SUITS) 2>/dev/null && echo python$(one))) python3)
 BIN := .venv/bin
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
-.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts
+.PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy chromium lint
 
 run: .venv/installed
@@ -50,6 +52,9 @@ bench: .venv/installed
 
 bench-timing: .venv/installed
 	$(BIN)/python -m benchmarks.timing
+
+test-chaos: .venv/installed
+	$(BIN)/python -m benchmarks.chaos $(CHAOS)
 
 bench-faults: .venv/installed
 	$(BIN)/python -m benchmarks.faults

@@ -44,7 +44,7 @@ def enlarge(real: RunFolder, large: RunFolder, arguments: Sequence[str]) -> None
     shutil.copytree(real.path, large.path, copy_function=os.link, ignore=shutil.ignore_patterns("tiny-*", "run.json"))
     shutil.copytree(large.path / "attempts/baseline", large.path / "attempts/candidate", copy_function=os.link)
     candidate = manifest.baseline.model_copy(update={"name": "candidate", "label": "the same"})
-    large.begin(manifest.model_copy(update={"plan": plan, "stacks": [manifest.baseline, candidate]}))
+    large.begin(manifest.model_copy(update={"plan": plan, "seal": "", "stacks": [manifest.baseline, candidate]}))
     trained = real.path / "attempts/baseline" / manifest.plan.cells[0].id
     for stack in ("baseline", "candidate"):
         for cell in plan.cells:

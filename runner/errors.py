@@ -1,4 +1,4 @@
-"""The user's mistakes, as a type apart from our own crashes."""
+"""The user's mistakes and the machine's troubles, as types apart from our own crashes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,10 @@ from collections.abc import Iterable
 
 class UsageError(Exception):
     """Bad usage or config. The message says what, why and what to do, and is shown without a traceback."""
+
+
+class MachineError(Exception):
+    """A full disk, or a tool that was killed. The same command may work when it is repeated."""
 
 
 def nearest(given: object, names: list[str]) -> str | None:

@@ -14,7 +14,7 @@ import pytest
 from runner.launch.jobs import Job, Start
 from runner.launch.registry import LAUNCHERS
 from runner.plan.site import Containers, Site
-from runner.rounds import watch, worker_source
+from runner.rounds import endings, worker_source
 from runner.stacks.images.provider import Images
 from runner.store.folder import RunFolder
 from runner.worker.protocol import Turn
@@ -77,7 +77,7 @@ class Rig:
         return processes_in(Path("/qualify/run") if self.claim else self.run.path)
 
     def close(self):
-        watch.cancel(self.run, self.launcher)
+        endings.cancel(self.run, self.launcher)
         self.launcher.close(self.run)
 
     def until(self, job, state):

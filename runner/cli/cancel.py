@@ -9,7 +9,7 @@ from runner.cli.console import show
 from runner.cli.main import UNDECIDED
 from runner.errors import UsageError
 from runner.prose import count
-from runner.rounds.watch import Onlooker
+from runner.rounds.onlooker import Onlooker
 from runner.store.folder import RunFolder
 
 _CONTROLLER_WAIT_S = 90

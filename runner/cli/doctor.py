@@ -15,7 +15,7 @@ from runner.errors import UsageError
 from runner.launch.interface import Launcher
 from runner.plan.request import Request
 from runner.report import checkup
-from runner.rounds import beginning, forecast, orders, watch
+from runner.rounds import beginning, endings, forecast, orders
 from runner.rounds.dispatch import Dispatcher
 from runner.rounds.orders import Order
 from runner.rounds.watch import StoppedError, Watch
@@ -49,7 +49,7 @@ def main(options: argparse.Namespace) -> int:
             say("The check was cancelled from another shell.")
             return UNDECIDED
         finally:
-            watch.cancel(run, launcher)
+            endings.cancel(run, launcher)
             launcher.close(run)
 
     sound = True

@@ -21,7 +21,7 @@ TRIALS = "trials"
 def chase(options: argparse.Namespace, request: Request, hunt: Callable[[RunFolder, Quarry, Trials], int]) -> int:
     folder = asking.folder(request.settings)
     quarries.check(request.plan, options.cell, options.signal)
-    run.carry_out(request, folder, argparse.Namespace(detach=False))
+    run.carry_out(request, folder)
     verdict = files.stored_verdict(folder)
     if verdict is None or verdict.unfinished:
         show(f"\nThe first run is unfinished. To carry on, repeat the command with out={folder.path}")

@@ -13,7 +13,7 @@ from pathlib import Path
 from runner.cli import background
 from runner.cli.console import say
 from runner.errors import UsageError, nearest
-from runner.rounds.watch import Onlooker
+from runner.rounds.onlooker import Onlooker
 from runner.store.folder import RunFolder
 
 _FOLLOW_S = 1.0
@@ -33,7 +33,8 @@ def main(options: argparse.Namespace) -> int:
     printer = _Printer(run)
     for _ in _looks(run, options.follow):
         for log in _logs(run, options.tasks):
-            printer.catch_up(log)
+            if log.is_file() and not log.is_symlink():
+                printer.catch_up(log)
     if printer.last is None:
         say("Nothing has been logged yet.")
     return 0
@@ -75,11 +76,11 @@ class _Printer:
 
     def catch_up(self, log: Path) -> None:
         with log.open("rb") as file:
-            file.seek(self._read.get(log, 0))
-            while lines := file.readlines(_CHUNK):
+            file.seek(min(self._read.get(log, 0), log.stat().st_size))  # a flood may have been cut back
+            while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
                 if self.last != log:
                     print(f"{'' if self.last is None else chr(10)}==> {log.relative_to(self._root)} <==")
                     self.last = log
-                text = b"".join(lines).decode(errors="replace").replace("\r", "\n")
+                text = chunk.decode(errors="replace").replace("\r", "\n")
                 print(_CONTROL_CODES.sub("", text), end="", flush=True)
             self._read[log] = file.tell()

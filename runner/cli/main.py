@@ -2,49 +2,23 @@
 
 from __future__ import annotations
 
-import argparse
+import contextlib
+import errno
 import io
 import logging
+import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 
-from runner.errors import UsageError, choose_from
+from runner.cli.arguments import parse
+from runner.cli.arguments import program as program
+from runner.errors import MachineError, UsageError
 
 BAD_USAGE = 2
 UNDECIDED = 3
-_TAKE_A_VALUE = ("--config-dir", "-cd", "--cells", "--draw", "--cell", "--signal", "--repo", "--jobs", "--repeats")
-_OF_A_VERDICT = "0 qualified, 1 not qualified, 2 bad usage, 3 undecided"
-_OF_A_HUNT = "0 found, 2 bad usage, 3 nothing to chase, or no answer"
-_PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
-
-
-@dataclass(frozen=True)
-class _Verb:
-    does: str
-    example: str
-    takes_a_folder: bool = False
-
-
-# Each is the module of that name, imported on demand so that help and mistakes answer at once.
-_VERBS = {
-    "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
-    "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
-    "build": _Verb("Builds the stacks' environments or images ahead of time.", _PINS.partition(" ")[2]),
-    "doctor": _Verb("Runs a small job that checks a site, and names what to fix.", "launcher=slurm site=mine"),
-    "status": _Verb("Shows a run's jobs, and its verdict so far.", "results/mine", True),
-    "logs": _Verb("Shows the logs of a run's jobs, or of the cells named.", "results/mine '*hpz2*' --follow", True),
-    "cancel": _Verb("Ends a run's jobs, and keeps what they finished.", "results/mine", True),
-    "report": _Verb("Judges a run folder again and rewrites its reports.", "results/mine waivers=waivers.yaml", True),
-    "history": _Verb("Follows each cell through many runs, and marks where it changed.", "results --cells '*hpz2*'"),
-    "compare": _Verb("Judges two runs, or two training logs, that already exist.", "old/trainer_state.json new.csv"),
-    "bisect": _Verb("Runs, then finds the package, release or commit at which a finding began or ended.", _PINS),
-    "minimize": _Verb("Runs, shrinks a failing cell to what it needs, and writes a reproducer.", _PINS),
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not cost the verdict
     try:
-        verb, options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        verb, options = parse(list(sys.argv[1:] if arguments is None else arguments))
         _hear_the_lower_layers()
         status: int = import_module(f"runner.cli.{verb}").main(options)
     except UsageError as error:
@@ -64,15 +38,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return UNDECIDED
     except BrokenPipeError:
         return UNDECIDED
-    except Exception:
-        traceback.print_exc()
-        print("The runner itself failed, which says nothing about either stack.", file=sys.stderr)
+    except Exception as error:
+        with contextlib.suppress(OSError):  # standard error may be on the disk that is full
+            print(_account(error), file=sys.stderr)
         return UNDECIDED
     return status
 
 
-def program() -> str:
-    return "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
+def _account(error: Exception) -> str:
+    full = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
+    if isinstance(error, OSError) and any(words in str(error) for words in full):  # shutil and pyarrow drop the errno
+        return f"error: The disk is full ({error!s:.300}). Finished work is kept. Make room, and repeat the command."
+    if isinstance(error, MachineError):
+        return f"error: {error}"
+    return f"{traceback.format_exc()}The runner itself failed, which says nothing about either stack."
 
 
 def _hear_the_lower_layers() -> None:
@@ -81,68 +60,3 @@ def _hear_the_lower_layers() -> None:
     logger = logging.getLogger("runner")
     logger.handlers, logger.propagate = [Saying()], False
     logger.setLevel(logging.INFO)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1")
-    return int(text)
-
-
-def _parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
-    words = [
-        word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if "=" not in word and not word.startswith(("-", "+", "~")) and before not in _TAKE_A_VALUE
-    ]
-    verb = words[0] if words else "run"
-    if verb not in _VERBS:
-        raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, _VERBS)}")
-    if words:
-        arguments.remove(verb)
-    listed = "".join(f"  {name:9}{one.does}\n" for name, one in _VERBS.items())
-    parser = argparse.ArgumentParser(
-        prog=f"{program()} {verb if words else '[VERB]'}",
-        description=_VERBS[verb].does
-        if words
-        else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
-        epilog=f"example:\n  {program()} {verb} {_VERBS[verb].example}\n\n"
-        f"exit status: {_OF_A_HUNT if verb in ('bisect', 'minimize') else _OF_A_VERDICT}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    if verb == "history":
-        parser.add_argument(
-            "folders", type=Path, nargs="+", metavar="DIR", help="a run's folder, or one that holds runs"
-        )
-        parser.add_argument("--cells", default="*", metavar="PATTERN", help="only these cells")
-        parser.add_argument("--json", action="store_true", help="print every point as JSON")
-    elif verb == "compare":
-        parser.add_argument("words", nargs="+", metavar="A B", help="the baseline, the candidate, and any KEY=VALUE")
-    elif _VERBS[verb].takes_a_folder:
-        parser.add_argument("folder", type=Path, help="the run's folder")
-    else:
-        where = "a folder of your own sweep/, model/, stack/ and site/ files"
-        parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[], metavar="DIR", help=where)
-    if verb == "logs":
-        parser.add_argument("tasks", nargs="*", metavar="CELL", help="a cell's id, or a pattern with *")
-        parser.add_argument("--follow", "-f", action="store_true", help="go on printing until the run's jobs end")
-    elif verb not in ("status", "cancel", "history", "compare"):
-        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/reference.md")
-    if verb == "run":
-        parser.add_argument("--detach", action="store_true", help="submit and return; `status` tells how it goes")
-    if verb in ("bisect", "minimize"):
-        parser.add_argument("--cell", default="*", help="the cell to chase, in place of the cheapest; takes *")
-        parser.add_argument("--signal", help="the finding to chase, in place of the first")
-        parser.add_argument("--repeats", type=_count, metavar="N", help="clean runs that clear a point (1; 5 if flaky)")
-    if verb == "bisect":
-        parser.add_argument("--repo", metavar="URL_OR_DIR", help="go on to the commits between the two releases")
-        parser.add_argument("--pre", action="store_true", help="try pre-releases too")
-        parser.add_argument("--jobs", type=_count, metavar="N", help="points to try at once")
-    if verb == "report":
-        parser.add_argument("--csv", action="store_true", help="also write cells, findings, ratios and metrics as CSV")
-        parser.add_argument("--draw", default="", metavar="PATTERN", help="cells that report.html must have charts for")
-    if verb == "plan":
-        shown = parser.add_mutually_exclusive_group()
-        shown.add_argument("--json", action="store_true", help="print the cells and skips as JSON")
-        shown.add_argument("--scripts", action="store_true", help="print what would be submitted")
-    return verb, parser.parse_intermixed_args(arguments)

@@ -16,7 +16,9 @@ from runner.plan.record import validate
 from runner.plan.settings import Bands
 from runner.prose import listing
 from runner.report import files, tables, terminal
-from runner.rounds import wanted, watch
+from runner.rounds import endings, wanted
+from runner.rounds.onlooker import Onlooker
+from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
@@ -28,9 +30,9 @@ def main(options: argparse.Namespace) -> int:
     criteria = amend(files.stored_criteria(run), options.overrides)
     if options.draw and not fnmatch.filter([cell.id for cell in manifest.plan.cells], options.draw):
         raise UsageError(f"--draw {options.draw} matches no cell of this run. verdict.json lists them.")
-    if watch.unended(run):
+    if endings.unended(run):
         # A folder that was copied off its cluster is still judged.
-        with contextlib.suppress(UsageError), watch.Onlooker(run) as onlooker:
+        with contextlib.suppress(UsageError), Onlooker(run) as onlooker:
             onlooker.live()
     try:
         status = conclude(run, manifest, criteria, draw=options.draw)
@@ -41,13 +43,17 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
 
 
+def judged(manifest: Manifest, evidence: Evidence, criteria: Criteria) -> Verdict:
+    verdict = judge(manifest, evidence, criteria, known.shipped())
+    return verdict.model_copy(update={"unfinished": wanted.remaining(manifest, evidence, verdict) or ""})
+
+
 def store(
     run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
 ) -> Verdict:
     with run.reporting():
         evidence = (collector or Collector(run)).evidence()
-        verdict = judge(manifest, evidence, criteria, known.shipped())
-        verdict = verdict.model_copy(update={"unfinished": wanted.remaining(manifest, evidence, verdict) or ""})
+        verdict = judged(manifest, evidence, criteria)
         files.write(run, manifest, evidence, criteria, verdict, draw)
     return verdict
 
@@ -56,9 +62,13 @@ def conclude(
     run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
 ) -> int:
     verdict = store(run, manifest, criteria, collector, draw)
+    tell(run, manifest, verdict)
+    return verdict.exit_status
+
+
+def tell(run: RunFolder, manifest: Manifest, verdict: Verdict) -> None:
     show(terminal.render(manifest, verdict))
     show(f"\nReport: {run.path / files.PAGE}, and {files.REPORT} beside it")
-    return verdict.exit_status
 
 
 def read_waivers(path: str | None) -> list[known.Entry]:

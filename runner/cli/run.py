@@ -13,7 +13,7 @@ from runner.judge import known
 from runner.judge.judge import Criteria, judge
 from runner.launch.interface import Launcher
 from runner.plan.request import Request
-from runner.rounds import beginning, fetch, input_cache, watch
+from runner.rounds import beginning, endings, fetch
 from runner.rounds.dispatch import Dispatcher
 from runner.rounds.loop import Rounds
 from runner.rounds.watch import StoppedError, Watch
@@ -24,10 +24,11 @@ from runner.store.folder import RunFolder
 
 def main(options: argparse.Namespace) -> int:
     request = asking.read(options)
-    return carry_out(request, asking.folder(request.settings), options)
+    return carry_out(request, asking.folder(request.settings), options if options.detach else None)
 
 
-def carry_out(request: Request, run: RunFolder, options: argparse.Namespace) -> int:
+def carry_out(request: Request, run: RunFolder, detached: argparse.Namespace | None = None) -> int:
+    """`detached` is the command line of a run that is to go on without this process."""
     settings = request.settings
     if not request.plan.cells:
         raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
@@ -56,16 +57,14 @@ def carry_out(request: Request, run: RunFolder, options: argparse.Namespace) -> 
         manifest = manifest or beginning.begin(run, request, identity, stacks, sources)
         # An earlier verdict must not outlive a controller that is killed before it can write another.
         report.store(run, manifest, criteria)
-        if launcher.queues or not options.detach:
+        if launcher.queues or not detached:
             beginning.hand_over(run, request)
-            if settings.cache:
-                input_cache.restore(run, manifest)
             environments = {ready.stack.name: ready.environment for ready in stacks}
             try:
-                return _launch(Dispatcher(run, manifest, environments, settings), launcher, criteria, options.detach)
+                return _launch(Dispatcher(run, manifest, environments, settings), launcher, criteria, bool(detached))
             finally:
                 launcher.close(run)
-    background.start(run, options)
+    background.start(run, detached)
     say(f"The run goes on in the background.\n{status.ways_back(run)}")
     return UNDECIDED
 
@@ -82,15 +81,15 @@ def _launch(dispatcher: Dispatcher, launcher: Launcher, criteria: Criteria, deta
                 say(status.left_behind(run, launcher))
                 return UNDECIDED
     except UsageError:
-        watch.cancel(run, launcher)
+        endings.cancel(run, launcher)
         report.store(run, manifest, criteria, collector)
         raise
     except StoppedError:
-        watch.cancel(run, launcher)
+        endings.cancel(run, launcher)
         say(f"The run was cancelled from another shell. To carry on, repeat the command with out={run.path}")
     except BaseException as error:  # a place in a queue is worth keeping, whatever happened to this process
         if not launcher.queues:
-            watch.cancel(run, launcher)
+            endings.cancel(run, launcher)
         if not isinstance(error, KeyboardInterrupt):
             say(status.left_behind(run, launcher))
             raise

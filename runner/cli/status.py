@@ -12,14 +12,11 @@ from rich.text import Text
 from runner.cli import report
 from runner.cli.console import show
 from runner.cli.main import UNDECIDED, program
-from runner.judge import known
-from runner.judge.judge import judge
 from runner.launch import jobs as job_files
 from runner.launch.interface import Launcher, Standing
 from runner.prose import count
 from runner.report import files, terminal, wording
-from runner.rounds import wanted
-from runner.rounds.watch import Onlooker
+from runner.rounds.onlooker import Onlooker
 from runner.store.collect import Collector
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder
@@ -30,18 +27,17 @@ def main(options: argparse.Namespace) -> int:
     manifest, collector, criteria = run.manifest(), Collector(run), files.stored_criteria(run)
     with Onlooker(run) as onlooker:
         live = onlooker.live()
-        show(_table(run, live, collector))
-    evidence = collector.evidence()
-    verdict = judge(manifest, evidence, criteria, known.shipped())
-    if live or onlooker.watched:
-        show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
-        return verdict.exit_status or UNDECIDED
-
-    if os.access(run.path, os.W_OK):
-        report.conclude(run, manifest, criteria, collector)
+        show(_table(run, onlooker.standings, collector))
+    if not (live or onlooker.watched) and os.access(run.path, os.W_OK):
+        verdict = report.store(run, manifest, criteria, collector)
+        report.tell(run, manifest, verdict)
     else:
+        verdict = report.judged(manifest, collector.evidence(), criteria)
+        if live or onlooker.watched:
+            show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
+            return verdict.exit_status or UNDECIDED
         show(terminal.render(manifest, verdict))
-    if left := wanted.remaining(manifest, evidence, verdict):
+    if left := verdict.unfinished:
         show(f"\nNo job is running, and {left} To carry on, repeat the run's command with out={_quoted(run)}")
     return verdict.exit_status
 

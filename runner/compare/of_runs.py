@@ -9,9 +9,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from runner.errors import UsageError, choose_from
+from runner.judge import timed_runs
 from runner.judge.judge import Criteria, judge
 from runner.plan.cells import Plan, Skip
-from runner.store.collect import Collector
+from runner.store.collect import DAMAGED, Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 from runner.worker.protocol import FACTS_FILE
@@ -57,13 +58,19 @@ def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -
     )
     run.begin(manifest)
     for side, source in (("baseline", first), ("candidate", second)):
-        attempts = source.run.path / "attempts"
-        tasks = {
-            one.name: one for one in (*attempts.glob("baseline/*.repeat*"), *attempts.glob(f"{source.stack.name}/*"))
-        }
-        for name, task in tasks.items():
-            if not name.startswith("timed."):  # times count only in pairs, from the same nodes
-                shutil.copytree(task, run.path / "attempts" / side / name, symlinks=True)
+        own = [one for one in source.run.attempt_folders() if one.parts[-3] == source.stack.name]
+        tasks = {one.parts[-2] for one in own}
+        repeats = [
+            one
+            for one in source.run.attempt_folders()
+            if one.parts[-3] == "baseline" and ".repeat" in one.parts[-2] and one.parts[-2] not in tasks
+        ]
+        collector = Collector(source.run)
+        for folder in (*own, *repeats):
+            attempt = collector.attempt(folder)
+            # Times count only in pairs, from the same nodes.
+            if not timed_runs.is_one(attempt.folder) and not attempt.summary.startswith(DAMAGED):
+                shutil.copytree(folder, run.path.joinpath("attempts", side, *folder.parts[-2:]), symlinks=True)
     for facts in first.run.path.glob(f"inputs/*/{FACTS_FILE}"):
         run.write(facts.relative_to(first.run.path), facts.read_text(encoding="utf-8"))
     return manifest

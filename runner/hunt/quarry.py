@@ -51,10 +51,7 @@ class Quarry:
 
     @property
     def relative(self) -> bool:
-        """It shows only beside the baseline. Any other needs just the stack and its own reference."""
-        plan, finding = self.manifest.plan, self.finding
-        by_signal = finding.signal in (*OF_COSTS, "feature", "applied")
-        return bool(by_signal or finding.of_reference or plan.command or plan.changed)
+        return bool(self.finding.relative or self.manifest.plan.command or self.manifest.plan.changed)
 
     def resembles(self, other: Finding) -> bool:
         """As far as can be asked of another cell."""

@@ -97,5 +97,6 @@ def _log(run: RunFolder) -> Path:
 
 def _problem(run: RunFolder) -> str:
     _, said, error = read_tail(_log(run), 4000).rpartition("\nerror: ")
-    first = _log(run).read_bytes()[:4000].decode(errors="replace").partition("error: ")[2]
+    with _log(run).open(errors="replace") as log:
+        first = log.read(4000).partition("error: ")[2]
     return " ".join((error if said else first).split())[:240] or f"Its run did not finish; see {_log(run)}."

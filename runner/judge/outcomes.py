@@ -31,7 +31,13 @@ class Standing:
 
     @property
     def right(self) -> Assessment | None:
-        return next((one for one in self.assessments if one.right), None)
+        return next((one for one in self.assessments if one.right and not self._has_lost_a_wrong_one), None)
+
+    @property
+    def _has_lost_a_wrong_one(self) -> bool:
+        """Only confirmations of it are left, and none of them went wrong."""
+        kept = [one.attempt for one in self.assessments if one.attempt.status != "lost"]
+        return bool(kept) and all(one.confirms for one in kept) and not self.wrong
 
     @property
     def telling(self) -> Assessment | None:
@@ -49,6 +55,8 @@ class Standing:
 
     @property
     def gap(self) -> str:
+        if self._has_lost_a_wrong_one:
+            return "an attempt went wrong, and its records are damaged; restore them, or use another out="
         return (self.telling.gap if self.telling else None) or "it has not run"
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from runner.judge.measures import OF_COSTS
 from runner.plan.axes import Value
 from runner.plan.cells import Skip
 from runner.plan.record import Record
@@ -46,6 +47,11 @@ class Finding(Record):
     traceback: str | None = None
     blocks: bool = False
     explanations: list[Explanation] = Field(default_factory=list)
+
+    @property
+    def relative(self) -> bool:
+        """It shows only beside the baseline. Any other needs just the stack and its own reference."""
+        return self.of_reference or self.signal in (*OF_COSTS, "feature", "applied")
 
 
 class Costs(Record):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +19,7 @@ Kind = Literal["reference", "control"]
 REPEATS = 4
 _FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
 _TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
+_MAY_STOP_SHORT = "every run of the baseline aborted, maybe before its last step; end it with destroy_process_group()"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Yardsticks:
     def __init__(self, evidence: Evidence, stacks: list[str], plan: Plan | None = None) -> None:
         self._evidence, self._stacks = evidence, stacks
         self._job, self._own_controls = plan and plan.command, plan.own_controls() if plan else {}
+        self._last_step = plan.steps if plan and plan.command and "steps" in plan.command.uses else math.inf
         self.repeats = self._job.repeats if self._job else REPEATS
         self.bands = functools.cache(self._bands)
 
@@ -96,6 +99,9 @@ class Yardsticks:
         if None in repeats or len(sound) < (self.repeats if self._job else _FEWEST_REPEATS):
             return Bands({}, f"only {len(sound)} of the {target.kind}'s {self.repeats} repeats finished soundly")
         if self._job:
+            aborted = all(one.facts.get("aborted_at_exit") for one in (reference, *sound))
+            if aborted and reference.traces["loss"].steps[-1] < self._last_step:
+                return Bands({}, _MAY_STOP_SHORT)
             bands = log_noise.bands(reference, sound)
             if bands["loss"].size[0, 0] > _TOO_NOISY:
                 return Bands(

@@ -10,8 +10,9 @@ from pydantic import Field
 
 from runner.plan.record import Record
 from runner.stacks.images.runtimes import Container
+from runner.store import formats
 from runner.store.folder import RunFolder
-from runner.worker.protocol import FORMAT, Turn, write_atomically
+from runner.worker.protocol import FORMAT, Task, Turn, write_atomically
 
 WORKER_FOLDER = Path("worker")
 _FILE = "job.json"
@@ -53,16 +54,23 @@ class Job(Record):
 
     def attempts(self) -> list[Path]:
         """In about the order in which they end."""
-        tasks = [enumerate(Turn.read(self.root / turn.turn_file).tasks) for turn in self.turns]
+        tasks = [enumerate(self._tasks(turn)) for turn in self.turns]
         placed = sorted(itertools.chain(*tasks), key=lambda one: one[0] * self.together)
-        return [self.root / task.folder for _, task in placed]
+        folders, within = (self.root / task.folder for _, task in placed), self.root.resolve() / "attempts"
+        return [one for one in folders if one.resolve().is_relative_to(within)]  # the folder may be a stranger's
+
+    def _tasks(self, turn: Start) -> list[Task]:
+        try:
+            return Turn.read(self.root / turn.turn_file).tasks
+        except (OSError, ValueError, KeyError, TypeError):  # its attempts are still found by their own files
+            return []
 
     def write(self) -> None:
         write_atomically(self.folder / _FILE, self.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> Job:
-        return cls.model_validate_json((folder / _FILE).read_bytes()).model_copy(update={"root": folder.parents[1]})
+        return cls.model_validate(formats.load(folder / _FILE)).model_copy(update={"root": folder.parents[1]})
 
 
 def stored(run: RunFolder) -> list[Job]:

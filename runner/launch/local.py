@@ -15,6 +15,7 @@ from runner.launch.jobs import Job, Start
 from runner.plan.site import Site
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder
+from runner.worker.processes.exits import is_from_outside
 
 _LOOPBACK = "127.0.0.1"
 
@@ -27,6 +28,7 @@ class _Run:
     slots: list[str] = field(default_factory=list)
     parents: list[subprocess.Popen[bytes]] = field(default_factory=list)
     ports: list[socket.socket] = field(default_factory=list)
+    killed: Ending | None = None
 
 
 class LocalLauncher:
@@ -99,9 +101,11 @@ class LocalLauncher:
         codes = [parent.poll() for parent in run.parents]
         if None in codes and not any(codes):
             return
+        if signals := [-code for code in codes if code and is_from_outside(code)]:
+            run.killed = Ending(cause="cancelled", detail=f"a worker was ended by signal {signals[0]}")
         _end_turn(run)
         if not run.turns:
-            run.standing = Standing("ended", ending=aftermath.of_a_job_that_ran(run.job))
+            run.standing = Standing("ended", ending=run.killed or aftermath.of_a_job_that_ran(run.job))
         while run.turns and (run.job.together or not run.parents):
             _start_turn(run, run.turns.pop(0))
 

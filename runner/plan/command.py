@@ -24,6 +24,8 @@ from runner.plan.settings import Command, Settings
 from runner.worker import logs, templates
 
 _MOST_COPIED = 1 << 30
+_MOST_MODULES = 10_000
+_SOURCES = (".py", ".sh", ".yaml", ".yml", ".toml")
 _OF_THE_LAUNCH = ("nodes", "procs_per_node", "scenario")
 _IN_THE_CONFIG = (
     "zero_stage",
@@ -154,8 +156,21 @@ def _inputs(command: Command) -> Iterator[tuple[Path, Path]]:
     """Those that are known, so that a run is not carried on over an edited script."""
     yield from copied(command).items()
     with contextlib.suppress(ValueError, OSError):
-        scripts = [Path(word) for word in shlex.split(command.run) if word.endswith((".py", ".sh"))]
-        yield from ((path, path) for path in scripts if path.is_file())
+        words = [word.rpartition("=")[2] for word in shlex.split(f"{command.run} {command.prepare or ''}")]
+        named = [path for word in words if word.endswith(_SOURCES) and (path := Path(word)).is_file()]
+        modules = [Path(name.partition(".")[0]) for flag, name in itertools.pairwise(words) if flag == "-m"]
+        roots = {path.parent for path in named if path.suffix == ".py"}
+        roots |= {Path() for module in modules if module.is_dir() or module.with_suffix(".py").is_file()}
+        beside = (path for root in sorted(roots) for path in _modules_in(root))
+        yield from ((path, path) for path in (*named, *itertools.islice(beside, _MOST_MODULES)))
+
+
+def _modules_in(folder: Path) -> Iterator[Path]:
+    """What a script there could import."""
+    yield from sorted(path for path in folder.glob("*.py") if path.is_file())
+    for inner in sorted(folder.iterdir()):
+        if inner.name.isidentifier() and not inner.is_symlink() and any(inner.glob("*.py")):
+            yield from _modules_in(inner)
 
 
 def _placeholders(texts: Mapping[str, str], known: list[str]) -> set[str]:

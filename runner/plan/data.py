@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import itertools
 import json
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from runner.errors import UsageError
+from runner.worker import encodings
 
 Document = tuple[str, str]  # a prompt, which may be empty, and the text to learn
 
@@ -27,8 +27,7 @@ _FORMS = 'Give each a "text", a "prompt" and "completion", an "instruction" and 
 def read(path: Path) -> list[Document]:
     try:
         with path.open("rb") as raw:
-            utf16 = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            file = io.TextIOWrapper(raw, encoding="utf-16" if utf16 else "utf-8-sig")
+            file = io.TextIOWrapper(raw, encoding=encodings.of(raw.peek(2)))
             documents = list(itertools.islice(filter(_has_text, _documents(file, path)), MOST_DOCUMENTS))
     except OSError as error:
         raise UsageError(f"data={path} cannot be read ({error.strerror}). Check the path.") from None

@@ -105,6 +105,12 @@ class Matrix:
                 axes.find(name, "cover.triples")
             where = {name: axes.parse(name, value, "cover.triples.where") for name, value in group.where.items()}
             triples.append(covering.Triples(tuple(group.axes), where))
+        counts = {name: len(own) for name, own in values.items() if len(own) > 1}
+        chosen = [
+            *itertools.combinations(counts, 2),
+            *(one for group in triples for one in itertools.combinations(group.axes, 3)),
+        ]
+        check_size(sum(math.prod(counts.get(name, 1) for name in names) for names in chosen), "combinations to cover")
         objections: list[Objection] = [functools.partial(rule, setting=setting) for rule in rules.RULES]
         apart = [_objection(one, "cover.apart") for one in cover.apart]
         found = covering.cover(values, triples, objections + self._exclusions, apart)
@@ -122,9 +128,9 @@ class Matrix:
         return found.points or [{name: own[0] for name, own in values.items()}], said
 
 
-def check_size(size: int) -> None:
+def check_size(size: int, what: str = "points") -> None:
     if size > MAX_POINTS:
-        raise UsageError(f"The matrix has {size:,} points, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
+        raise UsageError(f"The matrix has {size:,} {what}, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
 
 
 def _start(name: str, config: UserConfig) -> Point:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from runner.errors import UsageError
 from runner.plan import command, data, models, overrides, planner, sides
@@ -18,6 +19,7 @@ from runner.plan.record import digest, validate
 from runner.plan.secrets import fit_to_show
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
+from runner.plan.site import Site
 
 _NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
@@ -51,7 +53,7 @@ def read(
     settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
     if callable(gpus):
         gpus = gpus(settings) if planner.needs_a_count_of_gpus(settings) else 0
-    asked = sides.parse(settings.baseline, settings.candidate)
+    asked = sides.parse(*(_side(role, settings, library) for role in (sides.BASELINE, "candidate")))
     configs, of_candidates = _configs(settings, asked)
     template = command.read(settings, {} if settings.only else settings.matrix | given.matrix)
     matrix = _matrix(settings, given, planner.choose_device(settings, gpus), configs, template)
@@ -77,6 +79,18 @@ def read(
         documents=documents,
         arguments=(*(f"--config-dir={folder}" for folder in config_dirs), *_fit_to_store(arguments)),
     )
+
+
+def _side(role: str, settings: Settings, library: Library) -> dict[str, Any]:
+    given: dict[str, Any] = getattr(settings, role)
+    if "site" not in given:
+        return given
+    path = library.path("site", str(given["site"]))
+    own = validate(Site, library.compose("config", [f"site='{given['site']}'"])["site"], str(path))
+    named = sides.on_a_site(given, role, own, settings.site)
+    if not named and role != sides.BASELINE:
+        raise UsageError(f"{role}.site={given['site']} sets no env and no containers.base, so it changes nothing.")
+    return named
 
 
 def _configs(settings: Settings, asked: list[Side]) -> tuple[dict[str, UserConfig], dict[str, UserConfig]]:

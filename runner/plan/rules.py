@@ -14,6 +14,7 @@ from runner.plan.models import Model
 from runner.prose import listing
 from runner.worker.scenarios import SCENARIOS
 
+_MOST_LISTED = 4096
 _SPLIT_TENSORS = ("tp", "autotp")
 _DRIVERS_OF = {
     "ddp": ("engine", "trainer", "accelerate"),
@@ -65,7 +66,7 @@ def _hpz(axes: Axes, setting: Setting) -> str | None:
         return f"hpz={hpz} does nothing at zero_stage={axes['zero_stage']}. hpZ needs stage 3."
     ranks = int(axes["nodes"]) * setting.procs(axes)
     if ranks % hpz:
-        divisors = listing((size for size in range(1, ranks + 1) if ranks % size == 0), "or")
+        divisors = listing((size for size in range(1, min(ranks, _MOST_LISTED) + 1) if ranks % size == 0), "or")
         shape = f"nodes={axes['nodes']} x procs_per_node={setting.procs(axes)}"
         return f"matrix.hpz={hpz} does not divide the {ranks} ranks of {shape}. Use {divisors}."
     return None

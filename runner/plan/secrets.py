@@ -6,13 +6,14 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from runner.worker.secrets import SECRET_NAME
+from runner.worker.secrets import IN_A_QUERY, SECRET_NAME
 
 HIDDEN = "YOUR_SECRET"  # in a command that is shown
 
 
 def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+    """A URL's login, and a token in its query."""
+    return IN_A_QUERY.sub(rf"\1{HIDDEN}", re.sub(r"(https?://)[^/\s]+@", r"\1", text))
 
 
 def fit_to_show(key: str, value: str) -> str:

@@ -15,6 +15,8 @@ def _holds_no_secret(text: str) -> str:
     for name in re.findall(r"(\w+)=[\"']?[^\s$`\"']", text):
         if SECRET_NAME.search(name):
             raise ValueError(f"{name} is set where scripts would show it. Move it to site.env, or export it.")
+    if re.search(r"https?://[^/\s$`]+@", text):
+        raise ValueError("A URL holds a login where scripts would show it. Put it in a variable, as https://$TOKEN@.")
     return text
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -14,10 +15,11 @@ from runner.errors import UsageError
 from runner.plan.overrides import several
 from runner.plan.record import Record
 from runner.plan.secrets import public
+from runner.plan.site import Site
 
 BASELINE = "baseline"
 _SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")
-_NOT_YET = ("site",)
+MOST_CANDIDATES = 100
 
 
 class Side(Record):
@@ -46,11 +48,30 @@ def parse(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> list[Sid
             raise UsageError(f"baseline.{key} has {len(values)} values, but there is one baseline. Keep one.")
     sides = [_side(BASELINE, {key: values[0] for key, values in named.items()})]
     named = _flatten(candidate, "candidate")
+    if (size := math.prod(map(len, named.values()))) > MOST_CANDIDATES:
+        raise UsageError(
+            f"That makes {size:,} candidates, above the limit of {MOST_CANDIDATES}. Use `bisect`, or fewer."
+        )
     choices = list(itertools.product(*named.values())) if named else []
     for number, choice in enumerate(choices, start=1):
         name = "candidate" if len(choices) == 1 else f"candidate-{number}"
         sides.append(_side(name, dict(zip(named, choice, strict=True))))
     return sides
+
+
+def on_a_site(given: Mapping[str, Any], role: str, own: Site, shared: Site) -> dict[str, Any]:
+    """A side's keys, with what its own site sets apart. Its cells share their jobs with the other side's."""
+    apart = {"env": True, "containers": {"base"}}
+    ours, theirs = own.model_dump(exclude=apart, exclude_unset=True), shared.model_dump(exclude=apart)  # type: ignore[arg-type]
+    for name, value in ours.items():
+        if (theirs[name] | value if isinstance(value, dict) else value) != theirs[name]:
+            raise UsageError(
+                f"{role}.site={given['site']} differs from the run's site in {name}. Both sides share their jobs, so "
+                "only env and containers.base can differ. Run once on each site, and `compare` the two folders."
+            )
+    changed = {f"env.{name}": str(value) for name, value in own.env.items() if name not in given.get("env", {})}
+    changed |= {"image": own.containers.base} if own.containers.base else {}
+    return changed | {key: value for key, value in given.items() if key != "site"}
 
 
 def default_pins(stack: Mapping[str, Any]) -> dict[str, str]:
@@ -67,8 +88,6 @@ def _flatten(given: Mapping[str, Any], role: str) -> dict[str, list[str]]:
             flat[key] = [str(value)]
         elif key == "env":
             raise UsageError(f"{role}.env needs a variable's name. Write {role}.env.NAME=VALUE.")
-        elif key in _NOT_YET:
-            raise UsageError(f"{role}.{key}= is not supported yet. Use pins, {role}.image= or {role}.env.NAME=.")
         else:
             items = value if isinstance(value, list) else [value]
             values = [part for item in items for part in several(_text(item, f"{role}.{key}"))]

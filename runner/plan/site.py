@@ -71,6 +71,7 @@ class Slurm(Section):
     time_limit: Count = 120
     max_nodes: Count | None = None
     max_jobs: Count | None = None
+    late_files: float = Field(default=60, ge=0)
     modules: list[str] = Field(default_factory=list)
     setup: list[Public] = Field(default_factory=list)
     sbatch: dict[str, bool | int | str | None] = Field(default_factory=dict)

@@ -2,41 +2,55 @@
 
 from __future__ import annotations
 
+import contextlib
+
+from runner.errors import UsageError
 from runner.judge.judge import Criteria
 from runner.judge.verdict import Verdict
 from runner.report import junit, markdown
 from runner.report.html import page
-from runner.store import frames
+from runner.store import formats, frames
 from runner.store.attempt import Evidence
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
+from runner.worker.protocol import FORMAT, replacing
 
 REPORT = "report.md"
 PAGE = "report.html"
 _VERDICT = "verdict.json"
+_JUNIT = "junit.xml"
 _CRITERIA = "criteria.json"
 
 
 def write(
     run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict, draw: str = ""
 ) -> None:
-    run.write(_CRITERIA, criteria.model_dump_json(indent=1))
-    run.write(_VERDICT, verdict.model_dump_json(indent=1))
-    run.write(REPORT, markdown.render(manifest, verdict, evidence))
-    run.write("junit.xml", junit.render(manifest, verdict, evidence))
-    run.write(PAGE, page.render(run, manifest, verdict, evidence, criteria, draw))
-    partial = run.path / ".metrics.parquet"
-    frames.write(evidence, partial)
-    partial.replace(run.path / "metrics.parquet")
+    """Where that fails, as on a full disk, no earlier verdict is left to be taken for this one."""
+    try:
+        run.write(_CRITERIA, criteria.model_dump_json(indent=1))
+        run.write(_VERDICT, verdict.model_dump_json(indent=1))
+        run.write(REPORT, f"{markdown.render(manifest, verdict, evidence)}\n<!-- format {FORMAT} -->\n")
+        run.write(_JUNIT, f"{junit.render(manifest, verdict, evidence)}<!-- format {FORMAT} -->\n")
+        run.write(PAGE, f"{page.render(run, manifest, verdict, evidence, criteria, draw)}\n<!-- format {FORMAT} -->\n")
+        with replacing(run.path / "metrics.parquet") as partial:
+            frames.write(evidence, partial)
+    except BaseException:
+        for name in (_VERDICT, REPORT, _JUNIT, PAGE):
+            with contextlib.suppress(OSError):
+                (run.path / name).unlink()
+        raise
 
 
 def stored_criteria(run: RunFolder) -> Criteria:
     path = run.path / _CRITERIA
-    return Criteria.model_validate_json(path.read_bytes()) if path.exists() else Criteria()
+    try:
+        return Criteria.model_validate(formats.load(path)) if path.exists() else Criteria()
+    except ValueError:
+        raise UsageError(f"{path}, with the run's bands and waivers, is damaged. Repeat the run's command.") from None
 
 
 def stored_verdict(run: RunFolder) -> Verdict | None:
-    path = run.path / _VERDICT
-    if not path.exists():
+    try:
+        return Verdict.model_validate(formats.load(run.path / _VERDICT))
+    except (OSError, ValueError):
         return None
-    return Verdict.model_validate_json(path.read_bytes())

@@ -12,7 +12,7 @@ from runner.report import again, costs, coverage, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
-LONGEST = 65_000  # a comment on a pull request
+LONGEST = 64_900  # a comment on a pull request, less the note of its format
 _MOST_ROWS = (400, 100, 30, 10, 3, 1)  # of each table and list, tried in turn
 _IN_FULL = "report.html has the rest."
 
@@ -33,6 +33,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
     facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
     template = environment.get_template("report.md.jinja")
     given = {"manifest": manifest, "verdict": verdict, "facts": facts, "in_full": _IN_FULL}
+    given |= {"changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks}}
     given |= {"wording": wording, "coverage": coverage, "costs": costs, "again": again}
     for most in _MOST_ROWS:
         if len((text := template.render(most=most, **given)).encode(errors="replace")) < LONGEST:

@@ -16,6 +16,7 @@ from runner.report import files
 from runner.store import frames
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
+from runner.worker.protocol import replacing
 
 _A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -70,9 +71,9 @@ def write_csv(run: Run) -> list[Path]:
         table: pd.DataFrame = getattr(run, name)
         texts = {str(column): table[column].map(_inert) for column in table.select_dtypes(exclude=["number", "bool"])}
         # Every value in metrics was measured, so one that is no number is not a blank.
-        table.assign(**texts).to_csv(
-            path, index=False, encoding="utf-8-sig", errors="replace", na_rep="NaN" * (name == "metrics")
-        )
+        missing = "NaN" * (name == "metrics")
+        with replacing(path) as partial:
+            table.assign(**texts).to_csv(partial, index=False, encoding="utf-8-sig", errors="replace", na_rep=missing)
     return list(paths.values())
 
 

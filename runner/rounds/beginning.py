@@ -25,7 +25,7 @@ from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
-from runner.worker.protocol import FORMAT
+from runner.worker.protocol import FORMAT, replacing
 
 _DIFFERENCES_SHOWN = 3
 
@@ -74,6 +74,7 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
 def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
     return Manifest(
         id=uuid.uuid4().hex[:12],
+        seal=uuid.uuid4().hex[:12],
         started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
         arguments=list(request.arguments),
@@ -96,13 +97,14 @@ def begin(
 ) -> Manifest:
     manifest = describe(request, asked, [ready.stack for ready in stacks], sources)
     run.begin(manifest)
-    resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
-    run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
     return manifest
 
 
 def hand_over(run: RunFolder, request: Request) -> None:
-    """What the jobs need beside their stacks."""
+    """What the jobs need beside their stacks, and what an earlier command may not have lived to write."""
+    resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
+    run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
+    run.write_locks(run.manifest())
     worker_source.hand_over(run)
     if request.documents:
         run.write(orders.DOCUMENTS, json.dumps({"format": FORMAT, "documents": request.documents}))
@@ -110,7 +112,8 @@ def hand_over(run: RunFolder, request: Request) -> None:
         for name, source in command.copied(job).items():
             if not (copy := run.path / orders.COMMAND_FILES / name).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                Path(shutil.copy(source, copy.with_name(".partial"))).replace(copy)
+                with replacing(copy) as partial:
+                    shutil.copy(source, partial)
         if job.config:
             template = Path(job.config).expanduser()
             run.write(Path(orders.COMMAND_CONFIG, template.name), Document.load(template).text)

@@ -81,10 +81,14 @@ class Dispatcher:
                 isolation="spawn" if orders[0].cold or spawns else "fork",
                 versions={name: stack.versions[name] for name in stack.pinned},
                 together=[str(one.turn_file) for one in job.turns if job.together],
+                late_s=self.settings.site.slurm.late_files if job.launcher == "slurm" else 0,
             )
             self.run.write(start.turn_file, json.dumps(asdict(turn), indent=1))
         job.write()
         return job
+
+    def variables(self, stack: str) -> dict[str, str]:
+        return beginning.site_env(self.settings) | self.environments[stack].variables
 
     @property
     def _in_pods(self) -> bool:
@@ -92,7 +96,7 @@ class Dispatcher:
 
     def _start(self, turn_file: Path, stack: str) -> Start:
         environment, site = self.environments[stack], self.settings.site
-        variables = beginning.site_env(self.settings) | environment.variables
+        variables = self.variables(stack)
         secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
         container, passed = environment.container, site.containers.pass_env
         if container and environment.in_a_pod:
@@ -120,7 +124,7 @@ class Dispatcher:
 
     def _task(self, order: Order, cold: bool, evidence: Evidence, job: Path) -> Task:
         ranks = [order.nodes * one for one in order.ranks_per_node]
-        ticket = Ticket(uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix())
+        ticket = Ticket(uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix(), confirms=order.confirms)
         parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
         source = order.spec.get("source")
         slow = order.kind == "ops" or source

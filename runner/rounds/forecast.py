@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from runner.launch.jobs import Job
@@ -36,7 +37,7 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
         orders.weights_folder(name): {"parameters": sizes.parameters(model, manifest.sources.get(name)) or 0}
         for name, model in manifest.plan.models.items()
     }
-    return Evidence(known.attempts | surveys, weights | known.inputs)
+    return replace(known, attempts=known.attempts | surveys, inputs=weights | known.inputs)
 
 
 def draft(request: Request, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:

@@ -12,19 +12,24 @@ from runner.rounds import orders, worker_source
 from runner.stacks import cache
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
-from runner.worker.protocol import FACTS_FILE
+from runner.worker.protocol import FACTS_FILE, input_files, is_whole, replacing
+
+_KIND = "weights"
 
 
-def restore(run: RunFolder, manifest: Manifest) -> None:
-    for key, folder in _weights(run, manifest):
-        if not (folder / FACTS_FILE).exists() and (kept := cache.find("weights", key)):
-            _copy(kept, folder)
+def restore(run: RunFolder, manifest: Manifest) -> bool:
+    """Whether anything was copied in."""
+    lacking = [(cache.find(_KIND, key), folder) for key, folder in _weights(run, manifest) if not is_whole(folder)]
+    usable = [(kept, folder) for kept, folder in lacking if kept and is_whole(kept)]
+    for kept, folder in usable:
+        _copy(kept, folder)
+    return bool(usable)
 
 
 def keep(run: RunFolder, manifest: Manifest) -> None:
     for key, folder in _weights(run, manifest):
-        if (folder / FACTS_FILE).exists():
-            cache.ensure("weights", key, functools.partial(_copy, folder))
+        if is_whole(folder):
+            cache.ensure(_KIND, key, functools.partial(_copy, folder))
 
 
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
@@ -35,5 +40,7 @@ def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
 
 
 def _copy(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns(FACTS_FILE, ".*"), dirs_exist_ok=True)
-    shutil.copy(source / FACTS_FILE, target)
+    target.mkdir(parents=True, exist_ok=True)
+    for path in (*input_files(source), source / FACTS_FILE):
+        with replacing(target / path.name) as partial:
+            shutil.copyfile(path, partial)

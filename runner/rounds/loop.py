@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,17 +10,21 @@ from dataclasses import replace
 from runner.errors import UsageError
 from runner.judge import timed_runs
 from runner.judge.verdict import Verdict
+from runner.launch import jobs as job_files
 from runner.launch.jobs import Job
 from runner.rounds import forecast, input_cache, wanted
 from runner.rounds.dispatch import Dispatcher
+from runner.rounds.endings import clear_up, note_ending, unended
 from runner.rounds.orders import Order
 from runner.rounds.result_cache import ResultCache
-from runner.rounds.watch import StoppedError, Watch, note_ending, unended
+from runner.rounds.watch import StoppedError, Watch
 from runner.store.attempt import Evidence
+from runner.store.ending import Ending
 from runner.store.folder import holds
 from runner.worker.protocol import STARTED_FILE
 
 Want = Callable[[Evidence], list[Order]]
+_log = logging.getLogger(__name__)
 
 
 class Rounds:
@@ -35,17 +40,24 @@ class Rounds:
     def run(self) -> None:
         if live := self._still_live():
             self._await("Waiting for jobs that were submitted earlier", live, ours=False)
-        while self._round("Checking stacks and making inputs", self._groundwork):
+        while self._round("Checking stacks and making inputs", self._groundwork) or self._train():
             pass
-        if self._groundwork(self._evidence()):
-            return
-        input_cache.keep(self._run, self._manifest)
-        while (
+        self._clear_up()
+        self._run.remove_partial_files()
+        try:
+            self._keep()
+        except (OSError, ValueError, UsageError) as error:  # which must not cost the verdict
+            _log.warning(f"warning: nothing more is kept for later runs. {error}")
+
+    def _train(self) -> bool:
+        return not self._groundwork(self._evidence()) and (
             self._round("Training", self._measurements)
             or self._round("Confirming from a cold start", self._confirmations)
             or self._round("Timing", self._timings)
-        ):
-            pass
+        )
+
+    def _keep(self) -> None:
+        input_cache.keep(self._run, self._manifest)
         evidence = self._evidence()
         wrong = {
             cell.id for cell in self._judge(evidence).cells if any(one.stack == "baseline" for one in cell.findings)
@@ -60,7 +72,7 @@ class Rounds:
         def submit(orders: list[Order], after: Sequence[str] = ()) -> list[Job]:
             return self._submit([one for one in orders if (one.stack, one.task) not in taken], evidence, after)
 
-        groundwork = self._groundwork(evidence)
+        groundwork, evidence = self._groundwork(evidence), self._evidence()
         first = submit(groundwork)
         awaited = {*(job.name for job in first), *(taken.get((one.stack, one.task), "") for one in groundwork)} - {""}
         if groundwork:
@@ -82,6 +94,8 @@ class Rounds:
         return self._watch.collector.evidence()
 
     def _groundwork(self, evidence: Evidence) -> list[Order]:
+        if self._dispatcher.settings.cache and input_cache.restore(self._run, self._manifest):
+            evidence = self._evidence()
         return wanted.groundwork(self._manifest, evidence, self._earlier)
 
     def _measurements(self, evidence: Evidence) -> list[Order]:
@@ -100,7 +114,15 @@ class Rounds:
         standings = self._launcher.poll()
         for job in self._inherited:
             note_ending(job, standings[job.name])
+        self._clear_up()
         return [job for job in self._inherited if standings[job.name].state != "ended"]
+
+    def _clear_up(self) -> None:
+        """A job's secrets are not stored, so whoever noted its ending may not have known them."""
+        variables = [self._dispatcher.variables(stack.name) for stack in self._manifest.stacks]
+        for job in job_files.stored(self._run):
+            if Ending.read(job.folder):
+                clear_up(job, variables)
 
     def _round(self, title: str, want: Want) -> bool:
         """Whether there was anything to launch."""

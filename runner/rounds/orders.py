@@ -37,6 +37,7 @@ class Order:
     note: str = ""
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
     pair: int = 0  # above 0 for a timed run
+    confirms: bool = False
 
 
 def batches_folder(planned: Cell) -> str:

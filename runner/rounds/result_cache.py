@@ -27,6 +27,7 @@ from runner.worker.protocol import write_atomically
 
 _KIND = "results"
 _ATTEMPT = "attempts/stack/task/1"  # within an entry, laid out as in a run
+_LARGEST_LOG = 1 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -101,7 +102,7 @@ class ResultCache:
         return digest([software, site, task, spec, ranks, [facts["digest"] for facts in inputs if facts]])
 
     def _copy_out(self, folder: Path, ticket: Ticket, kept: Path) -> None:
-        shutil.copytree(folder, kept / _ATTEMPT)
+        shutil.copytree(folder, kept / _ATTEMPT, ignore=_large_logs)
         noted = replace(ticket, job="", reused_from=self._manifest.started)
         write_atomically(kept / _ATTEMPT / ORDER_FILE, json.dumps(asdict(noted), indent=1))
 
@@ -109,3 +110,7 @@ class ResultCache:
         """The ticket comes first, so a copy that is broken off is a lost attempt like any other."""
         folder = self._run.new_attempt(order.stack, order.task, replace(Ticket.read(kept), note=order.note))
         shutil.copytree(kept, self._run.path / folder, ignore=shutil.ignore_patterns(ORDER_FILE), dirs_exist_ok=True)
+
+
+def _large_logs(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if name.endswith(".log") and Path(folder, name).stat().st_size > _LARGEST_LOG]

@@ -38,7 +38,10 @@ def groundwork(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> lis
         elif survey.status == "unusable":
             raise UsageError(f"The {stack.name} stack cannot be used: {survey.summary}")
     ops = [orders.op(stack.name, builder) for stack in manifest.stacks for builder in compiled_ops(manifest.plan)]
-    wanted += [order for order in ops if evidence.settled(order.stack, order.task) is None]
+    for order in ops:
+        build = evidence.settled(order.stack, order.task)
+        if not build or (build.status == "ok" and order.spec["folder"] not in evidence.inputs):
+            wanted.append(order)
     for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
         wanted += _inputs(manifest, evidence, model)
     return wanted
@@ -110,7 +113,8 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
             continue
         reruns = [[one for one in evidence.of(stack, name) if one.status != "lost"][1:] for name in group.cells]
         if not any(attempt.cold for attempts in reruns for attempt in attempts):
-            wanted.append(replace(orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence), cold=True))
+            order = orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence)
+            wanted.append(replace(order, cold=True, confirms=bool(lead and not lead.relative)))
     return wanted
 
 
@@ -118,8 +122,8 @@ def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str |
     """What carrying the run on would do, as the end of a sentence."""
     if manifest.compared:
         return None
-    try:
-        if groundwork(manifest, evidence, Evidence({})):
+    try:  # inputs that were deleted to save room leave a finished run finished
+        if groundwork(manifest, replace(evidence, damaged_inputs=frozenset()), Evidence({})):
             return "the stacks' checks or the inputs are not done."
     except UsageError as error:
         return f"the run cannot go on as it is. {error}"
@@ -142,7 +146,8 @@ def _inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[Order]:
     failures = []
     for stack in manifest.stacks:
         needed = orders.inputs(stack.name, manifest, model)
-        lacking = [order for order in needed if order.spec["folder"] not in evidence.inputs]
+        whole = evidence.inputs.keys() - evidence.damaged_inputs
+        lacking = [order for order in needed if order.spec["folder"] not in whole]
         failed = evidence.settled(stack.name, lacking[0].task) if lacking else None
         if failed is None or failed.status == "ok":
             return lacking

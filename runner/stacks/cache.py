@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
-
+from runner import locks
 from runner.errors import UsageError
 
-_READY = ".ready"
+READY = ".ready"  # marks an entry as whole. Its date is that of the last use
+_COPIED_OUT = ("results", "weights")  # the kinds that no job reads in place
+_in_use: dict[Path, int] = {}
 
 
 def root() -> Path:
@@ -28,11 +31,20 @@ def scratch() -> Path:
 
 def find(kind: str, key: str) -> Path | None:
     folder = root() / kind / key
-    return folder if (folder / _READY).exists() else None
+    with contextlib.suppress(OSError):  # it is not there, or is another user's
+        if kind not in _COPIED_OUT:
+            _hold(folder / READY)
+        os.utime(folder / READY)
+    return folder if (folder / READY).exists() else None
 
 
 def entries(kind: str) -> list[Path]:
-    return [marker.parent for marker in (root() / kind).glob(f"*/{_READY}")]
+    return [marker.parent for marker in (root() / kind).glob(f"*/{READY}")]
+
+
+def lock_of(folder: Path) -> Path:
+    """Held while an entry is filled or removed."""
+    return folder.with_name(f"{folder.name}.lock")
 
 
 def ensure(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
@@ -40,18 +52,25 @@ def ensure(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
     if found := find(kind, key):
         return found
     folder = root() / kind / key
-    lock = filelock.FileLock(folder.with_name(f"{key}.lock"))
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise UsageError(f"The cache {root()} cannot be written ({error.strerror}). Set QUALIFY_CACHE.") from None
-    try:
+    with contextlib.ExitStack() as holding:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            holding.enter_context(locks.held(lock_of(folder)))
+        except OSError as error:
+            raise UsageError(f"The cache {root()} cannot be written ({error.strerror}). Set QUALIFY_CACHE.") from None
         if not find(kind, key):
             shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             fill(folder)
-            (folder / _READY).touch()
-    finally:
-        lock.release()
+            (folder / READY).touch()
+            find(kind, key)
     return folder
+
+
+def _hold(marker: Path) -> None:
+    """Until this process ends, so that the entry is not pruned under its jobs."""
+    descriptor = os.open(marker, os.O_RDONLY)
+    locks.flock(descriptor, fcntl.LOCK_SH)
+    if marker in _in_use:
+        os.close(_in_use[marker])
+    _in_use[marker] = descriptor

@@ -30,6 +30,9 @@ def _alone(pin: Pin, installer: Installer, packages: Collection[str]) -> str | N
     if _version(replace(installer, pip=replace(installer.pip, constraints=[])), f"{pin.package}=={pin.value}"):
         files = listing(option.partition("=")[2] for option in installer.pip.constraints)
         return f"{pin} is ruled out by pip's constraints in {files}. Pin another version, or lift them:\n{reason}"
+    if "Python ABI tag" in reason or "Python version" in reason:
+        cure = "Pin another version, or name another interpreter with baseline.python="
+        return f"{pin} has no build for this Python. {cure}:\n{reason}"
     if "no version of" not in reason and "not found in the" not in reason:
         return f"{pin} cannot be installed here:\n{reason}"
     below = _version(installer, f"{pin.package}<{pin.value}")

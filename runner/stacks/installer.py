@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import subprocess
@@ -12,9 +13,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from runner.errors import MachineError
 from runner.plan.secrets import without_credentials
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
+from runner.worker.processes import lifeline
 
 # Variables that would point uv at another environment, or make DeepSpeed's build compile or fail.
 _MISLEADING = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON", "DS_ACCELERATOR")
@@ -113,7 +116,12 @@ class Installer:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
+            preexec_fn=functools.partial(lifeline.die_with, os.getpid()),  # or it would write into the next build
         )
+        if done.returncode < 0:  # which must not read as pins that conflict
+            raise MachineError(f"uv was ended by signal {-done.returncode}. Repeat the command.")
+        if done.returncode and re.search("No space left on device|Disk quota exceeded", done.stderr):
+            raise MachineError("The disk is full. Make room, as with `cache prune`, and repeat the command.")
         if done.returncode:
             raise InstallerError(_account(without_credentials(done.stderr)))
         return done.stderr

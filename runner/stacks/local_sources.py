@@ -17,8 +17,8 @@ _BY_PRODUCTS = (".git", ".venv", "__pycache__")
 
 def content_digest(path: Path) -> str:
     if path.is_file():
-        return digest([path.name, _file_digest(path)])
-    return digest({str(name): _file_digest(path / name) for name in _source_files(path)})
+        return digest([path.name, file_digest(path)])
+    return digest({str(name): file_digest(path / name) for name in _source_files(path)})
 
 
 def is_cached(path: Path) -> bool:
@@ -65,7 +65,7 @@ def _source_files(folder: Path) -> list[Path]:
     )
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     if not path.is_file():
         return str(path.readlink())
     content = hashlib.sha256()

@@ -45,7 +45,7 @@ def parse(package: str, given: str, role: str) -> Pin:
 
 def git_credentials(pins: list[Pin]) -> dict[str, str]:
     """Variables that give git the tokens typed into URLs, so that no lock has to hold them."""
-    hosts = [match for pin in pins if (match := re.match(r"git\+(https?://[^/@]+@[^/]+/)", pin.value))]
+    hosts = [match for pin in pins if (match := re.match(r"git\+(https?://[^/]+@[^/]+/)", pin.value))]
     variables = {"GIT_CONFIG_COUNT": str(len(hosts))} if hosts else {}
     for number, host in enumerate(hosts):
         variables[f"GIT_CONFIG_KEY_{number}"] = f"url.{host[1]}.insteadOf"

@@ -68,6 +68,7 @@ class Attempt:
     job: str = ""  # its folder
     seats: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
     reused_from: str = ""  # when the run that made it began, if that was another
+    confirms: bool = False  # it repeats an attempt that went wrong
 
     @property
     def folder(self) -> str:
@@ -84,6 +85,7 @@ class Evidence:
 
     attempts: dict[tuple[str, str], list[Attempt]]  # by stack and task
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    damaged_inputs: frozenset[str] = frozenset()  # their facts still serve the judge, but no task can read them
 
     def of(self, stack: str, task: str) -> list[Attempt]:
         return self.attempts.get((stack, task), [])
@@ -91,6 +93,11 @@ class Evidence:
     def survey(self, stack: str) -> dict[str, Any]:
         """What the stack said of itself and its machine, if it could."""
         return next((attempt.facts for attempt in self.of(stack, SURVEY) if attempt.status == "ok"), {})
+
+    def changes(self, stack: str) -> list[str]:
+        """What the worker changed in that stack's libraries."""
+        own = (attempt for (name, _), attempts in self.attempts.items() if name == stack for attempt in attempts)
+        return list(dict.fromkeys(change for attempt in own for change in attempt.facts.get("changes", [])))
 
     def settled(self, stack: str, task: str) -> Attempt | None:
         """The first attempt that ran to its own end, good or bad. One that met an unusable node comes last."""

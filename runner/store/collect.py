@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import typing
+import zlib
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from runner.store import formats
 from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder, Ticket, holds
-from runner.worker.protocol import RESULT_FILE, Result, Status, phase_folder, records_file
+from runner.worker.protocol import RESULT_FILE, Result, Status, is_whole, phase_folder, records_file
 
 Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
 
 CUT_OFF = "its job"  # begins the summary of an attempt that ended with its job
+DAMAGED = "its records are damaged"
 
 # How a value recorded by each rank becomes one value. `mean` and `squares` need every rank's part.
 _RULES = ("mean", "squares", "same", "most")
@@ -34,7 +37,7 @@ class Collector:
         self._finished: dict[Path, Attempt] = {}
 
     def attempt(self, folder: Path) -> Attempt:
-        attempt = self._finished.get(folder) or read_attempt(folder)
+        attempt = self._finished.get(folder) or read_attempt(folder, self._run.seal(*folder.parts[-3:-1]))
         if attempt.status != "lost":
             self._finished[folder] = attempt
         return attempt
@@ -44,24 +47,29 @@ class Collector:
         for folder in self._run.attempt_folders():
             attempt = self.attempt(folder)
             attempts[attempt.stack, attempt.task].append(attempt)
-        return Evidence(dict(attempts), self._run.input_facts())
+        inputs = self._run.input_facts()
+        return Evidence(dict(attempts), inputs, frozenset(one for one in inputs if not is_whole(self._run.path / one)))
 
 
-def read_attempt(folder: Path) -> Attempt:
+def read_attempt(folder: Path, seal: str = "") -> Attempt:
     stack, task, number = folder.parts[-3:]
     attempt = Attempt(stack, task, int(number), "lost")
     try:
         ticket = Ticket.read(folder)
+        if seal and ticket.seal != seal:
+            raise ValueError("they belong to another run, stack or task")
         result = _result(folder, ticket)
         ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
-        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, **ending)
+        attempt = replace(
+            attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, confirms=ticket.confirms, **ending
+        )
         for phase, ranks in enumerate(ticket.ranks, start=1):
             attempt = _with_phase(attempt, _records(phase_folder(folder, phase), ticket.token, ranks), ranks)
         if ticket.reused_from:  # another day's times say nothing of today's
             traces = {name: trace for name, trace in attempt.traces.items() if not name.endswith("_time")}
             attempt = replace(attempt, traces=traces, reused_from=ticket.reused_from)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        return Attempt(stack, task, int(number), "lost", f"its records are damaged ({type(error).__name__}: {error})")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        return Attempt(stack, task, int(number), "lost", f"{DAMAGED} ({type(error).__name__}: {error})")
     return attempt
 
 
@@ -95,7 +103,7 @@ def _result(folder: Path, ticket: Ticket) -> Result:
         ending = Ending.read(folder.parents[3] / ticket.job) if ticket.job else None
         cut_off = ending and ending.cause != "finished"
         return Result(ticket.token, "lost", f"{CUT_OFF} {ending}" if cut_off else "it has no result")
-    result = Result(**json.loads((folder / RESULT_FILE).read_bytes()))
+    result = Result(**formats.load(folder / RESULT_FILE))
     if result.token != ticket.token or result.status not in typing.get_args(Status):
         raise ValueError(f"{RESULT_FILE} belongs to another attempt")
     return result
@@ -107,10 +115,12 @@ def _records(folder: Path, token: str, ranks: int) -> Records:
         path = records_file(folder, rank)
         *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]
         rows = [json.loads(line) for line in lines]
-        if rows and (rows[0].get("token"), rows[0].get("rank")) != (token, rank):
+        if rows and (formats.checked(rows[0], path).get("token"), rows[0].get("rank")) != (token, rank):
             raise ValueError(f"{path.name} belongs to another attempt")
-        if rows and rows[-1]["kind"] == "end" and rows[-1]["records"] != len(rows) - 1:
-            raise ValueError(f"{path.name} has lost or gained lines")
+        if rows and rows[-1]["kind"] == "end":
+            checksum = zlib.crc32(b"\n".join([*lines[:-1], b""]))
+            if (rows[-1]["records"], rows[-1].get("crc32", checksum)) != (len(rows) - 1, checksum):
+                raise ValueError(f"{path.name} has changed since it was written")
         for row in rows:
             row["rank"] = rank
             records[row["kind"]].append(row)

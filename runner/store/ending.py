@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from runner.plan.record import Record
+from runner.store import formats
 from runner.worker.protocol import FORMAT, write_atomically
 
 Cause = Literal[
@@ -54,6 +55,6 @@ class Ending(Record):
     @classmethod
     def read(cls, job_folder: Path) -> Ending | None:
         try:
-            return cls.model_validate_json((job_folder / _FILE).read_bytes())
+            return cls.model_validate(formats.load(job_folder / _FILE))
         except (OSError, ValueError):
             return None

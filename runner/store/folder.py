@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
-import uuid
+import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
-from pydantic import ValidationError
-
+from runner import locks
 from runner.errors import UsageError
 from runner.plan import axes
+from runner.store import formats
 from runner.store.manifest import Manifest
-from runner.worker.protocol import FACTS_FILE, FORMAT, read_facts, write_atomically
+from runner.worker.protocol import FACTS_FILE, FORMAT, PARTIAL, write_atomically
+from runner.worker.protocol import holds as holds
 
 ORDER_FILE = "task.json"
 CLUSTER_FILE = "cluster.json"
@@ -39,15 +39,12 @@ class Ticket:
     job: str = ""  # its folder
     format: int = FORMAT
     reused_from: str = ""
+    confirms: bool = False  # it repeats an attempt that went wrong
+    seal: str = ""  # ties it to its run, its stack and its task
 
     @classmethod
     def read(cls, folder: Path) -> Ticket:
-        return cls(**json.loads((folder / ORDER_FILE).read_bytes()))
-
-
-def holds(folder: Path, name: str) -> bool:
-    """Lists the folder, since NFS goes on denying a name that it was asked for before another machine made it."""
-    return any(entry.name == name for entry in folder.iterdir())
+        return cls(**formats.load(folder / ORDER_FILE))
 
 
 def weights_folder(model: str) -> str:
@@ -57,6 +54,7 @@ def weights_folder(model: str) -> str:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
+        self._seal: str | None = None
 
     def holds_a_run(self) -> bool:
         return (self.path / _MANIFEST).is_file()
@@ -66,15 +64,16 @@ class RunFolder:
         if not self.holds_a_run():
             raise UsageError(f"{self.path} holds no run, since it has no {_MANIFEST}. Name the folder given as out=.")
         try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] > FORMAT:
-                raise UsageError(
-                    f"{self.path} has format {fields['format']}, and this release reads up to {FORMAT}. Upgrade it."
-                )
-            return Manifest.model_validate(fields)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            return Manifest.model_validate(formats.load(path))
+        except (OSError, ValueError) as error:
             cause = str(error).splitlines()[0]
             raise UsageError(f"{path} cannot be read ({cause}). Restore it, or use another out=.") from None
+
+    def seal(self, stack: str, task: str) -> str:
+        """What an attempt's ticket must bear to count in this place. Empty for a run that has no seal."""
+        if self._seal is None and self.holds_a_run():
+            self._seal = self.manifest().seal
+        return f"{self._seal}/{stack}/{task}" if self._seal else ""
 
     def check_free(self) -> None:
         """Refuses a place where a new run could not be written, or would mix with other files."""
@@ -82,42 +81,36 @@ class RunFolder:
             nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
             if not nearest.is_dir():
                 raise UsageError(f"out={self.path} cannot be made, since {nearest} is a file. Choose another folder.")
-            if nearest == self.path and any(entry.name != _LOCK for entry in nearest.iterdir()):
+            if nearest == self.path and any(
+                not one.name.endswith((_LOCK, PARTIAL)) or one.name[0] != "." for one in nearest.iterdir()
+            ):
                 raise UsageError(f"out={self.path} holds files that are not a run. Choose a new or empty folder.")
-            trial = nearest / f".{uuid.uuid4().hex}"
-            trial.mkdir()
-            trial.rmdir()
+            tempfile.TemporaryFile(dir=nearest, prefix=".", suffix=PARTIAL).close()
         except OSError as error:
             raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another folder.") from None
 
     @contextlib.contextmanager
     def owned(self, wait: bool = True) -> Iterator[None]:
         """One controller at a time."""
-        lock = filelock.FileLock(self.path / _LOCK, timeout=_LOCK_WAIT_S * wait)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(f"Another command is running in {self.path}. Wait for it, or use another out=.") from None
-        except OSError as error:
-            raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another folder.") from None
-        try:
+        with contextlib.ExitStack() as holding:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                holding.enter_context(locks.held(self.path / _LOCK, _LOCK_WAIT_S * wait))
+            except locks.BusyError:
+                raise UsageError(
+                    f"Another command is running in {self.path}. Wait for it, or use another out=. One that was "
+                    f"killed on another machine gives way after {locks.STALE_S:.0f} s."
+                ) from None
+            except OSError as error:
+                raise UsageError(f"out={self.path} cannot be written ({error.strerror}). Choose another.") from None
             yield
-        finally:
-            lock.release()
 
     def is_owned(self) -> bool:
-        try:
-            with filelock.FileLock(self.path / _LOCK, timeout=0.2):
-                return False
-        except filelock.Timeout:
-            return True
-        except OSError:  # someone else's folder
-            return False
+        return locks.is_held(self.path / _LOCK)
 
-    def reporting(self) -> filelock.BaseFileLock:
+    def reporting(self) -> contextlib.AbstractContextManager[None]:
         """Held from reading the evidence to writing the verdict, so that an older verdict never replaces a newer."""
-        return filelock.FileLock(self.path / _REPORT_LOCK)
+        return locks.held(self.path / _REPORT_LOCK)
 
     def ask_to_stop(self) -> None:
         """Tells the controller, which may be on another machine, that its jobs are not to be submitted again."""
@@ -134,6 +127,10 @@ class RunFolder:
 
     def begin(self, manifest: Manifest) -> None:
         self.write(_MANIFEST, manifest.model_dump_json(indent=1))
+        self._seal = manifest.seal
+        self.write_locks(manifest)
+
+    def write_locks(self, manifest: Manifest) -> None:
         for stack in manifest.stacks:
             kept = "".join(f"# kept: {name}=={version}\n" for name, version in sorted(stack.lock.inherited.items()))
             header = f"# format {FORMAT}; {stack.name}, on Python {stack.lock.python_version}\n"
@@ -147,7 +144,7 @@ class RunFolder:
 
     def new_attempt(self, stack: str, task: str, ticket: Ticket) -> Path:
         folder = self._next_numbered(Path("attempts", stack, task))
-        self.write(folder / ORDER_FILE, json.dumps(asdict(ticket), indent=1))
+        self.write(folder / ORDER_FILE, json.dumps(asdict(replace(ticket, seal=self.seal(stack, task))), indent=1))
         return folder
 
     def new_job(self) -> Path:
@@ -161,9 +158,18 @@ class RunFolder:
         return sorted(found, key=lambda folder: (folder.parent, int(folder.name)))
 
     def input_facts(self) -> dict[str, dict[str, Any]]:
-        """By their folder's relative path, the weights and batches that are whole."""
-        folders = [path.parent for path in self.path.glob(f"inputs/*/{FACTS_FILE}")]
-        return {folder.relative_to(self.path).as_posix(): read_facts(folder) for folder in folders}
+        """By their folder's relative path, the weights and batches that were made."""
+        found = {}
+        for path in self.path.glob(f"inputs/*/{FACTS_FILE}"):
+            with contextlib.suppress(OSError, ValueError):
+                found[path.parent.relative_to(self.path).as_posix()] = formats.load(path)
+        return found
+
+    def remove_partial_files(self) -> None:
+        """Those of writers that were killed. No job may be running."""
+        with self.reporting():
+            for path in list(self.path.rglob(f".*{PARTIAL}")):
+                path.unlink(missing_ok=True)
 
     def _next_numbered(self, parent: Path) -> Path:
         taken = [int(entry.name) for entry in (self.path / parent).glob("*") if entry.name.isdigit()]

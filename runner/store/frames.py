@@ -10,11 +10,13 @@ import pyarrow
 import pyarrow.parquet
 
 from runner.store.attempt import Evidence
+from runner.worker.protocol import FORMAT
 
 COLUMNS = ["stack", "task", "attempt", "status", "measure", "step", "tensor", "value"]
 _NUMBERS = {"attempt": pyarrow.int64(), "step": pyarrow.int64(), "value": pyarrow.float64()}
 _SCHEMA = pyarrow.schema(
-    {name: _NUMBERS.get(name, pyarrow.dictionary(pyarrow.int32(), pyarrow.string())) for name in COLUMNS}
+    {name: _NUMBERS.get(name, pyarrow.dictionary(pyarrow.int32(), pyarrow.string())) for name in COLUMNS},
+    metadata={"format": str(FORMAT)},
 )
 _TASKS_AT_ONCE = 50
 

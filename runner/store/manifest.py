@@ -61,6 +61,7 @@ class Stack(Record):
 class Manifest(Record):
     format: int = FORMAT
     id: str = ""  # random, since two users' folders can have the same path
+    seal: str = ""  # random too. Every attempt bears it, so that one from elsewhere does not count
     started: str
     sweep: str | None
     arguments: list[str] = Field(default_factory=list)  # as typed, without out= and the values of secrets

@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from .processes import lifeline, rank, turn
+from .processes import exits, lifeline, rank, turn
 from .processes.peers import JOIN_LIMIT_S, Rendezvous
 from .protocol import Turn
 
@@ -31,7 +31,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     if arguments.role == "rank":
-        rank.run(Turn.read(arguments.file), rank.Seat(**arguments.seat))
+        try:
+            own = Turn.read(arguments.file)
+        except (OSError, ValueError):
+            raise SystemExit(exits.NO_FOLDER) from None
+        rank.run(own, rank.Seat(**arguments.seat))
     if arguments.lifeline:
         lifeline.hold()
     turn.run(

@@ -24,6 +24,11 @@ _OF_ONE_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_S
 # By chance, a script that does not destroy its process group dies so as Python exits. Its log shows if it got there.
 _ABORTED_AT_EXIT = re.compile(r"terminate called without an active exception\s*(.*Aborted.*\s*)?$")
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# As torchrun and DeepSpeed's launcher tell of the first rank to end, and as torchrun tells of itself.
+_RANK_KILLED = re.compile(
+    r"Root Cause \(first observed failure\):[^=]*?exitcode\s*: -(1|2|9|15)\b|exits with return code = -(1|2|9|15)\b"
+    r"|SignalException: Process \d+ got signal"
+)
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -61,9 +66,7 @@ def _prepare(context: Context, spec: Command, values: dict[str, str]) -> None:
     if not Path(spec.folder).is_dir():
         raise UnusableError(f"this node has no folder {spec.folder}. Name what the job needs in command.files=.")
     Path(values["output_dir"]).mkdir(parents=True, exist_ok=True)
-    for section in spec.ds_config.get("zero_optimization", {}).values():
-        if isinstance(section, dict) and section.get("device") == "nvme":
-            section.setdefault("nvme_path", str(context.scratch / "nvme"))
+    context.place_nvme(spec.ds_config)
     Path(values["ds_config"]).write_text(json.dumps(spec.ds_config, indent=1), encoding="utf-8")
     if spec.config:
         filled = templates.fill(Path(spec.config).read_text(encoding="utf-8"), values, templates.for_yaml_or_json)
@@ -108,7 +111,7 @@ def _failure(status: int, output: str) -> CommandError:
     raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
     own = [line for line in raised if not re.match(r"[\w.]*(ChildFailed|CalledProcess)Error", line)]
     last_words = (own or raised or lines or ["it printed nothing"])[-1]
-    killed = any(status in (-number, 128 + number) for number in _FROM_OUTSIDE)
+    killed = any(status in (-number, 128 + number) for number in _FROM_OUTSIDE) or bool(_RANK_KILLED.search(output))
     return CommandError(f"the command exited with status {status}: {last_words}", output, killed)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .records import Recorder
 
@@ -18,3 +19,9 @@ class Context:
     scratch: Path
     recorder: Recorder
     began: float = 0.0  # the rank's start, by `time.perf_counter`
+
+    def place_nvme(self, ds_config: dict[str, Any]) -> None:
+        """Gives the scratch folder to each offload that names no path."""
+        for section in ds_config.get("zero_optimization", {}).values():
+            if isinstance(section, dict) and section.get("device") == "nvme":
+                section.setdefault("nvme_path", str(self.scratch / "nvme"))

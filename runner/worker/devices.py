@@ -56,12 +56,6 @@ def hardware(device: str) -> str:
     return f"{describe(device)['device']} with {cpu}" if device == "cuda" else cpu
 
 
-def machine() -> str:
-    """The same in every container of one host, unlike its name."""
-    boot = Path("/proc/sys/kernel/random/boot_id")
-    return boot.read_text()[:8] if boot.exists() else platform.node()
-
-
 def libraries(device: str) -> dict[str, str]:
     """Those that were loaded at run time, and that no lock shows."""
     if device != "cuda":

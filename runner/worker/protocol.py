@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import uuid
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +18,7 @@ STARTED_FILE = "started"  # claims an attempt, so that a job that is started aga
 RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
 PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
+PARTIAL = ".partial"  # ends the name of a file that is still being written
 
 Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[
@@ -54,6 +58,7 @@ class Turn:
     versions: dict[str, str]  # what the stack must turn out to hold
     format: int = FORMAT
     together: list[str] = field(default_factory=list)  # the files of turns that are up at once, and alternate
+    late_s: float = 0.0  # how long a file that another machine wrote may take to appear
 
     @classmethod
     def read(cls, path: Path) -> Turn:
@@ -178,7 +183,29 @@ def records_file(folder: Path, rank: int) -> Path:
 
 
 def write_facts(folder: Path, **facts: Any) -> None:
-    write_atomically(folder / FACTS_FILE, json.dumps({"format": FORMAT, **facts}, indent=1))
+    sizes = {path.name: path.stat().st_size for path in input_files(folder) if not path.is_symlink()}
+    write_atomically(folder / FACTS_FILE, json.dumps({"format": FORMAT, **facts, "sizes": sizes}, indent=1))
+
+
+def input_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.name != FACTS_FILE and not path.name.startswith("."))
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether an input was finished, and has not been cut short since."""
+    try:
+        sizes = holds(folder, FACTS_FILE) and read_facts(folder).get("sizes", {})
+        return sizes is not False and all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def holds(folder: Path, name: str) -> bool:
+    """Lists the folder, since NFS goes on denying a name that it was asked for before another machine made it."""
+    try:
+        return any(entry.name == name for entry in folder.iterdir())
+    except FileNotFoundError:
+        return False
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
@@ -193,6 +220,16 @@ def read_tail(log: Path, size: int) -> str:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path` whole. Its name is random, since hosts share pids."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,24 @@ _PULSE_GAP_S = 0.2
 
 class Recorder:
     def __init__(self, path: Path, pulse_fd: int) -> None:
-        self._file = path.open("a", encoding="utf-8")
+        self._file = path.open("ab")
         self._pulse_fd = pulse_fd
-        self._written = 0
+        self._written = self._checksum = 0
+        self._failure: OSError | None = None
         self._phase, self._pulsed = b"", 0.0
 
     def write(self, kind: str, **fields: Any) -> None:
-        self._file.write(json.dumps({"kind": kind, **_strict(fields)}, allow_nan=False) + "\n")
-        self._file.flush()
-        self._written += 1
+        """After one failure every write fails, so that no `except` on the way can leave a gap in whole records."""
+        if self._failure:
+            raise self._failure
+        line = json.dumps({"kind": kind, **_strict(fields)}, allow_nan=False).encode() + b"\n"
+        try:
+            self._file.write(line)
+            self._file.flush()
+        except OSError as error:
+            self._failure = error
+            raise
+        self._written, self._checksum = self._written + 1, zlib.crc32(line, self._checksum)
         self.alive()
 
     @contextlib.contextmanager
@@ -39,7 +49,7 @@ class Recorder:
         self.write("facts", doing=None)
 
     def end(self) -> None:
-        self.write("end", records=self._written)
+        self.write("end", records=self._written, crc32=self._checksum)
 
     def alive(self) -> None:
         self._pulse(PULSE_ALIVE)

@@ -1,4 +1,4 @@
-"""The first task on every stack: import it, and say what it runs on."""
+"""The first task on every stack: say what it runs on."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 
 from . import devices
 from .context import Context
-from .versions import changes
 
 # A rank inherits its user's shell, where these could change a result.
 _SWITCHES = re.compile(
@@ -25,7 +24,6 @@ def run(context: Context, spec: dict[str, Any]) -> None:
     context.recorder.write(
         "facts",
         python=platform.python_version(),
-        changes=changes.apply(context.device),
         hardware=devices.hardware(context.device),
         libraries=devices.libraries(context.device),
         switches=hashlib.sha256(repr(switches).encode(errors="replace")).hexdigest()[:16],

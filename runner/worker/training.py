@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -30,4 +31,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     rows = Rows(context, spec)
     inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
+    under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
+    context.recorder.write(
+        "facts", changes=[*(changes.apply(context.device) if under_deepspeed else ()), changes.NO_RECORDER]
+    )
     import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)

@@ -6,8 +6,6 @@ import contextlib
 from importlib import import_module
 from pathlib import Path
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
-
 from .protocol import Turn
 from .versions import changes
 
@@ -29,10 +27,13 @@ _BY_NEED = {
 
 
 def warm_up(turn: Turn) -> None:
-    changes.apply(turn.device)
+    import_module("torch")
     specs = [task.spec for task in turn.tasks if task.kind == "training"]
     if not specs:
         return
+    changes.apply(turn.device)
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+
     needed = [module for (key, value), module in _BY_NEED.items() if any(spec[key] == value for spec in specs)]
     # Whatever fails here fails again in the ranks that need it, where it is recorded.
     for name in (*_LAZY, *needed):

@@ -22,6 +22,7 @@ from runner.store.folder import RunFolder
 from runner.worker.cluster import gate
 
 _LONGEST_GAP_S = 2.0  # a deleted pod says why only during its few seconds of grace
+_NOT_OURS = "it was submitted from elsewhere, so only the run's own command, or `cancel`, fetches its files"
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +52,8 @@ class KubernetesLauncher:
             claim = server.get("persistentvolumeclaims", self._site.k8s.claim)
             if there and claim and there.claim_uid != claim["metadata"]["uid"]:
                 raise UsageError(f"This run is still in {there.place}. Carry it on there, or `cancel` it there first.")
+            if there:  # the user has asked to carry this run on
+                there.trust()
 
     def scripts(self, jobs: Sequence[Job]) -> list[str]:
         return [manifests.text(job, self._site.k8s, os.environ) for job in jobs]
@@ -92,6 +95,8 @@ class KubernetesLauncher:
         for name in [name for name in self._held if only in (None, name)]:
             self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
             self._held.remove(name)
+        if self._lodging and only is None:  # the user has asked for it
+            self._lodging.address.trust()
         if self._lodging is None or not (chosen := [name for name in self._live() if only in (None, name)]):
             return
         # Those that wait go first, or the end of the one before would let them start.
@@ -107,11 +112,15 @@ class KubernetesLauncher:
             return
         try:
             address = Address.read(run.path)
-            if lodging := self._lodging or (address and Lodging(run.path, address)):
+            lodging = self._lodging or (address and Lodging(run.path, address))
+            if lodging and self._may_act(lodging):
                 unended = any(Ending.read(job.folder) is None and _id(job) for job in job_files.stored(run))
                 (lodging.leave_for_now if unended or self._live() else lodging.leave_for_good)()
         except UsageError as error:
             _log.warning(f"warning: the cluster could not be tidied; `cancel` on this run tries again. {error}")
+
+    def _may_act(self, lodging: Lodging) -> bool:
+        return self._has_submitted or lodging.address.is_trusted()
 
     def _live(self) -> list[str]:
         return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
@@ -140,7 +149,7 @@ class KubernetesLauncher:
 
     def _query(self, lodging: Lodging) -> None:
         look = Look(lodging.api, *lodging.look())
-        if not self._watched:
+        if not self._watched and self._may_act(lodging):
             if released := gate.releases(look.jobs, look.pods):
                 for label, patch in released.items():
                     lodging.api.patch("jobs", label, patch)
@@ -159,6 +168,8 @@ class KubernetesLauncher:
         if self._watched:  # the files and the ending are the other command's to bring
             noted = Ending.read(job.folder)
             return Standing("ended", job.label, ending=noted) if noted else live or Standing("running", job.label)
+        if not self._may_act(lodging):
+            return replace(live, ending=None) if live else Standing("ended", job.label, _NOT_OURS)
         if live and live.state != "running":
             return live
         try:

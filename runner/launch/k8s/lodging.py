@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import logging
 import os
 import time
@@ -17,6 +18,8 @@ from runner.launch.k8s.errors import ClusterError, UnavailableError
 from runner.launch.k8s.mirror import Mirror
 from runner.plan.k8s import Kubernetes
 from runner.plan.record import Record
+from runner.stacks import cache
+from runner.store import formats
 from runner.store.folder import CLUSTER_FILE
 from runner.worker.cluster import gate
 from runner.worker.cluster.gate import Object
@@ -55,9 +58,25 @@ class Address(Record):
     @classmethod
     def read(cls, root: Path) -> Address | None:
         try:
-            return cls.model_validate_json((root / CLUSTER_FILE).read_bytes())
+            return cls.model_validate(formats.load(root / CLUSTER_FILE))
         except FileNotFoundError:
             return None
+        except ValueError:
+            raise UsageError(
+                f"{root / CLUSTER_FILE} is damaged. Restore it, or delete it to give its jobs up."
+            ) from None
+
+    def is_trusted(self) -> bool:
+        """It names an image and a command for our pods to run, so one that merely came in a folder is not."""
+        return self._mark.exists()
+
+    def trust(self) -> None:
+        self._mark.parent.mkdir(parents=True, exist_ok=True)
+        self._mark.touch()
+
+    @property
+    def _mark(self) -> Path:
+        return cache.root() / "trusted" / hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
 class Lodging:
@@ -75,6 +94,7 @@ class Lodging:
 
     def submit(self, job: Job) -> None:
         """The Job comes last, so where it exists all else does."""
+        self.address.trust()
         write_atomically(self._root / CLUSTER_FILE, self.address.model_dump_json(indent=1))
         self._mirror.send(job)
         service = manifests.service(job, self._site)
@@ -84,7 +104,7 @@ class Lodging:
         if secret := manifests.secret(job, self._site, os.environ):
             self.api.create("secrets", manifests.owned_by(secret, owner))
         self.api.create("jobs", manifests.owned_by(manifests.indexed_job(job, self._site, os.environ), owner))
-        write_atomically(job.folder / MANIFEST, manifests.text(job, self._site, os.environ))
+        write_atomically(job.folder / MANIFEST, f"# format {FORMAT}\n{manifests.text(job, self._site, os.environ)}")
 
     def fetch(self, job: Job, ended: bool) -> None:
         self._mirror.fetch(job, ended, blot=bool(self._site.secrets))

@@ -12,6 +12,7 @@ import submitit
 
 from runner.launch import command, ports
 from runner.launch.jobs import Job, Start
+from runner.launch.slurm import arrivals
 
 RESTARTED = "Slurm has started this job again"
 _SECRETS = "QUALIFY_JOB_SECRET"
@@ -32,6 +33,7 @@ def run(folder: str) -> None:
     first_node = submitit.JobEnvironment().hostnames[0]
     for turn, secrets in zip(job.turns, json.loads(os.environ.pop(_SECRETS)), strict=True):
         _take(job, turn.model_copy(update={"secrets": secrets}), first_node)
+    arrivals.note(job)
 
 
 def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[str]:

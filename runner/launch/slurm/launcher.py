@@ -16,17 +16,18 @@ from runner.launch.interface import Standing
 from runner.launch.jobs import Job
 from runner.launch.pace import LEAST_GAP_S, Pace
 from runner.launch.slurm import agent, client, partitions, script, states
+from runner.launch.slurm.arrivals import Arrivals
 from runner.launch.slurm.client import SlurmError
 from runner.launch.slurm.lanes import Lanes
 from runner.launch.slurm.partitions import Partition
 from runner.plan.site import Site
-from runner.prose import count
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder
 
 # Refusals that waiting mends. The sentence about accounting policy is no guide, since size limits share it.
 _FULL = re.compile(r"SubmitJob|temporarily un|Required node not available|Requested nodes are busy", re.IGNORECASE)
 _SILENT = re.compile(r"Unable to contact|timed out", re.IGNORECASE)
+_OF_ITS_FILES = ("finished", "no_worker", "unknown")  # the endings that Slurm does not state
 _LONGEST_GAP_S = 30.0
 _CANCEL_WAIT_S = 60
 
@@ -42,7 +43,7 @@ class SlurmLauncher:
         self._watched = False
         self._silence: str | None = None
         self._lanes = Lanes(self._site.max_nodes)
-        self._pace = Pace(_LONGEST_GAP_S)
+        self._pace, self._arrivals = Pace(_LONGEST_GAP_S), Arrivals(self._site.late_files)
 
     def gpus(self) -> int:
         self._require_an_answer()  # a Slurm that does not answer must not pass for one without GPUs
@@ -55,8 +56,8 @@ class SlurmLauncher:
         client.require("sbatch")
         self._require_an_answer()
         for job in {(job.nodes, job.procs_per_node): job for job in sorted(jobs, key=lambda job: job.seconds)}.values():
-            self._check_shape(job)
             options = script.options(job, self._site, self._minutes, ())
+            partitions.check_fit(job, self._site, self._partition, wants_gpus="gres" in options)
             try:
                 client.ask("sbatch", "--test-only", script=self._script(job), set_by_script=options)
             except SlurmError as error:
@@ -138,29 +139,6 @@ class SlurmLauncher:
     def _script(self, job: Job, after: Sequence[str] = ()) -> str:
         return script.text(job, self._site, self._minutes, after)
 
-    def _check_shape(self, job: Job) -> None:
-        if unfit := re.search(r"[%\\\n']", str(job.root)):
-            raise UsageError(f"Slurm cannot write its logs under a path with {unfit[0]!r}. Choose another out=.")
-        if job.nodes > (self._site.max_nodes or job.nodes):
-            raise UsageError(
-                f"A cell needs {job.nodes} nodes, above site.slurm.max_nodes={self._site.max_nodes}. Raise that, or "
-                "lower matrix.nodes."
-            )
-        if (partition := self._partition) is None:
-            return
-        gpus = job.procs_per_node * ("gres" in script.options(job, self._site, self._minutes, ()))
-        if gpus > max(partition.gpus):
-            kind = f"{self._site.gpu_type} GPU" if self._site.gpu_type else "GPU"
-            raise UsageError(
-                f"A cell needs {count(gpus, kind)} on each node, and those of the partition {partition.name} have at "
-                f"most {max(partition.gpus)}. Lower procs_per_node, or set site.slurm.partition."
-            )
-        if job.nodes > (fitting := sum(has >= gpus for has in partition.gpus)):
-            raise UsageError(
-                f"A cell needs {job.nodes} nodes, and the partition {partition.name} has {fitting} that fit. Lower "
-                "matrix.nodes, or set site.slurm.partition."
-            )
-
     def _live(self) -> list[str]:
         return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
 
@@ -214,7 +192,14 @@ class SlurmLauncher:
             return states.of_a_live_job(own[0])
         if not id:
             return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
-        return Standing("ended", id, ending=states.of_an_ended_job(job, own[0].state if own else None))
+        state = own[0].state if own else None
+        ending = states.of_an_ended_job(job, state)
+        # Slurm may forget a job between two looks.
+        just_ended = state is None and self._standings[job.name].state == "running" and ending.cause in _OF_ITS_FILES
+        if (state == "COMPLETED" or just_ended) and self._arrivals.are_awaited(job):
+            self._pace.hurry()
+            return Standing("running", id, "it has ended, and its files have yet to appear here")
+        return Standing("ended", id, ending=ending)
 
 
 def _refusal(job: Job, error: SlurmError) -> str:

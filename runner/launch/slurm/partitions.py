@@ -1,4 +1,4 @@
-"""What a partition offers, as sinfo tells it."""
+"""What a partition offers, as sinfo tells it, and whether a job fits it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import re
 from dataclasses import dataclass
 
 from runner.errors import UsageError, choose_from
+from runner.launch.jobs import Job
 from runner.plan.site import Slurm, slurm_minutes
+from runner.prose import count
 
 QUERY = ("sinfo", "--all", "--noheader", "--Node", "--format=%P|%N|%l|%G")
 
@@ -39,6 +41,28 @@ def parse(listing: str, site: Slurm, asked: str | None) -> Partition:
     return Partition(
         ",".join(chosen), min(slurm_minutes(limit) or math.inf for _, _, limit, _ in own), list(gpus.values())
     )
+
+
+def check_fit(job: Job, site: Slurm, partition: Partition | None, wants_gpus: bool) -> None:
+    if job.nodes > (site.max_nodes or job.nodes):
+        raise UsageError(
+            f"A cell needs {job.nodes} nodes, above site.slurm.max_nodes={site.max_nodes}. Raise that, or "
+            "lower matrix.nodes."
+        )
+    if partition is None:
+        return
+    gpus = job.procs_per_node * wants_gpus
+    if gpus > max(partition.gpus):
+        kind = f"{site.gpu_type} GPU" if site.gpu_type else "GPU"
+        raise UsageError(
+            f"A cell needs {count(gpus, kind)} on each node, and those of the partition {partition.name} have at "
+            f"most {max(partition.gpus)}. Lower procs_per_node, or set site.slurm.partition."
+        )
+    if job.nodes > (fitting := sum(has >= gpus for has in partition.gpus)):
+        raise UsageError(
+            f"A cell needs {job.nodes} nodes, and the partition {partition.name} has {fitting} that fit. Lower "
+            "matrix.nodes, or set site.slurm.partition."
+        )
 
 
 def _gpus(resources: str, wanted: str | None) -> int:

@@ -6,6 +6,7 @@ import contextlib
 import io
 import math
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,13 +16,17 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
+from runner.errors import UsageError
 from runner.launch.jobs import Job
 from runner.launch.slurm import agent, client
+from runner.plan.record import digest
 from runner.plan.site import Slurm
+from runner.stacks import cache
 
 _CPUS_A_PROC = {"cpu": 1, "cuda": 4}
 _MARGIN = 4  # on an estimate; asking for less than the limit lets a job start sooner
 _FEWEST_MINUTES = 15
+_UNFIT = re.compile(r"[%\\'\"\x00-\x1f]")
 
 
 class _Executor(submitit.SlurmExecutor):
@@ -38,7 +43,7 @@ def options(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> dict
     gpu = f"gpu:{site.gpu_type}" if site.gpu_type else "gpu"
     given = {
         "job-name": job.label,
-        "chdir": job.root,
+        "chdir": _root(job),
         "nodes": job.nodes,
         "ntasks-per-node": 1,
         "cpus-per-task": job.procs_per_node * (site.cpus_per_proc or _CPUS_A_PROC[job.device]),
@@ -60,6 +65,9 @@ def text(job: Job, site: Slurm, minutes: float, after: Sequence[str] = ()) -> st
 def submit(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> str:
     """Slurm's id. Secrets travel in sbatch's environment, which Slurm hands to the job."""
     chosen = options(job, site, minutes, after)
+    if (link := _root(job)) != job.root and not link.is_symlink():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(job.root)
     try:
         variables = client.environment(chosen) | agent.carrying_secrets(job)
         with _as_environment(variables), contextlib.redirect_stderr(io.StringIO()):
@@ -75,10 +83,18 @@ def submitted_id(job: Job) -> str | None:
     return next((path.name.partition("_")[0] for path in job.folder.glob("*_submission.sh")), None)
 
 
+def _root(job: Job) -> Path:
+    """The run's folder, or a link to it where an #SBATCH line cannot hold its path."""
+    root = cache.root() / "links" / digest(job.root) if _UNFIT.search(str(job.root)) else job.root
+    if unfit := _UNFIT.search(str(root)):
+        raise UsageError(f"Slurm cannot take {unfit[0]!r} in a path. Choose another out=, or set QUALIFY_CACHE.")
+    return root
+
+
 def _executor(job: Job, site: Slurm, chosen: Mapping[str, Any]) -> _Executor:
     # A module may set PYTHONPATH for another Python, and the runner may not be installed but run from its checkout.
     python = shlex.join([f"{Path(__file__).parents[3]}", sys.executable])
-    executor = _Executor(job.folder, python=f"PYTHONPATH={python}")
+    executor = _Executor(_root(job) / job.folder.relative_to(job.root), python=f"PYTHONPATH={python}")
     by_submitit = {name.replace("-", "_"): chosen[name] for name in ("job-name", "nodes", "time")}
     executor.update_parameters(
         **by_submitit,

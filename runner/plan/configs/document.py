@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError
+from runner.worker import encodings
 
 MOST_BYTES = 1 << 20
 MOST_DEPTH = 32
@@ -75,7 +76,7 @@ def is_a_comment(key: str) -> bool:
 
 
 def _decoded(raw: bytes) -> tuple[str, str]:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if encodings.of(raw) == "utf-16":
         return raw.decode("utf-16", errors="replace"), "it is UTF-16, which DeepSpeed and transformers reject."
     if raw.startswith(codecs.BOM_UTF8):
         return raw.decode("utf-8-sig", errors="replace"), "transformers rejects its byte-order mark."

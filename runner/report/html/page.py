@@ -81,6 +81,7 @@ def render(
         "details": {anchor(cell): in_detail(cell) for cell in _to_draw(verdict, stories, draw)},
         "counts": Counter(cell.outcome for cell in verdict.cells),
         "surveys": {stack.name: evidence.survey(stack.name) for stack in manifest.stacks},
+        "changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks},
         "jobs": _jobs(run),
         "cost_charts": _cost_charts,
         "style": Markup((_HERE / "page.css").read_text(encoding="utf-8")),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +9,9 @@ from pathlib import Path
 from runner.errors import UsageError
 from runner.plan.record import digest
 from runner.plan.site import Containers
-from runner.stacks import cache
+from runner.stacks import cache, local_sources
 from runner.stacks.images import registry, tools
 from runner.stacks.images.reference import Reference
-
-_CHUNK = 1 << 20
 
 
 def convert_command(image: Reference, runtime: str, site: Containers, target: Path) -> list[str]:
@@ -43,11 +40,7 @@ def digest_of(path: Path) -> str:
         raise UsageError(f"The image {path} {problem}. Name a .sif or .sqsh file, or an image in a registry.")
 
     def fill(folder: Path) -> None:
-        content = hashlib.sha256()
-        with path.open("rb") as file:
-            while chunk := file.read(_CHUNK):
-                content.update(chunk)
-        (folder / "digest").write_text(f"sha256:{content.hexdigest()}")
+        (folder / "digest").write_text(f"sha256:{local_sources.file_digest(path)}")
 
     status = path.stat()
     try:

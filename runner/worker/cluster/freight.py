@@ -73,7 +73,7 @@ def unpack(root: Path, parcel: Parcel) -> None:
     (path if label.get("folder") else path.parent).mkdir(parents=True, exist_ok=True)
     if label.get("folder"):
         return
-    partial = path.with_name(f".{uuid.uuid4().hex}")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         if "link" in label:
             partial.symlink_to(label["link"])

@@ -27,9 +27,7 @@ def config(context: Context, spec: Training) -> dict[str, Any]:
     fitted["train_micro_batch_size_per_gpu"] = spec.micro_batch
     for key in [key for key, value in fitted["zero_optimization"].items() if value == "auto"]:
         fitted["zero_optimization"][key] = auto_sizes.of(recipe.load_config(spec).hidden_size)[key]
-    for section in fitted["zero_optimization"].values():
-        if isinstance(section, dict) and section.get("device") == "nvme":
-            section.setdefault("nvme_path", str(context.scratch / "nvme"))
+    context.place_nvme(fitted)
     if spec.resume_from == "universal" and context.phase > 1:
         fitted["checkpoint"] = {"load_universal": True}
     return fitted

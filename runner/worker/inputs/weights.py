@@ -10,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from ..context import Context
-from ..protocol import FACTS_FILE, Weights, write_facts
+from ..protocol import FACTS_FILE, Weights, input_files, write_facts
 from ..refusals import UnusableError
 from . import corpus
 from .layouts import Document, even
@@ -42,7 +42,7 @@ def run(context: Context, fields: dict[str, Any]) -> None:
         folder,
         parameters=sum(parameter.numel() for parameter in outline.parameters()),
         shape=_shape(outline),
-        digest=file_digest(sorted(path for path in folder.iterdir() if path.name != FACTS_FILE)),
+        digest=file_digest(input_files(folder)),
         has_tokenizer=any(path.name.startswith(("tokenizer", "vocab")) for path in folder.iterdir()),
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import glob
 import io
 import itertools
@@ -10,10 +9,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .. import encodings
 from . import lines, tables, tensorboard
 from .curves import Log, LogError, Row, gather
 
 MOST_BYTES = 1 << 30
+_READ_WHOLE = 1 << 20
+_PRINTED = (".log", ".out")
 _EVENTS = "*tfevents*"
 _FORMS = ("trainer_state.json", _EVENTS, "*.jsonl", "*.csv")  # the surest first
 _ADVICE = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
@@ -78,6 +80,8 @@ def _read(files: list[Path], pattern: str | None) -> Log:
 
 
 def _rows(path: Path, pattern: re.Pattern[str] | None) -> Iterator[Row]:
+    if path.suffix in _PRINTED and path.is_file() and path.stat().st_size > _READ_WHOLE:
+        return lines.of_a_pattern(_streamed(path), pattern) if pattern else lines.of_lines(_streamed(path), False)
     if not path.is_file() or path.stat().st_size > MOST_BYTES:
         raise LogError("it is no plain file within the limit of 1 GiB. Cut it down to the lines with metrics")
     content = path.read_bytes()
@@ -85,22 +89,24 @@ def _rows(path: Path, pattern: re.Pattern[str] | None) -> Iterator[Row]:
         return tensorboard.read(content)
     if content.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
         raise LogError("it is a workbook or an archive. Unpack it, or save it as CSV")
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace"))
+    text = re.sub(r"\r\n?", "\n", content.decode(encodings.of(content), errors="replace"))
     suffix, first = path.suffix.lower(), text[:10_000].lstrip().partition("\n")[0].strip()
     if not text.strip():
         raise LogError("no training loss was found in it, since it is empty")
     if pattern:
         return lines.of_a_pattern(io.StringIO(text), pattern)
     one_a_line = first.endswith("}") and '"log_history"' not in text[:100_000]
-    if (
-        not one_a_line
-        and (first in ("{", "[") or re.match(r'\{\s*"|\[\s*[{\[]', first))
-        and suffix not in (".log", ".out")
-    ):
+    if not one_a_line and (first in ("{", "[") or re.match(r'\{\s*"|\[\s*[{\[]', first)) and suffix not in _PRINTED:
         return lines.of_json(text)
     if suffix in (".csv", ".tsv") or (
-        suffix not in (".log", ".out") and "{" not in text[:10_000] and tables.has_a_header(text)
+        suffix not in _PRINTED and "{" not in text[:10_000] and tables.has_a_header(text)
     ):
         return tables.read(text, path.name)
     return lines.of_lines(io.StringIO(text), strict=suffix in (".jsonl", ".ndjson"))
+
+
+def _streamed(path: Path) -> Iterator[str]:
+    """A job may print gigabytes, and with no line break."""
+    with path.open("rb") as raw, io.TextIOWrapper(raw, encodings.of(raw.peek(2)), errors="replace") as file:
+        while line := file.readline(_READ_WHOLE):
+            yield line

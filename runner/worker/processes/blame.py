@@ -7,9 +7,8 @@ import signal
 from dataclasses import dataclass
 
 from ..protocol import Result, Status
-from .rank import EXIT_NEVER_STARTED
+from . import exits
 
-_OWN_DOING = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
 PEER_WENT_AWAY = re.compile(
     r"connection (closed|reset|was likely closed)|broken pipe|remote process exit|failed to recv|socket closed"
     r"|connection (refused|timed out)|ncclRemoteError|ncclSystemError|DistNetworkError|\bibv_\w+ failed",
@@ -18,7 +17,8 @@ PEER_WENT_AWAY = re.compile(
 _MACHINE_GAVE_OUT = re.compile(
     r"no space left on device|disk quota exceeded|stale file handle|input/output error"
     r"|transport endpoint|no route to host|network is unreachable|\[Errno 12\]|file write failed|unexpected pos \d"
-    r"|uncorrectable (ECC|NVLink) error|fallen off the bus|devices?(\(s\))? (is/are|are) busy or unavailable",
+    r"|uncorrectable (ECC|NVLink) error|fallen off the bus|devices?(\(s\))? (is/are|are) busy or unavailable"
+    r"|(killed|terminated) signal terminated program|ninja: build stopped: interrupted",
     re.IGNORECASE,
 )
 _LONG_PAUSE_S = 60  # beyond this, the libraries' own time-outs may fire on waking
@@ -34,6 +34,7 @@ class RankEnd:
     last_words: str = ""  # the end of its log, where it aborted
     out_of_memory: bool = False
     paused_s: float = 0.0
+    halted: bool = False  # it, or a program of its, stood stopped by a signal
     status: Status | None = None  # this and the rest are set where the rank raised
     message: str = ""
     traceback: str = ""
@@ -56,12 +57,18 @@ def blame(token: str, ends: list[RankEnd]) -> Result:
         return Result(token, "lost", "a process was killed for lack of host memory", starved[0].rank)
     if (paused_s := max(end.paused_s for end in ends)) > _LONG_PAUSE_S:
         return Result(token, "lost", f"it failed after its job was suspended for {paused_s:.0f} s")
-    if killed := [end for end in died if end.exit_code < 0 and -end.exit_code not in _OWN_DOING]:
+    if killed := [end for end in died if exits.is_from_outside(end.exit_code)]:
         return _death(token, killed[0], "lost")
+    if halted := [end for end in ends if end.halted]:
+        return Result(token, "lost", "the process was stopped by a signal, and not continued", halted[0].rank)
+    if mute := [end for end in died if end.exit_code == exits.NO_FOLDER]:
+        return Result(token, "lost", "the process could not use the run's folder", mute[0].rank)
+    if outside := [end for end in raised if end.status == "lost"]:
+        return _error(token, outside[0])
     if causes:
         return _error(token, causes[0])
     if own := [end for end in died if not _outside_cause(end)]:
-        return _death(token, own[0], "worker_fault" if own[0].exit_code == EXIT_NEVER_STARTED else "crash")
+        return _death(token, own[0], "worker_fault" if own[0].exit_code == exits.NEVER_STARTED else "crash")
     if hung:
         stacks = "\n".join(f"Rank {end.rank}:\n{end.stack or '(no stack)'}" for end in sorted(ends, key=_number))
         summary = f"no rank made progress for {max(end.silent_s for end in hung):.0f} s"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -14,13 +15,14 @@ from pathlib import Path
 from .. import secrets
 from ..protocol import PACKAGE, Turn, read_tail
 from ..records import PULSE_SLOW, PULSE_STEP
-from . import memory, rank
+from . import exits, flood, lifeline, memory, offspring, rank, table
 from .blame import RankEnd
 
 _SLOWER_THAN_EVER = 10  # a step may take this many times the longest silence between steps so far
 _STACK_DUMP_S = 0.5
 _TAIL_BYTES = 8000
 _PAUSE_S = 3.0  # we look many times a second, so a longer gap means that the whole job was suspended
+_INSPECTION_S = 0.5
 
 
 @dataclass
@@ -28,8 +30,14 @@ class _Child:
     rank: int
     pid: int
     pulse: int | None
+    mark: str | None  # of what it starts
     exit_code: int | None = None
     stopped_for: str | None = None
+    halted: bool = False
+
+    def is_halted(self) -> bool:
+        """By a signal such as SIGSTOP."""
+        return any(map(table.is_stopped, [self.pid, *(offspring.of(self.mark) if self.mark else ())]))
 
 
 class Gang:
@@ -38,7 +46,9 @@ class Gang:
         self._task = turn.tasks[first.task]
         self._folder = first.folder(turn)
         self._folder.mkdir(exist_ok=True)
-        self._heard = self._looked = time.monotonic()
+        self._port = first.port
+        self._heard = self._looked = self._inspected = time.monotonic()
+        self._seen_halted = 0  # inspections in a row
         self._paused_s = 0.0
         self._kills = memory.kills()
         self._stepping = False
@@ -50,7 +60,8 @@ class Gang:
             number = first.node * count + local_rank
             store_fd = first.store_fd if number == 0 else None
             seat = replace(first, rank=number, local_rank=local_rank, pulse_fd=pulse_fd, store_fd=store_fd)
-            self._children.append(_Child(number, _start(turn_file, turn, seat), pulse))
+            mark = rank.mark(self._task, number) if self._task.kind in rank.START_OTHERS else None
+            self._children.append(_Child(number, _start(turn_file, turn, seat), pulse, mark))
             os.close(pulse_fd)
 
     def pulses(self) -> list[int]:
@@ -62,7 +73,8 @@ class Gang:
         self._discount_a_pause()
         self._listen()
         self._reap()
-        if stop is None and any(child.exit_code for child in self._children):
+        self._inspect()
+        if stop is None and (self._seen_halted > 1 or any(child.exit_code for child in self._children)):
             stop = "peer"
         if stop is None and time.monotonic() - self._heard > self._limit():
             stop = "hang"
@@ -77,6 +89,19 @@ class Gang:
         if gap > _PAUSE_S:
             self._heard += gap
             self._paused_s += gap
+
+    def _inspect(self) -> None:
+        if time.monotonic() - self._inspected < _INSPECTION_S:
+            return
+        self._inspected = time.monotonic()
+        overdue = self._inspected - self._heard > self._task.step_limit_s
+        self._seen_halted = self._seen_halted + 1 if overdue and any(map(_Child.is_halted, self._running())) else 0
+        self._cut_logs_back()
+
+    def _cut_logs_back(self) -> None:
+        if self._task.kind != "command":  # whose metrics may be in what it prints
+            for child in self._children:
+                flood.cut_back(rank.log_file(self._folder, child.rank))
 
     def _running(self) -> list[_Child]:
         return [child for child in self._children if child.exit_code is None]
@@ -113,6 +138,9 @@ class Gang:
                 _finish(child)
 
     def _end(self, reason: str | None) -> None:
+        dying = [child for child in self._running() if table.is_dying(child.pid)]
+        for child in self._running():
+            child.halted = child.is_halted()
         if reason == "hang":
             for child in self._running():
                 os.kill(child.pid, rank.DUMP_STACK)
@@ -120,11 +148,13 @@ class Gang:
         for child in self._children:
             if child.exit_code is None:
                 _finish(child)
-                if reason == "hang" or child.exit_code == -signal.SIGKILL:
+                if child not in dying and (reason == "hang" or child.exit_code == -signal.SIGKILL):
                     child.stopped_for = reason
             if child.pulse is not None:
                 os.close(child.pulse)
                 child.pulse = None
+        self._cut_logs_back()
+        offspring.free_shared_memory(self._port)
 
     def _report(self, child: _Child, silent_s: float) -> RankEnd:
         assert child.exit_code is not None
@@ -137,7 +167,7 @@ class Gang:
         raised = json.loads(error) if error else {}
         if child.exit_code == -signal.SIGABRT:  # NCCL's watchdog gives its reason only in the log
             raised["last_words"] = read_tail(rank.log_file(self._folder, child.rank), _TAIL_BYTES)
-        return RankEnd(child.rank, *how, out_of_memory=starved, paused_s=self._paused_s, **raised)
+        return RankEnd(child.rank, *how, out_of_memory=starved, halted=child.halted, paused_s=self._paused_s, **raised)
 
 
 def _finish(child: _Child) -> None:
@@ -146,6 +176,8 @@ def _finish(child: _Child) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+    if child.mark:
+        offspring.end(child.mark)
 
 
 def _take(path: Path) -> str:
@@ -166,7 +198,7 @@ def _start(turn_file: Path, turn: Turn, seat: rank.Seat) -> int:
         return pid
     try:
         os.setsid()
-        rank.die_with(parent)
+        lifeline.die_with(parent)
         log = rank.log_file(seat.folder(turn), seat.rank)
         output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(output, 1)
@@ -177,5 +209,8 @@ def _start(turn_file: Path, turn: Turn, seat: rank.Seat) -> int:
             if descriptor is not None:
                 os.set_inheritable(descriptor, True)
         os.execv(sys.executable, [sys.executable, "-m", PACKAGE, "rank", str(turn_file), json.dumps(asdict(seat))])
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            os._exit(exits.NO_FOLDER)
     finally:
-        os._exit(rank.EXIT_NEVER_STARTED)  # a child must never return into its parent's loop
+        os._exit(exits.NEVER_STARTED)  # a child must never return into its parent's loop

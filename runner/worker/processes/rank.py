@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import errno
 import faulthandler
 import json
 import os
@@ -19,12 +19,13 @@ from typing import Any, NoReturn
 
 from .. import devices, identity, network
 from ..context import Context
-from ..protocol import FORMAT, Turn, phase_folder, records_file, scratch_folder, write_atomically
+from ..protocol import FORMAT, Task, Turn, phase_folder, records_file, scratch_folder, write_atomically
 from ..records import Recorder
 from ..refusals import CommandError, UnsupportedError, UnusableError
+from . import exits, offspring
 
 DUMP_STACK = signal.SIGUSR1
-EXIT_NEVER_STARTED = 97
+START_OTHERS = ("command", "ops")  # the kinds of task that run other programs
 
 _TASKS = {
     "survey": "survey",
@@ -35,7 +36,7 @@ _TASKS = {
     "training": "training",
     "command": "command",
 }
-_PR_SET_PDEATHSIG = 1
+_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 10_000, 100_000
 _WORKER_SOURCE = Path(__file__).resolve().parents[1]
 
 
@@ -67,27 +68,28 @@ def stack_file(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.stack"
 
 
-def die_with(parent: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(EXIT_NEVER_STARTED)
+def mark(task: Task, number: int) -> str:
+    return f"{task.token}.{number}"
 
 
 def run(turn: Turn, seat: Seat) -> NoReturn:
     folder = seat.folder(turn)
-    exit_code = 0
+    task, exit_code = turn.tasks[seat.task], 0
     try:
         stacks = stack_file(folder, seat.rank).open("w")
         faulthandler.enable(stacks)
         faulthandler.register(DUMP_STACK, stacks)
+        _guard = task.kind in START_OTHERS and offspring.guard(mark(task, seat.rank), seat.port)
         _work(turn, seat, folder)
     except BaseException as error:
-        exit_code = 1
-        write_atomically(error_file(folder, seat.rank), json.dumps(_describe(error)))
-        traceback.print_exc()
-    sys.stdout.flush()
-    sys.stderr.flush()
+        exit_code = exits.NO_FOLDER
+        with contextlib.suppress(OSError):
+            write_atomically(error_file(folder, seat.rank), json.dumps(_describe(error)))
+            exit_code = 1
+            traceback.print_exc()
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
     os._exit(exit_code)  # finalisers of process groups can wait for ever on a peer that is gone
 
 
@@ -159,4 +161,20 @@ def _describe(error: BaseException) -> dict[str, Any]:
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
         status = "worker_fault" if raised_in.is_relative_to(_WORKER_SOURCE) else "crash"
         message = f"{type(error).__name__}: {error}"
-    return {"status": status, "message": message, "traceback": traceback.format_exc(), "failed_at": time.time()}
+    if outside := _outside_cause(error):
+        status, message = "lost", outside
+    told = {"message": message[:_LONGEST_MESSAGE], "traceback": traceback.format_exc()[:_LONGEST_TRACEBACK]}
+    return {"status": status, **told, "failed_at": time.time()}
+
+
+def _outside_cause(error: BaseException | None) -> str | None:
+    """Libraries wrap these in errors of their own."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, KeyboardInterrupt):
+            return "the process was interrupted by a signal"
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return f"OSError: {error}"
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return None

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from .. import devices
-from ..protocol import FACTS_FILE, RESULT_FILE, STARTED_FILE, Task, Turn, scratch_folder, started_file
+from ..protocol import RESULT_FILE, STARTED_FILE, Result, Task, Turn, is_whole, scratch_folder, started_file
 from . import peers
 from .blame import RankEnd, blame
 from .gang import Gang
@@ -24,6 +24,7 @@ _POLL_S = 0.05
 _EXITING_S = 0.002  # a rank closes its pipe a moment before it can be reaped
 _SLOW_IMPORTS_S = 120
 _WARM = ".warm"
+_FULL_BELOW = 1 << 20  # bytes free
 
 
 def run(turn_file: Path, at: peers.Rendezvous) -> None:
@@ -43,7 +44,10 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
     if turn.together:
         turn_file.with_suffix(_WARM).touch()
         _await(*(Path(other).with_suffix(_WARM) for other in turn.together))
+    patience_ends = time.monotonic() + turn.late_s
     for index, task in enumerate(turn.tasks):
+        while time.monotonic() < patience_ends and _lacking(task):
+            time.sleep(1)
         if task.after:
             _await(Path(task.after, RESULT_FILE))
         began, folder = time.monotonic(), Path(task.folder)
@@ -56,6 +60,8 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
             result = blame(task.token, _lead(turn_file, turn, index, phase, at, lines))
             if result.status != "ok":
                 break
+        if doubt := _doubt(task, result):
+            result = replace(result, status="lost", summary=doubt)
         shutil.rmtree(scratch_folder(folder), ignore_errors=True)
         replace(result, seconds=round(time.monotonic() - began, 3)).write(folder)
         print(f"{folder}: {result.status} in {time.monotonic() - began:.1f} s", flush=True)
@@ -68,10 +74,24 @@ def _await(*files: Path) -> None:
         time.sleep(_POLL_S)
 
 
+def _lacking(task: Task) -> list[str]:
+    return [name for name in task.needs if not is_whole(Path(name))]
+
+
+def _doubt(task: Task, result: Result) -> str | None:
+    """What may have caused a failure without saying so. A command can also lose a part of its log and go on."""
+    if result.status == "ok" and task.kind != "command":
+        return None
+    disk = shutil.disk_usage(task.folder)
+    if disk.total and disk.free < _FULL_BELOW:
+        return "the disk is full"
+    return next((f"{name} was damaged" for name in _lacking(task)), None)
+
+
 def _claim(task: Task) -> bool:
     """A task that was begun and cut off is left for the controller, which gives it a new attempt."""
-    if lacking := [name for name in task.needs if not Path(name, FACTS_FILE).exists()]:
-        print(f"{task.folder}: not begun, since {lacking[0]} was not made", flush=True)
+    if lacking := _lacking(task):
+        print(f"{task.folder}: not begun, since {lacking[0]} is missing or damaged", flush=True)
         return False
     try:
         Path(task.folder, STARTED_FILE).touch(exist_ok=False)

@@ -7,6 +7,7 @@ import time
 
 from .. import devices, network
 from ..context import Context
+from ..processes import table
 from . import collectives, host_memory
 
 
@@ -54,6 +55,6 @@ class Meter:
         if on_device := devices.held_bytes(device):
             peaks["peak_device_bytes"] = on_device[1]
         self._context.recorder.write("values", step=step, most=peaks)
-        where = {"machine": devices.machine(), "hardware": devices.hardware(device)}
+        where = {"machine": table.machine(), "hardware": devices.hardware(device)}
         loaded = {"transport": network.transport(device), "libraries": devices.libraries(device)}
         self._context.recorder.write("seat", **where, **loaded, **own)

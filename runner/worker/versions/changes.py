@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
+NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
+
 
 def apply(device: str) -> list[str]:
     """Imports the libraries, and returns a sentence for each change made."""
@@ -23,7 +25,6 @@ def apply(device: str) -> list[str]:
     if hasattr(extensions, "FileBaton"):
         extensions.FileBaton = _BuildLock
         made.append("torch locks the build of an op with flock, so that a killed build leaves no lock behind.")
-    made.append("Outside timed runs torch's flight recorder is off, since its filling would read as a leak.")
     return made
 
 

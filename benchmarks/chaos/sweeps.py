@@ -1,0 +1,67 @@
+"""The sweeps that are disturbed, and what each gives when it is not."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_SMALL = ("device=cpu", "steps=4", "timeouts.step=12")
+_ONE_AND_TWO_NODES = "only=[{zero_stage:2,procs_per_node:2},{zero_stage:3,nodes:2,procs_per_node:1,scenario:resume}]"
+# It starts a program in a session of its own, as torchrun does.
+_SCRIPT = (
+    """setsid sleep 600 & for step in 1 2 3 4; do echo "{'step': $step, 'loss': 0.$((9 - step))000}"; sleep .1; done"""
+)
+
+SWEEPS = {
+    "sound": (*_SMALL, "baseline.deepspeed=0.18.3", _ONE_AND_TWO_NODES),
+    "sound, uncached": (*_SMALL, "baseline.deepspeed=0.18.3", _ONE_AND_TWO_NODES, "cache=false"),
+    "faulty": (*_SMALL, "baseline.deepspeed=0.18.2", "matrix.hpz=1,2", "confirm=false"),
+    "downgrade": (*_SMALL, "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2", "matrix.hpz=2"),
+    "command": (
+        *_SMALL,
+        "baseline.deepspeed=0.18.3",
+        "candidate.env.OTHER=1",
+        f"command={_SCRIPT}",
+        "command.repeats=1",
+    ),
+}
+SHARES = {"sound": 7, "sound, uncached": 3, "faulty": 5, "downgrade": 2, "command": 3}
+
+
+@dataclass(frozen=True)
+class Undisturbed:
+    status: int
+    verdict: list[Any]
+    finished: dict[str, int]  # by stack and task, how many attempts ran to their end
+    begun: int
+    seconds: float
+
+
+def verdict_of(out: Path) -> list[Any]:
+    """All that must not depend on a disturbance, down to the last bit of the losses."""
+    stored = json.loads((out / "verdict.json").read_bytes())
+    return [
+        stored["qualified"],
+        *(
+            [cell["id"], cell["outcome"], cell["confirmed"], [side["last_loss"] for side in cell["stacks"].values()]]
+            + [[one["stack"], one["signal"], one["step"]] for one in cell["findings"]]
+            for cell in stored["cells"]
+        ),
+    ]
+
+
+def finished_attempts(out: Path) -> list[Path]:
+    """Of cells and references. Read here, and not by the product, whose reading is under test."""
+    found = []
+    for path in out.glob("attempts/*/*/*/result.json"):
+        groundwork = path.parts[-3].startswith(("survey", "weights.", "batches."))
+        if not groundwork and b'"status": "ok"' in path.read_bytes():
+            found.append(path.parent)
+    return found
+
+
+def by_task(attempts: list[Path]) -> dict[str, int]:
+    return dict(Counter("/".join(folder.parts[-3:-1]) for folder in attempts))

@@ -1,0 +1,44 @@
+"""A shared file system may show a node's files late. So each job lists what it leaves, and is waited for."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from dataclasses import dataclass, field
+
+from runner.launch.jobs import Job
+from runner.store import formats
+from runner.worker.protocol import FORMAT, RESULT_FILE, STARTED_FILE, holds, write_atomically
+
+_FILE = "left.json"
+
+
+def note(job: Job) -> None:
+    """On the batch host, which wrote each result itself."""
+    ended = [folder for folder in job.attempts() if holds(folder, RESULT_FILE)]
+    files = [*job.folder.glob(f"*.{STARTED_FILE}"), *(folder / RESULT_FILE for folder in ended)]
+    files += [records for folder in ended for records in folder.rglob("rank-*.jsonl")]
+    sizes = {path.relative_to(job.root).as_posix(): path.stat().st_size for path in files}
+    write_atomically(job.folder / _FILE, json.dumps({"format": FORMAT, "sizes": sizes}))
+
+
+@dataclass
+class Arrivals:
+    patience_s: float
+    _since: dict[str, float] = field(default_factory=dict)
+
+    def are_awaited(self, job: Job) -> bool:
+        """Of a job that has run to its end."""
+        waited = time.monotonic() - self._since.setdefault(job.name, time.monotonic())
+        return waited < self.patience_s and not self._have_come(job)
+
+    def _have_come(self, job: Job) -> bool:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            if holds(job.folder, _FILE):
+                sizes = {job.root / name: size for name, size in formats.load(job.folder / _FILE)["sizes"].items()}
+                long_ago = time.time() - (job.folder / _FILE).stat().st_mtime > 2 * self.patience_s
+                return long_ago or all(
+                    holds(one.parent, one.name) and one.stat().st_size >= sizes[one] for one in sizes
+                )
+        return False
