@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,6 +32,8 @@ def index(tmp_path, monkeypatch):
     wheel(folder, "rival", "1.0", "helper<2")
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         monkeypatch.delenv(name)
+    (tmp_path / "a, b").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "a, b"))
     variables = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder}
     for name, value in {**variables, "QUALIFY_CACHE": tmp_path / "the cache", "UV_CACHE_DIR": tmp_path / "uv"}.items():
         monkeypatch.setenv(name, str(value))

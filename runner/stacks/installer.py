@@ -66,7 +66,7 @@ class Installer:
                 path.write_text("\n".join(lines), encoding="utf-8")
             stderr = self._run(
                 *("pip", "compile", str(wanted), *options, *self.pip.constraints, "--no-header", "--no-annotate"),
-                *([f"--overrides={forced}"] if overrides else []),
+                *([f"--overrides={as_url(forced)}"] if overrides else []),
                 *(f"--output-file={output}", f"--python={self.python}", *self.target, *self._sources()),
             )
             resolved = [line for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
@@ -125,6 +125,11 @@ class Installer:
         if done.returncode:
             raise InstallerError(_account(without_credentials(done.stderr)))
         return done.stderr
+
+
+def as_url(path: Path) -> str:
+    """uv splits the values of some options at spaces and commas."""
+    return path.absolute().as_uri()
 
 
 def _account(stderr: str) -> str:

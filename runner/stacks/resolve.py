@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 from runner.errors import UsageError
 from runner.plan.secrets import without_credentials
 from runner.stacks import diagnosis, local_sources, pins
-from runner.stacks.installer import Installer, InstallerError, Resolution
+from runner.stacks.installer import Installer, InstallerError, Resolution, as_url
 from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
@@ -87,7 +87,7 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     with tempfile.TemporaryDirectory() as stand_ins:
         _write_stand_ins(has, Path(stand_ins))
         try:
-            resolution, forced = _solve(spec, installer.looking_in(f"--find-links={stand_ins}"), named, held, keep)
+            resolution, forced = _solve(spec, installer.looking_in(_links_in(Path(stand_ins))), named, held, keep)
             install = _parse(resolution.lines, installer)
         except InstallerError as error:
             wanted = [*asked.values(), *assumed.values()]
@@ -156,8 +156,12 @@ def _torch_index(spec: Spec, flag: str) -> list[str]:
         return []
     folder = Path(spec.torch_index).expanduser()
     if folder.is_dir() and any(folder.glob("*.whl")):
-        return ["--no-index"] * (flag == "--index-url") + [f"--find-links={folder.absolute()}"]
+        return ["--no-index"] * (flag == "--index-url") + [_links_in(folder)]
     return [f"{flag}={spec.torch_index}"]
+
+
+def _links_in(folder: Path) -> str:
+    return f"--find-links={as_url(folder)}"
 
 
 def _torch_build(spec: Spec, installer: Installer, pin: str) -> str:
