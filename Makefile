@@ -2,6 +2,7 @@
 SUITS := -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 14))'
 PYTHON ?= $(firstword $(foreach one,3 3.13 3.12 3.11 3.10,$(shell python$(one) $(SUITS) 2>/dev/null && echo python$(one))) python3)
 BIN := .venv/bin
+unexport PYTHONDONTWRITEBYTECODE # the tests start the runner hundreds of times
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos

@@ -2,7 +2,7 @@ import pytest
 
 from runner.cli.main import main
 
-pytest_plugins = ["tests.labs", "tests.k8s_lab"]
+pytest_plugins = ["tests.labs", "tests.k8s_lab", "tests.light"]
 
 
 @pytest.fixture

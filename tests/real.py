@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -68,6 +69,17 @@ def processes_in(folder):
             return link.readlink() == folder
 
     return [link.parent.name for link in Path("/proc").glob("[0-9]*/cwd") if is_there(link)]
+
+
+def listening(pids):
+    """The address of each TCP socket on which these processes listen."""
+    held = set()
+    for link in (link for pid in pids for link in Path(f"/proc/{pid}/fd").glob("*")):
+        with contextlib.suppress(OSError):
+            held.add(str(link.readlink()))
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
+    addresses = [row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in held]
+    return [socket.inet_ntoa(bytes.fromhex(one)[::-1]) if len(one) == 8 else one for one in addresses]
 
 
 def qualify(out, *arguments, program=RUNNER, cwd=None):

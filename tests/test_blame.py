@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from runner.worker.processes import exits
 from runner.worker.processes.blame import RankEnd, blame
 
 PEER_GONE = RankEnd(0, 1, status="crash", message="RuntimeError: Connection closed by peer", failed_at=1.0)
@@ -27,6 +28,9 @@ RAISED = RankEnd(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
         ([RankEnd(0, -signal.SIGABRT, last_words="ncclRemoteError"), RankEnd(1, -signal.SIGSEGV)], "crash", 1),
         ([RankEnd(0, -signal.SIGABRT, last_words="Watchdog caught collective operation timeout")], "crash", 0),
         ([RankEnd(0, 1, status="crash", message="Error building extension", out_of_memory=True)], "lost", 0),
+        ([RankEnd(0, -signal.SIGKILL, "hang"), RankEnd(1, -signal.SIGKILL, "hang", halted=True)], "lost", 1),
+        ([RankEnd(0, 1, status="crash", message="c++: fatal error: Killed signal terminated program cc1")], "lost", 0),
+        ([RAISED, RankEnd(0, exits.NO_FOLDER)], "lost", 0),
     ],
 )
 def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):

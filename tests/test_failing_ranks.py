@@ -9,7 +9,7 @@ pytestmark = pytest.mark.training
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=8", "timeouts.step=5")
+    matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=8", "timeouts.step=10")
     matrix += ("baseline.env.HF_TOKEN=hf_never_to_be_seen",)
     return with_faults(tmp_path_factory.mktemp("ranks"), "one_rank_fails_by_stage", *matrix, side="baseline")
 
@@ -43,3 +43,9 @@ def test_a_token_that_a_library_prints_is_blotted_out(run):
     assert "`backward` with ****" in run.cell(zero_stage=1)["findings"][0]["summary"]
     stored = b"".join(path.read_bytes() for path in run.out.rglob("*") if path.is_file())
     assert b"never_to_be_seen" not in stored + (run.stdout + run.stderr).encode()
+
+
+def test_the_log_of_a_rank_that_prints_gigabytes_keeps_its_two_ends(run):
+    log = (run.out / "attempts/baseline" / run.cell(zero_stage=0)["id"] / "1/rank-1.log").read_bytes()
+    head, cut, tail = log.partition(b"has cut out a part of this log")
+    assert (len(log) <= 2**26, bool(cut), b"flood" in head, b"flood" in tail) == (True,) * 4

@@ -9,6 +9,7 @@ import pytest
 from runner.plan.site import Containers
 from runner.stacks.images.provider import Images
 from tests.labs import BUG_A, sh
+from tests.light import served
 from tests.real import qualify, verb
 from tests.staged_index import wheel
 
@@ -99,3 +100,20 @@ def test_docker_builds_shared_layers_with_no_trace_of_the_index(containers, tmp_
     inside = "python -c 'import engine; print(engine.VERSION)'; grep -rl s3cr3t /opt; true"
     assert sh("docker", "run", "--rm", "--network=none", new, "sh", "-c", inside) == "1.1"
     assert "s3cr3t" not in sh("docker", "history", "--no-trunc", new)
+
+
+def test_a_token_of_the_index_is_in_no_layer_and_no_history(containers, light, tmp_path, monkeypatch):
+    (folder := tmp_path / "served/torch").mkdir(parents=True)
+    wheel(folder, "torch", "2.0", code="FROM_THE_INDEX = True")
+    for name in ("PIP_NO_INDEX", "PIP_FIND_LINKS"):
+        monkeypatch.delenv(name)
+    with served(tmp_path / "served", "planted-0123456789") as url:
+        monkeypatch.setenv("PIP_INDEX_URL", url)
+        given = ("--config-dir", tmp_path / "conf", *containers.site["builds"], "baseline.env.HF_TOKEN=planted-0123")
+        status, said = verb("build", *given)
+    assert status == 0, said
+    image = next(line.strip() for line in said.splitlines() if line.startswith("  ") and "@sha256:" in line)
+    sh("podman", "pull", "--tls-verify=false", image)
+    sh("podman", "save", "--format=docker-archive", f"--output={tmp_path / 'image.tar'}", image)
+    saved = (tmp_path / "image.tar").read_bytes()
+    assert (b"FROM_THE_INDEX" in saved, b"planted-0123" in saved) == (True, False)

@@ -10,6 +10,7 @@ from runner.launch.jobs import Job
 from runner.launch.k8s import api
 from runner.launch.k8s.launcher import KubernetesLauncher
 from runner.plan.site import Mount, Site
+from runner.rounds.onlooker import Onlooker
 from tests.real import ROOT, eventually
 from tests.test_launchers import STAND_IN, rig_in_pods
 
@@ -173,3 +174,15 @@ def test_a_server_that_is_down_is_named_and_never_reads_as_the_end_of_a_job(rig,
     monkeypatch.setattr(api, "PATIENCE_S", 30)
     assert [ending(rig, one).cause for one in (job, later)] == ["finished", "finished"]
     assert rig.seen(job)
+
+
+def test_looking_at_a_run_from_elsewhere_starts_no_pod_of_its_choosing(rig, k8s):
+    job = rig.submit(nodes=1)
+    eventually(lambda: [one for one in k8s.items("jobs") if "completionTime" in one["status"]])
+    address = json.loads((rig.run.path / "cluster.json").read_text())
+    rig.run.write("cluster.json", json.dumps(address | {"python": "planted"}))
+    with Onlooker(rig.run) as onlooker:
+        assert onlooker.live() == {}
+    assert "submitted from elsewhere" in onlooker.standings[job.name].detail
+    assert "planted" not in json.dumps(k8s.items("jobs"))
+    assert rig.until(job, "ended").ending.cause == "finished"

@@ -99,7 +99,7 @@ IN_PODS = pytest.param("k8s", marks=[pytest.mark.cluster, pytest.mark.k8s])
 @pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.cluster) for name in ON_A_CLUSTER), IN_PODS])
 def rig(request, tmp_path):
     kind, _, runtime = request.param.partition("+")
-    root, container = tmp_path / "a run, é: $(x)", None
+    root, container = tmp_path / "a run, é: $(x) 'a' \"b\" %j \\n\nc", None
     if kind == "slurm":
         request.getfixturevalue("slurm")
     if runtime:

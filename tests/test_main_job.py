@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import runner
-from tests.real import ROOT, blocking, eventually, processes_in, qualify, started, verb
+from tests.real import ROOT, blocking, eventually, listening, processes_in, qualify, started, verb
 
 pytestmark = pytest.mark.training
 DOWNGRADE = ("+sweep=hpz", "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
@@ -96,6 +96,8 @@ def test_an_interrupted_run_is_undecided_leaves_no_process_and_carries_on(tmp_pa
     out = tmp_path / "run"
     process = started(out, *arguments)
     eventually((out / "attempts/baseline/tiny-llama-z2-n1-fp32/1/rank-1.jsonl").exists)
+    # The rendezvous store, and gloo in each of two ranks.
+    assert set(eventually(lambda: len(found := listening(processes_in(out))) >= 3 and found)) == {"127.0.0.1"}
     process.send_signal(signal.SIGINT)
     assert process.wait() == 3
     assert json.loads((out / "verdict.json").read_text())["qualified"] is None

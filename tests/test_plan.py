@@ -229,3 +229,12 @@ def test_the_controller_starts_without_the_libraries_under_test():
 def test_no_library_may_swap_an_offloaded_cells_optimizer_for_another():
     cells = request.read(["matrix.offload=optimizer", "matrix.optimizer=adamw,deepspeed"]).plan.cells
     assert [cell.ds_config["zero_force_ds_cpu_optimizer"] for cell in cells] == [False, False]
+
+
+def test_a_sides_own_site_brings_its_variables_and_image_and_nothing_else(config_dir):
+    new = "{env: {NCCL_ALGO: Tree}, containers: {base: 'example.org/new:1'}}"
+    folder = config_dir(site__new=new, site__far="{slurm: {partition: far}}")
+    candidate = request.read(["+sweep=hpz", "candidate.site=new"], [folder]).sides[1]
+    assert candidate.named == {"image": "example.org/new:1", "env.NCCL_ALGO": "Tree"}
+    with pytest.raises(UsageError, match=r"differs from the run's site in slurm.*`compare`"):
+        request.read(["+sweep=hpz", "candidate.site=far"], [folder])

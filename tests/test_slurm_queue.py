@@ -104,3 +104,14 @@ def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypa
     assert standing.ending is None
     rig.let_go()
     assert rig.until(job, "ended").ending.cause == "finished"
+
+
+def test_a_job_whose_files_appear_late_is_waited_for(rig):
+    """No NFS is here, so the file is hidden by hand."""
+    rig = rig(waits=False)
+    job = rig.submit()
+    eventually(lambda: not queue())
+    hidden = (job.folder / "turn-1.started").rename(job.folder / "hidden")
+    assert "files have yet to appear" in rig.until(job, "running").detail
+    hidden.rename(job.folder / "turn-1.started")
+    assert rig.until(job, "ended").ending.cause == "finished"

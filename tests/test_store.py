@@ -67,6 +67,9 @@ def edit(path, change):
         lambda folder: edit(folder / "rank-1.jsonl", lambda text: (folder / "rank-0.jsonl").read_text()),
         lambda folder: edit(folder / "result.json", lambda text: text.replace('"ours"', '"theirs"')),
         lambda folder: edit(folder / "result.json", lambda text: text[:20]),
+        lambda folder: edit(folder / "rank-1.jsonl", lambda text: text.replace("3.0", "1.0")),
+        lambda folder: edit(folder / "rank-1.jsonl", lambda text: "[]\n"),
+        lambda folder: edit(folder / "task.json", lambda text: "null"),
     ],
 )
 def test_missing_cut_or_foreign_records_make_an_attempt_lost(folder, damage):

@@ -38,7 +38,7 @@ class _Verb:
 
 
 # Each is the module of that name, imported on demand so that help and mistakes answer at once.
-_VERBS = {
+VERBS = {
     "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
     "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
     "build": _Verb("Builds the stacks' environments or images ahead of time.", _PINS.partition(" ")[2]),
@@ -78,17 +78,15 @@ def parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         if "=" not in word and not word.startswith(("-", "+", "~")) and before not in _TAKE_A_VALUE
     ]
     verb = words[0] if words else "run"
-    if verb not in _VERBS:
-        raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, _VERBS)}")
+    if verb not in VERBS:
+        raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, VERBS)}")
     if words:
         arguments.remove(verb)
-    listed = "".join(f"  {name:9}{one.does}\n" for name, one in _VERBS.items())
+    listed = "".join(f"  {name:9}{one.does}\n" for name, one in VERBS.items())
     parser = argparse.ArgumentParser(
         prog=f"{program()} {verb if words else '[VERB]'}",
-        description=_VERBS[verb].does
-        if words
-        else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
-        epilog=f"example:\n  {program()} {verb} {_VERBS[verb].example}\n\nexit status: {_STATUSES.get(verb, _DONE)}",
+        description=VERBS[verb].does if words else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
+        epilog=f"example:\n  {program()} {verb} {VERBS[verb].example}\n\nexit status: {_STATUSES.get(verb, _DONE)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     if verb == "history":
@@ -103,7 +101,7 @@ def parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         parser.add_argument("--dry-run", action="store_true", help="say what prune would remove")
     elif verb == "compare":
         parser.add_argument("words", nargs="+", metavar="A B", help="the baseline, the candidate, and any KEY=VALUE")
-    elif _VERBS[verb].takes_a_folder:
+    elif VERBS[verb].takes_a_folder:
         parser.add_argument("folder", type=Path, help="the run's folder")
     else:
         where = "a folder of your own sweep/, model/, stack/ and site/ files"

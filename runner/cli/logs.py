@@ -18,7 +18,7 @@ from runner.store.folder import RunFolder
 
 _FOLLOW_S = 1.0
 _CHUNK = 1 << 20
-_CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]+")
 
 
 def main(options: argparse.Namespace) -> int:

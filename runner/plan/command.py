@@ -156,7 +156,9 @@ def _inputs(command: Command) -> Iterator[tuple[Path, Path]]:
     """Those that are known, so that a run is not carried on over an edited script."""
     yield from copied(command).items()
     with contextlib.suppress(ValueError, OSError):
-        words = [word.rpartition("=")[2] for word in shlex.split(f"{command.run} {command.prepare or ''}")]
+        lexer = shlex.shlex(f"{command.run} {command.prepare or ''}", posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        words = [word.rpartition("=")[2] for word in lexer]
         named = [path for word in words if word.endswith(_SOURCES) and (path := Path(word)).is_file()]
         modules = [Path(name.partition(".")[0]) for flag, name in itertools.pairwise(words) if flag == "-m"]
         roots = {path.parent for path in named if path.suffix == ".py"}

@@ -17,9 +17,11 @@ from injected_faults.hooks import at_import, on_engine, on_loss, step_of
 
 @on_loss
 def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
-    """The last rank raises at stage 1, hangs at stage 2 and dies at stage 3."""
+    """The last rank raises at stage 1, hangs at stage 2 and dies at stage 3. At stage 0 it prints 2 GiB."""
     if (engine.global_rank, step_of(engine)) == (engine.world_size - 1, 3):
         stage = engine.zero_optimization_stage()
+        for _ in range(2048 * (stage == 0)):
+            os.write(1, b"flood" + b" " * (2**20 - 6) + b"\n")
         if stage == 1:
             raise RuntimeError(f"planted <b>crash</b> | in `backward` with {os.environ.get('HF_TOKEN')}")
         if stage == 2:

@@ -110,9 +110,9 @@ def _work(turn: Turn, seat: Seat, folder: Path) -> None:
     if task.kind != "command":  # whose own processes take the device
         devices.claim(turn.device, seat.local_rank)
     store = None
-    if task.kind != "command" or (task.spec["per"], seat.phase) == ("rank", 2):
+    if task.kind in ("training", "doctor") or (task.spec.get("per"), seat.phase) == ("rank", 2):
         store = _serve_store(seat)
-    elif seat.store_fd is not None:  # the port is for the command's own launcher
+    elif seat.store_fd is not None:  # so that a command's own launcher can have the port
         os.close(seat.store_fd)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
