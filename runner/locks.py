@@ -89,7 +89,7 @@ def _is_free(descriptor: int, kind: int) -> bool:
     if (granted := flock(descriptor, kind)) is False:
         return False
     machine, _, pid = os.pread(descriptor, 200, 0).decode(errors="replace").rpartition(" ")
-    if not pid.isdecimal() or time.time() - os.fstat(descriptor).st_mtime > STALE_S:
+    if not pid.isdecimal() or abs(time.time() - os.fstat(descriptor).st_mtime) > STALE_S:
         return True
     return machine == table.machine() and (granted or table.is_dying(int(pid)) or not Path("/proc", pid).exists())
 

@@ -60,6 +60,7 @@ def test_a_killed_controller_leaves_no_process_and_its_successor_no_scratch_lock
     assert [*out.rglob(".*"), *out.rglob("scratch"), *holding(out, "planted-planted")] == []
 
 
+@pytest.mark.slow  # it needs a mount namespace, which not every user may make
 def test_a_full_disk_is_named_and_blames_no_stack(light, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     fills = f'test -e {tmp_path}/once -o -z "$NEW" || {{ touch {tmp_path}/once; cat /dev/zero >{disk}/x; exit 1; }}'
@@ -71,6 +72,7 @@ def test_a_full_disk_is_named_and_blames_no_stack(light, tmp_path):
     assert ("The disk is full" in done.stderr, "Traceback" in done.stderr) == (True, False)
 
 
+@pytest.mark.slow
 def test_gigabytes_of_output_fill_no_memory(light, tmp_path):
     """Its memory is limited, so reading the log whole would fail."""
     flood = 'test -z "$NEW" || { yes $(printf %01000d 0 | tr 0 x) | tr -d "\\n" | head -c 2G; echo; }'
@@ -102,9 +104,13 @@ def test_damage_to_the_one_attempt_that_went_wrong_does_not_let_a_flaky_cell_pas
     arguments = light(f'test -e {tmp_path}/once -o -z "$NEW" || {{ touch {tmp_path}/once; exit 1; }}')
     out = tmp_path / "run"
     assert list(qualify(out, *arguments).outcomes.values()) == ["flaky"]
-    os.truncate(out / "attempts/candidate/command-n1/1/result.json", 10)
-    again = qualify(out, *arguments)
-    assert (again.status, "an attempt went wrong" in again.cells[0]["reason"]) == (3, True)
+    attempts = out / "attempts/candidate/command-n1"
+    alone = shutil.copytree(out, tmp_path / "alone") / attempts.relative_to(out)
+    for damaged in (attempts / "1/result.json", attempts / "2/result.json", alone / "1/task.json"):
+        os.truncate(damaged, 10)
+    shutil.rmtree(alone / "2")
+    for again in (qualify(folder, *arguments) for folder in (out, tmp_path / "alone")):
+        assert (again.status, "an attempt went wrong" in again.cells[0]["reason"]) == (3, True)
 
 
 def test_a_run_is_not_carried_on_over_an_edit_to_a_module_beside_the_script(light, tmp_path):
@@ -112,9 +118,10 @@ def test_a_run_is_not_carried_on_over_an_edit_to_a_module_beside_the_script(ligh
     (job / "layers.py").write_text("")
     (job.parent / "train.py").write_text("import parts.layers")
     assert qualify("run", *light("python train.py"), cwd=job.parent).status == 0
+    (job / "written_by_the_job.py").write_text("")
     assert qualify("run", *light("python train.py"), cwd=job.parent).status == 0
     (job / "layers.py").write_text("raise ValueError")
-    assert "holds a different run" in qualify("run", *light("python train.py"), cwd=job.parent).stderr
+    assert "layers.py has been edited" in qualify("run", *light("python train.py"), cwd=job.parent).stderr
 
 
 @pytest.mark.parametrize(("steps", "status"), [(2, 0), (3, 3)])

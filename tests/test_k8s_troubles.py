@@ -185,4 +185,8 @@ def test_looking_at_a_run_from_elsewhere_starts_no_pod_of_its_choosing(rig, k8s)
         assert onlooker.live() == {}
     assert "submitted from elsewhere" in onlooker.standings[job.name].detail
     assert "planted" not in json.dumps(k8s.items("jobs"))
-    assert rig.until(job, "ended").ending.cause == "finished"
+
+    rig.run.write("cluster.json", json.dumps(address | {"site": address["site"] | {"time_limit": 7}}))
+    with Onlooker(rig.run, trusting=True) as onlooker:
+        assert (onlooker.live(), onlooker.standings[job.name].ending.cause) == ({}, "finished")
+    assert not (rig.run.path / "cluster.json").exists()

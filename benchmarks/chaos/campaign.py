@@ -13,14 +13,18 @@ from typing import Any
 
 from benchmarks.chaos import sweeps
 from benchmarks.chaos.faults import FAULTS
+from runner.plan.record import digest
+
+_ROOT = Path(__file__).parents[2]
 
 
 class Campaign:
-    """Each result is kept in `out`, so a campaign that was broken off carries on."""
+    """Each result is kept in `out`, so a campaign that was broken off carries on, until the code changes."""
 
     def __init__(self, out: Path, seed: int) -> None:
-        self._out, self._seed = out.absolute(), seed
-        out.mkdir(parents=True, exist_ok=True)
+        sources = sorted(path for part in ("runner", "benchmarks/chaos") for path in (_ROOT / part).rglob("*.py"))
+        self._out, self._seed = out.absolute() / digest([path.read_text() for path in sources]), seed
+        self._out.mkdir(parents=True, exist_ok=True)
 
     def usual(self, sweep: str) -> Any:
         """The second of two runs, since the first fills the cache."""

@@ -10,9 +10,10 @@ from typing import Any
 
 _SMALL = ("device=cpu", "steps=4", "timeouts.step=12")
 _ONE_AND_TWO_NODES = "only=[{zero_stage:2,procs_per_node:2},{zero_stage:3,nodes:2,procs_per_node:1,scenario:resume}]"
-# It starts a program in a session of its own, as torchrun does.
+# As torchrun does, it starts a program in a session of its own. As DeepSpeed does, it leaves a buffer behind.
 _SCRIPT = (
-    """setsid sleep 600 & for step in 1 2 3 4; do echo "{'step': $step, 'loss': 0.$((9 - step))000}"; sleep .1; done"""
+    "setsid sleep 600 & touch /dev/shm/deepspeed_allreduce_buffer_$(id -u)_host_${MASTER_PORT}_$RANK; "
+    """for step in 1 2 3 4; do echo "{'step': $step, 'loss': 0.$((9 - step))000}"; sleep .1; done"""
 )
 
 SWEEPS = {

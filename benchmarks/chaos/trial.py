@@ -43,13 +43,15 @@ class Trial:
         return Undisturbed(status, sweeps.verdict_of(self._out), finished, begun, time.monotonic() - began)
 
     def disturbed(self, fault: str, draw: random.Random, usual: Undisturbed) -> dict[str, object] | None:
-        """None where the command ended before the fault could hit."""
+        """None where the command, or its build, ended before the fault could hit."""
         builds = FAULTS[fault] is break_off_a_build
         if builds:
             self._arguments.append(f"baseline.chaos={self._new_wheel()}")
         scene = Scene(draw, self._mark, self._out, self._start("first"))
         try:
             self._await_a_moment(scene, usual, builds)
+            if builds and self._is_built():
+                return None
             while not (scene.controller.poll() is None and FAULTS[fault](scene)):
                 if scene.controller.poll() is not None:
                     return None
@@ -62,6 +64,7 @@ class Trial:
                 shutil.copytree(self._out, self._home / "run", symlinks=True)
             return {"first": first, "problems": problems, "cut": str(scene.cut or "")}
         finally:
+            scene.controller.kill()
             for pid in scene.processes():
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
@@ -97,7 +100,7 @@ class Trial:
         if not _until(lambda: not scene.processes(), _DYING_S):
             yield "a process outlived the repeated command"
         left = [path for form in (".*", "scratch") for path in self._out.rglob(form)]
-        left += [lock for one in self._own_environments() if (lock := cache.lock_of(one)).exists()]
+        left += [lock for lock in cache.root().glob("*/*.lock") if _holder(lock) == str(scene.controller.pid)]
         if left := [*left, *Path("/dev/shm").iterdir()]:
             yield f"{left[0]} was left behind"
 
@@ -118,7 +121,7 @@ class Trial:
         if builds:
             _until(or_over(lambda: b"Building" in (self._home / "first.log").read_bytes()), _LIMIT_S)
             delay = scene.draw.uniform(0, _BUILD_S)
-            _until(or_over(lambda: any((one / cache.READY).exists() for one in self._own_environments())), delay)
+            _until(or_over(self._is_built), delay)
         elif scene.draw.random() < 1 / 3:
             _until(or_over(bool), scene.draw.uniform(_STARTING_S, usual.seconds))
         else:
@@ -145,8 +148,17 @@ class Trial:
             wheel.writestr(f"{about}/RECORD", "")
         return path
 
+    def _is_built(self) -> bool:
+        return any((one / cache.READY).exists() for one in self._own_environments())
+
     def _own_environments(self) -> list[Path]:
         return [path.parents[4] for path in cache.root().glob(f"environments/*/venv/lib/*/*/chaos_{self._mark}.py")]
+
+
+def _holder(lock: Path) -> str:
+    with contextlib.suppress(OSError):
+        return lock.read_text().rpartition(" ")[2]
+    return ""
 
 
 def _until(condition: Callable[[], object], seconds: float) -> bool:

@@ -18,7 +18,7 @@ _CONTROLLER_WAIT_S = 90
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     run.manifest()
-    with Onlooker(run) as before:
+    with Onlooker(run, trusting=True) as before:
         live = before.live()
         if not live and not before.watched:
             show("Nothing of this run is running.")

@@ -35,9 +35,11 @@ class Standing:
 
     @property
     def _has_lost_a_wrong_one(self) -> bool:
-        """Only confirmations of it are left, and none of them went wrong."""
-        kept = [one.attempt for one in self.assessments if one.attempt.status != "lost"]
-        return bool(kept) and all(one.confirms for one in kept) and not self.wrong
+        """A damaged attempt says that it failed, or a confirmation has nothing left to confirm."""
+        attempts = [one.attempt for one in self.assessments]
+        first_kept = next((at for at, one in enumerate(attempts) if one.status != "lost"), len(attempts))
+        orphaned = any(one.confirms for one in attempts[: first_kept + 1])
+        return (orphaned or any(one.had_failed for one in attempts)) and not self.wrong
 
     @property
     def telling(self) -> Assessment | None:

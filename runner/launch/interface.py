@@ -60,3 +60,6 @@ class Remote(Protocol):
     """A launcher whose nodes see none of this machine's files, and whose images this machine need not run."""
 
     def output_of(self, image: str, command: Sequence[str]) -> str: ...
+
+    def trust(self, run: RunFolder) -> None:
+        """Lets it start what the folder says is needed to fetch the run's files. Otherwise it only looks."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import re
-import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +22,6 @@ from runner.plan.settings import Command, Settings
 from runner.worker import logs, templates
 
 _MOST_COPIED = 1 << 30
-_MOST_MODULES = 10_000
-_SOURCES = (".py", ".sh", ".yaml", ".yml", ".toml")
 _OF_THE_LAUNCH = ("nodes", "procs_per_node", "scenario")
 _IN_THE_CONFIG = (
     "zero_stage",
@@ -122,7 +118,7 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
     if command.config and "config" not in uses:
         raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
     _check_pattern(command.pattern)
-    stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in _inputs(command)]
+    stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
     job = OwnJob(**command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps]))
     return Template(job, own)
 
@@ -150,29 +146,6 @@ def _files_in(path: Path) -> Iterator[Path]:
         for inner in sorted(path.iterdir()):
             if not inner.name.startswith((".", "__pycache__")) and not (inner.is_symlink() and inner.is_dir()):
                 yield from _files_in(inner)
-
-
-def _inputs(command: Command) -> Iterator[tuple[Path, Path]]:
-    """Those that are known, so that a run is not carried on over an edited script."""
-    yield from copied(command).items()
-    with contextlib.suppress(ValueError, OSError):
-        lexer = shlex.shlex(f"{command.run} {command.prepare or ''}", posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        words = [word.rpartition("=")[2] for word in lexer]
-        named = [path for word in words if word.endswith(_SOURCES) and (path := Path(word)).is_file()]
-        modules = [Path(name.partition(".")[0]) for flag, name in itertools.pairwise(words) if flag == "-m"]
-        roots = {path.parent for path in named if path.suffix == ".py"}
-        roots |= {Path() for module in modules if module.is_dir() or module.with_suffix(".py").is_file()}
-        beside = (path for root in sorted(roots) for path in _modules_in(root))
-        yield from ((path, path) for path in (*named, *itertools.islice(beside, _MOST_MODULES)))
-
-
-def _modules_in(folder: Path) -> Iterator[Path]:
-    """What a script there could import."""
-    yield from sorted(path for path in folder.glob("*.py") if path.is_file())
-    for inner in sorted(folder.iterdir()):
-        if inner.name.isidentifier() and not inner.is_symlink() and any(inner.glob("*.py")):
-            yield from _modules_in(inner)
 
 
 def _placeholders(texts: Mapping[str, str], known: list[str]) -> set[str]:

@@ -20,7 +20,7 @@ from runner.plan.request import Request
 from runner.plan.secrets import fit_to_show, public, without_credentials
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
-from runner.rounds import fetch, orders, worker_source
+from runner.rounds import fetch, job_sources, orders, worker_source
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
@@ -63,7 +63,8 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
         run.check_free()
         return None
     manifest = run.manifest()
-    if differences := list(_differences(manifest.asked, asked, ""))[:_DIFFERENCES_SHOWN]:
+    edits = [f"{name} has been edited since" for name in job_sources.edited(manifest.job_sources)]
+    if differences := [*_differences(manifest.asked, asked, ""), *edits][:_DIFFERENCES_SHOWN]:
         raise UsageError(
             f"out={run.path} holds a different run: {'; '.join(differences)}. Use another out=, or repeat that "
             "run's command to carry it on."
@@ -82,6 +83,7 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
         isolation=isolation(request),
         plan=request.plan,
         sources=sources,
+        job_sources=job_sources.digests(request.plan.command) if request.plan.command else {},
         stacks=[
             stack.model_copy(update={"named": _named(side)}) for stack, side in zip(stacks, request.sides, strict=True)
         ],

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from runner.errors import UsageError
@@ -44,25 +45,23 @@ class Rounds:
             pass
         self._clear_up()
         self._run.remove_partial_files()
-        try:
-            self._keep()
-        except (OSError, ValueError, UsageError) as error:  # which must not cost the verdict
-            _log.warning(f"warning: nothing more is kept for later runs. {error}")
-
-    def _train(self) -> bool:
-        return not self._groundwork(self._evidence()) and (
-            self._round("Training", self._measurements)
-            or self._round("Confirming from a cold start", self._confirmations)
-            or self._round("Timing", self._timings)
-        )
-
-    def _keep(self) -> None:
-        input_cache.keep(self._run, self._manifest)
         evidence = self._evidence()
         wrong = {
             cell.id for cell in self._judge(evidence).cells if any(one.stack == "baseline" for one in cell.findings)
         }
-        self._results.keep(evidence, wrong)
+        with _caching():
+            self._results.keep(evidence, wrong)
+
+    def _train(self) -> bool:
+        if self._groundwork(self._evidence()):
+            return False
+        with _caching():
+            input_cache.keep(self._run, self._manifest)
+        return (
+            self._round("Training", self._measurements)
+            or self._round("Confirming from a cold start", self._confirmations)
+            or self._round("Timing", self._timings)
+        )
 
     def submit_ahead(self) -> list[Job]:
         """All that can be known to be needed, without waiting for any of it. Returns the jobs that are live."""
@@ -165,6 +164,15 @@ class Rounds:
             if hopeless and not any(self._run.path.glob(f"jobs/*/*.{STARTED_FILE}")):
                 hint = f"\nIts logs are in {job.folder}. `doctor` checks the site." * (ending.cause == "no_worker")
                 raise UsageError(f"Job {job.name} {ending}{hint or '.'}")
+
+
+@contextlib.contextmanager
+def _caching() -> Iterator[None]:
+    """A cache that cannot be written must not cost the verdict."""
+    try:
+        yield
+    except (OSError, ValueError, UsageError) as error:
+        _log.warning(f"warning: not kept for later runs. {error}")
 
 
 def _tried(stack: str, task: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from runner.errors import UsageError
 from runner.launch import jobs as job_files
-from runner.launch.interface import Standing
+from runner.launch.interface import Remote, Standing
 from runner.launch.registry import LAUNCHERS
 from runner.plan.site import Site
 from runner.rounds.endings import note_ending, unended
@@ -15,12 +15,14 @@ from runner.store.folder import RunFolder
 
 
 class Onlooker:
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, trusting: bool = False) -> None:
         jobs, every = unended(run), job_files.stored(run)
         self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
         self.jobs = {job.name: job for job in jobs}
         self.standings: dict[str, Standing] = {}
         self.launcher = LAUNCHERS[every[-1].launcher if every else "local"](Site())
+        if trusting and isinstance(self.launcher, Remote):
+            self.launcher.trust(run)
         self.launcher.adopt(jobs, self.watched)
         self._run = run
 

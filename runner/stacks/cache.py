@@ -49,9 +49,12 @@ def lock_of(folder: Path) -> Path:
 
 def ensure(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
     """Filled in place, since an environment cannot be moved. One that was broken off is begun again."""
-    if found := find(kind, key):
-        return found
     folder = root() / kind / key
+    if find(kind, key):
+        if lock_of(folder).exists():  # its builder was killed at the very end
+            with contextlib.suppress(locks.BusyError, OSError), locks.held(lock_of(folder), wait_s=0):
+                pass
+        return folder
     with contextlib.ExitStack() as holding:
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
+from runner.worker.secrets import IN_A_QUERY
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,10 @@ def _parse(lines: list[str], installer: Installer) -> dict[str, str]:
     for line in (line.strip() for line in lines if not line.startswith(("--", "#"))):
         requirement = re.fullmatch(r"([A-Za-z0-9][\w.-]*)(==\S+| @ .+)", line)
         source = requirement[2].removeprefix(" @ ") if requirement else line.removeprefix("-e ")
+        if IN_A_QUERY.search(source):
+            raise InstallerError(
+                f"{without_credentials(source)} has a token, which no lock may hold. Download it first."
+            )
         if requirement and (not source.startswith("file:") or _is_cached(source)):
             found[canonicalize_name(requirement[1])] = without_credentials(requirement[2])
         else:  # a path in a requirements file

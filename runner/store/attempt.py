@@ -69,6 +69,7 @@ class Attempt:
     seats: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
+    had_failed: bool = False  # its records are damaged, but for its result, which is a crash or a hang
 
     @property
     def folder(self) -> str:

@@ -57,20 +57,27 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
     try:
         ticket = Ticket.read(folder)
         if seal and ticket.seal != seal:
-            raise ValueError("they belong to another run, stack or task")
+            return replace(attempt, summary=f"{DAMAGED} (they belong to another run, stack or task)")
+        attempt = replace(attempt, confirms=ticket.confirms)
         result = _result(folder, ticket)
         ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
-        attempt = replace(
-            attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, confirms=ticket.confirms, **ending
-        )
+        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, **ending)
         for phase, ranks in enumerate(ticket.ranks, start=1):
             attempt = _with_phase(attempt, _records(phase_folder(folder, phase), ticket.token, ranks), ranks)
         if ticket.reused_from:  # another day's times say nothing of today's
             traces = {name: trace for name, trace in attempt.traces.items() if not name.endswith("_time")}
             attempt = replace(attempt, traces=traces, reused_from=ticket.reused_from)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        return Attempt(stack, task, int(number), "lost", f"{DAMAGED} ({type(error).__name__}: {error})")
+        summary = f"{DAMAGED} ({type(error).__name__}: {error})"
+        return Attempt(stack, task, int(number), "lost", summary, confirms=attempt.confirms, had_failed=_failed(folder))
     return attempt
+
+
+def _failed(folder: Path) -> bool:
+    try:
+        return formats.load(folder / RESULT_FILE).get("status") in ("crash", "hang")
+    except (OSError, ValueError):
+        return False
 
 
 def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:

@@ -69,6 +69,7 @@ class Manifest(Record):
     isolation: str
     plan: Plan
     sources: dict[str, str] = Field(default_factory=dict)  # by model, the folder that its weights were found in
+    job_sources: dict[str, str] = Field(default_factory=dict)  # by path, a digest of each that the command reads
     stacks: list[Stack]  # the baseline, then each candidate
     compared: list[str] = Field(default_factory=list)  # the two runs or logs that `compare` made it of
 

@@ -62,6 +62,10 @@ class KubernetesLauncher:
         """Of a short command, in an image that this machine need not be able to run."""
         return errands.output_of(api.of(self._site.k8s), self._site.k8s, image, command)
 
+    def trust(self, run: RunFolder) -> None:
+        if address := Address.read(run.path):
+            address.trust()
+
     def submit(self, job: Job) -> None:
         if self._lodging is None or not self._has_submitted:  # an adopted run's site may have been mended since
             self._lodging, self._has_submitted = Lodging(job.root, Address.of(job, self._site.k8s)), True
@@ -95,8 +99,6 @@ class KubernetesLauncher:
         for name in [name for name in self._held if only in (None, name)]:
             self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
             self._held.remove(name)
-        if self._lodging and only is None:  # the user has asked for it
-            self._lodging.address.trust()
         if self._lodging is None or not (chosen := [name for name in self._live() if only in (None, name)]):
             return
         # Those that wait go first, or the end of the one before would let them start.

@@ -28,17 +28,18 @@ class Arrivals:
     patience_s: float
     _since: dict[str, float] = field(default_factory=dict)
 
-    def are_awaited(self, job: Job) -> bool:
-        """Of a job that has run to its end."""
+    def are_awaited(self, job: Job, seen_running: bool) -> bool:
+        """Of a job that has run to its end. Unless it was seen running, that may have been long ago."""
         waited = time.monotonic() - self._since.setdefault(job.name, time.monotonic())
-        return waited < self.patience_s and not self._have_come(job)
+        with contextlib.suppress(OSError, ValueError):
+            if not seen_running:
+                waited = time.time() - max(path.stat().st_mtime for path in job.folder.iterdir()) - self.patience_s
+        return waited < self.patience_s and not _have_come(job)
 
-    def _have_come(self, job: Job) -> bool:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            if holds(job.folder, _FILE):
-                sizes = {job.root / name: size for name, size in formats.load(job.folder / _FILE)["sizes"].items()}
-                long_ago = time.time() - (job.folder / _FILE).stat().st_mtime > 2 * self.patience_s
-                return long_ago or all(
-                    holds(one.parent, one.name) and one.stat().st_size >= sizes[one] for one in sizes
-                )
-        return False
+
+def _have_come(job: Job) -> bool:
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        if holds(job.folder, _FILE):
+            sizes = {job.root / name: size for name, size in formats.load(job.folder / _FILE)["sizes"].items()}
+            return all(holds(path.parent, path.name) and path.stat().st_size >= sizes[path] for path in sizes)
+    return False

@@ -194,9 +194,9 @@ class SlurmLauncher:
             return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
         state = own[0].state if own else None
         ending = states.of_an_ended_job(job, state)
-        # Slurm may forget a job between two looks.
-        just_ended = state is None and self._standings[job.name].state == "running" and ending.cause in _OF_ITS_FILES
-        if (state == "COMPLETED" or just_ended) and self._arrivals.are_awaited(job):
+        seen_running = self._standings[job.name].state == "running"
+        forgotten = state is None and seen_running and ending.cause in _OF_ITS_FILES  # between two looks
+        if (state == "COMPLETED" or forgotten) and self._arrivals.are_awaited(job, seen_running):
             self._pace.hurry()
             return Standing("running", id, "it has ended, and its files have yet to appear here")
         return Standing("ended", id, ending=ending)
