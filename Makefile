@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE # the tests start the runner hundreds of times
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
-.PHONY: bench bench-timing bench-faults bench-healthy chromium lint
+.PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -27,11 +27,17 @@ test-k8s: .venv/installed-dev
 	k8s/lab.sh install
 	$(BIN)/python -m pytest -m "k8s and not long"
 
-test-long: .venv/installed-dev
+# Both of the above, sharing their images.
+test-clusters: .venv/installed-dev labs
+	$(BIN)/python -m pytest -m "cluster and not long"
+
+test-long: .venv/installed-dev labs
+	$(BIN)/python -m pytest -m long
+
+labs:
 	slurm/lab.sh install
 	docker/lab.sh install
 	k8s/lab.sh install
-	$(BIN)/python -m pytest -m long
 
 test-browser: .venv/installed-dev chromium
 	$(BIN)/python -m pytest -m browser

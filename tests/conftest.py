@@ -5,6 +5,11 @@ from runner.cli.main import main
 pytest_plugins = ["tests.labs", "tests.k8s_lab", "tests.light"]
 
 
+def pytest_collection_modifyitems(items):
+    """Kubernetes comes last, so that its idle daemons take no time from Slurm's tests."""
+    items.sort(key=lambda item: item.get_closest_marker("k8s") is not None)
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a verb in this process, in an empty folder, and returns its status and output."""

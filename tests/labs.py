@@ -61,7 +61,7 @@ def causes(out):
 
 @pytest.fixture(scope="session")
 def bug_a_locally(tmp_path_factory):
-    return qualify(tmp_path_factory.mktemp("local") / "run", *ACROSS_NODES)
+    return qualify(tmp_path_factory.mktemp("local") / "run", *ACROSS_NODES, "confirm=false")
 
 
 @pytest.fixture(scope="session")

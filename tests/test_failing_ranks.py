@@ -10,7 +10,7 @@ pytestmark = pytest.mark.training
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=8", "timeouts.step=10")
-    matrix += ("baseline.env.HF_TOKEN=hf_never_to_be_seen",)
+    matrix += ("baseline.env.HF_TOKEN=hf_never_to_be_seen", "confirm=false")
     return with_faults(tmp_path_factory.mktemp("ranks"), "one_rank_fails_by_stage", *matrix, side="baseline")
 
 

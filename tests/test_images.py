@@ -36,7 +36,7 @@ def test_pins_go_over_a_local_sif_which_keeps_its_torch_and_is_not_altered(image
     sif = Path(Images(Containers(runtime="apptainer")).container(images[0]).image)
     mine = shutil.copy(sif, tmp_path / "vendor.sif")
     before = mine.stat().st_mtime_ns
-    arguments = ("matrix.hpz=2", "steps=4", f"baseline.image={mine}", "candidate.deepspeed=0.18.2")
+    arguments = ("matrix.hpz=2", "steps=4", f"baseline.image={mine}", "candidate.deepspeed=0.18.2", "confirm=false")
     finished = qualify(tmp_path / "run", *arguments)
     assert (finished.status, list(finished.outcomes.values())) == (1, ["regression"]), finished.stderr
     baseline, candidate = stacks(finished.out)

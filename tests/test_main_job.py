@@ -132,7 +132,7 @@ def test_the_default_stack_passes_on_its_own(tmp_path):
 def test_installed_from_a_wheel_it_shows_the_fix_from_an_empty_folder(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", "--no-deps", "-w", tmp_path, ROOT], check=True)
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    subprocess.run([tmp_path / "venv/bin/pip", "install", "-qq", *tmp_path.glob("*.whl")], check=True)
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "-qq", "--no-compile", *tmp_path.glob("*.whl")], check=True)
     (tmp_path / "empty").mkdir()
     upgrade = ("+sweep=hpz", "baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
     finished = qualify("run", *upgrade, program=[tmp_path / "venv/bin/qualify"], cwd=tmp_path / "empty")

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.training, pytest.mark.slow]
 def from_0_17_5(tmp_path_factory):
     pairs = "paired=[{zero_stage:[2,0],grad_accum:[4,1],precision:[fp32,bf16]}]"
     pins = ("baseline.deepspeed=0.17.5", "candidate.deepspeed=0.18.2,0.18.4")
-    return qualify(tmp_path_factory.mktemp("releases") / "run", "matrix.nodes=1", pairs, *pins)
+    return qualify(tmp_path_factory.mktemp("releases") / "run", "matrix.nodes=1", pairs, "confirm=false", *pins)
 
 
 def test_the_release_before_them_has_no_finding(from_0_17_5):
@@ -40,5 +40,5 @@ def test_gradients_never_cleared(from_0_17_5):
 
 def test_one_fault_replaced_by_another_is_a_regression_although_both_stacks_are_wrong(tmp_path):
     pins = ("baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
-    cell = qualify(tmp_path / "run", "matrix.zero_stage=2", "matrix.grad_accum=4", *pins).cell()
+    cell = qualify(tmp_path / "run", "matrix.zero_stage=2", "matrix.grad_accum=4", "confirm=false", *pins).cell()
     assert (cell["outcome"], {one["stack"] for one in cell["findings"]}) == ("regression", {"baseline", "candidate"})

@@ -78,7 +78,13 @@ def test_a_control_cell_allows_for_the_rounding_of_another_attention_kernel(tmp_
 
 
 def test_a_control_cell_finds_the_stale_shard_with_no_reference(tmp_path):
-    matrix = ("matrix.hpz=1,2", "matrix.precision=bf16", "matrix.scenario=eval_first", "reference=control")
+    matrix = (
+        "matrix.hpz=1,2",
+        "matrix.precision=bf16",
+        "matrix.scenario=eval_first",
+        "reference=control",
+        "confirm=false",
+    )
     finished = qualify(tmp_path / "run", *matrix, "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
     assert list(finished.outcomes.values()) == ["pass", "regression"]
     assert blocking(finished.cell(hpz=2))[0]["measure"] == "initial_loss"
