@@ -9,27 +9,23 @@ from pathlib import Path
 from typing import Any
 
 _SMALL = ("device=cpu", "steps=4", "timeouts.step=12")
-_ONE_AND_TWO_NODES = "only=[{zero_stage:2,procs_per_node:2},{zero_stage:3,nodes:2,procs_per_node:1,scenario:resume}]"
+_SOUND = (*_SMALL, "baseline.deepspeed=0.18.3")
+_TWO_CELLS = "only=[{zero_stage:2},{zero_stage:3,scenario:resume}]"
 # As torchrun does, it starts a program in a session of its own. As DeepSpeed does, it leaves a buffer behind.
 _SCRIPT = (
-    "setsid sleep 600 & touch /dev/shm/deepspeed_allreduce_buffer_$(id -u)_host_${MASTER_PORT}_$RANK; "
+    "setsid sleep 600 & touch /dev/shm/deepspeed_allreduce_buffer_$(id -u)_host_${MASTER_PORT}_0; "
     """for step in 1 2 3 4; do echo "{'step': $step, 'loss': 0.$((9 - step))000}"; sleep .1; done"""
 )
 
 SWEEPS = {
-    "sound": (*_SMALL, "baseline.deepspeed=0.18.3", _ONE_AND_TWO_NODES),
-    "sound, uncached": (*_SMALL, "baseline.deepspeed=0.18.3", _ONE_AND_TWO_NODES, "cache=false"),
+    "sound": (*_SOUND, _TWO_CELLS),
+    "sound, uncached": (*_SOUND, _TWO_CELLS, "cache=false"),
+    "sound, on two nodes": (*_SOUND, "matrix.zero_stage=2,3", "matrix.nodes=2", "procs_per_node=1"),
     "faulty": (*_SMALL, "baseline.deepspeed=0.18.2", "matrix.hpz=1,2", "confirm=false"),
-    "downgrade": (*_SMALL, "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2", "matrix.hpz=2"),
-    "command": (
-        *_SMALL,
-        "baseline.deepspeed=0.18.3",
-        "candidate.env.OTHER=1",
-        f"command={_SCRIPT}",
-        "command.repeats=1",
-    ),
+    "downgrade": (*_SOUND, "candidate.deepspeed=0.18.2", "matrix.hpz=2"),
+    "command": (*_SOUND, "candidate.env.OTHER=1", f"command={_SCRIPT}", "command.per=node", "command.repeats=1"),
 }
-SHARES = {"sound": 7, "sound, uncached": 3, "faulty": 5, "downgrade": 2, "command": 3}
+SHARES = dict(zip(SWEEPS, (6, 2, 2, 5, 1, 4), strict=True))
 
 
 @dataclass(frozen=True)
