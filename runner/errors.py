@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import fnmatch
 from collections.abc import Iterable
 
 
@@ -24,3 +25,10 @@ def choose_from(given: object, choices: Iterable[object], prefix: str = "") -> s
     close = nearest(given, names)
     listed = f"Choose from: {', '.join(names)}."
     return f"Did you mean {prefix}{close}? {listed}" if close else listed
+
+
+def require_a_cell(pattern: str, ids: list[str], given_as: str) -> None:
+    if not fnmatch.filter(ids, pattern):
+        close = nearest(pattern, ids)
+        hint = f"Did you mean {close}?" if close else "`plan` lists a sweep's cells, and verdict.json a run's."
+        raise UsageError(f"{given_as}{pattern} matches no cell. {hint}")

@@ -1,8 +1,11 @@
-"""Lists, counts and sizes, as a sentence has them."""
+"""Lists, counts, sizes and quoted output, as a sentence has them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+
+_CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f]+|\x1b")
 
 
 def listing(items: Iterable[object], last: str = "and") -> str:
@@ -19,3 +22,8 @@ def size(number: float) -> str:
     power = next((power for power in (3, 2, 1) if abs(number) >= 1024**power), 0)
     scaled = number / 1024**power
     return f"{scaled:{'.3g' if abs(scaled) < 100 else ',.0f'}} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def plain(printed: str) -> str:
+    """Without colours, or anything else that would command a terminal."""
+    return _CONTROL_CODES.sub("", printed)

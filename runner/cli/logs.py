@@ -5,20 +5,19 @@ from __future__ import annotations
 import argparse
 import contextlib
 import fnmatch
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from runner.cli import background
 from runner.cli.console import say
-from runner.errors import UsageError, nearest
+from runner.errors import UsageError, require_a_cell
+from runner.prose import plain
 from runner.rounds.onlooker import Onlooker
 from runner.store.folder import RunFolder
 
 _FOLLOW_S = 1.0
 _CHUNK = 1 << 20
-_CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]+")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -27,9 +26,7 @@ def main(options: argparse.Namespace) -> int:
         {*(cell.id for cell in run.manifest().plan.cells), *(one.name for one in run.path.glob("attempts/*/*"))}
     )
     for pattern in options.tasks:
-        if not fnmatch.filter(known, pattern):
-            hint = f"Did you mean {close}?" if (close := nearest(pattern, known)) else "verdict.json lists them."
-            raise UsageError(f"'{pattern}' matches no cell of this run. {hint}")
+        require_a_cell(pattern, known, "")
     printer = _Printer(run)
     for _ in _looks(run, options.follow):
         for log in _logs(run, options.tasks):
@@ -82,5 +79,5 @@ class _Printer:
                     print(f"{'' if self.last is None else chr(10)}==> {log.relative_to(self._root)} <==")
                     self.last = log
                 text = chunk.decode(errors="replace").replace("\r", "\n")
-                print(_CONTROL_CODES.sub("", text), end="", flush=True)
+                print(plain(text), end="", flush=True)
             self._read[log] = file.tell()

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import fnmatch
 from pathlib import Path
 
 from runner.cli.console import show
-from runner.errors import UsageError
+from runner.errors import UsageError, require_a_cell
 from runner.judge import known
 from runner.judge.judge import Criteria, judge
 from runner.judge.verdict import Verdict
@@ -28,8 +27,8 @@ def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest = run.manifest()
     criteria = amend(files.stored_criteria(run), options.overrides)
-    if options.draw and not fnmatch.filter([cell.id for cell in manifest.plan.cells], options.draw):
-        raise UsageError(f"--draw {options.draw} matches no cell of this run. verdict.json lists them.")
+    if options.draw:
+        require_a_cell(options.draw, [cell.id for cell in manifest.plan.cells], "--draw ")
     if endings.unended(run):
         # A folder that was copied off its cluster is still judged.
         with contextlib.suppress(UsageError), Onlooker(run) as onlooker:

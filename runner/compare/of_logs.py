@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 
 from runner.compare import aligning
@@ -14,7 +13,7 @@ from runner.judge.yardstick import Target
 from runner.plan import axes, request
 from runner.plan.cells import OwnJob
 from runner.store.folder import RunFolder, Ticket
-from runner.store.manifest import Lock, Manifest, Stack
+from runner.store.manifest import Manifest, Stack
 from runner.worker import logs
 from runner.worker.logs import finding
 from runner.worker.protocol import FORMAT, Result, records_file
@@ -53,19 +52,14 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
     }
     cell = plain.cells[0].model_copy(update=own)
     job = OwnJob(run="", repeats=repeats)
-    lock = Lock(python="", python_version="", install={})
     return Manifest(
-        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=None,
         asked={},
         isolation="",
         plan=plain.model_copy(
             update={"cells": [cell], "controls": {_CELL: cell}, "steps": max(2, steps), "command": job}
         ),
-        stacks=[
-            Stack(name=name, label=label, lock=lock, versions={}, pinned=[], env={}, warnings=[])
-            for name, label in (("baseline", "baseline"), ("candidate", names[1]))
-        ],
+        stacks=[Stack.unknown("baseline", "baseline"), Stack.unknown("candidate", names[1])],
         compared=list(names),
     )
 

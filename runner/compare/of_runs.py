@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 
 from runner.errors import UsageError, choose_from
@@ -45,7 +44,6 @@ def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -
     plan = _shared_plan(first.manifest.plan, second.manifest.plan)
     _check_the_repeats(first)
     manifest = Manifest(
-        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=first.manifest.sweep,
         asked={"launcher": second.manifest.asked.get("launcher")},
         isolation=second.manifest.isolation,

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from runner.errors import UsageError, choose_from, nearest
+from runner.errors import UsageError, choose_from, require_a_cell
 from runner.judge import timed_runs
 from runner.judge.measures import OF_COSTS, SIGNALS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding, Verdict
@@ -89,11 +89,8 @@ class Quarry:
 
 def check(plan: Plan, pattern: str, signal: str | None) -> None:
     """Before anything is run."""
-    ids = [cell.id for cell in plan.cells]
-    if ids and not fnmatch.filter(ids, pattern):
-        raise UsageError(
-            f"--cell {pattern} matches no cell of this sweep. Did you mean {nearest(pattern, ids) or ids[0]}?"
-        )
+    if plan.cells:
+        require_a_cell(pattern, [cell.id for cell in plan.cells], "--cell ")
     if signal and signal not in SIGNALS:
         raise UsageError(f"--signal {signal} is not a signal. {choose_from(signal, SIGNALS)}")
 

@@ -13,7 +13,7 @@ from runner.judge import measures, shapes
 from runner.judge.deviation import Deviation
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
-from runner.prose import listing
+from runner.prose import listing, plain
 from runner.store.attempt import SCALAR, Attempt, Check
 
 _WORST_TENSORS = 5
@@ -59,7 +59,7 @@ def of_failure(subject: Subject, steps: int) -> Finding:
     if attempt.status == "hang":
         summary, alike = f"Hung {when}: {attempt.summary}.", "hang"
     else:
-        message = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", attempt.summary).split())[:_LONGEST_MESSAGE]
+        message = " ".join(plain(attempt.summary).split())[:_LONGEST_MESSAGE]
         summary = f"Crashed {when}, first on rank {attempt.rank}: {message}"
         alike = signature(message)
     return subject.finding(
@@ -84,9 +84,7 @@ def of_deviation(subject: Subject, name: str, deviation: Deviation, loss_agrees:
     row, recognised = deviation.first_row, shapes.recognise(deviation, subject.cell)
     ranked = [int(at) for at in np.argsort(-deviation.excess[row], kind="stable") if deviation.excess[row, at] > 1]
     frozen = shapes.frozen(deviation) if recognised.shape == "frozen" else []
-    ranked.sort(
-        key=lambda at: deviation.observed.tensors[at] not in frozen
-    )  # so that the figures are the first tensor's
+    ranked.sort(key=lambda at: deviation.observed.tensors[at] not in frozen)  # the figures are the first tensor's
     step, excess = deviation.observed.steps[row], float(deviation.excess[row, ranked[0]])
     observed, expected, band = (
         float(table[row, ranked[0]]) for table in (deviation.observed.sizes, deviation.expected.sizes, deviation.width)

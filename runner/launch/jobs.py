@@ -15,6 +15,7 @@ from runner.store.folder import RunFolder
 from runner.worker.protocol import FORMAT, Task, Turn, write_atomically
 
 WORKER_FOLDER = Path("worker")
+CPUS_A_PROC = {"cpu": 1, "cuda": 4}  # what a cluster is asked for, unless the site says
 _FILE = "job.json"
 
 
@@ -44,9 +45,7 @@ class Job(Record):
     seconds: float  # an estimate
     after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
     timed: bool = False  # it shares its cores and GPUs with no other job
-    together: bool = (
-        False  # its turns are up at once, and their tasks alternate. Only a launcher with no queue gets this
-    )
+    together: bool = False  # its turns are up at once, and their tasks alternate. Never in a queue
 
     @property
     def folder(self) -> Path:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Literal
 
-from runner.errors import UsageError, nearest
+from runner.errors import UsageError, require_a_cell
 from runner.plan import axes, rules
 from runner.plan.cell_maker import CellMaker
 from runner.plan.cells import Cell, Plan, Skip, Timed
@@ -116,7 +116,5 @@ def _timed(timing: Timing, device: str) -> Timed:
 
 def _chosen(ids: list[str], patterns: list[str]) -> list[str]:
     for pattern in patterns:
-        if not fnmatch.filter(ids, pattern):
-            hint = f"Did you mean {close}?" if (close := nearest(pattern, ids)) else "`plan` lists them."
-            raise UsageError(f"cells={pattern} matches no cell of this sweep. {hint}")
+        require_a_cell(pattern, ids, "cells=")
     return [name for name in ids if not patterns or any(fnmatch.fnmatchcase(name, one) for one in patterns)]

@@ -16,7 +16,7 @@ _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accu
 def sentences(manifest: Manifest, cells: list[CellVerdict]) -> list[str]:
     if manifest.plan.coverage is None:
         return []
-    varied = [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1]
+    varied = wording.varied(cells)
 
     def pairs(some: list[CellVerdict]) -> set[str]:
         return {

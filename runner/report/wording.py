@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 import typing
 from collections import Counter
 from dataclasses import dataclass
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict, qualified
-from runner.prose import count, listing
+from runner.prose import count, listing, plain
 from runner.store.manifest import Manifest, Stack
 
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first
@@ -56,6 +55,10 @@ def stories(verdict: Verdict, candidate: Stack) -> list[Story]:
 
 def cells_of(verdict: Verdict, candidate: Stack) -> list[CellVerdict]:
     return [cell for cell in verdict.cells if cell.candidate == candidate.label]
+
+
+def varied(cells: list[CellVerdict]) -> list[str]:
+    return [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1] if cells else []
 
 
 def worst_first(cells: list[CellVerdict]) -> list[CellVerdict]:
@@ -138,7 +141,7 @@ def unfinished(verdict: Verdict) -> str:
 
 def abridged(traceback: str) -> str:
     """Its start and its end, without a terminal's colours."""
-    lines = re.sub(r"\x1b\[[0-9;]*m", "", traceback).strip().splitlines()
+    lines = plain(traceback).strip().splitlines()
     if len(lines) > _TRACEBACK_LINES:
         lines = [*lines[:10], "  ...", *lines[10 - _TRACEBACK_LINES :]]
     return "\n".join(line[:500] for line in lines)

@@ -6,7 +6,6 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +75,6 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
     return Manifest(
         id=uuid.uuid4().hex[:12],
         seal=uuid.uuid4().hex[:12],
-        started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         sweep=request.settings.sweep,
         arguments=list(request.arguments),
         asked=asked,

@@ -17,7 +17,7 @@ from runner.stacks.environment import Environment
 from runner.stacks.images.runtimes import Container
 from runner.store.attempt import SURVEY, Attempt, Evidence
 from runner.store.folder import RunFolder
-from runner.store.manifest import Lock, Manifest, Stack
+from runner.store.manifest import Manifest, Stack
 
 _ASSUMED_GPU_GIB = 40
 
@@ -42,11 +42,7 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
 
 def draft(request: Request, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:
     """For a run whose stacks are not built, so that placeholders stand for them."""
-    lock = Lock(python="", python_version="", install={})
-    stacks = [
-        Stack(name=side.name, label=side.label, lock=lock, versions={}, pinned=[], env={}, warnings=[])
-        for side in request.sides
-    ]
+    stacks = [Stack.unknown(side.name, side.label) for side in request.sides]
     sources = {name: model.source for name, model in request.plan.models.items() if model.source}
     manifest = beginning.describe(request, {}, stacks, sources)
     environments = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from datetime import datetime, timezone
 from typing import Any
 
 from pydantic import Field
@@ -36,6 +37,12 @@ class Stack(Record):
     image_as_named: str | None = None
     named: dict[str, str] = Field(default_factory=dict)  # the keys of its side, as they were given
 
+    @classmethod
+    def unknown(cls, name: str, label: str) -> Stack:
+        """One that is not built yet, or of which there is only a log."""
+        lock = Lock(python="", python_version="", install={})
+        return cls(name=name, label=label, lock=lock, versions={}, pinned=[], env={}, warnings=[])
+
     def describe(self, package: str) -> str | None:
         if package not in self.versions:
             return None
@@ -62,7 +69,7 @@ class Manifest(Record):
     format: int = FORMAT
     id: str = ""  # random, since two users' folders can have the same path
     seal: str = ""  # random too. Every attempt bears it, so that one from elsewhere does not count
-    started: str
+    started: str = Field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
     sweep: str | None
     arguments: list[str] = Field(default_factory=list)  # as typed, without out= and the values of secrets
     asked: dict[str, Any]  # what another command must also ask for, to carry this run on

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import yaml
 
 from runner.launch import command
-from runner.launch.jobs import Job, Start
+from runner.launch.jobs import CPUS_A_PROC, Job, Start
 from runner.launch.k8s import pods
 from runner.plan.k8s import Kubernetes
 from runner.stacks.images import in_pods
@@ -21,7 +21,6 @@ from runner.worker.protocol import started_file
 KEPT_MODELS = "qualify-models"  # a folder of the claim
 QUEUE = "kueue.x-k8s.io/queue-name"
 _NODE = "JOB_COMPLETION_INDEX"
-_CPUS_A_PROC = {"cpu": 1, "cuda": 4}
 _START_S = 1800  # for pulling images and for the last pod to be placed, beyond the time limit
 _PORTS = range(20_000, 30_000)
 # A turn that was started lets the next one begin, however it ended. One that was not would leave the others waiting.
@@ -120,7 +119,7 @@ def _resources(job: Job, site: Kubernetes) -> Object:
     if site.memory_gb_per_proc:
         limits["memory"] = _mebibytes(site.memory_gb_per_proc * job.procs_per_node)
     limits |= site.resources
-    cpus = job.procs_per_node * (site.cpus_per_proc or _CPUS_A_PROC[job.device])
+    cpus = job.procs_per_node * (site.cpus_per_proc or CPUS_A_PROC[job.device])
     return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
 
 

@@ -39,9 +39,7 @@ class Look:
 class Tracker:
     autoscales: bool
     _suffered: dict[str, Ending] = field(default_factory=dict)
-    _since: dict[str, tuple[str, float]] = field(
-        default_factory=dict
-    )  # by job, its obstacle and when it was first seen
+    _since: dict[str, tuple[str, float]] = field(default_factory=dict)  # by job: its obstacle, and when it began
 
     def live(self, job: Job, look: Look) -> Standing | None:
         """None once it is over."""

@@ -17,13 +17,12 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from runner.errors import UsageError
-from runner.launch.jobs import Job
+from runner.launch.jobs import CPUS_A_PROC, Job
 from runner.launch.slurm import agent, client
 from runner.plan.record import digest
 from runner.plan.site import Slurm
 from runner.stacks import cache
 
-_CPUS_A_PROC = {"cpu": 1, "cuda": 4}
 _MARGIN = 4  # on an estimate; asking for less than the limit lets a job start sooner
 _FEWEST_MINUTES = 15
 _UNFIT = re.compile(r"[%\\'\"\x00-\x1f]")
@@ -46,7 +45,7 @@ def options(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> dict
         "chdir": _root(job),
         "nodes": job.nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": job.procs_per_node * (site.cpus_per_proc or _CPUS_A_PROC[job.device]),
+        "cpus-per-task": job.procs_per_node * (site.cpus_per_proc or CPUS_A_PROC[job.device]),
         "gres": f"{gpu}:{job.procs_per_node}" if job.device == "cuda" else None,
         "mem": site.memory_gb_per_proc and f"{math.ceil(site.memory_gb_per_proc * job.procs_per_node * 1024)}M",
         "time": int(min(minutes, max(_FEWEST_MINUTES, math.ceil(_MARGIN * job.seconds / 60)))),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from runner.judge.verdict import CellVerdict
 from runner.plan.axes import Value
+from runner.report import wording
 
 _TELLING = ("zero_stage", "hpz", "scenario", "driver", "nodes", "offload", "precision", "model")
 
@@ -17,13 +18,9 @@ class Grid:
     rows: dict[str, list[list[CellVerdict]]]
 
 
-def varied(cells: list[CellVerdict]) -> list[str]:
-    return [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1] if cells else []
-
-
 def lay_out(cells: list[CellVerdict]) -> Grid:
     """By the two axes that have the most values, of those that people think in."""
-    values = {name: sorted({cell.axes[name] for cell in cells}, key=_order) for name in varied(cells)}
+    values = {name: sorted({cell.axes[name] for cell in cells}, key=_order) for name in wording.varied(cells)}
     ranked = sorted(values, key=lambda name: (name != "zero_stage", name not in _TELLING, -len(values[name])))
     across, down, *_ = (*ranked, "", "")
     squares = defaultdict(list)

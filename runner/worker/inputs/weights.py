@@ -16,13 +16,8 @@ from . import corpus
 from .layouts import Document, even
 from .rows import file_digest
 
-_NOT_THE_MODEL = (
-    ".",
-    "optimizer",
-    "scheduler",
-    "rng_state",
-    "generation_config",
-)  # the last would undo greedy decoding
+# The last would undo greedy decoding.
+_NOT_THE_MODEL = (".", "optimizer", "scheduler", "rng_state", "generation_config")
 _ROWS, _LENGTH, _PEAK_LR = 8, 64, 6e-3
 
 
