@@ -1,6 +1,7 @@
 import pytest
 
 from runner.cli.main import main
+from tests.real import end_controllers
 
 pytest_plugins = ["tests.labs", "tests.k8s_lab", "tests.light"]
 
@@ -8,6 +9,11 @@ pytest_plugins = ["tests.labs", "tests.k8s_lab", "tests.light"]
 def pytest_collection_modifyitems(items):
     """Kubernetes comes last, so that its idle daemons take no time from Slurm's tests."""
     items.sort(key=lambda item: item.get_closest_marker("k8s") is not None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    end_controllers()
 
 
 @pytest.fixture

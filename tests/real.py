@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 INJECTOR = ROOT / "benchmarks" / "injected-faults"
 RUNNER = (sys.executable, "-m", "runner")
+CONTROLLERS = []
 
 
 @dataclass
@@ -52,7 +53,17 @@ def verb(*arguments):
 def started(out, *arguments):
     """A run that is still going. What it prints goes to a file beside `out`."""
     with out.with_name("printed.txt").open("a") as log:
-        return subprocess.Popen([*RUNNER, *map(str, arguments), f"out={out}"], env=on_the_cpu(), stdout=log, stderr=log)
+        command = [*RUNNER, *map(str, arguments), f"out={out}"]
+        CONTROLLERS.append(subprocess.Popen(command, env=on_the_cpu(), stdout=log, stderr=log))
+    return CONTROLLERS[-1]
+
+
+def end_controllers():
+    """Those of a test that failed would go on submitting jobs under the next tests."""
+    while CONTROLLERS:
+        controller = CONTROLLERS.pop()
+        controller.kill()
+        controller.wait()
 
 
 def eventually(condition, seconds=300):

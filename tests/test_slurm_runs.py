@@ -92,7 +92,8 @@ def test_a_job_that_is_suspended_for_longer_than_the_hang_limit_has_not_hung(slu
     controller = started(out, "matrix.zero_stage=3", "steps=100", "timeouts.step=8", "device=cpu", "launcher=slurm")
     records = out / "attempts/baseline/tiny-llama-z3-n1-fp32/1/rank-0.jsonl"
     eventually(lambda: records.exists() and '"step": 2' in records.read_text())
-    (job,) = queue()
+    folder = out / json.loads(records.with_name("task.json").read_text())["job"]  # its number depends on the cache
+    job = next(folder.glob("*_submission.sh")).name.partition("_")[0]
     sh("scontrol", "suspend", job)
     time.sleep(14)
     assert not records.with_name("result.json").exists()
