@@ -15,6 +15,7 @@ from runner.worker.processes import table
 from tests.labs import results
 from tests.light import holding
 from tests.real import RUNNER, eventually, qualify, started, verb
+from tests.staged_index import wheel
 
 
 def held_the_first_time(tmp_path):
@@ -58,6 +59,14 @@ def test_a_killed_controller_leaves_no_process_and_its_successor_no_scratch_lock
     assert holding(out, "planted-planted")
     assert qualify(out, *arguments).status == 0
     assert [*out.rglob(".*"), *out.rglob("scratch"), *holding(out, "planted-planted")] == []
+
+
+def test_a_program_that_an_import_started_ends_with_the_parent(light, tmp_path):
+    noted = tmp_path / "pid"
+    code = f"import os\nif not os.path.exists('{noted}'): os.system('sleep 600 & echo $! >{noted}; kill -9 $PPID')"
+    wheel(tmp_path / "wheels", "torch", "2.0", code=code)
+    assert qualify(tmp_path / "run", *light(), "isolation=fork").status == 0
+    assert is_gone(int(noted.read_text()))
 
 
 @pytest.mark.slow  # it needs a mount namespace, which not every user may make

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
+import signal
 import socket
 import subprocess
 from collections.abc import Collection, Sequence
@@ -146,5 +148,8 @@ def _end_turn(run: _Run) -> None:
         except subprocess.TimeoutExpired:
             parent.kill()
             parent.wait()
+        if parent.returncode:  # a library's import may have been waiting for a program, such as a compiler
+            with contextlib.suppress(OSError):
+                os.killpg(parent.pid, signal.SIGKILL)
     while run.ports:
         run.ports.pop().close()
