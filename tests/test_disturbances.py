@@ -120,6 +120,7 @@ def test_damage_to_the_one_attempt_that_went_wrong_does_not_let_a_flaky_cell_pas
     shutil.rmtree(alone / "2")
     for again in (qualify(folder, *arguments) for folder in (out, tmp_path / "alone")):
         assert (again.status, "an attempt went wrong" in again.cells[0]["reason"]) == (3, True)
+        assert verb("compare", f"{again.out}:baseline", again.out, f"out={again.out}-compared")[0] == 3
 
 
 def test_a_run_is_not_carried_on_over_an_edit_to_a_module_beside_the_script(light, tmp_path):

@@ -11,7 +11,7 @@ from runner.errors import UsageError, choose_from
 from runner.judge import timed_runs
 from runner.judge.judge import Criteria, judge
 from runner.plan.cells import Plan, Skip
-from runner.store.collect import DAMAGED, Collector
+from runner.store.collect import FOREIGN, Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 from runner.worker.protocol import FACTS_FILE
@@ -67,7 +67,7 @@ def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -
         for folder in (*own, *repeats):
             attempt = collector.attempt(folder)
             # Times count only in pairs, from the same nodes.
-            if not timed_runs.is_one(attempt.folder) and not attempt.summary.startswith(DAMAGED):
+            if not timed_runs.is_one(attempt.folder) and attempt.summary != FOREIGN:
                 shutil.copytree(folder, run.path.joinpath("attempts", side, *folder.parts[-2:]), symlinks=True)
     for facts in first.run.path.glob(f"inputs/*/{FACTS_FILE}"):
         run.write(facts.relative_to(first.run.path), facts.read_text(encoding="utf-8"))

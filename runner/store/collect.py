@@ -23,6 +23,7 @@ Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
 
 CUT_OFF = "its job"  # begins the summary of an attempt that ended with its job
 DAMAGED = "its records are damaged"
+FOREIGN = f"{DAMAGED} (they belong to another run, stack or task)"
 
 # How a value recorded by each rank becomes one value. `mean` and `squares` need every rank's part.
 _RULES = ("mean", "squares", "same", "most")
@@ -57,7 +58,7 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
     try:
         ticket = Ticket.read(folder)
         if seal and ticket.seal != seal:
-            return replace(attempt, summary=f"{DAMAGED} (they belong to another run, stack or task)")
+            return replace(attempt, summary=FOREIGN)
         attempt = replace(attempt, confirms=ticket.confirms)
         result = _result(folder, ticket)
         ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
