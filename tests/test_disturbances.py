@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from runner.cli import report
+from runner.judge.judge import Criteria
+from runner.store.folder import RunFolder
 from runner.worker.processes import table
 from tests.labs import results
 from tests.light import holding
@@ -107,6 +110,22 @@ def test_records_from_another_stack_or_run_never_qualify_and_are_made_anew(light
         assert (status, "belong to another run, stack or task" in said) == (3, True)
     assert verb("compare", sound.out, broken.out, f"out={tmp_path / 'compared'}")[0] == 3
     assert qualify(broken.out, *arguments).status == 1
+
+
+def test_a_run_does_not_qualify_while_any_one_of_its_records_is_cut_short(light, tmp_path):
+    out = qualify(tmp_path / "run", *light()).out
+    files = [path for path in (out / "attempts").rglob("*.json*") if path.name != "ds_config.json"]
+    assert {path.relative_to(out).parts[2] for path in files} == {"survey", "command-n1"}
+    run = RunFolder(out)
+    for path in files:
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-9])
+        assert report.store(run, run.manifest(), Criteria()).qualified is None, path
+        path.write_bytes(whole)
+    shutil.rmtree(out / "attempts/candidate/survey")
+    status, said = verb("report", out)
+    assert (status, "UNDECIDED" in said, "the stacks' checks or the inputs are not done" in said) == (3, True, True)
+    assert qualify(out, *light()).status == 0
 
 
 def test_damage_to_the_one_attempt_that_went_wrong_does_not_let_a_flaky_cell_pass(light, tmp_path):

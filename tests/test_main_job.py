@@ -83,7 +83,7 @@ def test_the_same_command_runs_nothing_again_and_another_is_refused(downgrade):
 
 
 def test_a_copied_run_is_judged_again_with_a_waiver_and_is_undecided_once_a_record_is_cut(downgrade, tmp_path, cli):
-    copy = shutil.copytree(downgrade.out, tmp_path / "copy")
+    copy = shutil.copytree(downgrade.out, tmp_path / "copy", ignore=shutil.ignore_patterns("inputs"))
     assert cli("report", copy, f"waivers={ROOT / 'conf' / 'known_issues.yaml'}")[0] == 0
     assert json.loads((copy / "verdict.json").read_text())["cells"][2]["outcome"] == "known"
     record = copy / "attempts/candidate/tiny-llama-z3-n2-fp32/1/rank-3.jsonl"

@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.cli.console import show
 from runner.errors import UsageError, require_a_cell
 from runner.judge import known
-from runner.judge.judge import Criteria, judge
+from runner.judge.judge import Criteria, judge, unfinished
 from runner.judge.verdict import Verdict
 from runner.plan.record import validate
 from runner.plan.settings import Bands
@@ -44,7 +44,8 @@ def main(options: argparse.Namespace) -> int:
 
 def judged(manifest: Manifest, evidence: Evidence, criteria: Criteria) -> Verdict:
     verdict = judge(manifest, evidence, criteria, known.shipped())
-    return verdict.model_copy(update={"unfinished": wanted.remaining(manifest, evidence, verdict) or ""})
+    left = wanted.remaining(manifest, evidence, verdict)
+    return unfinished(verdict, manifest.plan, left) if left else verdict
 
 
 def store(

@@ -61,6 +61,16 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
     )
 
 
+def unfinished(verdict: Verdict, plan: Plan, left: str) -> Verdict:
+    """Such a run never qualifies, even where what it lacks, such as a stack's survey, is no one cell's."""
+    if verdict.qualified:
+        undecided = {"outcome": "incomplete", "reason": f"The run is unfinished: {left}"}
+        cells = [cell if cell.outcome == "skipped" else cell.model_copy(update=undecided) for cell in verdict.cells]
+        regrouped = groups.gather(cells, {cell.id: cell for cell in plan.cells})
+        verdict = verdict.model_copy(update={"qualified": None, "cells": cells, "groups": regrouped})
+    return verdict.model_copy(update={"unfinished": left})
+
+
 def _judge_cell(
     cell: Cell,
     label: str,

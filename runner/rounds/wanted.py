@@ -122,12 +122,14 @@ def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str |
     """What carrying the run on would do, as the end of a sentence."""
     if manifest.compared:
         return None
-    try:  # inputs that were deleted to save room leave a finished run finished
-        if groundwork(manifest, replace(evidence, damaged_inputs=frozenset()), Evidence({})):
-            return "the stacks' checks or the inputs are not done."
+    try:
+        lacking = {order.kind for order in groundwork(manifest, evidence, Evidence({}))}
     except UsageError as error:
         return f"the run cannot go on as it is. {error}"
-    if tasks := measurements(manifest, evidence):
+    tasks = measurements(manifest, evidence)
+    if "survey" in lacking or (lacking and tasks):  # inputs that were deleted to save room leave a finished run so
+        return "the stacks' checks or the inputs are not done."
+    if tasks:
         return f"{len(tasks)} of the run's tasks {'is' if len(tasks) == 1 else 'are'} not done."
     if timings(manifest, evidence, verdict):
         return "more timed runs are needed."
@@ -180,7 +182,8 @@ def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | 
         return "as chosen when the run began"
     surveys = [evidence.survey(stack.name) for stack in manifest.stacks]
     memory = min((survey["memory_bytes"] for survey in surveys if survey), default=None)
-    needed = evidence.inputs[orders.weights_folder(cell.model)]["parameters"] * _REFERENCE_BYTES_A_PARAMETER
+    parameters = evidence.inputs.get(orders.weights_folder(cell.model), {}).get("parameters", 0)
+    needed = parameters * _REFERENCE_BYTES_A_PARAMETER
     if memory is None or needed <= memory:
         return None
     return f"which would need about {needed / GIB:,.0f} GiB in one process, where there are {memory / GIB:,.0f}"
