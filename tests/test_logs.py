@@ -157,6 +157,13 @@ def test_a_folder_with_two_runs_is_refused(tmp_path):
         finding.named(str(tmp_path))
 
 
+def test_a_damaged_log_that_another_stands_in_for_is_named(tmp_path):
+    (tmp_path / "trainer_state.json").write_text('{\n "log_history": [{"step": 1, ')
+    (tmp_path / "metrics.csv").write_text("step,loss\n1,2.5\n")
+    log = finding.named(str(tmp_path))
+    assert (log.curves["loss"], log.notes[0][:50]) == ({1: 2.5}, "A log was passed over. trainer_state.json: line 2,")
+
+
 def changed(given, name, factor, steps):
     return given | {name: {step: value * (factor if step in steps else 1) for step, value in given[name].items()}}
 

@@ -7,6 +7,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .. import encodings
@@ -49,7 +50,9 @@ def in_a_folder(folder: Path, pattern: str | None = None, printed: Sequence[Path
     if not found:
         where = f"{folder}{' or in what was printed' * bool(printed)}"
         raise LogError(problems[0] if problems else f"no loss was found in {where}. {_ADVICE}.")
-    return max(found, key=lambda log: (len(log.curves["loss"]), "grad_norm" in log.curves))
+    fullest = max(found, key=lambda log: (len(log.curves["loss"]), "grad_norm" in log.curves))
+    passed_over = [f"A log was passed over. {problem.replace(f'{folder}/', '')}" for problem in problems[:1]]
+    return replace(fullest, notes=[*fullest.notes, *passed_over])
 
 
 def _check_one_run(logs: Mapping[Path, Log]) -> None:
