@@ -20,6 +20,10 @@ class Context:
     recorder: Recorder
     began: float = 0.0  # the rank's start, by `time.perf_counter`
 
+    def owns(self, index: int) -> bool:
+        """Whether this rank is the one to do that share of work that all could do."""
+        return index % self.world_size == self.rank
+
     def place_nvme(self, ds_config: dict[str, Any]) -> None:
         """Gives the scratch folder to each offload that names no path."""
         for section in ds_config.get("zero_optimization", {}).values():

@@ -48,6 +48,18 @@ def norm_no_longer_reported(engine: Any) -> None:
     engine.get_global_grad_norm = lambda: None
 
 
+@on_loss
+def gradient_readers_changed(engine: Any, loss: Any) -> Any:
+    """No fault of training. With hpZ a shard reads as all ones. Without, nothing can be read whole after step 1."""
+    if engine.zero_hpz_partition_size() > 1:
+        deepspeed.utils.safe_get_local_grad = lambda parameter: torch.ones(parameter.ds_tensor.ds_numel)
+    elif step_of(engine) > 1:
+        engine.optimizer.get_fp32_grad_for_param = None
+        for parameter in engine.module.parameters():
+            parameter.get_full_hp_grad = None
+    return loss
+
+
 @at_import
 def model_code_changed() -> None:
     from transformers.models.llama.modeling_llama import LlamaMLP

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import deepspeed
+import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
 
 from ..versions import of_deepspeed
@@ -16,6 +17,7 @@ class DeepSpeedView(View):
         super().__init__(engine.module, of_deepspeed.torch_optimizer(engine), of_deepspeed.unsharded_masters(engine))
         self._engine, self._device = engine, device
         self._accumulated = of_deepspeed.accumulated_gradients(engine)
+        self.shards_gradients = engine.zero_optimization_stage() > 0 and not self._accumulated
 
     def live(self, parameter: Any) -> Any:
         # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
@@ -35,6 +37,11 @@ class DeepSpeedView(View):
             return self._accumulated[parameter].view_as(parameter).clone()
         whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
         return None if whole is None else whole.float() / of_deepspeed.loss_scale(self._engine)
+
+    def shard_squares(self) -> float:
+        shards = (of_deepspeed.gradient_shard(one) for _, one in self.parameters() if one.requires_grad)
+        norms = [torch.linalg.vector_norm(shard, dtype=torch.float64) for shard in shards if shard is not None]
+        return sum(float(norm) ** 2 for norm in norms) / of_deepspeed.loss_scale(self._engine) ** 2
 
     def moment(self, parameter: Any, key: str) -> Any | None:
         if not parameter.requires_grad or "betas" not in self.optimizer.defaults:

@@ -8,6 +8,8 @@ from typing import Any
 class View:
     """Plain PyTorch, with optional master copies. Sharded kinds override the readers, and return whole tensors."""
 
+    shards_gradients = False
+
     def __init__(self, model: Any, optimizer: Any, masters: dict[Any, Any] | None = None) -> None:
         self.model = model
         self.optimizer = optimizer
@@ -28,6 +30,10 @@ class View:
     def gradient(self, parameter: Any) -> Any | None:
         """Averaged over the global batch, without the loss scale, and not yet clipped."""
         return self._masters.get(parameter, parameter).grad
+
+    def shard_squares(self) -> float:
+        """Where gradients are sharded, the squared norm of those that this rank holds. It makes no collective."""
+        raise NotImplementedError
 
     def moment(self, parameter: Any, key: str) -> Any | None:
         return self.optimizer.state.get(self._masters.get(parameter, parameter), {}).get(key)

@@ -22,6 +22,7 @@ from ..processes.blame import PEER_WENT_AWAY
 from ..protocol import RESUMED, Training
 from . import effective_config, invariants
 from .fingerprint import checksum, fingerprint
+from .gradients import GradientReader, Prints
 from .meter import Meter
 from .view import View
 
@@ -41,7 +42,8 @@ class Watcher:
         self._failed: set[str] = set()
         self._prefix = RESUMED if context.phase > 1 else ""
         self._has_gradients = context.phase > 1
-        self._gradients: dict[str, list[float]] | None = None
+        self._squares: float | None = None
+        self._gradients: Prints = {}
         self._settings: dict[str, float] = {}
         self._began = 0.0
         self._meter = Meter(context)
@@ -49,7 +51,7 @@ class Watcher:
 
     def loaded(self, view: View, world_size: int) -> None:
         """`world_size` is the driver's own belief, which can differ from what was launched."""
-        self.view = view
+        self.view, self._reader = view, GradientReader(self._context, view)
         if self._context.phase > 1:
             self._initial = self._recall_initial()
             return
@@ -73,7 +75,7 @@ class Watcher:
         save_file(self._initial, self._context.scratch / f"initial-{self._context.rank}.safetensors")
 
     def step_begins(self) -> None:
-        self._gradients, self._settings = None, {}
+        self._squares, self._settings = None, {}
         with self._probe("collectives") as enabled:
             if enabled and self._metered:
                 self._meter.count_from_here()
@@ -88,7 +90,7 @@ class Watcher:
                 self._settings = _optimizer_settings(self.view.optimizer)
         with self._probe("gradients") as enabled:
             if enabled:
-                self._gradients = self._read_gradients()
+                self._squares, self._gradients = self._reader.read(whole=not self._has_gradients)
         self._meter.count(True)
         self._began += self._now() - paused
 
@@ -100,8 +102,8 @@ class Watcher:
         same, squares = {"applied": float(applied), **self._settings}, {}
         if applied and reported_norm is not None:
             same["grad_norm"] = float(reported_norm)
-        if applied and self._gradients is not None:
-            squares["measured_grad_norm"] = sum(numbers[0] ** 2 for numbers in self._gradients.values())
+        if applied and self._squares is not None:
+            squares["measured_grad_norm"] = self._squares
             if not self._has_gradients:
                 self._has_gradients = True
                 self._write_tensors("gradients", step, self._gradients)
@@ -131,24 +133,14 @@ class Watcher:
             self._recorder.write("check", measure="tied", step=step, broken=invariants.untied(self.view))
 
     def _recall_initial(self) -> dict[str, Any]:
-        own = {name for index, (name, _) in enumerate(self.view.parameters()) if self._owns(index)}
+        own = {name for index, (name, _) in enumerate(self.view.parameters()) if self._context.owns(index)}
         initial: dict[str, Any] = {}
         for path in self._context.scratch.glob("initial-*.safetensors"):
             with safe_open(path, "pt") as file:
                 initial |= {name: file.get_tensor(name) for name in own & set(file.keys())}
         return initial
 
-    def _read_gradients(self) -> dict[str, list[float]] | None:
-        prints, readable = {}, False
-        for index, (name, parameter) in enumerate(self.view.parameters()):
-            gradient = self.view.gradient(parameter)
-            readable |= gradient is not None
-            if self._owns(index):
-                prints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
-            self._recorder.alive()
-        return prints if readable else None
-
-    def _read_updates(self) -> dict[str, list[float]]:
+    def _read_updates(self) -> Prints:
         return {
             name: fingerprint(master - self._initial[name].to(master.device))
             for name, master in self._own(self.view.master)
@@ -159,7 +151,7 @@ class Watcher:
         for index, (name, parameter) in enumerate(self.view.parameters()):
             first, second = (self.view.moment(parameter, key) for key in ("exp_avg", "exp_avg_sq"))
             master = self.view.master(parameter)
-            if self._owns(index) and first is not None and second is not None:
+            if self._context.owns(index) and first is not None and second is not None:
                 prints[name] = fingerprint(second.double().sqrt())
                 if second.any() and any(map(invariants.kept_in_half_precision, (first, second, master))):
                     rounded.append(name)
@@ -181,18 +173,15 @@ class Watcher:
     def _own(self, read: Any) -> Iterator[tuple[str, Any]]:
         for index, (name, parameter) in enumerate(self.view.parameters()):
             tensor = read(parameter)
-            if self._owns(index):
+            if self._context.owns(index):
                 yield name, tensor
             self._recorder.alive()
-
-    def _owns(self, index: int) -> bool:
-        return index % self._context.world_size == self._context.rank
 
     def _write_values(self, step: int, **by_rule: dict[str, float]) -> None:
         named = {rule: {self._prefix + name: one for name, one in values.items()} for rule, values in by_rule.items()}
         self._recorder.write("values", step=step, **named)
 
-    def _write_tensors(self, measure: str, step: int, prints: dict[str, list[float]]) -> None:
+    def _write_tensors(self, measure: str, step: int, prints: Prints) -> None:
         self._recorder.write("tensors", measure=self._prefix + measure, step=step, tensors=prints)
 
     def _now(self) -> float:

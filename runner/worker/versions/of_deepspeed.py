@@ -73,6 +73,17 @@ def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
     return whole.view_as(parameter)
 
 
+def gradient_shard(parameter: Any) -> Any | None:
+    """This rank's part of a gradient at stages 1 to 3, with the loss scale and without padding."""
+    if hasattr(parameter, "ds_id"):
+        from deepspeed.utils import safe_get_local_grad
+
+        before = parameter.ds_tensor.ds_numel * torch.distributed.get_rank(parameter.ds_process_group)
+        return safe_get_local_grad(parameter).flatten()[: max(0, parameter.ds_numel - before)]
+    mapping = parameter._hp_mapping
+    return None if mapping is None else mapping.get_lp_grad_fragment(parameter._index_in_param_group)
+
+
 def gather_shards(parameter: Any, device: str) -> Any:
     """A ZeRO-3 parameter, whole. DeepSpeed's own gather partitions it anew, which could heal a stale shard."""
     shard = parameter.ds_tensor.detach().to(device)
