@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
+import gc
 import io
 import logging
 import os
@@ -22,6 +24,9 @@ UNDECIDED = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Searching the libraries' own objects for garbage, as they load and at the exit, is a fifth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for interruption in (signal.SIGINT, signal.SIGTERM):
         signal.signal(interruption, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
