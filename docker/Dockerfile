@@ -23,16 +23,16 @@ ENV PATH="${STACK}/bin:${PATH}" \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # An image is read-only when it runs, so each layer's bytecode is compiled here. Packages ship files that do not
-# compile, such as templates, which is no error.
+# compile, such as templates, which is no error. Their own tests are never imported.
 # torch and the CUDA libraries:
 COPY heavy/ ${STACK}/
-RUN python -m compileall -qq -j 0 "${STACK}/lib" || true
+RUN python -m compileall -qq -j 0 -x /tests/ "${STACK}/lib" || true
 # What the stacks of a run agree on:
 COPY common/ ${STACK}/
-RUN python -m compileall -qq -j 0 "${STACK}/lib" || true
+RUN python -m compileall -qq -j 0 -x /tests/ "${STACK}/lib" || true
 # What they differ in:
 COPY changing/ ${STACK}/
-RUN python -m compileall -qq -j 0 "${STACK}/lib" || true
+RUN python -m compileall -qq -j 0 -x /tests/ "${STACK}/lib" || true
 
 # The ops that the sweep needs. One that cannot be built here, for want of a GPU perhaps, is built on a node later.
 ARG OPS
