@@ -12,10 +12,10 @@ run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow and not cluster and not browser and not gpu"
+	$(BIN)/python -m pytest -m "not slow and not long and not cluster and not browser and not gpu"
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -m "slow and not long"
 
 test-slurm: .venv/installed-dev
 	slurm/lab.sh install
@@ -77,9 +77,9 @@ lint: .venv/installed-dev
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --quiet --editable .
+	$(BIN)/python -m pip install --quiet --quiet --no-compile --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/python -m pip install --quiet --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --quiet --no-compile --editable ".[dev]"
 	touch $@

@@ -19,6 +19,9 @@ def on_two_nodes(request):
     return (*site, f"baseline.image={image}", "matrix.nodes=2", "procs_per_node=1")
 
 
+@pytest.mark.parametrize(
+    "on_two_nodes", ["slurm", pytest.param("k8s", marks=[pytest.mark.k8s, pytest.mark.long])], indirect=True
+)
 def test_bisect_finds_the_variable_that_changes_a_command(on_two_nodes, tmp_path):
     (tmp_path / "job.sh").write_text('for step in 1 2; do echo "step $step of $WORLD_SIZE: 2.${WRONG:-0}01"; done')
     command = ("command=sh job.sh", "command.files=job.sh", r"command.pattern=step (?P<step>\d) of 2: (?P<loss>\S+)")

@@ -4,13 +4,14 @@ import json
 import re
 import shutil
 import signal
-import subprocess
 import sys
 
 import pandas as pd
 import pytest
 
 import runner
+from runner.stacks import pip_settings
+from runner.stacks.installer import Installer
 from tests.real import ROOT, blocking, eventually, listening, processes_in, qualify, started, verb
 
 pytestmark = pytest.mark.training
@@ -122,7 +123,7 @@ def test_a_detached_run_is_watched_cancelled_and_finished_from_other_commands(tm
     assert (status, "2 cells: 2 pass" in said) == (0, True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_default_stack_passes_on_its_own(tmp_path):
     finished = qualify(tmp_path / "run", "+sweep=hpz")
     assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * 4)
@@ -130,9 +131,9 @@ def test_the_default_stack_passes_on_its_own(tmp_path):
 
 @pytest.mark.slow
 def test_installed_from_a_wheel_it_shows_the_fix_from_an_empty_folder(tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    subprocess.run([tmp_path / "venv/bin/pip", "install", "-qq", "--no-compile", *tmp_path.glob("*.whl")], check=True)
+    installer = Installer(pip_settings.read(), sys.executable)
+    installer.build_wheel(ROOT, tmp_path)
+    installer.create(tmp_path / "venv", "\n".join(installer.resolve([str(*tmp_path.glob("*.whl"))]).lines))
     (tmp_path / "empty").mkdir()
     upgrade = ("+sweep=hpz", "baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
     finished = qualify("run", *upgrade, program=[tmp_path / "venv/bin/qualify"], cwd=tmp_path / "empty")

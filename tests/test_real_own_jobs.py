@@ -79,6 +79,7 @@ def test_a_configs_own_optimizer_and_schedule_train_on_every_driver_and_two_runs
     assert set(moved.outcomes.values()) == {"regression"}
 
 
+@pytest.mark.long
 def test_bisect_steps_over_a_commit_that_does_not_build_and_carries_on(tmp_path):
     commits = history(repo := tmp_path / "repo", 4, {1: "unbuildable", 3: "gradients_doubled"})
     pins = (f"baseline.injected-faults={repo}@{commits[0]}", f"candidate.injected-faults={repo}@main")
