@@ -26,7 +26,7 @@ def test_a_leak_on_one_rank_and_needless_traffic_are_caught(tmp_path):
     faults = ["one_tensor_leaks_each_step", "a_needless_large_all_reduce"]
     finished = with_faults(tmp_path, faults, "matrix.zero_stage=2", "steps=6", "confirm=false")
     (leak,), (traffic,) = (blocking(finished.cell(fault)) for fault in faults)
-    assert (leak["signal"], leak["observed"]) == ("memory", pytest.approx(128 * 128 * 4, rel=0.1))
+    assert (leak["signal"], leak["observed"] - leak["expected"]) == ("memory", pytest.approx(128 * 128 * 4, rel=0.1))
     assert (traffic["signal"], traffic["observed"] - traffic["expected"]) == ("collectives", 2**20)
 
 
