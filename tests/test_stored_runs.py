@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tarfile
 
 import pyarrow.parquet
 
@@ -12,8 +11,7 @@ from tests.real import ROOT, qualify
 
 
 def test_it_opens_whole_and_is_judged_as_it_was(cli, tmp_path):
-    with tarfile.open(ROOT / "tests/recorded/run-format-1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ROOT / "tests/recorded/run-format-1.tar.gz", tmp_path)
 
     def judged():
         cells = json.loads((tmp_path / "run/verdict.json").read_text())["cells"]
@@ -28,8 +26,7 @@ def test_it_opens_whole_and_is_judged_as_it_was(cli, tmp_path):
 
 
 def test_a_cell_that_only_the_first_of_two_runs_has_leaves_their_comparison_undecided(cli, tmp_path):
-    with tarfile.open(ROOT / "tests/recorded/run-format-1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(ROOT / "tests/recorded/run-format-1.tar.gz", tmp_path)
     wider = shutil.copytree(tmp_path / "run", tmp_path / "wider")
     stored = json.loads((wider / "run.json").read_text())
     (cell,) = stored["plan"]["cells"]
