@@ -38,7 +38,6 @@ def test_gradients_never_cleared(from_0_17_5):
     assert any(one["signal"] == "grad_norm" and one["observed"] > one["expected"] for one in blocking(cell))
 
 
-@pytest.mark.long
 def test_one_fault_replaced_by_another_is_a_regression_although_both_stacks_are_wrong(tmp_path):
     pins = ("baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
     cell = qualify(tmp_path / "run", "matrix.zero_stage=2", "matrix.grad_accum=4", "confirm=false", *pins).cell()
