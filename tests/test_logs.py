@@ -76,6 +76,14 @@ def test_every_form_gives_the_same_curves_also_after_a_resume(tmp_path, form, se
     assert finding.named(written(tmp_path, form, history, seed)).curves == curves(seed)
 
 
+@pytest.mark.parametrize("wrapped", ["```text\n{}\n```\n", "// from the nightly\n{}", "# from the nightly\n\n{}"])
+@pytest.mark.parametrize("form", [as_state, as_console, as_lines, as_table])
+def test_a_log_in_a_fence_or_under_a_comment_reads_like_the_bare_one(tmp_path, form, wrapped):
+    name, text = form(rows(curves(0)), random.Random(0))
+    (tmp_path / name).write_text(wrapped.format(text))
+    assert finding.named(str(tmp_path / name)).curves == curves(0)
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_a_damaged_log_is_read_or_refused_and_never_crashes(tmp_path, seed):
     chance = random.Random(seed)
@@ -122,6 +130,8 @@ def test_a_pattern_and_a_table_with_a_row_for_each_value(tmp_path):
         ("run-tag-train_loss_scale.csv", "Wall time,Step,Value\n1,1,2\n", "Rename that column"),
         ("a.jsonl", '{"loss": 1}\nbroken\n{"loss": 2}', "line 2 is not JSON"),
         ("a.json", '{\n"log_history": [', "cut short"),
+        ("a.json", '{\n"log_history": [{"lo', "cut short"),
+        ("a.json", '// mine\n{\n"log_history": [{"loss": 1 "step": 1}]}', "line 3, column 28 .* Mend that line"),
         ("a.json", "[" * 100_000, "nests deeper"),
         ("a.log", "{'loss': 0.0}\n{'loss': 0.0}", "0 throughout"),
         ("a.log", "", "no training loss"),

@@ -18,6 +18,8 @@ MOST_BYTES = 1 << 30
 _READ_WHOLE = 1 << 20
 _PRINTED = (".log", ".out")
 _EVENTS = "*tfevents*"
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.M)  # these two leave the line, so that errors count as an editor does
+_COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.M)
 _FORMS = ("trainer_state.json", _EVENTS, "*.jsonl", "*.csv")  # the surest first
 _ADVICE = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
 
@@ -93,14 +95,16 @@ def _rows(path: Path, pattern: re.Pattern[str] | None) -> Iterator[Row]:
     if content.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0")):
         raise LogError("it is a workbook or an archive. Unpack it, or save it as CSV")
     text = re.sub(r"\r\n?", "\n", content.decode(encodings.of(content), errors="replace"))
-    suffix, first = path.suffix.lower(), text[:10_000].lstrip().partition("\n")[0].strip()
     if not text.strip():
         raise LogError("no training loss was found in it, since it is empty")
     if pattern:
         return lines.of_a_pattern(io.StringIO(text), pattern)
+    text = _FENCE.sub("", text)
+    bare = _COMMENT.sub("", text)
+    suffix, first = path.suffix.lower(), bare[:10_000].lstrip().partition("\n")[0].strip()
     one_a_line = first.endswith("}") and '"log_history"' not in text[:100_000]
     if not one_a_line and (first in ("{", "[") or re.match(r'\{\s*"|\[\s*[{\[]', first)) and suffix not in _PRINTED:
-        return lines.of_json(text)
+        return lines.of_json(bare)
     if suffix in (".csv", ".tsv") or (
         suffix not in _PRINTED and "{" not in text[:10_000] and tables.has_a_header(text)
     ):

@@ -43,9 +43,8 @@ def of_json(text: str) -> Iterator[Row]:
     try:
         whole = _loads(text)
     except json.JSONDecodeError as error:
-        raise LogError(
-            f"line {error.lineno}, column {error.colno} is not JSON ({error.msg}). Was it cut short?"
-        ) from None
+        cure = "Mend that line" if re.search(r"[\n\]}]", text[error.pos :].strip()) else "Was it cut short?"
+        raise LogError(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg}). {cure}") from None
     rows = whole.get("log_history") if isinstance(whole, dict) else whole
     if not isinstance(rows, list):
         raise LogError("it has no log_history. Name a trainer_state.json")
