@@ -65,9 +65,9 @@ def test_a_rank_killed_from_outside_is_run_again_and_is_no_fault_of_the_stack(tm
     assert (cell["outcome"], cell["stacks"]["baseline"]["attempts"]) == ("pass", 2)
 
 
-def test_shards_give_the_gradient_norm_after_step_1_unless_they_did_not_add_up(tmp_path):
+def test_shards_are_read_in_place_of_whole_tensors_after_step_1_unless_they_did_not_add_up(tmp_path):
     cells = ("paired=[{zero_stage:[1,2,3,3],hpz:[1,1,1,2]}]", "steps=4")
-    finished = with_faults(tmp_path, "gradient_readers_changed", *cells, side="baseline")
+    finished = with_faults(tmp_path, "gradient_readers_changed+master_readers_changed", *cells, side="baseline")
     assert [(cell["outcome"], cell["stacks"]["baseline"]["missing"]) for cell in finished.cells] == [("pass", [])] * 4
 
 

@@ -17,6 +17,8 @@ _LAZY = (
     "deepspeed.runtime.superoffload.superoffload_stage3",
     "deepspeed.module_inject.auto_ep_layer",
 )
+_OWN = (".training", ".scenarios.train", ".drivers.engine", ".drivers.reference")
+_FOR_WEIGHTS = (".inputs.weights", "transformers.modeling_utils")
 _BY_NEED = {
     ("driver", "trainer"): "transformers.trainer",
     ("driver", "accelerate"): "accelerate",
@@ -28,6 +30,8 @@ _BY_NEED = {
 
 def warm_up(turn: Turn) -> None:
     import_module("torch")
+    if any(task.kind == "weights" for task in turn.tasks):
+        _try_to_import(*_FOR_WEIGHTS)
     specs = [task.spec for task in turn.tasks if task.kind == "training"]
     if not specs:
         return
@@ -35,13 +39,17 @@ def warm_up(turn: Turn) -> None:
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
     needed = [module for (key, value), module in _BY_NEED.items() if any(spec[key] == value for spec in specs)]
-    # Whatever fails here fails again in the ranks that need it, where it is recorded.
-    for name in (*_LAZY, *needed):
-        with contextlib.suppress(Exception):
-            import_module(name)
+    _try_to_import(*_LAZY, *_OWN, *needed)
     for weights in {spec["weights"] for spec in specs}:
         with contextlib.suppress(Exception):
             config = AutoConfig.from_pretrained(Path(weights))
             MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
             # transformers 5 compiles a thousand patterns here.
             import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping(config.model_type)
+
+
+def _try_to_import(*names: str) -> None:
+    """Whatever fails here fails again in the ranks that need it, where it is recorded."""
+    for name in names:
+        with contextlib.suppress(Exception):
+            import_module(name, __package__)

@@ -60,6 +60,17 @@ def gradient_readers_changed(engine: Any, loss: Any) -> Any:
     return loss
 
 
+@on_engine
+def master_readers_changed(engine: Any) -> None:
+    """No fault either. At stage 1 only the public reader finds the masters. At stage 2 it serves each tensor once."""
+    for parameter in engine.module.parameters():
+        if engine.zero_optimization_stage() == 2:
+            parameter.get_full_hp_param = [parameter.get_full_hp_param()].pop
+        elif (mapping := getattr(parameter, "_hp_mapping", None)) is not None:
+            mapping.get_hp_fragment = lambda key, real=mapping.hp_fragment: real
+            mapping.hp_fragment = None if engine.global_rank else torch.zeros_like(mapping.hp_fragment)
+
+
 @at_import
 def model_code_changed() -> None:
     from transformers.models.llama.modeling_llama import LlamaMLP

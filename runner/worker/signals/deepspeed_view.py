@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import deepspeed
@@ -9,6 +10,7 @@ import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
 
 from ..versions import of_deepspeed
+from .bundle import Bundle
 from .view import View
 
 
@@ -18,6 +20,9 @@ class DeepSpeedView(View):
         self._engine, self._device = engine, device
         self._accumulated = of_deepspeed.accumulated_gradients(engine)
         self.shards_gradients = engine.zero_optimization_stage() > 0 and not self._accumulated
+        in_fragments = engine.zero_optimization_stage() in (1, 2)
+        self._bundle = Bundle(parameter for _, parameter in self.parameters() if in_fragments)
+        self._bundle_agrees: bool | None = None
 
     def live(self, parameter: Any) -> Any:
         # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
@@ -31,6 +36,17 @@ class DeepSpeedView(View):
         if hasattr(parameter, "ds_id"):
             return of_deepspeed.gather_shards(parameter, self._device)
         return super().master(parameter)
+
+    def masters(self) -> Iterator[Any]:
+        """A bundle is read through what a release may change, so it serves only once it has agreed with `master`."""
+        known = self._bundle.read(of_deepspeed.master_fragment) if self._bundle_agrees else {}
+        if self._bundle_agrees is None:
+            known, bundled = (
+                {one: self.master(one) for one in self._bundle.members},
+                self._bundle.read(_fragment_or_nan),
+            )
+            self._bundle_agrees = all(torch.equal(known[one], bundled[one]) for one in known)
+        return (known[one] if one in known else self.master(one) for _, one in self.parameters())
 
     def gradient(self, parameter: Any) -> Any | None:
         if parameter in self._accumulated:
@@ -50,3 +66,17 @@ class DeepSpeedView(View):
             return of_deepspeed.partitioned_moment(self._engine, parameter, key)
         whole = safe_get_full_optimizer_state(parameter, key)
         return super().moment(parameter, key) if whole is None else whole
+
+    def moments(self, key: str) -> Iterator[Any | None]:
+        known = {}
+        if "betas" in self.optimizer.defaults:
+            known = self._bundle.read(lambda parameter: of_deepspeed.moment_fragment(self._engine, parameter, key))
+        return (known[one] if one in known else self.moment(one, key) for _, one in self.parameters())
+
+
+def _fragment_or_nan(parameter: Any) -> Any:
+    """So that every rank learns of what fails on one."""
+    try:
+        return of_deepspeed.master_fragment(parameter)
+    except Exception:
+        return torch.full_like(parameter, torch.nan, dtype=torch.float32)

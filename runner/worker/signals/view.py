@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -27,6 +28,10 @@ class View:
         """What the optimizer updates."""
         return self._masters.get(parameter, parameter).detach()
 
+    def masters(self) -> Iterator[Any]:
+        """That of each parameter in turn."""
+        return (self.master(parameter) for _, parameter in self.parameters())
+
     def gradient(self, parameter: Any) -> Any | None:
         """Averaged over the global batch, without the loss scale, and not yet clipped."""
         return self._masters.get(parameter, parameter).grad
@@ -37,3 +42,6 @@ class View:
 
     def moment(self, parameter: Any, key: str) -> Any | None:
         return self.optimizer.state.get(self._masters.get(parameter, parameter), {}).get(key)
+
+    def moments(self, key: str) -> Iterator[Any | None]:
+        return (self.moment(parameter, key) for _, parameter in self.parameters())

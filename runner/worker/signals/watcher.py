@@ -59,9 +59,7 @@ class Watcher:
         self._recorder.write("values", step=1, same={"world_size": world_size})
         with self._probe("weights") as enabled:
             if enabled:
-                self._initial = {
-                    name: master.to("cpu", copy=True).contiguous() for name, master in self._own(self.view.master)
-                }
+                self._initial = {name: one.to("cpu", copy=True).contiguous() for name, one in self._own_masters()}
                 self._recorder.write("facts", elements={name: one.numel() for name, one in self._initial.items()})
                 self._write_tensors("weights", 1, {name: fingerprint(one) for name, one in self._initial.items()})
 
@@ -142,15 +140,13 @@ class Watcher:
 
     def _read_updates(self) -> Prints:
         return {
-            name: fingerprint(master - self._initial[name].to(master.device))
-            for name, master in self._own(self.view.master)
+            name: fingerprint(master - self._initial[name].to(master.device)) for name, master in self._own_masters()
         }
 
     def _inspect_optimizer(self, step: int) -> None:
         prints, rounded = {}, []
-        for index, (name, parameter) in enumerate(self.view.parameters()):
-            first, second = (self.view.moment(parameter, key) for key in ("exp_avg", "exp_avg_sq"))
-            master = self.view.master(parameter)
+        state = self.view.moments("exp_avg"), self.view.moments("exp_avg_sq"), self.view.masters()
+        for index, ((name, _), first, second, master) in enumerate(zip(self.view.parameters(), *state, strict=True)):
             if self._context.owns(index) and first is not None and second is not None:
                 prints[name] = fingerprint(second.double().sqrt())
                 if second.any() and any(map(invariants.kept_in_half_precision, (first, second, master))):
@@ -161,20 +157,19 @@ class Watcher:
 
     def _inspect_weights(self, step: int) -> None:
         checksums, stale = {}, []
-        for name, parameter in self.view.parameters():
+        for (name, parameter), master in zip(self.view.parameters(), self.view.masters(), strict=True):
             live = self.view.live(parameter)
             checksums[name] = checksum(live)
-            if invariants.lags_its_master(live, self.view.master(parameter)):
+            if invariants.lags_its_master(live, master):
                 stale.append(name)
             self._recorder.alive()
         self._recorder.write("checksums", step=step, tensors=checksums)
         self._recorder.write("check", measure="live_weights", step=step, broken=stale)
 
-    def _own(self, read: Any) -> Iterator[tuple[str, Any]]:
-        for index, (name, parameter) in enumerate(self.view.parameters()):
-            tensor = read(parameter)
+    def _own_masters(self) -> Iterator[tuple[str, Any]]:
+        for index, ((name, _), master) in enumerate(zip(self.view.parameters(), self.view.masters(), strict=True)):
             if self._context.owns(index):
-                yield name, tensor
+                yield name, master
             self._recorder.alive()
 
     def _write_values(self, step: int, **by_rule: dict[str, float]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -61,15 +62,35 @@ def _by_parameter(half_groups: Any, fp32_groups: Any) -> dict[Any, Any]:
 
 def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
     """At stages 1 and 2, whole. `safe_get_full_optimizer_state` raises for every parameter group but the first."""
+    if (whole := moment_fragment(engine, parameter, key)) is not None:
+        torch.distributed.all_reduce(whole, group=fragment_group(parameter))
+    return whole
+
+
+def fragment_group(parameter: Any) -> Any | None:
+    """At stages 1 and 2, the ranks whose fragments of its fp32 state add up to the whole."""
+    return getattr(parameter, "_dp_group", None)
+
+
+def master_fragment(parameter: Any) -> Any:
+    return _among_zeros(parameter, lambda mapping: mapping.hp_fragment.detach())
+
+
+def moment_fragment(engine: Any, parameter: Any, key: str) -> Any | None:
     partitions, states = engine.optimizer.single_partition_of_fp32_groups, torch_optimizer(engine).state
-    if key not in states.get(partitions[0], {}):
-        return None
-    whole = torch.zeros(parameter.numel(), device=parameter.device)
+
+    def fragment(mapping: Any) -> Any:
+        out_of = mapping.hp_fragment_address
+        return states[partitions[mapping.param_group_index]][key].narrow(0, out_of.start, out_of.numel)
+
+    return _among_zeros(parameter, fragment) if key in states.get(partitions[0], {}) else None
+
+
+def _among_zeros(parameter: Any, fragment: Callable[[Any], Any]) -> Any:
+    whole = torch.zeros(parameter.numel(), dtype=torch.float32, device=parameter.device)
     if (mapping := parameter._hp_mapping) is not None:
-        into, out_of = mapping.lp_fragment_address, mapping.hp_fragment_address
-        part = states[partitions[mapping.param_group_index]][key].narrow(0, out_of.start, out_of.numel)
-        whole.narrow(0, into.start, into.numel).copy_(part)
-    torch.distributed.all_reduce(whole, group=parameter._dp_group)
+        into = mapping.lp_fragment_address
+        whole.narrow(0, into.start, into.numel).copy_(fragment(mapping))
     return whole.view_as(parameter)
 
 
