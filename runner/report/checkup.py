@@ -51,7 +51,7 @@ def checks(job: Job, turn: Start, ending: Ending, attempt: Attempt) -> Iterator[
         "runtime", True, f"the worker starts on every node, {'in a pod' if runtime == 'pod' else f'with {runtime}'}"
     )
 
-    if "device" not in facts and attempt.status != "hang":
+    if facts.get("doing") == "using its device" or ("device" not in facts and attempt.status != "hang"):
         yield Check("devices", False, f"{trouble}.")
         return
     if "device" in facts:

@@ -89,7 +89,7 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
         checks["rank_values"] = disagreements
     attempt = replace(
         attempt,
-        facts=_facts(attempt.facts, records["facts"]),
+        facts=_facts(attempt.facts, records["facts"], attempt.rank),
         traces=attempt.traces | scalars | _tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
@@ -135,12 +135,13 @@ def _records(folder: Path, token: str, ranks: int) -> Records:
     return records
 
 
-def _facts(earlier: dict[str, Any], records: list[dict[str, Any]]) -> dict[str, Any]:
+def _facts(earlier: dict[str, Any], records: list[dict[str, Any]], blamed: int | None) -> dict[str, Any]:
     if len({record["inputs"] for record in (earlier, *records) if "inputs" in record}) > 1:
         raise ValueError("the ranks read different inputs")
     facts = earlier | {key: value for record in records for key, value in record.items()}
     facts["elements"] = {name: size for one in (earlier, *records) for name, size in one.get("elements", {}).items()}
-    last_doing = {record["rank"]: record["doing"] for record in records if "doing" in record}
+    # The other ranks may be behind or ahead of the one that failed.
+    last_doing = {one["rank"]: one["doing"] for one in records if "doing" in one and blamed in (None, one["rank"])}
     return facts | {"doing": next(filter(None, last_doing.values()), earlier.get("doing"))}
 
 
