@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -158,6 +159,33 @@ def test_a_command_that_always_aborts_passes_only_if_it_reached_its_last_step(li
     *others, command = light(": {{steps}}")
     aborts = "echo terminate called without an active exception; kill -ABRT $$"
     assert qualify(tmp_path / "run", *others, f"{command}; {aborts}", f"steps={steps}").status == status
+
+
+PARKS_A_THREAD = """
+import ctypes, signal, threading
+def park():
+    ctypes.CDLL(None).prctl(15, b"pt_gloo_runloop", 0, 0, 0)
+    signal.pause()
+threading.Thread(target=park).start()
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="pause() is a system call of its own only there")
+def test_a_command_that_is_stuck_as_python_exits_is_judged_by_its_log(light, tmp_path):
+    (script := tmp_path / "parks.py").write_text(PARKS_A_THREAD)
+    *others, command = light(": {{steps}}")
+    done = qualify(tmp_path / "run", *others, f"{command}; python {script}", "steps=2", "command.silence=30")
+    assert (done.status, "aborted as it exited" in done.stdout) == (0, True), done.stdout
+
+
+def test_an_abort_at_exit_does_not_hide_the_exception_before_it(light, tmp_path):
+    (last_words := tmp_path / "last_words").write_text(
+        "[rank0]: Traceback (most recent call last):\n[rank0]: KeyError: saving\n"
+        "terminate called without an active exception\n"
+    )
+    *others, command = light(": {{steps}}")
+    done = qualify(tmp_path / "run", *others, f"{command}; cat {last_words}; kill -ABRT $$", "steps=2")
+    assert (done.status != 0, "KeyError: saving" in done.stdout) == (True, True), done.stdout
 
 
 def test_a_controller_on_a_machine_that_flock_does_not_reach_holds_the_run_until_it_falls_silent(light, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -13,16 +14,19 @@ from typing import Any
 from . import logs, templates
 from .context import Context
 from .logs import finding
+from .processes import table
 from .processes.rank import log_file
 from .protocol import Command, phase_folder, read_tail
 from .refusals import CommandError, UnusableError
 
 _TRAINING = 2  # the phase
 _LOOK_S = 0.5
+_QUIET_LOOKS = 10
 _TAIL_BYTES = 16_000
 _OF_ONE_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
 # By chance, a script that does not destroy its process group dies so as Python exits. Its log shows if it got there.
 _ABORTED_AT_EXIT = re.compile(r"terminate called without an active exception\s*(.*Aborted.*\s*)?$")
+_UNCAUGHT = re.compile(r"\[rank\d+\]: Traceback \(most recent call last\)")  # as torch prints no other traceback
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # As torchrun and DeepSpeed's launcher tell of the first rank to end, and as torchrun tells of itself.
 _RANK_KILLED = re.compile(
@@ -84,18 +88,31 @@ def _call(template: str, values: dict[str, str], context: Context, spec: Command
     process = subprocess.Popen(
         line, shell=True, cwd=spec.folder, env=variables | {"PYTHONUNBUFFERED": "1"}, stdin=subprocess.DEVNULL
     )
-    seen = None
+    seen, quiet, stuck = None, 0, False
     while process.returncode is None:
         try:
             process.wait(_LOOK_S)
         except subprocess.TimeoutExpired:
             if seen != (seen := _last_change(log, Path(values["output_dir"]))):
                 context.recorder.alive()
+                quiet = 0
+            elif (quiet := quiet + 1) % _QUIET_LOOKS == 0:
+                stuck |= _abort_if_stuck_at_exit(process.pid)
     output = read_tail(log, _TAIL_BYTES)
-    if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and _ABORTED_AT_EXIT.search(output):
+    at_exit = (stuck or _ABORTED_AT_EXIT.search(output)) and not _UNCAUGHT.search(output)
+    if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and at_exit:
         context.recorder.write("facts", aborted_at_exit=True)
     elif process.returncode:
         raise _failure(process.returncode, output)
+
+
+def _abort_if_stuck_at_exit(command: int) -> bool:
+    """Where an older Python aborts, a recent one can wait for ever for a lock that the parked thread holds."""
+    stuck = list(filter(table.has_a_parked_torch_thread, table.family(command)))
+    for pid in stuck:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGABRT)
+    return bool(stuck)
 
 
 def _last_change(log: Path, output: Path) -> int:

@@ -27,13 +27,37 @@ def is_dying(pid: int) -> bool:
 def with_variable(name: str, value: str) -> list[int]:
     """Those that were started with it."""
     wanted = f"{name}={value}".encode()
-    processes = (path for path in Path("/proc").iterdir() if path.name.isdigit())
-    return [int(path.name) for path in processes if wanted in _read(path / "environ").split(b"\0")]
+    return [pid for pid in _all() if wanted in _read(Path(f"/proc/{pid}/environ")).split(b"\0")]
+
+
+def family(pid: int) -> list[int]:
+    """It, and all below it."""
+    parents = {one: int(fields[1]) for one in _all() if (fields := _stat(one))}
+    found = [pid]
+    for member in found:
+        found += [one for one, parent in parents.items() if parent == member and one not in found]
+    return found
+
+
+def has_a_parked_torch_thread(pid: int) -> bool:
+    """A recent Python that is exiting parks, in pause(), each thread that asks for the GIL."""
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+    except OSError:
+        return False
+    return any(_read(one / "comm").startswith(b"pt_") and b"pause" in _read(one / "wchan") for one in threads)
+
+
+def _all() -> list[int]:
+    return [int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit()]
+
+
+def _stat(pid: int) -> list[bytes]:
+    return _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split()
 
 
 def _status(pid: int) -> tuple[str, int]:
-    fields = _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split()
-    return (fields[0].decode(), int(fields[6])) if fields else ("", 0)
+    return (fields[0].decode(), int(fields[6])) if (fields := _stat(pid)) else ("", 0)
 
 
 def _read(path: Path) -> bytes:
