@@ -36,3 +36,9 @@ RAISED = RankEnd(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
 def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):
     result = blame("token", ends)
     assert (result.status, result.rank) == (status, rank)
+
+
+def test_native_frames_do_not_crowd_out_the_reason_of_an_abort():
+    frames = "".join(f"frame #{number}: <unknown function> + 0x1f (0x7f in libc10.so)\n" for number in range(30))
+    aborted = RankEnd(0, -signal.SIGABRT, stack="the stack", last_words=f"  what():  Watchdog timed out\n{frames}\n")
+    assert blame("token", [aborted]).traceback == "The rank's log ends:\n  what():  Watchdog timed out\n\nthe stack"

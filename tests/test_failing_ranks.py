@@ -9,13 +9,13 @@ pytestmark = pytest.mark.training
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    matrix = ("matrix.zero_stage=1,2,3,0", "matrix.nodes=2", "procs_per_node=1", "steps=8", "timeouts.step=10")
-    matrix += ("baseline.env.HF_TOKEN=hf_never_to_be_seen", "confirm=false")
+    matrix = ("paired=[{zero_stage:[1,2,3,3,0],hpz:[1,1,1,2,1]}]", "matrix.nodes=2", "procs_per_node=1", "steps=8")
+    matrix += ("timeouts.step=10", "baseline.env.HF_TOKEN=hf_never_to_be_seen", "confirm=false")
     return with_faults(tmp_path_factory.mktemp("ranks"), "one_rank_fails_by_stage", *matrix, side="baseline")
 
 
 def test_each_failure_ends_its_own_cell_alone(run):
-    assert (run.status, list(run.outcomes.values())) == (1, ["fail", "fail", "fail", "pass"])
+    assert (run.status, list(run.outcomes.values())) == (1, ["fail", "fail", "fail", "fail", "pass"])
 
 
 def test_a_crash_keeps_the_traceback_of_the_rank_that_failed_first(run):
@@ -34,9 +34,16 @@ def test_a_hang_keeps_every_ranks_stack(run):
 
 
 def test_a_segmentation_fault_is_a_crash_with_a_stack(run):
-    (finding,) = run.cell(zero_stage=3)["findings"]
+    (finding,) = run.cell(zero_stage=3, hpz=1)["findings"]
     assert (finding["signal"], "rank 1: the process was ended by signal 11" in finding["summary"]) == ("crash", True)
     assert "in string_at" in finding["traceback"]
+
+
+def test_an_abort_is_a_crash_with_its_reason_and_a_stack(run):
+    (finding,) = run.cell(hpz=2)["findings"]
+    assert (finding["signal"], "rank 1: the process was ended by signal 6" in finding["summary"]) == ("crash", True)
+    assert "what():  planted in C++" in finding["traceback"]
+    assert "in one_rank_fails_by_stage" in finding["traceback"]
 
 
 def test_a_token_that_a_library_prints_is_blotted_out(run):

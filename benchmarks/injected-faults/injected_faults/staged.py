@@ -17,7 +17,7 @@ from injected_faults.hooks import at_import, on_engine, on_loss, step_of
 
 @on_loss
 def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
-    """The last rank raises at stage 1, hangs at stage 2 and dies at stage 3. At stage 0 it prints 2 GiB."""
+    """The last rank raises at stage 1, hangs at 2, dies at 3 and aborts with hpZ. At stage 0 it prints 2 GiB."""
     if (engine.global_rank, step_of(engine)) == (engine.world_size - 1, 3):
         stage = engine.zero_optimization_stage()
         for _ in range(2048 * (stage == 0)):
@@ -26,6 +26,8 @@ def one_rank_fails_by_stage(engine: Any, loss: Any) -> Any:
             raise RuntimeError(f"planted <b>crash</b> | in `backward` with {os.environ.get('HF_TOKEN')}")
         if stage == 2:
             time.sleep(3600)
+        if stage == 3 and engine.zero_hpz_partition_size() > 1:
+            ctypes.CDLL("libstdc++.so.6")._ZSt20__throw_length_errorPKc(b"planted in C++")
         if stage == 3:
             ctypes.string_at(0)
     return loss

@@ -22,6 +22,8 @@ _MACHINE_GAVE_OUT = re.compile(
     re.IGNORECASE,
 )
 _LONG_PAUSE_S = 60  # beyond this, the libraries' own time-outs may fire on waking
+_LAST_LINES = 6
+_NATIVE_FRAME = re.compile(r"\s*(frame )?#\d+\b")
 
 
 @dataclass(frozen=True)
@@ -102,4 +104,10 @@ def _death(token: str, end: RankEnd, status: Status) -> Result:
         how = f"was ended by signal {-end.exit_code} ({signal.strsignal(-end.exit_code)})"
     else:
         how = f"exited with status {end.exit_code}"
-    return Result(token, status, f"the process {how}", end.rank, end.stack)
+    return Result(token, status, f"the process {how}", end.rank, _log_ending(end) + end.stack)
+
+
+def _log_ending(end: RankEnd) -> str:
+    """An abort's reason is only there. It may differ from run to run, so it stays out of the summary."""
+    lines = [line for line in end.last_words.splitlines() if line.strip() and not _NATIVE_FRAME.match(line)]
+    return "\n".join(["The rank's log ends:", *lines[-_LAST_LINES:], "", ""]) if lines else ""
