@@ -1,9 +1,12 @@
 import re
+import signal
+from dataclasses import replace
 
 import pytest
 
 from runner.errors import UsageError
 from runner.judge import known
+from runner.worker.processes.blame import RankEnd, blame
 from tests.made_up import Run, ended, healthy, scaled
 
 QUARTER = scaled(healthy(21), 0.25, "grad_norm", "measured_grad_norm", "gradients")
@@ -65,6 +68,19 @@ def test_a_crash_on_both_stacks_is_preexisting_only_when_alike_and_explained(ent
     run = Run().set("baseline", ended("crash")).set("candidate", ended("crash", "RuntimeError: broke at 0x55aa"))
     assert [run.cell(issues).outcome for issues in ([], entries(CRASH))] == ["incomplete", "preexisting"]
     assert run.set("candidate", ended("crash", "KeyError: 0")).cell(entries(CRASH)).outcome == "fail"
+
+
+@pytest.mark.parametrize(
+    ("logged", "stack", "outcome"),
+    [
+        ("a warning\n\nbroke at first, and recovered\ndouble free", "in step", "regression"),
+        ("a line", "broke at", "known"),
+    ],
+)
+def test_what_a_rank_logged_before_it_aborted_excuses_nothing(entries, logged, stack, outcome):
+    result = blame("token", [RankEnd(0, -signal.SIGABRT, stack=stack, last_words=logged)])
+    aborted = replace(ended("crash", result.summary), traceback=result.traceback)
+    assert Run().set("candidate", aborted).cell(waivers=entries(CRASH)).outcome == outcome
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -18,6 +18,7 @@ from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Sh
 from runner.plan import conditions
 from runner.plan.library import SHIPPED
 from runner.plan.record import Record, validate
+from runner.worker.protocol import LOG_ENDING
 
 Versions = Mapping[str, Mapping[str, str]]  # by "baseline" and "candidate", then by package
 _FACTOR_WITHIN = 0.02
@@ -52,8 +53,13 @@ class Symptom(Record):
             and self.shape in (None, finding.shape)
             and self.step in (None, finding.step)
             and (self.tensor is None or all(self.tensor in name for name in finding.tensors or [""]))
-            and (self.message is None or self.message in f"{finding.summary}\n{finding.traceback or ''}")
+            and (self.message is None or self.message in f"{finding.summary}\n{_without_log(finding.traceback or '')}")
         )
+
+
+def _without_log(traceback: str) -> str:
+    """What a rank printed before it aborted may be about something else."""
+    return traceback.partition("\n\n")[2] if traceback.startswith(LOG_ENDING) else traceback
 
 
 class Entry(Record):

@@ -19,6 +19,7 @@ RESUMED = "resumed_"  # begins the name of each measure taken again after a resu
 PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 PARTIAL = ".partial"  # ends the name of a file that is still being written
+LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
 
 Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[

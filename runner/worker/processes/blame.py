@@ -6,7 +6,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from ..protocol import Result, Status
+from ..protocol import LOG_ENDING, Result, Status
 from . import exits
 
 PEER_WENT_AWAY = re.compile(
@@ -110,4 +110,4 @@ def _death(token: str, end: RankEnd, status: Status) -> Result:
 def _log_ending(end: RankEnd) -> str:
     """An abort's reason is only there. It may differ from run to run, so it stays out of the summary."""
     lines = [line for line in end.last_words.splitlines() if line.strip() and not _NATIVE_FRAME.match(line)]
-    return "\n".join(["The rank's log ends:", *lines[-_LAST_LINES:], "", ""]) if lines else ""
+    return "\n".join([LOG_ENDING, *lines[-_LAST_LINES:], "", ""]) if lines else ""
