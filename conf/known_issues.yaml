@@ -52,7 +52,7 @@
 
 - title: A universal checkpoint at stage 3 gives every parameter group the first one's settings and step counter
   versions: {deepspeed: ">=0.20.2"}
-  when: {resume_from: universal, zero_stage: 3}
+  when: {scenario: resume, resume_from: universal, zero_stage: 3}
   symptom: {signal: resume}
 
 - title: hpZ cannot place its second shard when parameters are offloaded to NVMe
@@ -99,7 +99,7 @@
 
 - title: With kernels installed, a second ZeRO-3 engine breaks the first one's forward pass
   versions: {transformers: ">=5.0.0,<5.5.4"}
-  when: {zero_stage: 3}
+  when: {zero_stage: 3, scenario: two_models}
   symptom: {signal: crash, message: pop from an empty deque}
   fixed_in: transformers 5.5.4
   link: https://github.com/huggingface/transformers/issues/45137

@@ -12,5 +12,6 @@ if TYPE_CHECKING:
 def load(path: str | Path) -> Run:
     """A run folder, with `qualified` and the DataFrames `cells`, `findings`, `ratios` and `metrics`."""
     from runner.report.tables import Run  # so that the command line starts without pandas
+    from runner.rounds.judged import judged
 
-    return Run(path)
+    return Run(path, judged)

@@ -16,7 +16,7 @@ def console_on(stream: TextIO) -> Console:
 
 
 def show(result: RenderableType) -> None:
-    console_on(sys.stdout).print(result, emoji=False)
+    console_on(sys.stdout).print(result, emoji=False, crop=False)  # a command is not folded, so that it can be copied
 
 
 def say(message: str) -> None:

@@ -18,6 +18,7 @@ from runner.prose import count
 from runner.report import history, wording
 from runner.report.history import Point
 from runner.report.tables import Run
+from runner.rounds.judged import judged
 from runner.store.folder import RunFolder
 
 
@@ -48,10 +49,10 @@ def _runs(folders: list[Path]) -> Iterator[tuple[Path, Run]]:
     for folder in folders:
         inside = [] if RunFolder(folder).holds_a_run() else sorted(path.parent for path in folder.glob("*/run.json"))
         if not inside:
-            yield folder, Run(folder)
+            yield folder, Run(folder, judged)
         for path in inside:
             try:
-                yield path, Run(path)
+                yield path, Run(path, judged)
             except UsageError as error:
                 say(f"warning: left out. {error}")
 

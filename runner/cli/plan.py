@@ -12,7 +12,7 @@ from runner.cli.console import say, show
 from runner.launch import gpus
 from runner.launch.interface import Launcher
 from runner.launch.jobs import Job
-from runner.plan import sizes
+from runner.plan import packages, sizes
 from runner.plan.cells import Plan
 from runner.plan.request import Request
 from runner.prose import count, listing
@@ -26,6 +26,7 @@ _CELLS_NAMED = 5
 def main(options: argparse.Namespace) -> int:
     request = asking.read(options)
     plan, launcher = request.plan, asking.launcher(request.settings)
+    warn_of_gaps(request)
     warn_of_memory(request)
     if options.json:
         print(plan.model_dump_json(include={"cells", "skipped", "coverage", "warnings"}, indent=1))
@@ -72,6 +73,19 @@ def summary(request: Request) -> str:
     if fixed and len({cell.global_batch for cell in plan.cells}) > 1 and not plan.command:
         said += "\nWith a fixed micro-batch, the global batch grows with a cell's ranks and accumulation."
     return said
+
+
+def warn_of_gaps(request: Request) -> None:
+    """What is known to leave the run undecided, before any time is spent on it."""
+    plan = request.plan
+    gaps = plan.untestable()
+    pinned = {name for side in request.sides[1:] or request.sides for name in side.pins}
+    for name in () if plan.command else sorted(packages.may_change(request.sides) & pinned & packages.USAGE.keys()):
+        usage = packages.USAGE[name]
+        if plan.cells and not any(usage.holds(cell.axes) for cell in plan.runnable()):
+            gaps[name] = usage.cure
+    for name, reason in list(gaps.items())[:_CELLS_NAMED]:
+        say(f"warning: no cell will test {name}, so the run cannot qualify without a waiver. {reason}")
 
 
 def warn_of_memory(request: Request) -> None:

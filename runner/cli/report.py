@@ -9,13 +9,14 @@ from pathlib import Path
 from runner.cli.console import show
 from runner.errors import UsageError, require_a_cell
 from runner.judge import known
-from runner.judge.judge import Criteria, judge, unfinished
+from runner.judge.judge import Criteria
 from runner.judge.verdict import Verdict
 from runner.plan.record import validate
 from runner.plan.settings import Bands
 from runner.prose import listing
 from runner.report import files, tables, terminal
-from runner.rounds import endings, wanted
+from runner.rounds import endings
+from runner.rounds.judged import judged
 from runner.rounds.onlooker import Onlooker
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
@@ -36,16 +37,10 @@ def main(options: argparse.Namespace) -> int:
     try:
         status = conclude(run, manifest, criteria, draw=options.draw)
         if options.csv:
-            show(f"Tables: {listing(path.name for path in tables.write_csv(tables.Run(run.path)))}, beside it")
+            show(f"Tables: {listing(path.name for path in tables.write_csv(tables.Run(run.path, judged)))}, beside it")
         return status
     except PermissionError:
         raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
-
-
-def judged(manifest: Manifest, evidence: Evidence, criteria: Criteria) -> Verdict:
-    verdict = judge(manifest, evidence, criteria, known.shipped())
-    left = wanted.remaining(manifest, evidence, verdict)
-    return unfinished(verdict, manifest.plan, left) if left else verdict
 
 
 def store(
@@ -61,13 +56,14 @@ def store(
 def conclude(
     run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
 ) -> int:
+    collector = collector or Collector(run)
     verdict = store(run, manifest, criteria, collector, draw)
-    tell(run, manifest, verdict)
+    tell(run, manifest, verdict, collector.evidence())
     return verdict.exit_status
 
 
-def tell(run: RunFolder, manifest: Manifest, verdict: Verdict) -> None:
-    show(terminal.render(manifest, verdict))
+def tell(run: RunFolder, manifest: Manifest, verdict: Verdict, evidence: Evidence) -> None:
+    show(terminal.render(manifest, verdict, evidence))
     show(f"\nReport: {run.path / files.PAGE}, and {files.REPORT} beside it")
 
 

@@ -44,6 +44,7 @@ def carry_out(request: Request, run: RunFolder, detached: argparse.Namespace | N
     if launcher.queues:
         launcher.check([job for job, _ in plan.foresee(request, asked, run, launcher)])
     say(plan.summary(request))
+    plan.warn_of_gaps(request)
     plan.warn_of_memory(request)
     if manifest:
         say(f"Carrying on the run in {run.path}, with its stored locks")

@@ -16,6 +16,7 @@ from runner.launch import jobs as job_files
 from runner.launch.interface import Launcher, Standing
 from runner.prose import count
 from runner.report import files, terminal, wording
+from runner.rounds.judged import judged
 from runner.rounds.onlooker import Onlooker
 from runner.store.collect import Collector
 from runner.store.ending import Ending
@@ -30,13 +31,13 @@ def main(options: argparse.Namespace) -> int:
         show(_table(run, onlooker.standings, collector))
     if not (live or onlooker.watched) and os.access(run.path, os.W_OK):
         verdict = report.store(run, manifest, criteria, collector)
-        report.tell(run, manifest, verdict)
+        report.tell(run, manifest, verdict, collector.evidence())
     else:
-        verdict = report.judged(manifest, collector.evidence(), criteria)
+        verdict = judged(manifest, collector.evidence(), criteria)
         if live or onlooker.watched:
             show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
             return verdict.exit_status or UNDECIDED
-        show(terminal.render(manifest, verdict))
+        show(terminal.render(manifest, verdict, collector.evidence()))
     if left := verdict.unfinished:
         show(f"\nNo job is running, and {left} To carry on, repeat the run's command with out={_quoted(run)}")
     return verdict.exit_status

@@ -25,8 +25,8 @@ def align(first: Log, second: Log) -> tuple[Log, Log]:
     if not ours & theirs:
         raise UsageError("The logs have no step in common. Compare two that cover the same steps of the same job.")
     notes = list(dict.fromkeys([*first.notes, *second.notes]))
-    if beyond := ours - theirs:
-        notes.append(f"{len(beyond):,} of the second log's steps are not in the first, and are not judged.")
+    if between := [step for step in ours - theirs if step < max(theirs)]:
+        notes.append(f"{len(between):,} of the second log's steps are not in the first, and are not judged.")
     shared = first.curves.keys() & second.curves.keys()
     if lacking := first.curves.keys() - shared:
         notes.append(f"The second log has no {' or '.join(sorted(lacking))}.")

@@ -57,7 +57,7 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
         asked={},
         isolation="",
         plan=plain.model_copy(
-            update={"cells": [cell], "controls": {_CELL: cell}, "steps": max(2, steps), "command": job}
+            update={"cells": [cell], "controls": {_CELL: cell}, "steps": max(2, steps), "command": job, "requested": []}
         ),
         stacks=[Stack.unknown("baseline", "baseline"), Stack.unknown("candidate", names[1])],
         compared=list(names),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -37,6 +38,7 @@ class Assessment:
     missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
     checks: dict[str, Check] = field(default_factory=dict)
     gap: str | None = None  # why a want of findings does not show that the attempt is right
+    nearly_right: bool = False  # its gap is only that the bands are too narrow to clear it
 
     @property
     def compared(self) -> set[str]:
@@ -85,12 +87,11 @@ class Assessor:
         attempt = subject.attempt
         assessment = Assessment(attempt, target, gap=self._why_not_comparable(subject, target, reference))
         if assessment.gap is None and reference is not None:
-            assessment.bands = noise.adjust(self.yardsticks.bands(target).by_measure, self.user_bands, lossy)
-            _compare(assessment, subject, reference)
+            assessment = self._compared(subject, target, reference, lossy)
         step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
         compared = assessment.deviations.get("loss")
         unjudged = compared is None or step not in compared.observed.steps  # a log can go on beyond the baseline's
-        if step and (assessment.gap or (unjudged and attempt.facts.get("logged"))):
+        if step and unjudged and (assessment.gap or attempt.facts.get("logged")):
             summary = f"Loss is not finite at step {step}."
             assessment.findings.append(subject.finding("loss", "loss", step, summary, shape="nan"))
 
@@ -102,7 +103,29 @@ class Assessor:
             whole = assessment.compared - set(assessment.missing)
             if lacking := next((names for names in _essential(subject) if not names & whole), None):
                 assessment.gap = f"its {min(lacking)} is missing"
+            elif reference and attempt.facts.get("logged"):
+                assessment.gap = _why_too_short(attempt, reference, self.yardsticks.steps_asked)
         assessment.findings = findings.in_order(assessment.findings)
+        return assessment
+
+    def _compared(self, subject: Subject, target: Target, reference: Attempt, lossy: bool) -> Assessment:
+        measured = self.yardsticks.bands(target)
+        assessment = Assessment(
+            subject.attempt, target, bands=noise.adjust(measured.by_measure, self.user_bands, lossy)
+        )
+        _compare(assessment, subject, reference)
+        if not (measured.too_narrow and assessment.findings):
+            return assessment
+        # Bands that miss some honest noise can clear a cell. Only what no rounding explains can condemn it.
+        widest = noise.beyond_rounding(measured.by_measure, str(subject.cell.axes["precision"]))
+        assessment = Assessment(subject.attempt, target, bands=noise.adjust(widest, self.user_bands, lossy))
+        _compare(assessment, subject, reference)
+        if not assessment.findings:
+            assessment.nearly_right = True
+            assessment.gap = (
+                f"it is a little outside bands that are too narrow, since {measured.too_narrow}; mend that and use a "
+                "new out=, or set bands.SIGNAL"
+            )
         return assessment
 
     def _why_not_comparable(self, subject: Subject, target: Target, reference: Attempt | None) -> str | None:
@@ -119,7 +142,21 @@ class Assessor:
             return f"it did not read the same weights and batches as its {target.kind}"
         if skipped_steps(subject.cell, subject.attempt) != skipped_steps(subject.cell, reference):
             return f"it skipped other fp16 steps than its {target.kind}"
-        return self.yardsticks.bands(target).problem
+        bands = self.yardsticks.bands(target)
+        return bands.problem or (None if "loss" in self.user_bands else bands.too_wide)
+
+
+def _why_too_short(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> str | None:
+    """A log is judged only where its reference has the same steps."""
+    own, theirs = attempt.traces["loss"].steps, reference.traces["loss"].steps
+    if own[-1] > theirs[-1]:
+        return f"it logs {own[-1]} steps, and the run that it is held to only {theirs[-1]}; find why that one stops"
+    if own[-1] < 2:
+        return "it logs only its first loss, which is from before any update; log at every step"
+    interval = max(after - before for before, after in itertools.pairwise((0, *own)))
+    if steps_asked and own[-1] + interval <= steps_asked and not attempt.facts.get("steps_counted"):
+        return f"its log ends at step {own[-1]} of {steps_asked}; find why it stops, or lower steps"
+    return None
 
 
 def _essential(subject: Subject) -> list[set[str]]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from runner.judge import costs, groups, known, outcomes, remarks
+from runner.judge import costs, groups, known, outcomes, remarks, repeatable
 from runner.judge.assess import Assessor
 from runner.judge.known import Entry
 from runner.judge.outcomes import Ruling, Standing
 from runner.judge.timing import Timer
+from runner.judge.untested import Coverage
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
 from runner.judge.yardstick import Yardsticks
 from runner.plan.cells import Cell, Plan
@@ -18,6 +19,8 @@ from runner.plan.record import Record
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 from runner.worker.protocol import FORMAT
+
+_CONTROL_ALONE = "It is the control, and with one stack there is nothing to compare it with. Name a candidate."
 
 
 class Criteria(Record):
@@ -36,7 +39,7 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
     )
     comparisons = len(plan.runnable()) * len(manifest.candidates)
     timer = Timer(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
-    cells = []
+    cells, crashed_on_both = list[CellVerdict](), dict[int, dict[str, Standing]]()
     for cell in plan.cells:
         standings = {
             stack.name: Standing([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
@@ -46,18 +49,40 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
             sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(standings) > 1 else {})
             standing = {side: standings[stack.name] for side, stack in sides.items()}
             blind = _judge_cell(cell, candidate.label, standing, assessor, timer, plan, evidence)
+            blind = repeatable.abort_at_exit(blind, standing, assessor.yardsticks.repeats_of(cell))
             versions = {side: stack.versions for side, stack in sides.items()}
             ruled = known.apply(blind, versions, issues, criteria.waivers)
+            if ruled.reason == outcomes.CRASH_ON_BOTH:
+                crashed_on_both[len(cells)] = standing
             # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
             settled = ruled.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in ruled.ratios)
             cells.append(ruled.model_copy(update={"pairs_wanted": 0}) if settled else ruled)
+    passing = {cell.candidate for cell in cells if cell.outcome in ("pass", "fixed")}
+    for index, standing in crashed_on_both.items():
+        cells[index] = repeatable.shared_crash(cells[index], standing, cells[index].candidate in passing)
+    return _conclude(manifest, evidence, cells, criteria, issues)
+
+
+def _conclude(
+    manifest: Manifest, evidence: Evidence, cells: list[CellVerdict], criteria: Criteria, issues: Sequence[Entry]
+) -> Verdict:
+    untested, unused_changes, unchecked_issues = [], {}, []
+    for candidate in manifest.candidates:
+        own = [cell for cell in cells if cell.candidate == candidate.label]
+        coverage = Coverage(manifest, evidence, candidate, own)
+        untested += [known.accept(gap, candidate.versions, criteria.waivers) for gap in coverage.untested()]
+        unused_changes[candidate.label] = coverage.unused_changes()
+        unchecked_issues += known.unchecked(issues, manifest.baseline, candidate, own)
     return Verdict(
-        qualified=qualified(cells),
+        qualified=qualified(cells, untested),
         cells=cells,
-        skipped=plan.skipped,
-        groups=groups.gather(cells, {cell.id: cell for cell in plan.cells}),
+        skipped=manifest.plan.skipped,
+        groups=groups.gather(cells, {cell.id: cell for cell in manifest.plan.cells}),
         bands=criteria.bands,
         stale_waivers=known.stale(criteria.waivers, cells, [stack.versions for stack in manifest.candidates]),
+        untested=untested,
+        unused_changes=unused_changes,
+        unchecked_issues=unchecked_issues,
     )
 
 
@@ -90,7 +115,7 @@ def _judge_cell(
         ruling = outcomes.rule_alone(baseline)
         by_control = baseline.telling is not None and baseline.telling.target.kind == "control"
         if ruling.outcome == "pass" and by_control and plan.controls[cell.family].id == cell.id:
-            ruling = Ruling("skipped", "It is the control, and with one stack there is nothing to compare it with.")
+            ruling = Ruling("skipped", _CONTROL_ALONE)
     costed = costs.add(ruling, cell, sides, timer, assessor.user_bands)
     ruling = costed.ruling
     reused = baseline.telling and baseline.telling.attempt.reused_from

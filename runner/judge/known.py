@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from pydantic import Field, model_validator
 from runner.errors import UsageError, choose_from
 from runner.judge.measures import SIGNALS
 from runner.judge.outcomes import CRASH_ON_BOTH
-from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Shape
+from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Shape, UncheckedIssue, Untested
 from runner.plan import conditions
 from runner.plan.library import SHIPPED
 from runner.plan.record import Record, validate
+from runner.store.manifest import Stack
 from runner.worker.protocol import LOG_ENDING
 
 Versions = Mapping[str, Mapping[str, str]]  # by "baseline" and "candidate", then by package
+UNTESTED = "untested"  # in place of a signal, for a waiver of something that no cell tested
 _FACTOR_WITHIN = 0.02
 
 
@@ -32,15 +35,23 @@ class Symptom(Record):
     tensor: str | None = None  # text that each of the worst tensors' names holds
     message: str | None = None  # text that the finding's sentence or traceback holds
     also: list[str] = Field(default_factory=list)  # signals that go wrong in its wake
+    names: list[str] = Field(default_factory=list)  # of what is untested; each may have a *
 
     @model_validator(mode="after")
     def _is_specific(self) -> Symptom:
+        if self.signal == UNTESTED or self.names:
+            if self.signal != UNTESTED or self.model_dump(exclude_defaults=True).keys() != {"signal", "names"}:
+                raise ValueError("write {signal: untested, names: [NAME]}, with the names that the verdict gives.")
+            return self
         for signal in (self.signal, *self.also):
             if signal not in SIGNALS:
-                raise ValueError(f"'{signal}' is not a signal. {choose_from(signal, SIGNALS)}")
+                raise ValueError(f"'{signal}' is not a signal. {choose_from(signal, [*SIGNALS, UNTESTED])}")
         if (self.signal == "crash" and not self.message) or {"crash", "hang"} & set(self.also):
             raise ValueError("that would cover every crash. Use signal: crash, with a part of its text as message.")
         return self
+
+    def accepts(self, untested: str) -> bool:
+        return any(untested == name or fnmatch.fnmatchcase(untested, name) for name in self.names)
 
     def shows_in(self, finding: Finding) -> bool:
         if isinstance(self.factor, str):
@@ -126,6 +137,31 @@ def apply(cell: CellVerdict, versions: Versions, issues: Sequence[Entry], waiver
     return cell.model_copy(update={"findings": findings, **_reconsider(cell, findings)})
 
 
+def accept(gap: Untested, versions: Mapping[str, str], waivers: Sequence[Entry]) -> Untested:
+    for waiver in waivers:
+        if waiver.applies_to(versions) and waiver.symptom.accepts(gap.name):
+            return gap.model_copy(update={"waiver": waiver.title})
+    return gap
+
+
+def unchecked(
+    issues: Sequence[Entry], baseline: Stack, candidate: Stack, cells: Sequence[CellVerdict]
+) -> list[UncheckedIssue]:
+    """The issues that the candidate enters, and that none of its cells would have shown."""
+    found = []
+    for issue in issues:
+        if not issue.applies_to(candidate.versions) or issue.applies_to(baseline.versions):
+            continue
+        condition = conditions.parse(issue.when, "when")
+        # A command's cell has only the axes that reach the job.
+        comparable = [cell for cell in cells if issue.when.keys() <= cell.axes.keys()]
+        if not any(cell.outcome != "skipped" and conditions.holds(condition, cell.axes) for cell in comparable):
+            explanation = Explanation(title=issue.title, link=issue.link, fixed_in=issue.fixed_in, waiver=False)
+            example = conditions.example(condition)
+            found.append(UncheckedIssue(candidate=candidate.label, explanation=explanation, cell=example))
+    return found
+
+
 def stale(waivers: Sequence[Entry], cells: Sequence[CellVerdict], candidates: Sequence[Mapping[str, str]]) -> list[str]:
     """A waiver for cells that this run did not judge is not stale, only unused."""
     used = {
@@ -138,7 +174,7 @@ def stale(waivers: Sequence[Entry], cells: Sequence[CellVerdict], candidates: Se
     }
     judged = [cell for cell in cells if cell.outcome not in ("skipped", "incomplete")]
     said = []
-    for waiver in (waiver for waiver in waivers if waiver.title not in used):
+    for waiver in (waiver for waiver in waivers if waiver.title not in used and waiver.symptom.signal != UNTESTED):
         condition = conditions.parse(waiver.when, "when")
         if not any(waiver.applies_to(versions) for versions in candidates):
             said.append(f"{waiver.title}: its versions do not include the stack being qualified.")
@@ -169,12 +205,15 @@ def _reconsider(cell: CellVerdict, findings: list[Finding]) -> dict[str, object]
 def _entry(fields: Any, where: str) -> Entry:
     symptom = fields.get("symptom") if isinstance(fields, dict) else None
     if isinstance(symptom, dict):
-        if isinstance(symptom.get("also"), str):
-            symptom["also"] = [symptom["also"]]
+        for key in ("also", "names"):
+            if isinstance(symptom.get(key), str):
+                symptom[key] = [symptom[key]]
         if isinstance(symptom.get("factor"), str) and symptom["factor"].replace(".", "", 1).isdecimal():
             symptom["factor"] = float(symptom["factor"])
     entry = validate(Entry, fields, where)
     conditions.parse(entry.when, f"{where}: when")
+    if entry.symptom.signal == UNTESTED and entry.when:
+        raise UsageError(f"{where}: what is untested has no cell for `when` to match. Leave it out, and use names.")
     for name, text in entry.versions.items():
         try:
             _range(text)

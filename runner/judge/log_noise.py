@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from runner.judge import noise
+from runner.judge.deviation import compare
 from runner.judge.noise import TINY, Band
 from runner.prose import count
 from runner.store.attempt import SCALAR, Attempt, Trace
 
 # The least relative bands: in fp32, and in any other precision or an unknown one.
 _FLOORS = {"loss": (1e-3, 5e-3), "eval_loss": (1e-3, 5e-3), "grad_norm": (1e-2, 5e-2)}
+_FLOORS["mean_rank_loss"] = _FLOORS["loss"]
 # Honest runs part in time, by up to this share of how much the curve moves from one point to the next.
-_PARTING = {"loss": 0.5, "eval_loss": 0.5, "grad_norm": 3.0}
+_PARTING = {"loss": 0.5, "mean_rank_loss": 0.5, "eval_loss": 0.5, "grad_norm": 3.0}
 _CLOSE_STEPS, _PARTED_STEPS = 10, 100
 
 
@@ -33,6 +35,13 @@ def bands(reference: Attempt, repeats: Sequence[Attempt]) -> dict[str, Band]:
             band = replace(band, size=np.maximum(band.size, _measured(name, trace, repeat)))
         found[name] = band
     return found
+
+
+def parts_at_once(reference: Attempt, repeat: Attempt) -> bool:
+    """Whether the first losses of two runs are further apart than rounding takes those of a seeded job."""
+    apart = compare(repeat.traces["loss"], reference.traces["loss"], bands(reference, [])["loss"])
+    early = [row for row, step in enumerate(apart.observed.steps) if step <= _CLOSE_STEPS or row == 0]
+    return bool((apart.excess[early] > 1).any())
 
 
 def assumed(reference: Attempt, repeats: int) -> str:

@@ -31,6 +31,7 @@ MEASURES: dict[str, Measure] = {
     "eps": Measure("optimizer", "Adam's epsilon", exact=True),
     "weight_decay": Measure("optimizer", "Weight decay", exact=True),
     "loss": Measure("loss", "Loss", lossy_band=0.02),
+    "mean_rank_loss": Measure("loss", "The mean of the losses that the ranks print", lossy_band=0.02),
     "grad_norm": Measure("grad_norm", "Gradient norm", lossy_band=0.15),
     "measured_grad_norm": Measure("grad_norm", "Gradient norm, measured from the gradients,", lossy_band=0.15),
     "optimizer_steps": Measure("optimizer", "The optimizer's count of steps", exact=True),

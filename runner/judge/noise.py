@@ -22,6 +22,7 @@ _ONE_EXPERT = re.compile(r"experts\.\d+\.")
 _UNBOUNDED = 1e8 / TINY
 _EXACT_BAND = 1e-6
 _POOLED_STEPS = 12
+_OF_A_LOSSY_BAND_IN_FP32 = 0.01
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,17 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
         unbounded = np.array([_UNBOUNDED * bool(_ONE_EXPERT.search(tensor)) for tensor in band.tensors])
         allowed[name] = replace(band, size=band.size.clip(min=unbounded), direction=band.direction.clip(min=unbounded))
     return allowed
+
+
+def beyond_rounding(bands: Mapping[str, Band], precision: str) -> dict[str, Band]:
+    """Widths that no healthy cell comes near, for where the repeats could not measure all of the noise."""
+    share = _OF_A_LOSSY_BAND_IN_FP32 if precision == "fp32" else 1.0
+    widened = dict(bands)
+    for name, band in bands.items():
+        measure = measures.find(name)
+        if measure and measure.lossy_band:
+            widened[name] = band.at_least(share * measure.lossy_band)
+    return widened
 
 
 def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:

@@ -110,6 +110,8 @@ def _rule_on_cells(cell: Cell, baseline: Standing, candidate: Standing) -> Rulin
         return Ruling("flaky", findings=[*_blocking(candidate.findings), *baseline.findings])
     theirs, ours = baseline.wrong or baseline.right, candidate.telling
     assert ours is not None
+    if theirs is None and candidate.wrong:
+        theirs = next((one for one in baseline.assessments if one.nearly_right and one.attempt.status == "ok"), None)
     if theirs is None:
         return Ruling("incomplete", f"No evidence from the baseline: {baseline.gap}.", seen)
 

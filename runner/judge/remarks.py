@@ -15,6 +15,8 @@ from runner.prose import listing
 from runner.store.attempt import Evidence
 from runner.store.folder import weights_folder
 
+CLIPPING_NEVER_ENGAGED = "Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it."
+
 
 def result(standing: Standing, cell: Cell, plan: Plan, evidence: Evidence) -> StackResult:
     if standing.telling is None:
@@ -59,7 +61,10 @@ def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
     said = [*_about_attempts(standing), *_about_signals(cell, telling), *telling.attempt.facts.get("assumed", [])]
     said += filter(None, [yardsticks.bands(telling.target).note])
     if telling.attempt.facts.get("aborted_at_exit"):
-        said.append("The command aborted as it exited, which is not judged. destroy_process_group() prevents that.")
+        said.append(
+            "The command aborted as it exited, which blocks only if the candidate alone always does. "
+            "destroy_process_group() prevents it."
+        )
     if telling.attempt.facts.get("logged") and "grad_norm" not in telling.compared and not telling.gap:
         said.append("No gradient norm was compared. Many faults hardly move the loss.")
     if reference := yardsticks.reference(telling.attempt.stack, telling.target):
@@ -69,7 +74,7 @@ def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
             cell.axes["clipping"] == "active"
             and max(reference.series("measured_grad_norm").values(), default=clip) < clip
         ):
-            said.append("Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it.")
+            said.append(CLIPPING_NEVER_ENGAGED)
     return said
 
 

@@ -133,6 +133,15 @@ class CellVerdict(Record):
     ratios: list[Ratio] = Field(default_factory=list)
     timing_gap: str = ""  # why its costs have no answer, which no waiver hides
     pairs_wanted: int = 0  # in all, where more timed runs could give one
+    reruns_wanted: list[str] = Field(default_factory=list)  # the stacks on which one more run of it could decide
+
+    @property
+    def tested(self) -> bool:
+        """Not if it was skipped, or crashes on both stacks with no waiver. An incomplete cell may yet be."""
+        if self.outcome != "preexisting":
+            return self.outcome != "skipped"
+        crashes = [finding for finding in self.findings if finding.stack == "candidate" and finding.signature]
+        return all(any(explanation.waiver for explanation in crash.explanations) for crash in crashes)
 
     @property
     def lead(self) -> Finding | None:
@@ -150,6 +159,23 @@ class Group(Record):
     condition: str
 
 
+class Untested(Record):
+    """Something that the user named and no cell tested."""
+
+    candidate: str
+    name: str  # a cell, AXIS=VALUE, a package, or a part of a model
+    reason: str  # the cause and the cure
+    waiver: str | None = None  # the title of the one that accepts it
+
+
+class UncheckedIssue(Record):
+    """A known issue of the candidate that the baseline does not have, and that no cell would have shown."""
+
+    candidate: str
+    explanation: Explanation
+    cell: dict[str, Value]  # the axes of one that would
+
+
 class Verdict(Record):
     format: int = FORMAT
     qualified: bool | None
@@ -159,20 +185,29 @@ class Verdict(Record):
     bands: dict[str, float]  # those that the user set
     stale_waivers: list[str]
     unfinished: str = ""  # what carrying the run on would do
+    untested: list[Untested] = Field(default_factory=list)
+    unused_changes: dict[str, list[str]] = Field(default_factory=dict)  # by candidate, packages that no cell used
+    unchecked_issues: list[UncheckedIssue] = Field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
         return {True: 0, False: 1, None: 3}[self.qualified]
 
+    def qualifies(self, candidate: str) -> bool | None:
+        return qualified(
+            [cell for cell in self.cells if cell.candidate == candidate],
+            [gap for gap in self.untested if gap.candidate == candidate],
+        )
+
     def cell(self, candidate: str, cell_id: str) -> CellVerdict:
         return next(cell for cell in self.cells if (cell.candidate, cell.id) == (candidate, cell_id))
 
 
-def qualified(cells: list[CellVerdict]) -> bool | None:
+def qualified(cells: list[CellVerdict], untested: list[Untested]) -> bool | None:
     counts = Counter(cell.outcome for cell in cells)
     if any(counts[outcome] for outcome in BLOCKING):
         return False
-    with_evidence = {cell.candidate for cell in cells if cell.outcome != "skipped"}
+    with_evidence = {cell.candidate for cell in cells if cell.tested}
     if counts["incomplete"] or not cells or with_evidence != {cell.candidate for cell in cells}:
         return None
-    return True
+    return True if all(gap.waiver for gap in untested) else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,9 +16,12 @@ from runner.store.attempt import Attempt, Evidence
 
 Kind = Literal["reference", "control"]
 REPEATS = 4
+WIDER_REPEAT = REPEATS  # the one in higher precision
 _FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
 _TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
+_TOO_NOISY_THROUGHOUT = 0.1  # the same, for the median band on a log's loss
 _MAY_STOP_SHORT = "every run of the baseline aborted, maybe before its last step; end it with destroy_process_group()"
+_UNSEEDED = "the baseline's own runs disagree too widely to judge by; fix the job's seed, or set bands.loss"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Bands:
     by_measure: dict[str, Band]
     problem: str | None = None  # why there are none
     note: str = ""  # what was assumed
+    too_wide: str | None = None  # why they serve only if the user sets the band on the loss
+    too_narrow: str | None = None  # why a value that is a little outside them may still be right
 
 
 def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
@@ -63,7 +67,7 @@ class Yardsticks:
     def __init__(self, evidence: Evidence, stacks: list[str], plan: Plan | None = None) -> None:
         self._evidence, self._stacks = evidence, stacks
         self._job, self._own_controls = plan and plan.command, plan.own_controls() if plan else {}
-        self._last_step = plan.steps if plan and plan.command and "steps" in plan.command.uses else math.inf
+        self.steps_asked = plan.steps if plan and plan.command and "steps" in plan.command.uses else None
         self.repeats = self._job.repeats if self._job else REPEATS
         self.bands = functools.cache(self._bands)
 
@@ -80,6 +84,12 @@ class Yardsticks:
     def is_the_control(self, cell: Cell) -> bool:
         """Such a cell is held to the baseline's run of it."""
         return self._own_controls.get(cell.family) == cell.id
+
+    def repeats_of(self, cell: Cell) -> list[Attempt]:
+        """The baseline's further runs of a command's control."""
+        numbers = range(1, self.repeats + 1) if self.is_the_control(cell) else ()
+        tasks = [Target("control", cell.family).task(number) for number in numbers]
+        return [attempt for task in tasks for attempt in self._evidence.of("baseline", task)]
 
     def repeats_on(self, target: Target) -> str | None:
         """The baseline, unless its reference is known to be of no use."""
@@ -99,21 +109,32 @@ class Yardsticks:
         if None in repeats or len(sound) < (self.repeats if self._job else _FEWEST_REPEATS):
             return Bands({}, f"only {len(sound)} of the {target.kind}'s {self.repeats} repeats finished soundly")
         if self._job:
-            aborted = all(one.facts.get("aborted_at_exit") for one in (reference, *sound))
-            if aborted and reference.traces["loss"].steps[-1] < self._last_step:
-                return Bands({}, _MAY_STOP_SHORT)
-            bands = log_noise.bands(reference, sound)
-            if bands["loss"].size[0, 0] > _TOO_NOISY:
-                return Bands(
-                    {}, "the baseline's repeats disagree, or its log is rounded, too widely to judge by; fix the seed"
-                )
-            return Bands(bands, note=log_noise.assumed(reference, len(sound)))
+            return self._bands_of_a_log(reference, sound)
         bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
         if reference.facts.get("precision", "fp32") != "fp32":
             bands = noise.allow_flips(bands, reference.facts["elements"])
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
             return Bands({}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
+        wider = repeats[WIDER_REPEAT - 1]
+        if wider and not any(wider is one for one in sound):
+            how = wider.summary or "its values are not finite"
+            return Bands(bands, too_narrow=f"the {target.kind}'s repeat in higher precision failed ({how})")
         return Bands(bands)
+
+    def _bands_of_a_log(self, reference: Attempt, repeats: list[Attempt]) -> Bands:
+        aborted = all(one.facts.get("aborted_at_exit") for one in (reference, *repeats))
+        if aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
+            return Bands({}, _MAY_STOP_SHORT)
+        bands = log_noise.bands(reference, repeats)
+        least = log_noise.bands(reference, [])["loss"].size
+        if least[0, 0] > _TOO_NOISY:
+            return Bands({}, "the baseline's log is rounded too widely to judge by; log more digits")
+        widths = bands["loss"].size
+        too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
+        # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
+        if self._job and self._job.run:
+            too_wide = too_wide or any(log_noise.parts_at_once(reference, repeat) for repeat in repeats)
+        return Bands(bands, note=log_noise.assumed(reference, len(repeats)), too_wide=_UNSEEDED if too_wide else None)
 
 
 def same_inputs(one: Attempt, other: Attempt) -> bool:

@@ -37,9 +37,14 @@ def entry(job: Job, turn: Start, names: Sequence[str] = ()) -> list[str]:
     """What enters the turn's container, with `names` passed on beside its secrets."""
     if turn.container is None:
         return []
-    passed = list(dict.fromkeys([*names, *turn.passed, *turn.secrets]))
-    return runtimes.prefix(turn.container, str(job.root), passed, gpus=job.device == "cuda")
+    return runtimes.prefix(turn.container, str(job.root), passed(turn, names), gpus=job.device == "cuda")
 
 
-def environment(turn: Start, inherited: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in inherited.items() if name not in _NOT_INHERITED} | turn.secrets
+def passed(turn: Start, names: Sequence[str]) -> list[str]:
+    """The variables that enter the turn's container by name."""
+    return list(dict.fromkeys([*names, *turn.passed, *turn.secrets]))
+
+
+def environment(turn: Start, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+    kept = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
+    return runtimes.environment(turn.container, kept, passed(turn, names)) | turn.secrets

@@ -88,7 +88,7 @@ class CellMaker:
             raise UsageError(
                 f"{config.path} is {point['precision']}, where the baseline is {cell.axes['precision']}. {cure}"
             )
-        if problem := rules.why_not(point, replace(self.setting, global_batch=cell.global_batch)):
+        if problem := rules.why_not(point, replace(self.setting, global_batch=cell.global_batch, configs={})):
             raise UsageError(f"{cell.id} cannot run with {config.path}: {problem}")
         changed = self.make(point, cell.global_batch, config)
         if changed.unfollowed and not cell.unfollowed:

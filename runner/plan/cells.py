@@ -69,6 +69,15 @@ class Skip(Record):
     reason: str
 
 
+class Requested(Record):
+    """A cell, a value of an axis or a config that the user named. The run qualifies only if a cell tests it."""
+
+    name: str
+    cells: list[str]  # any one of which tests it
+    left_out: str = ""  # why the plan has no such cell
+    typed: bool = True  # false for a value that only a sweep's file names
+
+
 class Timed(Record):
     """How each cell is timed."""
 
@@ -104,6 +113,8 @@ class Plan(Record):
     command: OwnJob | None = None
     changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)  # by stack and id, under candidate.ds_config=
     warnings: list[str] = Field(default_factory=list)
+    requested: list[Requested] = Field(default_factory=list)
+    overridden: dict[str, list[str]] = Field(default_factory=dict)  # by config, its own values that no cell has
 
     def on(self, stack: str, cell: Cell) -> Cell:
         return self.changed.get(stack, {}).get(cell.id, cell)
@@ -115,6 +126,15 @@ class Plan(Record):
         """By family, the command's cell that is its control, and so is not run a second time."""
         ids = {cell.id for cell in self.cells} if self.command else set()
         return {family: control.id for family, control in self.controls.items() if control.id in ids}
+
+    def untestable(self) -> dict[str, str]:
+        """By name, with the reason, what was requested and can be seen before the run to have no cell."""
+        hindered = {cell.id: cell.cannot_run for cell in self.cells if cell.cannot_run}
+        return {
+            one.name: f"It cannot run here: {hindered[one.cells[0]]}." if one.cells else one.left_out
+            for one in self.requested
+            if all(name in hindered for name in one.cells)
+        }
 
     def runnable(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.cannot_run is None]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError, choose_from, nearest
-from runner.plan import axes
+from runner.plan import axes, job_sources
 from runner.plan.axes import Value
 from runner.plan.cells import Cell, OwnJob
 from runner.plan.configs.document import Document
@@ -35,12 +35,20 @@ _IN_THE_CONFIG = (
 )
 _CHANGE_NO_RESULT = ("zero_stage", "offload", "hpz", "quantize")
 _OF_THE_CELL = ("steps", "seed", "seq_len", "micro_batch", "global_batch", "max_grad_norm", "bf16", "fp16")
+# How a command line or a config file turns half precision on, and how a Python script does.
+_HALF_BY_OPTION = re.compile(
+    r"""--(bf16|fp16)(?=$|["']|\s+(?!false|no\b|0|\{\{)|=(?:true|1))|\b(bf16|fp16)["']?\s*:\s*true"""
+    r"""|mixed[-_]precision["']?[\s=:]+["']?(bf16|fp16)""",
+    re.IGNORECASE,
+)
+_HALF_IN_PYTHON = re.compile(r"""\b(bf16|fp16)\s*=\s*True|mixed_precision\s*=\s*["'](bf16|fp16)""")
 
 
 @dataclass(frozen=True)
 class Template:
     job: OwnJob
     own_axes: dict[str, list[Value]]
+    precision: str | None  # the half precision that the command turns on by itself
 
     @property
     def reached(self) -> list[str]:
@@ -101,6 +109,8 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
         raise UsageError("A run with command= has no other scenario. Leave matrix.scenario out, or use another sweep.")
     if settings.timing.enabled:
         raise UsageError("Your own command cannot be timed. Set timing.enabled=false.")
+    if settings.data:
+        raise UsageError("data= never reaches your own command, which reads its own. Leave it out.")
     own = {name: _values(name, values) for name, values in matrix.items() if name not in axes.AXES}
     texts = {
         "the command": command.run,
@@ -120,7 +130,24 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
     _check_pattern(command.pattern)
     stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
     job = OwnJob(**command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps]))
-    return Template(job, own)
+    return Template(job, own, _half_precision(command, texts.values()))
+
+
+def _half_precision(command: Command, texts: Iterable[str]) -> str | None:
+    searches = [(_HALF_BY_OPTION, text) for text in texts]
+    for path in job_sources.named(command):
+        if path.suffix == ".py":
+            searches.append((_HALF_IN_PYTHON, job_sources.text_of(path)))
+        elif path.suffix in (".sh", ".yaml", ".yml", ".json"):
+            searches.append((_HALF_BY_OPTION, job_sources.text_of(path)))
+    for pattern, text in searches:
+        if match := pattern.search(_without_comments(text)):
+            return "".join(match.groups("")).lower()
+    return None
+
+
+def _without_comments(text: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", text)
 
 
 def copied(command: Command) -> dict[Path, Path]:
@@ -156,7 +183,7 @@ def _placeholders(texts: Mapping[str, str], known: list[str]) -> set[str]:
                     f"{{{{{name}}}}} in {where} is no placeholder. Add matrix.{name}= to make it an axis, or put a "
                     f"backslash before it to keep it as text. {choose_from(name, known)}"
                 )
-    reaching = (re.sub(r"(?m)(^|\s)#.*", "", text) for where, text in texts.items() if where != "command.metrics")
+    reaching = (_without_comments(text) for where, text in texts.items() if where != "command.metrics")
     return {name for text in reaching for name in templates.names(text)}
 
 

@@ -41,6 +41,17 @@ def holds(condition: Condition, cell: Axes) -> bool:
     return all(clause.holds(cell) for clause in condition)
 
 
+def example(condition: Condition) -> dict[str, Value]:
+    """The first value of each axis that meets it."""
+    found = {}
+    for clause in condition:
+        axis = axes.AXES[clause.axis]
+        counts = (1, 2, 4, 8) if axis.counts else ()
+        tried = clause.values if clause.relation == "=" else (*counts, *axis.choices)
+        found[clause.axis] = next(value for value in tried if clause.holds({clause.axis: value}))
+    return found
+
+
 def _clause(name: str, given: object, where: str) -> Clause:
     written = re.fullmatch(r"\s*(<=|>=|!=|<|>)\s*(.+?)\s*", given) if isinstance(given, str) else None
     if written is None:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from runner.errors import UsageError, choose_from
 from runner.plan import axes, conditions, covering, rules
 from runner.plan.axes import Value
-from runner.plan.configs import meaning
+from runner.plan.configs import meaning, overlay
 from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Objection, Point
 from runner.plan.settings import Cover, Settings
 from runner.prose import listing
 
 MAX_POINTS = 100_000
+
+
+@dataclass(frozen=True)
+class Expansion:
+    points: list[Point]
+    listed: list[Point]  # those that were named one by one: under only or include, and each config as it was saved
+    swept: dict[str, list[Value]]  # by axis, the sweep's values that must be tested. A covering array has none
+    coverage: str | None  # what the points cover, where they are not the whole product
 
 
 class Matrix:
@@ -34,6 +43,7 @@ class Matrix:
         self.configs = configs or {}
         self._cover = settings.cover
         self._given, free = _columns(narrowed, "matrix"), _columns(settings.matrix, "matrix")
+        self.typed = self._given
         self._gpus_only = {k: v for k, v in _columns(settings.on_gpus, "on_gpus").items() if k not in self._given}
         if device == "cuda":
             free |= {name: [*free.get(name, [axes.DEFAULTS[name]]), *more] for name, more in self._gpus_only.items()}
@@ -42,6 +52,8 @@ class Matrix:
             raise UsageError("A sweep with cover: cannot have paired axes. Use exclude: to rule combinations out.")
         self._factors = _factors(free | self._given, [_pairs(group) for group in settings.paired], self._given)
         self._exclusions = [_objection(exclusion, "exclude") for exclusion in settings.exclude]
+        self._of_the_sweep = {name for factor in self._factors for name in factor[0]} - self._given.keys()
+        self._open_to_configs = free.keys() - self._given.keys()
         first = _merge(*(factor[0] for factor in self._factors))
         extras = [first | _point(one, "include") for one in settings.include]
         self._only = bool(settings.only)
@@ -61,26 +73,62 @@ class Matrix:
         usual = [] if self._only else in_factors or [start[name] for start in self._starts.values()]
         return _distinct([*usual, *(extra[name] for extra in self._extras)])
 
-    def points(self, setting: rules.Setting) -> tuple[list[Point], str | None]:
-        """With a sentence on what they cover, where they are not the whole product."""
+    def expand(self, setting: rules.Setting) -> Expansion:
         points, coverage = list[Point](), None
         for start in () if self._only else self._starts.values():
             own, coverage = self._covering(self._cover, setting, start) if self._cover else (self._product(start), None)
             points += own
         if not points and not self._extras:
             raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
-        return [self._settled(point, setting) for point in (*points, *self._extras)], coverage
+        swept = {}
+        for name in () if self._cover or self._only else sorted(self._of_the_sweep):
+            kept = {point[name] for point in points}
+            swept[name] = [value for value in self.values(name) if value in kept]
+        listed = [self._settled(point, setting, self.named) for point in self._extras]
+        if self._of_the_sweep and not self._only:
+            listed += [self._as_saved(name, setting) for name in self.configs]
+        return Expansion(
+            [*(self._settled(one, setting, self.named) for one in points), *listed], listed, swept, coverage
+        )
 
     def under(self, config: UserConfig, point: Point, setting: rules.Setting) -> Point:
         """The same point with another config, which decides whatever was not named."""
         kept = {name: point[name] for name in point if name in self.named or name not in axes.AXES}
-        return self._settled(_start(str(point["ds_config"]), config) | kept, setting, config)
+        base = str(point["ds_config"])
+        if base in self.configs and self._of_the_sweep and self._as_saved(base, setting).items() <= point.items():
+            # Beside the baseline's config as it was saved stands the candidate's as it was saved.
+            own = meaning.axes_of(config).keys() - self._given.keys()
+            kept = {name: value for name, value in kept.items() if name not in own}
+        for axis, section in overlay.SECTIONS.items():
+            if kept.get(axis) == "own" and section not in config.content:
+                del kept[axis]
+        return self._settled(_start(base, config) | kept, setting, kept, config)
 
-    def _settled(self, point: Point, setting: rules.Setting, config: UserConfig | None = None) -> Point:
+    def _settled(
+        self, point: Point, setting: rules.Setting, named: Collection[str], config: UserConfig | None = None
+    ) -> Point:
         point = axes.settle(point, setting.procs_per_node)
         config = config or self.configs.get(str(point["ds_config"]))
         ranks = int(point["nodes"]) * setting.procs(point)
-        return meaning.fitted(point, config, self.named, ranks) if config else point
+        return meaning.fitted(point, config, named, ranks) if config else point
+
+    def _as_saved(self, name: str, setting: rules.Setting) -> Point:
+        """The config with none of the sweep's changes, on the first of its node counts that suits it."""
+        own = meaning.axes_of(self.configs[name]) | {"clipping": "active"}
+        point = self._starts[name] | _merge(*(factor[0] for factor in self._factors)) | own
+        point |= {axis: values[0] for axis, values in self._given.items() if point[axis] not in values}
+        tried = [self._settled(point | {"nodes": nodes}, setting, self._given) for nodes in self.values("nodes")]
+        return next((one for one in tried if rules.why_not(one, setting) is None), tried[0])
+
+    def _factors_for(self, start: Point) -> list[list[Point]]:
+        """A config's own values join those of the sweep, but not those of the command line."""
+        config = self.configs.get(str(start["ds_config"]))
+        own = meaning.stated_axes(config) if config else {}
+        factors = []
+        for factor in self._factors:
+            joining = [{name: own[name]} for name in factor[0] if name in own and name in self._open_to_configs]
+            factors.append(factor + [row for row in joining if row not in factor])
+        return factors
 
     def _starts_of(self, extra: Point) -> list[Point]:
         if (name := extra.get("ds_config")) is None:
@@ -90,13 +138,14 @@ class Matrix:
         return [starts[str(name)]]
 
     def _product(self, start: Point) -> list[Point]:
-        check_size(len(self._starts) * math.prod(len(factor) for factor in self._factors))
-        product = (_merge(start, *parts) for parts in itertools.product(*self._factors))
+        factors = self._factors_for(start)
+        check_size(len(self._starts) * math.prod(len(factor) for factor in factors))
+        product = (_merge(start, *parts) for parts in itertools.product(*factors))
         return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
 
     def _covering(self, cover: Cover, setting: rules.Setting, start: Point) -> tuple[list[Point], str]:
         values = {name: [default] for name, default in start.items()}
-        values |= {name: [row[name] for row in factor] for factor in self._factors for name in factor[0]}
+        values |= {name: [row[name] for row in factor] for factor in self._factors_for(start) for name in factor[0]}
         whole = [setting.procs({"procs_per_node": one}) for one in values["procs_per_node"]]
         values["hpz"] = _distinct([size for one in values["hpz"] for size in (whole if one == "node" else [one])])
         triples = []

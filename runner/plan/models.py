@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from runner.plan.library import Library
 from runner.plan.record import Record, validate
 
 _BYTE_VALUES = 256
+# Names of transformers' classes that may predict the next token. The worker checks those of the last kind.
+_MAY_BE_CAUSAL = re.compile(r"CausalLM|LMHead|Decoder$|ForConditionalGeneration$")
 _BUILT_IN = {"lr": 1e-3, "bucket_size": 50_000}  # DeepSpeed's 5e8 would put a tiny model in one bucket
 _PRETRAINED = {"lr": 2e-5, "bucket_size": 20_000_000}
 
@@ -50,6 +53,20 @@ def find(name: str, library: Library) -> Model:
     if isinstance(source := fields.get("source"), str):
         fields["source"] = _source(source, where)
     return validate(Model, (_PRETRAINED if source else _BUILT_IN) | fields, where)
+
+
+def require_a_causal_lm(model: Model, folder: Path | None) -> None:
+    """transformers would silently give any other model a language-model head, and that is not what was named."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes()) if folder else model.config
+        classes = [str(name) for name in config.get("architectures") or []]
+    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
+        raise UsageError(f"The config.json of {model.source} cannot be read ({error}). Mend it.") from None
+    if classes and not any(_MAY_BE_CAUSAL.search(name) for name in classes):
+        raise UsageError(
+            f"The model {model.source or model.config['model_type']} is a {classes[0]}, and the built-in cells train "
+            "only causal language models. Qualify it with your own script, as command=."
+        )
 
 
 def _source(given: str, where: str) -> str:

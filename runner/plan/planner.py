@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import fnmatch
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from runner.errors import UsageError, require_a_cell
-from runner.plan import axes, rules
+from runner.plan import axes, packages, requested, rules
 from runner.plan.cell_maker import CellMaker
 from runner.plan.cells import Cell, Plan, Skip, Timed
 from runner.plan.command import Template
-from runner.plan.configs import advice
+from runner.plan.configs import advice, meaning
 from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
 from runner.plan.matrix import Matrix
@@ -49,17 +49,23 @@ def plan(
     data: str | None,
     template: Template | None = None,
     of_candidates: Mapping[str, UserConfig] | None = None,
+    to_exercise: Collection[str] | None = None,
 ) -> Plan:
-    """`gpus` counts those of one machine. The local launcher shares them out among its simulated nodes."""
+    """`gpus` counts those of one machine. The local launcher shares them out among its simulated nodes.
+
+    `to_exercise` is given where no sweep was named, and holds the packages that cells are to be added for.
+    """
     device = choose_device(settings, gpus)
     simulated = settings.launcher.name == "local"
     sharing = max(map(int, matrix.values("nodes"))) if simulated else 1
     fitting = max(1, gpus // sharing) if device == "cuda" else _CPU_PROCS_PER_NODE
     procs = settings.procs_per_node or settings.site.procs_per_node or fitting
-    setting = rules.Setting(procs, settings.steps, settings.global_batch, models)
+    setting = rules.Setting(procs, settings.steps, settings.global_batch, models, matrix.configs)
 
-    points, coverage = matrix.points(setting)
-    distinct = template.spread(points) if template else {axes.label(point): point for point in points}
+    expansion = matrix.expand(setting)
+    distinct = requested.by_id(expansion.points, template)
+    if to_exercise is not None and not template and not settings.only:
+        distinct |= _variants(expansion.points, matrix, setting, to_exercise, settings.cells)
     reasons = {name: rules.why_not(point, setting) for name, point in distinct.items()}
     valid = {name: point for name, point in distinct.items() if reasons[name] is None}
     divisor = math.lcm(*map(setting.shares, valid.values()))
@@ -80,7 +86,7 @@ def plan(
         skipped=[Skip(id=name, axes=distinct[name], reason=reason) for name, reason in reasons.items() if reason],
         controls=controls,
         models={name: model for name, model in models.items() if any(cell.model == name for cell in cells)},
-        coverage=None if settings.cells else coverage,
+        coverage=None if settings.cells else expansion.coverage,
         device=device,
         procs_per_node=procs,
         steps=settings.steps,
@@ -95,13 +101,37 @@ def plan(
         changed={
             stack: {cell.id: maker.under(config, cell) for cell in measured} for stack, config in by_stack.items()
         },
-        warnings=_advice(
-            [*matrix.configs.values(), *by_stack.values()],
-            points,
-            setting,
-            matrix.named | ({"command"} if template else set()),
-        ),
+        warnings=_advice([*matrix.configs.values(), *by_stack.values()], expansion.points, setting, matrix.named),
+        requested=requested.Requests(settings, matrix, expansion, setting, template, cells).all() if cells else [],
+        overridden=_overridden(matrix.configs, cells),
     )
+
+
+def _variants(
+    points: list[Point], matrix: Matrix, setting: rules.Setting, changing: Collection[str], chosen: Collection[str]
+) -> dict[str, Point]:
+    """Each point again, changed so that it runs a package. One that `cells=` names is there whatever the packages."""
+    found = {}
+    for package, changes in packages.VARIANTS.items():
+        for change in changes if package in changing or chosen else ():
+            for point in points:
+                variant = point | {axis: value for axis, value in change.items() if axis not in matrix.named}
+                name = axes.label(variant)
+                if (package in changing or name in chosen) and rules.why_not(variant, setting) is None:
+                    found[name] = variant
+    return found
+
+
+def _overridden(configs: Mapping[str, UserConfig], cells: list[Cell]) -> dict[str, list[str]]:
+    """By config, the values of its own that the command line has replaced in every cell."""
+    found = {}
+    for name, config in configs.items():
+        own = [cell.axes for cell in cells if cell.axes["ds_config"] == name]
+        stated = meaning.stated_axes(config).items()
+        replaced = [f"{axis}={value}" for axis, value in stated if all(one[axis] != value for one in own)]
+        if own and replaced:
+            found[config.path.name] = replaced
+    return found
 
 
 def _advice(configs: list[UserConfig], points: list[Point], setting: rules.Setting, named: set[str]) -> list[str]:

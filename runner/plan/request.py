@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError
-from runner.plan import command, data, models, overrides, planner, sides
+from runner.plan import command, data, models, overrides, packages, planner, sides
 from runner.plan.cells import Plan
 from runner.plan.command import Template
-from runner.plan.configs import reading
+from runner.plan.configs import meaning, reading
 from runner.plan.configs.reading import UserConfig
 from runner.plan.library import Library
 from runner.plan.matrix import Matrix
@@ -21,6 +21,7 @@ from runner.plan.settings import Settings
 from runner.plan.sides import Side
 from runner.plan.site import Site
 
+_DEFAULT_SWEEP = "smoke"
 _NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
 
@@ -43,19 +44,18 @@ def read(
     """`gpus` counts those of one machine, or finds that out once the launcher and the site are known."""
     given = overrides.split(arguments)
     library = Library(config_dirs)
-    fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
-    for role, named in given.sides.items():
-        if isinstance(in_files := fields.get(role) or {}, dict):
-            fields[role] = in_files | named
-    if given.command or isinstance(fields.get("command"), str):
-        in_files = fields.get("command") or {}
-        fields["command"] = (in_files if isinstance(in_files, dict) else {"run": in_files}) | given.command
-    settings = validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
+    settings = _settings(given, library)
+    sweep_was_named = settings.sweep is not None
+    if needs_cells and _leaves_the_cells_open(settings, given):
+        given.groups["sweep"] = _DEFAULT_SWEEP
+        settings = _settings(given, library)
     if callable(gpus):
         gpus = gpus(settings) if planner.needs_a_count_of_gpus(settings) else 0
     asked = sides.parse(*(_side(role, settings, library) for role in (sides.BASELINE, "candidate")))
     configs, of_candidates = _configs(settings, asked)
     template = command.read(settings, {} if settings.only else settings.matrix | given.matrix)
+    if template:
+        configs, of_candidates = (_for_a_command(own, template) for own in (configs, of_candidates))
     matrix = _matrix(settings, given, planner.choose_device(settings, gpus), configs, template)
     if template:
         template.check(matrix.named | ({"ds_config"} if configs or of_candidates else set()))
@@ -66,9 +66,12 @@ def read(
         raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
     found = {str(name): models.find(str(name), library) for name in matrix.values("model")}
     documents = data.read(Path(settings.data).expanduser()) if settings.data else []
+    to_exercise = None if sweep_was_named else packages.may_change(asked)
     plan = planner.plan(
-        settings, matrix, found, gpus, digest(documents) if documents else None, template, of_candidates
+        settings, matrix, found, gpus, digest(documents) if documents else None, template, of_candidates, to_exercise
     )
+    for model in () if template else plan.models.values():
+        models.require_a_causal_lm(model, model.folder)
     adapters = {str(cell.axes["adapter"]) for cell in plan.runnable()}
     return Request(
         settings=settings.model_copy(update={"matrix": settings.matrix | given.matrix}),
@@ -79,6 +82,33 @@ def read(
         documents=documents,
         arguments=(*(f"--config-dir={folder}" for folder in config_dirs), *_fit_to_store(arguments)),
     )
+
+
+def _settings(given: overrides.Overrides, library: Library) -> Settings:
+    fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
+    for role, named in given.sides.items():
+        if isinstance(in_files := fields.get(role) or {}, dict):
+            fields[role] = in_files | named
+    if given.command or isinstance(fields.get("command"), str):
+        in_files = fields.get("command") or {}
+        fields["command"] = (in_files if isinstance(in_files, dict) else {"run": in_files}) | given.command
+    return validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
+
+
+def _leaves_the_cells_open(settings: Settings, given: overrides.Overrides) -> bool:
+    """Whether the command line names a candidate and nothing to run. A trial of `bisect` names one of its cells."""
+    matrix = (settings.sweep, given.matrix, settings.matrix, settings.paired, settings.include, settings.only)
+    own_job = (settings.command, settings.ds_config, "ds_config" in settings.baseline | settings.candidate)
+    return bool(settings.candidate or settings.cells) and not any((*matrix, *own_job))
+
+
+def _for_a_command(configs: dict[str, UserConfig], template: Template) -> dict[str, UserConfig]:
+    """Where a config's precision is "auto", the command's own flags decide it."""
+    fitted = dict(configs)
+    for name, config in configs.items():
+        if template.precision in meaning.open_precisions(config):
+            fitted[name] = replace(config, script_precision=template.precision)
+    return fitted
 
 
 def _side(role: str, settings: Settings, library: Library) -> dict[str, Any]:

@@ -6,12 +6,15 @@ Each rule reads only the axes that it must, since the covering array mends a poi
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from runner.plan.axes import WITHOUT_DEEPSPEED, Axes, procs
+from runner.plan.configs import keys, meaning
+from runner.plan.configs.reading import UserConfig
 from runner.plan.models import Model
 from runner.prose import listing
+from runner.worker.protocol import CONFIG_REFUSED
 from runner.worker.scenarios import SCENARIOS
 
 _MOST_LISTED = 4096
@@ -31,6 +34,7 @@ class Setting:
     steps: int
     global_batch: int | None
     models: Mapping[str, Model]
+    configs: Mapping[str, UserConfig] = field(default_factory=dict)
 
     def procs(self, axes: Axes) -> int:
         return procs(axes, self.procs_per_node)
@@ -105,7 +109,25 @@ def _without_deepspeed(axes: Axes, setting: Setting) -> str | None:
     for name, allowed in (("zero_stage", (0,)), ("optimizer", ("adamw", "sgd")), ("precision", ("fp32", "bf16"))):
         if axes[name] not in allowed:
             return f"{name}={axes[name]} needs DeepSpeed, which parallel={parallel} does not use."
+    if axes["schedule"] == "own":
+        return f"schedule=own needs DeepSpeed, which parallel={parallel} does not use."
     return None
+
+
+@_rule
+def _accumulation_type(axes: Axes, setting: Setting) -> str | None:
+    """Whatever else DeepSpeed refuses, the worker learns from the stack. So it does of a config that is saved so."""
+    config = setting.configs.get(str(axes["ds_config"]))
+    dtype = keys.given(config.content, "data_types.grad_accum_dtype") if config else None
+    if config is None or dtype is None or axes["zero_stage"] != 0 or axes["parallel"] in WITHOUT_DEEPSPEED:
+        return None
+    saved = meaning.axes_of(config)
+    if str(dtype).lower() == axes["precision"] or (saved["zero_stage"], saved["precision"]) == (0, axes["precision"]):
+        return None
+    return (
+        f"{CONFIG_REFUSED} the grad_accum_dtype {dtype} of {config.path.name} at zero_stage=0 in "
+        f"{axes['precision']}. Use a higher stage."
+    )
 
 
 @_rule

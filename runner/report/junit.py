@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
+from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.report import again, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
@@ -30,7 +30,10 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
                 )
             elif cell.outcome != "pass":
                 _add(case, "system-out", told)
-        if qualified(cells) is None and suite.find("testcase/error") is None:
+        for gap in (gap for gap in verdict.untested if gap.candidate == candidate.label):
+            case = _add(suite, "testcase", classname=candidate.label, name=f"untested: {gap.name}", time="0")
+            _add(case, "skipped" if gap.waiver else "error", type="untested", message=gap.reason)
+        if verdict.qualifies(candidate.label) is None and suite.find("testcase/error") is None:
             case = _add(suite, "testcase", classname=candidate.label, name="evidence", time="0")
             _add(case, "error", type="incomplete", message="No cell gave evidence.")
     for element in (root, *root):

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from runner.judge import known
-from runner.judge.judge import judge
+from runner.judge.judge import Criteria
 from runner.judge.verdict import Finding, Ratio, Verdict
 from runner.report import files
 from runner.store import frames
+from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
+from runner.store.manifest import Manifest
 from runner.worker.protocol import replacing
 
 _A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -24,11 +26,11 @@ _A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 class Run:
     """A run folder, judged as it is now. Reading it writes nothing."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, judge: Callable[[Manifest, Evidence, Criteria], Verdict]) -> None:
         folder = RunFolder(Path(path))
         self.path, self.manifest = folder.path, folder.manifest()
         self._evidence = Collector(folder).evidence()
-        self.verdict: Verdict = judge(self.manifest, self._evidence, files.stored_criteria(folder), known.shipped())
+        self.verdict: Verdict = judge(self.manifest, self._evidence, files.stored_criteria(folder))
 
     @property
     def qualified(self) -> bool | None:

@@ -8,24 +8,27 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.prose import count
-from runner.report import costs, coverage, wording
-from runner.store.manifest import Manifest
+from runner.report import costs, scope, wording
+from runner.store.attempt import Evidence
+from runner.store.manifest import Manifest, Stack
 
 _ROWS_SHOWN = 16
 _CELLS_NAMED = 3
+_UNTESTED_SHOWN = 8
 _STORIES_IN_FULL = 3  # with more, those that decide nothing take a line each
 _STYLES = {"QUALIFIED": "bold green", "NOT QUALIFIED": "bold red", "UNDECIDED": "bold yellow"}
 _STYLES |= dict.fromkeys(BLOCKING, "red") | {"pass": "green", "fixed": "green", "skipped": "dim"}
 
 
-def render(manifest: Manifest, verdict: Verdict) -> Group:
+def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
     parts: list[RenderableType] = []
     for candidate in manifest.candidates:
         cells = wording.cells_of(verdict, candidate)
-        answer = wording.answer(cells)
-        parts += ["", Text.assemble((answer, _STYLES[answer]), ": ", wording.subject(manifest, candidate))]
-        parts += [Text(line) for line in (wording.tally(cells), *coverage.sentences(manifest, cells)[1:])]
+        answer = wording.answer(verdict, candidate)
+        subject = wording.subject(manifest, candidate) + wording.reservations(verdict, candidate)
+        parts += ["", Text.assemble((answer, _STYLES[answer]), ": ", subject)]
+        parts += [Text(wording.tally(cells)), Text(scope.sentence(manifest, evidence))]
+        parts += _untested(verdict, candidate)
         stories = wording.stories(verdict, candidate)
         for story in stories:
             group = story.group
@@ -41,10 +44,27 @@ def render(manifest: Manifest, verdict: Verdict) -> Group:
             parts += [
                 part for table in costs.tables(manifest, cells) if table.title != "Timed runs" for part in _costs(table)
             ]
+        parts += _unchecked_issues(manifest, verdict, candidate)
+    parts += ["", Text("Not covered:"), *map(_indented, scope.not_covered(manifest, verdict))]
     remarks = wording.caveats(verdict)
-    if verdict.skipped:
-        remarks.append(f"{count(len(verdict.skipped), 'combination')} left out; report.md says why.")
     return Group(*parts, *([""] * bool(remarks)), *(Text(f"Note: {remark}") for remark in remarks))
+
+
+def _untested(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
+    gaps = scope.untested(verdict, candidate)
+    if not gaps:
+        return []
+    lines = [f"{gap.name}: {gap.reason}" for gap in gaps[:_UNTESTED_SHOWN]]
+    if gaps[_UNTESTED_SHOWN:]:
+        lines.append(f"And {len(gaps) - _UNTESTED_SHOWN} more, which report.md lists.")
+    return ["", Text("Named, and not tested:", "yellow"), *map(_indented, [*lines, scope.how_to_waive(gaps)])]
+
+
+def _unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for issue, command in scope.unchecked_issues(manifest, verdict, candidate):
+        parts += [_indented(issue), Text(f"    To test it: {command}", overflow="ignore", no_wrap=True)]
+    return ["", Text("Known issues that the candidate brings, and no cell covers:", "yellow"), *parts] if parts else []
 
 
 def _table(cells: list[CellVerdict]) -> Table:

@@ -7,7 +7,7 @@ import typing
 from collections import Counter
 from dataclasses import dataclass
 
-from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict, qualified
+from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict
 from runner.prose import count, listing, plain
 from runner.store.manifest import Manifest, Stack
 
@@ -86,8 +86,27 @@ def left_out(verdict: Verdict) -> list[str]:
     return [f"Left out {skip.id}: {skip.reason}" for skip in verdict.skipped]
 
 
-def answer(cells: list[CellVerdict]) -> str:
-    return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified(cells)]
+def answer(verdict: Verdict, candidate: Stack | None = None) -> str:
+    """Of one candidate, or of the whole run."""
+    qualified = verdict.qualifies(candidate.label) if candidate else verdict.qualified
+    return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified]
+
+
+def reservations(verdict: Verdict, candidate: Stack | None = None) -> str:
+    """What a headline must add, so that it does not stand bare above cells that fail. It begins with a comma."""
+    cells = cells_of(verdict, candidate) if candidate else verdict.cells
+    outcomes = Counter(cell.outcome for cell in cells)
+    waived_gaps = [
+        gap for gap in verdict.untested if gap.waiver and (not candidate or gap.candidate == candidate.label)
+    ]
+    said = []
+    if outcomes["preexisting"]:
+        said.append(f"faults that both stacks have in {outcomes['preexisting']} of {count(len(cells), 'cell')}")
+    if outcomes["known"]:
+        said.append(f"waived faults in {outcomes['known']} of {count(len(cells), 'cell')}")
+    if waived_gaps:
+        said.append(f"{count(len(waived_gaps), 'waived gap')} in what was tested")
+    return f", with {listing(said)}" if said else ""
 
 
 def subject(manifest: Manifest, candidate: Stack) -> str:
@@ -122,9 +141,12 @@ def tally(cells: list[CellVerdict]) -> str:
 
 
 def explained(explanation: Explanation) -> str:
+    return f"{'Waived' if explanation.waiver else 'Known issue'}: {described(explanation)}"
+
+
+def described(explanation: Explanation) -> str:
     fixed = f" Fixed in {explanation.fixed_in}." if explanation.fixed_in else ""
-    kind = "Waived" if explanation.waiver else "Known issue"
-    return f"{kind}: {explanation.title.rstrip('.')}.{fixed} {explanation.link or ''}".rstrip()
+    return f"{explanation.title.rstrip('.')}.{fixed} {explanation.link or ''}".rstrip()
 
 
 def caveats(verdict: Verdict) -> list[str]:

@@ -12,14 +12,14 @@ from typing import Any
 import yaml
 
 from runner.errors import UsageError
-from runner.plan import command
+from runner.plan import command, job_sources
 from runner.plan.configs.document import Document
 from runner.plan.record import digest
 from runner.plan.request import Request
 from runner.plan.secrets import fit_to_show, public, without_credentials
 from runner.plan.settings import Settings
 from runner.plan.sides import Side
-from runner.rounds import fetch, job_sources, orders, worker_source
+from runner.rounds import fetch, orders, worker_source
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
@@ -38,10 +38,11 @@ def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
         "site": {"env": public(site_env(request.settings))},
         "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
-        **plan.model_dump(exclude={"cells", "skipped", "controls", "peak_tflops", "warnings"}),
+        **plan.model_dump(exclude={"cells", "skipped", "controls", "requested", "peak_tflops", "warnings"}),
         **({} if request.settings.confirm else {"confirm": False}),
         "model folders": {name: fetch.stamp(one.folder) for name, one in plan.models.items() if one.folder},
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
+        "what must be tested": sorted(one.name for one in plan.requested if not one.cells),
         "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),
         "the runner's worker": worker_source.version(),
     }
@@ -62,7 +63,7 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
         run.check_free()
         return None
     manifest = run.manifest()
-    edits = [f"{name} has been edited since" for name in job_sources.edited(manifest.job_sources)]
+    edits = job_sources.changes(manifest.job_sources)
     if differences := [*_differences(manifest.asked, asked, ""), *edits][:_DIFFERENCES_SHOWN]:
         raise UsageError(
             f"out={run.path} holds a different run: {'; '.join(differences)}. Use another out=, or repeat that "

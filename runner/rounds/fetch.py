@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runner.errors import UsageError
+from runner.plan import models
 from runner.plan.cells import Plan
 from runner.plan.record import digest
 
@@ -22,6 +23,8 @@ def sources(plan: Plan, say: Callable[[str], None]) -> dict[str, str]:
             folder = model.folder or _download(model.source, say)
             if not _has_weights(folder):
                 raise UsageError(f"The model {model.source} has no {' or '.join(_WEIGHTS)}. Name a whole checkpoint.")
+            if not plan.command:
+                models.require_a_causal_lm(model, folder)
             found[name] = str(folder)
     return found
 

@@ -59,6 +59,7 @@ class Rounds:
             input_cache.keep(self._run, self._manifest)
         return (
             self._round("Training", self._measurements)
+            or self._round("Running again, to see what repeats", self._reruns)
             or self._round("Confirming from a cold start", self._confirmations)
             or self._round("Timing", self._timings)
         )
@@ -82,7 +83,7 @@ class Rounds:
             timings = wanted.first_timings(self._manifest, evidence, self._dispatcher.settings.timing.repeats)
             then += submit(timings, [job.name for job in (*live, *first, *then) if not job.timed])
         else:
-            then = submit(self._confirmations(evidence) or self._timings(evidence))
+            then = submit(self._reruns(evidence) or self._confirmations(evidence) or self._timings(evidence))
         standings = self._launcher.poll()
         for job in (*first, *then):
             if (ending := standings[job.name].ending) and ending.cause == "impossible":
@@ -104,6 +105,9 @@ class Rounds:
 
     def _timings(self, evidence: Evidence) -> list[Order]:
         return wanted.timings(self._manifest, evidence, self._judge(evidence)) if self._manifest.plan.timed else []
+
+    def _reruns(self, evidence: Evidence) -> list[Order]:
+        return wanted.reruns(self._manifest, evidence, self._judge(evidence))
 
     def _confirmations(self, evidence: Evidence) -> list[Order]:
         confirms = self._dispatcher.settings.confirm
@@ -143,6 +147,9 @@ class Rounds:
             # While the run gets on, a task that its job never reached has not had its try.
             begun = {_tried(one.stack, one.task) for at, one in attempts.items() if holds(at, STARTED_FILE)}
             self._tries.subtract({_tried(one.stack, one.task) for one in attempts.values()} - begun)
+        for attempt in attempts.values():
+            if attempt.status not in ("lost", "unusable") and orders[0].rerun:
+                del self._tries[_tried(attempt.stack, attempt.task)]
         return True
 
     def _submit(self, orders: list[Order], evidence: Evidence, after: Sequence[str] = ()) -> list[Job]:

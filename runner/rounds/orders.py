@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from runner.judge import timed_runs
-from runner.judge.yardstick import REPEATS, Target
+from runner.judge.yardstick import WIDER_REPEAT, Target
 from runner.plan import axes, ds_config
 from runner.plan.cells import Cell, Plan
-from runner.plan.configs import keys
 from runner.store.attempt import SURVEY, Attempt, Evidence
 from runner.store.folder import weights_folder as weights_folder
 from runner.store.manifest import Manifest
@@ -38,6 +37,7 @@ class Order:
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
     pair: int = 0  # above 0 for a timed run
     confirms: bool = False
+    rerun: bool = False  # it repeats an attempt that ended, so it starts with all of its tries
 
 
 def batches_folder(planned: Cell) -> str:
@@ -62,6 +62,7 @@ def inputs(stack: str, manifest: Manifest, name: str) -> list[Order]:
     cells = [one for one in (*plan.runnable(), *plan.controls.values()) if one.model == name]
     rows = max(one.global_batch for one in cells)
     weights = Weights(weights_folder(name), model.config, plan.seed, model.pretrain_steps, manifest.sources.get(name))
+    weights = replace(weights, for_a_command=plan.command is not None)
     made = [Order(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights))]
     if plan.command:
         return made * ("model" in plan.command.uses)
@@ -118,14 +119,20 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
         kernels = {member.axes["attention"] for member in plan.runnable() if member.family == target.family}
         if repeat == 1 and "eager" in kernels:  # which rounds the scores, where the fused kernels do not
             spec["attention"] = "eager"
-        if repeat == REPEATS:  # in fp32, since no reordering changes how the first forward pass rounds
+        if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds
             full = control.ds_config and control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
             spec |= {"precision": "fp32", "autocast": False, "ds_config": full}
+            if spec["attention"] == "flash":  # which has no fp32
+                spec["attention"] = "sdpa"
         return Order(stack, target.task(repeat), "training", spec, control.nodes, (control.procs_per_node,), note=note)
 
     sizes = [member.micro_batch for member in plan.runnable() if member.family == target.family]
     largest, smallest = max(sizes), min(sizes)
-    finer = max(size for size in range(1, max(2, smallest)) if control.global_batch % size == 0)
+    sizes_by_repeat = {
+        2: smallest,
+        3: _largest_divisor(control.global_batch, smallest - 1),
+        WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
+    }
     spec = _training(
         plan,
         control,
@@ -134,9 +141,9 @@ def yardstick(stack: str, plan: Plan, target: Target, repeat: int, note: str) ->
         parallel="none",
         checkpointing="none",
         attention="eager" if plan.seq_len <= _LONGEST_EAGER else "sdpa",
-        micro_batch={2: smallest, 3: finer}.get(repeat, largest),
+        micro_batch=sizes_by_repeat.get(repeat, largest),
         row_order=repeat,
-        wider=repeat == REPEATS,
+        wider=repeat == WIDER_REPEAT,
         skipped_steps=list(target.skipped_steps),
     )
     return Order(stack, target.task(repeat), "training", spec)
@@ -149,15 +156,13 @@ def command(stack: str, task: str, plan: Plan, planned: Cell) -> Order:
     values = planned.axes | planned.model_dump(include={"micro_batch", "global_batch", "max_grad_norm"})
     values |= plan.model_dump(include={"steps", "seed", "seq_len"}) | {"procs_per_node": planned.procs_per_node}
     values |= {half: str(precision == half).lower() for half in ("bf16", "fp16")}
-    left_open = "auto" in [keys.get(planned.ds_config, f"{half}.enabled") for half in ("bf16", "fp16")]
-    told = bool({"precision", "bf16", "fp16"} & {*job.uses}) or ("ds_config" in job.uses and not left_open)
     spec = Command(
         **job.model_dump(include={"run", "per", "prepare", "metrics", "pattern"}),
         folder=COMMAND_FILES if job.files else job.folder,
         config=f"{COMMAND_CONFIG}/{Path(job.config).name}" if job.config else None,
         ds_config=planned.ds_config or {},
         values={name: str(value) for name, value in values.items()},
-        precision=str(precision) if told else "unknown",
+        precision=str(precision) if "precision" in planned.telling_axes else "unknown",
     )
     weights = {"weights": weights_folder(planned.model)} if "model" in job.uses else {}
     return Order(stack, task, "command", asdict(spec) | weights, planned.nodes, (1, planned.procs_per_node, 1))
@@ -178,6 +183,10 @@ def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
         "seed": plan.seed,
     }
     return asdict(Training(**given | changes))
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(size for size in range(1, max(1, limit) + 1) if number % size == 0)
 
 
 def _layout(planned: Cell) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from runner.errors import UsageError
 from runner.judge import ratios, timed_runs
+from runner.judge.repeatable import ABORT_AT_EXIT
 from runner.judge.verdict import BLOCKING, Verdict
 from runner.judge.yardstick import Target, Yardsticks, skipped_steps
 from runner.plan import ds_config
@@ -109,13 +110,27 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
         if group.outcome not in BLOCKING or group.outcome == "flaky":
             continue
         stack, lead = stacks[group.candidate], verdict.cell(group.candidate, group.cells[0]).lead
-        if lead and timed_runs.is_one(lead.attempt):  # which have been repeated already
+        if lead and (timed_runs.is_one(lead.attempt) or lead.signature == ABORT_AT_EXIT):  # repeated already
             continue
         reruns = [[one for one in evidence.of(stack, name) if one.status != "lost"][1:] for name in group.cells]
         if not any(attempt.cold for attempts in reruns for attempt in attempts):
             order = orders.cell(stack, manifest.plan, cells[group.cells[0]], evidence)
             wanted.append(replace(order, cold=True, confirms=bool(lead and not lead.relative)))
     return wanted
+
+
+def reruns(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Order]:
+    """The cells whose outcome depends on whether they end in the same way again."""
+    cells = {cell.id: cell for cell in manifest.plan.cells}
+    candidates = {stack.label: stack.name for stack in manifest.candidates}
+    wanted = {}
+    for judged in verdict.cells:
+        for side in judged.reruns_wanted:
+            stack = candidates[judged.candidate] if side == "candidate" else manifest.baseline.name
+            wanted[stack, judged.id] = replace(
+                orders.cell(stack, manifest.plan, cells[judged.id], evidence), rerun=True
+            )
+    return list(wanted.values())
 
 
 def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str | None:
@@ -131,6 +146,8 @@ def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str |
         return "the stacks' checks or the inputs are not done."
     if tasks:
         return f"{len(tasks)} of the run's tasks {'is' if len(tasks) == 1 else 'are'} not done."
+    if reruns(manifest, evidence, verdict):
+        return "some cells must be run again, to see if they end in the same way."
     if timings(manifest, evidence, verdict):
         return "more timed runs are needed."
     unconfirmed = manifest.asked.get("confirm", True) and confirmations(manifest, evidence, verdict)

@@ -18,6 +18,7 @@ from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
+from runner.worker import startup
 
 _PACKAGES = "venv/lib/python*/site-packages"
 _DONORS = 2
@@ -54,6 +55,7 @@ def build(lock: Lock, spec: Spec, installer: Installer, container: Container | N
         else:
             installer.create(venv, lock.requirements())
         _share_bytecode(folder)
+        (next(folder.glob(_PACKAGES)) / startup.PTH_FILE).write_text(startup.PTH_LINE)
         if lock.base and spec.base:  # named to come after our own packages
             (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
 
@@ -86,6 +88,7 @@ def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container
         assert spec.base is not None
         installer.stage(folder / "venv", lock.requirements(), lock.python_version, home)
         (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
+        (next(folder.glob(_PACKAGES)) / startup.PTH_FILE).write_text(startup.PTH_LINE)
         (folder / "venv/pyvenv.cfg").write_text(f"home = {spec.base.home}\ninclude-system-site-packages = false\n")
         (folder / "venv/bin/python").symlink_to(lock.python)
 
@@ -126,4 +129,4 @@ def _share_bytecode(folder: Path) -> None:
 
 
 def _key(lock: Lock) -> str:
-    return digest([lock.model_dump(), platform.machine()])
+    return digest([lock.model_dump(), platform.machine(), startup.PTH_LINE])

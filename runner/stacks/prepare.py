@@ -16,7 +16,7 @@ from runner.plan.secrets import public
 from runner.prose import count, listing
 from runner.stacks import environment, interpreter, local_sources, pip_settings, resolve
 from runner.stacks.environment import Environment
-from runner.stacks.images import builder
+from runner.stacks.images import builder, runtimes
 from runner.stacks.images.provider import Images
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.interpreter import Interpreter
@@ -153,7 +153,7 @@ def _check_imports(spec: Spec, built: Environment, packages: list[str], overridd
     lazy = "from transformers import PreTrainedModel" if "transformers" in packages else ""
     done = subprocess.run(
         [*built.within(), built.python, "-I", "-c", f"import {modules}\n{lazy}"],
-        env={**os.environ, **built.variables},
+        env=runtimes.environment(built.container, os.environ, ()) | built.variables,
         capture_output=True,
         encoding="utf-8",
         errors="replace",

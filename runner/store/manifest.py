@@ -36,6 +36,7 @@ class Stack(Record):
     image: str | None = None  # what it runs in, with its digest: the lock's image, or one built from the lock
     image_as_named: str | None = None
     named: dict[str, str] = Field(default_factory=dict)  # the keys of its side, as they were given
+    listed: list[str] = Field(default_factory=list)  # what its requirements file asks for, less mere dependencies
 
     @classmethod
     def unknown(cls, name: str, label: str) -> Stack:

@@ -11,9 +11,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from . import logs, templates
+from . import logs, process_logs, shell, templates
+from .command_metrics import Metrics
 from .context import Context
-from .logs import finding
+from .process_logs import ProcessLogs
 from .processes import table
 from .processes.rank import log_file
 from .protocol import Command, phase_folder, read_tail
@@ -78,6 +79,17 @@ def _prepare(context: Context, spec: Command, values: dict[str, str]) -> None:
     if spec.prepare:
         with context.recorder.doing("running command.prepare"):
             _call(spec.prepare, values, context, spec, as_a_rank=False)
+    _metrics(context, spec, values).note_what_is_there()
+
+
+def _metrics(context: Context, spec: Command, values: dict[str, str]) -> Metrics:
+    output = Path(values["output_dir"])
+    named = str(output / templates.fill(spec.metrics, values)) if spec.metrics else None
+    return Metrics(named, spec.pattern, output, context.scratch)
+
+
+def _process_log(context: Context, rank: int) -> Path:
+    return context.scratch / f"processes-{rank}.jsonl"
 
 
 def _call(template: str, values: dict[str, str], context: Context, spec: Command, as_a_rank: bool) -> None:
@@ -85,9 +97,11 @@ def _call(template: str, values: dict[str, str], context: Context, spec: Command
     variables = {name: value for name, value in os.environ.items() if as_a_rank or name not in _OF_ONE_RANK}
     line = templates.fill(template, values, templates.for_a_shell)
     log = log_file(phase_folder(context.scratch.parent, context.phase), context.rank)
-    process = subprocess.Popen(
-        line, shell=True, cwd=spec.folder, env=variables | {"PYTHONUNBUFFERED": "1"}, stdin=subprocess.DEVNULL
-    )
+    variables["PYTHONUNBUFFERED"] = "1"
+    if context.phase == _TRAINING:
+        earlier_logs = _metrics(context, spec, values).earlier_logs if spec.metrics else None
+        variables |= process_logs.variables(_process_log(context, context.rank), earlier_logs, variables)
+    process = subprocess.Popen(shell.arguments(line), cwd=spec.folder, env=variables, stdin=subprocess.DEVNULL)
     seen, quiet, stuck = None, 0, False
     while process.returncode is None:
         try:
@@ -99,11 +113,15 @@ def _call(template: str, values: dict[str, str], context: Context, spec: Command
             elif (quiet := quiet + 1) % _QUIET_LOOKS == 0:
                 stuck |= _abort_if_stuck_at_exit(process.pid)
     output = read_tail(log, _TAIL_BYTES)
-    at_exit = (stuck or _ABORTED_AT_EXIT.search(output)) and not _UNCAUGHT.search(output)
+    raised = ProcessLogs([_process_log(context, context.rank)]).values("raised")
+    at_exit = (stuck or _ABORTED_AT_EXIT.search(output)) and not raised and not _UNCAUGHT.search(output)
     if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and at_exit:
         context.recorder.write("facts", aborted_at_exit=True)
-    elif process.returncode:
+    elif not shell.succeeded(line, process.returncode):
         raise _failure(process.returncode, output)
+    elif raised:  # as behind `|| true`, or behind a pipe in a script of the user's
+        message = f"the command exited with status 0, but one of its programs raised {raised[0]}"
+        raise CommandError(message, output, from_outside=bool(_RANK_KILLED.search(output)))
 
 
 def _abort_if_stuck_at_exit(command: int) -> bool:
@@ -133,15 +151,15 @@ def _failure(status: int, output: str) -> CommandError:
 
 
 def _read(context: Context, spec: Command, values: dict[str, str]) -> None:
-    trained, output = phase_folder(context.scratch.parent, _TRAINING), Path(values["output_dir"])
-    context.recorder.write("facts", inputs="the command's own", logged=True, precision=spec.precision)
+    trained = phase_folder(context.scratch.parent, _TRAINING)
+    processes = ProcessLogs([_process_log(context, rank) for rank in range(int(values["world_size"]))])
+    context.recorder.write(
+        "facts", inputs="the command's own", logged=True, precision=spec.precision, **processes.facts()
+    )
+    printed = sorted(trained.glob("rank-*[0-9].log"), key=lambda path: (len(path.name), path.name))
     try:
-        if spec.metrics:
-            log = finding.named(str(output / templates.fill(spec.metrics, values)), spec.pattern)
-        else:
-            printed = sorted(trained.glob("rank-*[0-9].log"), key=lambda path: (len(path.name), path.name))
-            log = finding.in_a_folder(output, spec.pattern, printed)
+        log = _metrics(context, spec, values).read(printed, processes)
     except logs.LogError as error:
         context.recorder.write("facts", no_metrics=str(error).replace(f"{context.scratch}/", "").rstrip("."))
         return
-    logs.record(log.from_step_one(), context.recorder.write, spec.precision)
+    logs.record(log, context.recorder.write, spec.precision)

@@ -20,6 +20,7 @@ PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisa
 FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, so its presence says that it is whole
 PARTIAL = ".partial"  # ends the name of a file that is still being written
 LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
+CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
 
 Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[
@@ -76,6 +77,7 @@ class Weights:
     seed: int
     steps: int
     source: str | None = None
+    for_a_command: bool = False  # which may train it for any task
 
 
 @dataclass(frozen=True)

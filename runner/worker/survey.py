@@ -8,7 +8,7 @@ import platform
 import re
 from typing import Any
 
-from . import devices
+from . import devices, imports
 from .context import Context
 
 # A rank inherits its user's shell, where these could change a result.
@@ -27,5 +27,6 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         hardware=devices.hardware(context.device),
         libraries=devices.libraries(context.device),
         switches=hashlib.sha256(repr(switches).encode(errors="replace")).hexdigest()[:16],
+        modules=imports.modules_by_package(),
         **devices.describe(context.device),
     )

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
+from . import imports
 from .context import Context
 from .inputs.rows import Rows
-from .protocol import Training, read_facts
+from .protocol import CONFIG_REFUSED, Training, read_facts
 from .refusals import UnsupportedError
 from .versions import changes, of_deepspeed
 
@@ -35,4 +36,12 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     context.recorder.write(
         "facts", changes=[*(changes.apply(context.device) if under_deepspeed else ()), changes.NO_RECORDER]
     )
-    import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+    try:
+        import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+    except Exception as error:
+        if spec.ds_config and of_deepspeed.is_a_refusal_of_the_config(error):
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise UnsupportedError(f"{CONFIG_REFUSED} this config ({type(error).__name__}: {cause})") from error
+        raise
+    if context.rank == 0 and context.phase == 1:
+        context.recorder.write("facts", imported=imports.loaded())

@@ -13,6 +13,7 @@ import submitit
 from runner.launch import command, ports
 from runner.launch.jobs import Job, Start
 from runner.launch.slurm import arrivals
+from runner.stacks.images import runtimes
 
 RESTARTED = "Slurm has started this job again"
 _SECRETS = "QUALIFY_JOB_SECRET"
@@ -38,17 +39,28 @@ def run(folder: str) -> None:
 
 def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[str]:
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
-    srun += ["--kill-on-bad-exit=1", "--export=ALL", "--label", f"--chdir={job.root}"]
-    runtime, names = turn.container and turn.container.runtime, [_NODE]
-    if job.device == "cuda":
-        names += ["CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if runtime == "pyxis" else [])]
-        srun += ["sh", "-c", _GLOBAL_GPUS, "sh"] if runtime == "docker" else []
+    runtime, names = turn.container and turn.container.runtime, _of_the_step(job, turn)
+    exported = ["ALL"]
+    if runtime == "pyxis":  # which hands all that is exported to the container
+        capabilities = ["NVIDIA_DRIVER_CAPABILITIES"] if job.device == "cuda" else []
+        exported = runtimes.exported_to_pyxis(os.environ, [*command.passed(turn, names), *capabilities])
+    srun += ["--kill-on-bad-exit=1", f"--export={','.join(exported)}", "--label", f"--chdir={job.root}"]
+    if job.device == "cuda" and runtime == "docker":
+        srun += ["sh", "-c", _GLOBAL_GPUS, "sh"]
     meeting = [f"--node-from={_NODE}", f"--host={host}", "--listen=", f"--port={port}"]
     return [*srun, *command.entry(job, turn, names), *command.worker(turn, meeting, {})]
 
 
+def _of_the_step(job: Job, turn: Start) -> list[str]:
+    """The variables that tell the worker its node and its GPUs."""
+    if job.device != "cuda":
+        return [_NODE]
+    under_pyxis = turn.container is not None and turn.container.runtime == "pyxis"
+    return [_NODE, "CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if under_pyxis else [])]
+
+
 def _take(job: Job, turn: Start, first_node: str) -> None:
-    variables = command.environment(turn, os.environ)
+    variables = command.environment(turn, os.environ, _of_the_step(job, turn))
     if job.device == "cuda":  # enroot wires GPUs in only where this is set, and most images do not set it
         variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables
     with ports.reserve("") as port, (job.root / turn.turn_file.with_suffix(".log")).open("ab") as log:

@@ -39,8 +39,8 @@ def _sentences(user: UserConfig, ranks: list[int], named: Collection[str]) -> It
                 f"the batch sizes do not multiply out: train_batch_size {whole} does not fit "
                 f"{' x '.join([*parts, count(world, 'rank')])}, and DeepSpeed would refuse that. It is worked out anew."
             )
-    halves = [half for half in ("bf16", "fp16") if keys.get(config, f"{half}.enabled") == "auto"]
-    if halves and own["precision"] == "fp32" and not {"precision", "command"} & {*named}:
+    halves = meaning.open_precisions(user)
+    if halves and own["precision"] == "fp32" and "precision" not in named:
         yield f'its precision is "auto", which comes to fp32. For {halves[0]}, add matrix.precision={halves[0]}.'
     if "max_grad_norm" in keys.get(config, "optimizer.params", {}):
         yield "DeepSpeed rejects optimizer.params.max_grad_norm. Use gradient_clipping."

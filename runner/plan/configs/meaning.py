@@ -34,12 +34,29 @@ def axes_of(config: UserConfig) -> dict[str, Value]:
         "offload": "nvme" if on_nvme[1:] else "all" if moved[1:] else next(iter(moved), "none"),
         "hpz": max(1, keys.given(zero, "zero_hpz_partition_size", 1)),
         "quantize": next(iter(quantized), "none"),
-        "precision": next(iter(halves), config.precision),
+        "precision": next(iter(halves), config.script_precision or config.precision),
         "grad_accum": keys.given(content, "gradient_accumulation_steps", 1),
         "parallel": "autotp" if keys.given(content, "tensor_parallel.autotp_size", 0) not in (0, 1) else "zero",
         "optimizer": "own" if "optimizer" in content else "deepspeed" if forced else "adamw",
         "schedule": "own" if "scheduler" in content else "warmup",
     }
+
+
+def stated_axes(config: UserConfig) -> dict[str, Value]:
+    """Without those that it leaves to the script, or to the runner's own recipe."""
+    stated = axes_of(config)
+    if keys.given(config.content, "gradient_accumulation_steps") is None:
+        del stated["grad_accum"]
+    if open_precisions(config) and stated["precision"] == "fp32":
+        del stated["precision"]
+    for axis, recipes in (("optimizer", "adamw"), ("schedule", "warmup")):
+        if stated[axis] == recipes:
+            del stated[axis]
+    return stated
+
+
+def open_precisions(config: UserConfig) -> list[str]:
+    return [half for half in ("bf16", "fp16") if keys.get(config.content, f"{half}.enabled") == "auto"]
 
 
 def fitted(point: Axes, config: UserConfig, named: Collection[str], ranks: int) -> dict[str, Value]:

@@ -36,6 +36,7 @@ class UserConfig:
     content: dict[str, Any]  # "auto" is still in it
     warnings: list[str]
     precision: str = "fp32"  # what "auto" comes to, unless the matrix says
+    script_precision: str | None = None  # what the user's command fills in for it
 
 
 def read_all(paths: Iterable[str]) -> dict[str, UserConfig]:

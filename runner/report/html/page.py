@@ -18,7 +18,7 @@ from runner.judge.judge import Criteria
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.judge.yardstick import Yardsticks
 from runner.launch import jobs as job_files
-from runner.report import again, costs, coverage, wording
+from runner.report import again, costs, scope, wording
 from runner.report.costs import Table
 from runner.report.html import charts, details, grid
 from runner.report.html.charts import Chart
@@ -69,10 +69,11 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": wording.figure, "anchor": anchor}
-    environment.globals |= {"wording": wording, "coverage": coverage, "costs": costs, "grid": grid, "again": again}
+    environment.globals |= {"wording": wording, "scope": scope, "costs": costs, "grid": grid, "again": again}
     environment.globals |= {
         "manifest": manifest,
         "verdict": verdict,
+        "evidence": evidence,
         "criteria": criteria,
         "stacks": stacks,
         "marks": _MARKS,

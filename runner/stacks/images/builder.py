@@ -17,6 +17,7 @@ from runner.stacks.images.reference import Reference
 from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
 from runner.store.manifest import Lock
+from runner.worker import startup
 
 RECIPE = SHIPPED.with_name("docker") / "Dockerfile"
 _HEAVY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton|nvidia-.*|cuda-.*")
@@ -61,7 +62,9 @@ class Builder:
             context = Path(folder)
             for layer, names in layers(lock, changing).items():
                 installer.stage(context / layer, lock.requirements(names), lock.python_version, home(lock))
-            (next(context.glob("changing/lib/*/site-packages")) / "zz-base.pth").write_text(base.pth())
+            packages = next(context.glob("changing/lib/*/site-packages"))
+            (packages / "zz-base.pth").write_text(base.pth())
+            (packages / startup.PTH_FILE).write_text(startup.PTH_LINE)
             arguments = {"BASE": lock.image, "PYTHON": lock.python, "STACK": str(home(lock)), "OPS": " ".join(ops)}
             return self._build(context, "stack", arguments, "The image does not build.")
 

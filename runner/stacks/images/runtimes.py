@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -13,6 +13,13 @@ from pydantic import Field
 from runner.errors import UsageError
 from runner.plan.record import Record
 from runner.plan.site import Mount, Runtime
+from runner.worker.secrets import SECRET_NAME
+
+# These hand their own environment on to the container, where Docker, Podman and enroot take only what is named.
+_PASS_ALL = ("apptainer", "singularity", "pyxis")
+# What srun and those runtimes need themselves, by name and by prefix.
+_OF_THE_TOOLS = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS")
+_PREFIXES_OF_THE_TOOLS = ("SLURM_", "SRUN_", "XDG_", "APPTAINER", "SINGULARITY", "ENROOT_", "PYXIS_")
 
 
 class Container(Record):
@@ -38,7 +45,7 @@ def prefix(container: Container, workdir: str = "/", names: Sequence[str] = (), 
     The variables in `names` are taken from the environment, so that no value shows in a list of processes.
     """
     runtime, mounts = container.runtime, container.mounts
-    if runtime in ("apptainer", "singularity"):  # both pass the whole environment on
+    if runtime in ("apptainer", "singularity"):
         flags = ["exec", "--no-home", f"--pwd={workdir}", *(["--nv"] if gpus else []), *map(_mount_flag, mounts)]
     elif runtime in ("docker", "podman"):
         flags = ["run", "--rm", "--interactive", "--entrypoint=", f"--workdir={workdir}"]
@@ -58,6 +65,25 @@ def prefix(container: Container, workdir: str = "/", names: Sequence[str] = (), 
         flags += [f"--container-mounts={','.join(_pair(one) + ':ro' * one.read_only for one in mounts)}"] * bool(mounts)
         return [*flags, *([f"--container-env={','.join(names)}"] if names else []), *container.options]
     return [runtime, *flags, *container.options, container.image]
+
+
+def environment(container: Container | None, inherited: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+    """The environment to start the runtime in, so that of the user's variables only `names` reach the container."""
+    if container is None or container.runtime not in _PASS_ALL:
+        return dict(inherited)
+    return {name: value for name, value in inherited.items() if name in names or _is_of_the_tools(name)}
+
+
+def exported_to_pyxis(inherited: Collection[str], names: Sequence[str]) -> list[str]:
+    """For srun's --export, which adds Slurm's own. enroot finds its settings and folders by the last few."""
+    settings = [name for name in inherited if name.startswith(("ENROOT_", "PYXIS_")) and _is_of_the_tools(name)]
+    folders = ("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+    return list(dict.fromkeys([*names, "PATH", "HOME", "USER", *folders, *sorted(settings)]))
+
+
+def _is_of_the_tools(name: str) -> bool:
+    is_secret = SECRET_NAME.search(name) or name == "SLURM_JWT"
+    return not is_secret and (name in _OF_THE_TOOLS or name.startswith(_PREFIXES_OF_THE_TOOLS))
 
 
 def _mount_flag(mount: Mount) -> str:

@@ -10,9 +10,8 @@ import deepspeed
 from .. import auto_sizes, devices
 from ..context import Context
 from ..protocol import Training
-from ..signals.deepspeed_view import DeepSpeedView
+from ..signals.partition_view import checked_view
 from ..signals.split_view import SplitView
-from ..signals.view import View
 from ..signals.watcher import Watcher
 from ..versions import changes, support
 from . import recipe
@@ -35,7 +34,7 @@ def config(context: Context, spec: Training) -> dict[str, Any]:
 
 def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world_size: int) -> None:
     """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
-    view: View = DeepSpeedView(engine, context.device)
+    view = checked_view(engine, context)
     watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
     watcher.configured(engine)
     step = engine.step

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
 from ..context import Context
 from ..protocol import FACTS_FILE, Weights, input_files, write_facts
@@ -29,17 +29,37 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     else:
         _train(spec, folder, context)
     try:
+        config = AutoConfig.from_pretrained(folder)
+        if not spec.for_a_command:
+            _require_a_causal_lm(config)
         with torch.device("meta"):
-            outline = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+            outline = AutoModelForCausalLM.from_config(config)
     except (ValueError, OSError) as error:
         raise UnusableError(f"it is no causal language model that transformers knows ({str(error)[:200]}).") from error
     write_facts(
         folder,
         parameters=sum(parameter.numel() for parameter in outline.parameters()),
         shape=_shape(outline),
+        left_out=_parts_left_out(config, outline),
         digest=file_digest(input_files(folder)),
         has_tokenizer=any(path.name.startswith(("tokenizer", "vocab")) for path in folder.iterdir()),
     )
+
+
+def _require_a_causal_lm(config: Any) -> None:
+    """transformers builds one from these too: of an encoder, or of the decoder alone."""
+    is_an_encoder = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+    if is_an_encoder or getattr(config, "is_encoder_decoder", False):
+        raise UnusableError(
+            f"a {config.model_type} model with this config is no causal language model, and the built-in cells train "
+            "no other kind. Qualify it with your own script, as command=."
+        )
+
+
+def _parts_left_out(config: Any, model: Any) -> list[str]:
+    """Of some models with several parts, AutoModelForCausalLM builds only the one for text."""
+    parts = [name for name, value in vars(config).items() if hasattr(value, "model_type") and name != "text_config"]
+    return [name.removesuffix("_config") for name in parts if type(model.config) is not type(config)]
 
 
 def _shape(model: Any) -> dict[str, int]:
@@ -70,7 +90,10 @@ def _link(source: Path, folder: Path) -> None:
 def _train(spec: Weights, folder: Path, context: Context) -> None:
     torch.manual_seed(spec.seed)
     try:
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**spec.config))
+        config = AutoConfig.for_model(**spec.config)
+        if not spec.for_a_command:
+            _require_a_causal_lm(config)
+        model = AutoModelForCausalLM.from_config(config)
     except (ValueError, TypeError) as error:
         raise UnusableError(f"transformers cannot build it ({str(error)[:200]}). Mend the model's file.") from error
     _pretrain(model.to(context.device), spec, context)

@@ -20,7 +20,7 @@ def record(log: Log, write: Callable[..., None], precision: str) -> None:
     if precision in ("fp32", "bf16") or max(norms, default=0) in overflowed:
         overflowed = set()
     notes = [*log.notes, *["Gradient norms that overflowed are taken for skipped fp16 steps."] * bool(overflowed)]
-    write("facts", assumed=notes, resolution=log.resolution)
+    write("facts", assumed=notes, resolution=log.resolution, steps_counted=log.counted)
     for step in sorted({step for curve in log.curves.values() for step in curve}):
         values = {name: curve[step] for name, curve in log.curves.items() if step in curve}
         write(

@@ -128,6 +128,7 @@ def gather(rows: Iterable[Row]) -> Log:
     }
     curves = {name: _curve(own, notes) for name, own in points.items() if own and name != "step"}
     epochs = curves.pop("epoch", {})
+    curves["loss"] = _with_every_nan(curves["loss"], points["loss"])
     for step, loss in curves["loss"].items():
         if loss == 0 and not math.isfinite(curves.get("grad_norm", {}).get(step, 0)):
             curves["loss"][step] = math.nan
@@ -168,6 +169,12 @@ def _curve(points: list[tuple[int, float]], notes: set[str]) -> dict[int, float]
             kept.pop()
         kept.append((step, value))
     return dict(kept)
+
+
+def _with_every_nan(losses: dict[int, float], points: list[tuple[int, float]]) -> dict[int, float]:
+    """A later line for the same step may be another rank's, or a retry's. Neither undoes a loss that is not finite."""
+    not_finite = {step: loss for step, loss in points if not math.isfinite(loss)}
+    return dict(sorted((losses | not_finite).items()))
 
 
 def _resolution(curve: Mapping[int, float]) -> float:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import re
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,16 @@ from typing import Any
 import torch
 
 from ..refusals import UnsupportedError
+
+# The functions in which DeepSpeed checks a config against itself, in each release from 0.14.4 on.
+_CHECKS_OF_A_CONFIG = re.compile(r"_do_(\w+_)?(sanity|error)_check|_assert_valid_\w+_config")
+
+
+def is_a_refusal_of_the_config(error: Exception) -> bool:
+    """Whether one of DeepSpeed's checks raised it on purpose. Any other error in a check is a crash."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    on_purpose = isinstance(error, (AssertionError, NotImplementedError, ValueError))
+    return on_purpose and "deepspeed" in Path(last.filename).parts and bool(_CHECKS_OF_A_CONFIG.fullmatch(last.name))
 
 
 def default_clipping() -> float:

@@ -1,0 +1,71 @@
+"""Which cells run which library. transformers imports several wherever they are installed, which tests nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.plan.axes import Axes, Value
+from runner.plan.covering import Point
+from runner.plan.sides import Side
+from runner.prose import listing
+
+
+@dataclass(frozen=True)
+class Usage:
+    """A library runs in the cells that have one of these values on this axis."""
+
+    axis: str
+    values: tuple[Value, ...]
+
+    def holds(self, cell: Axes) -> bool:
+        return cell[self.axis] in self.values
+
+    @property
+    def cure(self) -> str:
+        return (
+            f"Only cells with {self.axis}={listing(self.values, 'or')} run it. Add matrix.{self.axis}={self.values[0]}."
+        )
+
+
+USAGE = {
+    "deepspeed": Usage("parallel", ("zero", "autotp")),
+    "accelerate": Usage("driver", ("trainer", "accelerate")),
+    "peft": Usage("adapter", ("lora", "qlora")),
+    "bitsandbytes": Usage("adapter", ("qlora",)),
+    "flash-attn": Usage("attention", ("flash",)),
+}
+# By package, the changes to a plain cell that run it. Every cell runs transformers' models, but not its Trainer.
+VARIANTS: dict[str, list[Point]] = {
+    "transformers": [{"driver": "trainer"}],
+    "accelerate": [{"driver": "trainer"}, {"driver": "accelerate"}],
+    "peft": [{"adapter": "lora"}],
+    "bitsandbytes": [{"adapter": "qlora"}],
+    "flash-attn": [{"attention": "flash", "precision": "bf16"}],
+}
+_IN_EVERY_STACK = ("transformers", "accelerate")
+
+
+def may_change(sides: Sequence[Side]) -> set[str]:
+    """The packages that a run is about, as far as that can be told before its stacks are resolved."""
+    baseline, *candidates = sides
+    if not candidates:
+        return baseline.pins.keys() & USAGE.keys()
+    changing = set()
+    for candidate in candidates:
+        changing |= {name for name, pin in candidate.pins.items() if pin != baseline.pins.get(name)}
+        if candidate.sources.keys() & {"image", "python", "requirements"}:
+            changing.update(_IN_EVERY_STACK)
+        if file := candidate.sources.get("requirements"):
+            changing |= _listed_in(Path(file).expanduser())
+    return changing
+
+
+def _listed_in(requirements: Path) -> set[str]:
+    """A file that cannot be read is refused later, where the stacks are resolved."""
+    if not requirements.is_file():
+        return set()
+    names = re.findall(r"(?m)^\s*([\w.-]+)", requirements.read_text(encoding="utf-8-sig", errors="replace"))
+    return {name.lower().replace("_", "-") for name in names} & VARIANTS.keys()

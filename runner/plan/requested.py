@@ -1,0 +1,87 @@
+"""Lists what the user named, each with the cells that would test it. The judge checks that one of them did."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from runner.plan import axes, rules
+from runner.plan.axes import Value
+from runner.plan.cells import Cell, Requested
+from runner.plan.command import Template
+from runner.plan.covering import Point
+from runner.plan.matrix import Expansion, Matrix
+from runner.plan.settings import Settings
+from runner.worker.protocol import CONFIG_REFUSED
+
+
+def by_id(points: list[Point], template: Template | None) -> dict[str, Point]:
+    return template.spread(points) if template else {axes.label(point): point for point in points}
+
+
+@dataclass(frozen=True)
+class Requests:
+    settings: Settings
+    matrix: Matrix
+    expansion: Expansion
+    setting: rules.Setting
+    template: Template | None
+    cells: list[Cell]
+
+    def all(self) -> list[Requested]:
+        if self.settings.cells:  # which overrules the rest of the matrix
+            ids = [cell.id for cell in self.cells]
+            patterns = dict.fromkeys(self.settings.cells)
+            return [Requested(name=pattern, cells=fnmatch.filter(ids, pattern)) for pattern in patterns]
+        single_cells = list(self._single_cells())
+        named_ids = {name for one in single_cells for name in one.cells}
+        groups = [*self._configs(), *self._values()]
+        # A group that holds a named cell is tested whenever that cell is. Clipping must also engage.
+        kept = [group for group in groups if named_ids.isdisjoint(group.cells) or group.name == "clipping=active"]
+        return [*single_cells, *kept]
+
+    def _single_cells(self) -> Iterator[Requested]:
+        planned = {cell.id for cell in self.cells}
+        listed = by_id(self.expansion.listed, self.template)
+        for name, point in listed.items():
+            problem = rules.why_not(point, self.setting)
+            yield Requested(name=name, cells=[] if problem else [name], left_out=problem or "")
+        if self.settings.sweep is None:  # the matrix was typed, so each of its valid combinations was asked for
+            for name in by_id(self.expansion.points, self.template):
+                if name in planned and name not in listed:
+                    yield Requested(name=name, cells=[name])
+
+    def _configs(self) -> Iterator[Requested]:
+        for name in self.matrix.configs:
+            yield self._group("ds_config", name, typed=True)
+
+    def _values(self) -> Iterator[Requested]:
+        typed: Mapping[str, list[Value]] = self.matrix.typed | (self.template.own_axes if self.template else {})
+        for axis, values in typed.items():
+            yield from (self._group(axis, value, typed=True) for value in values)
+        for axis, values in self.expansion.swept.items():
+            for value in values:
+                group = self._group(axis, value, typed=False)
+                if len(group.cells) < len(self.cells) and not group.left_out.startswith(CONFIG_REFUSED):
+                    yield group
+
+    def _group(self, axis: str, value: Value, typed: bool) -> Requested:
+        cells = [cell.id for cell in self.cells if self._has(cell.axes, axis, value)]
+        left_out = "" if cells else self._why_no_cell(axis, value)
+        return Requested(name=f"{axis}={value}", cells=cells, left_out=left_out, typed=typed)
+
+    def _has(self, point: Point, axis: str, value: Value) -> bool:
+        if (axis, value) == ("hpz", "node"):
+            return point["hpz"] == self.setting.procs(point) and point["hpz"] != 1
+        return point[axis] == value
+
+    def _why_no_cell(self, axis: str, value: Value) -> str:
+        points = list(by_id(self.expansion.points, self.template).values())
+        having = [point for point in points if self._has(point, axis, value)]
+        nearest = axes.settle((having or points)[0] | {axis: value}, self.setting.procs_per_node)
+        if problem := rules.why_not(nearest, self.setting):
+            return problem
+        if (axis, value) == ("hpz", "node"):
+            return "hpz=node is off where a node has one rank. Raise procs_per_node."
+        return "The sweep's other settings rule it out. Check exclude=, only= and the other axes."
