@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from runner.plan.numbers import Count, Positive, Whole
-from runner.plan.sections import Section, variable_names
+from runner.plan.sections import ANY_CASE, Section, variable_names
 from runner.worker.secrets import SECRET_NAME
 
 _NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
@@ -36,7 +36,7 @@ class Kubernetes(Section):
     queue: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
 
-    user: Annotated[Whole, Field(ge=0)] | Literal["assigned"] = 65532
+    user: Annotated[Whole, Field(ge=0)] | Annotated[Literal["assigned"], ANY_CASE] = 65532
     service_account: str | None = None
     pull_secrets: list[str] = Field(default_factory=list)
     secrets: dict[str, str] = Field(default_factory=dict)  # by variable, SECRET/KEY

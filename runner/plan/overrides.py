@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.errors import UsageError
 from runner.plan.axes import AXES
+from runner.plan.settings import LAUNCHERS
 
 GROUPS = ("sweep", "stack", "launcher", "site")
 _PATHS = ("out", "waivers", "data")
@@ -43,6 +44,8 @@ def split(arguments: Sequence[str]) -> Overrides:
             raise UsageError(f"'{argument}' is not an override. Write KEY=VALUE, such as +sweep=hpz or steps=20.")
         elif not value.strip() and not rest.startswith("env."):
             raise UsageError(f"{key}= has no value. If it came from a shell variable, that variable is empty.")
+        elif key == "launcher" and value.lower() in LAUNCHERS:
+            overrides.groups[key] = value.lower()
         elif key in GROUPS:
             overrides.groups[key] = value
         elif key in _PATHS:
@@ -55,8 +58,8 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.command["run"] = value
         elif head == "command":
             overrides.command[rest] = several(value) if rest == "files" else value
-        elif (key, value) == ("scenario", "command"):
-            overrides.matrix[key] = [value]
+        elif (key, value.lower()) == ("scenario", "command"):
+            overrides.matrix[key] = ["command"]
         elif head == "matrix" and rest:
             overrides.matrix[rest] = several(value)
         elif head in overrides.sides and rest:

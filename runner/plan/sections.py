@@ -1,11 +1,11 @@
-"""What the sections of a site file have in common."""
+"""What the settings and the sections of a site file have in common."""
 
 from __future__ import annotations
 
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from runner.plan.record import Record
 from runner.worker.secrets import SECRET_NAME
@@ -20,7 +20,12 @@ def _holds_no_secret(text: str) -> str:
     return text
 
 
+def _in_lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
 Public = Annotated[str, AfterValidator(_holds_no_secret)]
+ANY_CASE = BeforeValidator(_in_lower_case)  # for a setting with a fixed set of choices
 
 
 class Section(Record):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator, model_validator
 
 from runner.plan.numbers import Count, Fraction, Positive, Whole
 from runner.plan.record import Record
-from runner.plan.sections import Public
+from runner.plan.sections import ANY_CASE, Public
 from runner.plan.site import Device, Site
+
+LauncherName = Literal["local", "slurm", "k8s"]
+LAUNCHERS = get_args(LauncherName)
 
 
 class Recipe(Record):
@@ -70,7 +73,7 @@ class Command(Record):
     """The user's own job. docs/own-job.md explains each key."""
 
     run: Public
-    per: Literal["rank", "node"] = "rank"
+    per: Annotated[Literal["rank", "node"], ANY_CASE] = "rank"
     prepare: Public | None = None
     config: str | None = None
     files: list[str] = Field(default_factory=list)
@@ -81,7 +84,7 @@ class Command(Record):
 
 
 class Launcher(Record):
-    name: Literal["local", "slurm", "k8s"]
+    name: Annotated[LauncherName, ANY_CASE]
 
 
 class Settings(Record):
@@ -115,12 +118,12 @@ class Settings(Record):
 
     device: Device | None
     procs_per_node: Count | None
-    isolation: Literal["fork", "spawn"] | None
+    isolation: Annotated[Literal["fork", "spawn"], ANY_CASE] | None
     timeouts: Timeouts
     tries: Count
     confirm: bool = True
 
-    reference: Literal["auto", "process", "control"]
+    reference: Annotated[Literal["auto", "process", "control"], ANY_CASE]
     control: dict[str, Any]
     timing: Timing = Timing()
     bands: Bands

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
 from runner.plan.k8s import Kubernetes
 from runner.plan.numbers import Count, Positive
 from runner.plan.record import Record
-from runner.plan.sections import Public, Section, variable_names
+from runner.plan.sections import ANY_CASE, Public, Section, variable_names
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Annotated[Literal["auto", "cpu", "cuda"], ANY_CASE]
 Runtime = Literal["apptainer", "singularity", "pyxis", "podman", "docker"]
 Engine = Literal["podman", "docker"]
 
@@ -48,9 +48,9 @@ class Mount(Record):
 
 
 class Containers(Section):
-    runtime: Literal["auto", "none", Runtime] = "auto"
+    runtime: Annotated[Literal["auto", "none", Runtime], ANY_CASE] = "auto"
     base: str | None = None  # the image of a side that names none
-    builder: Engine | None = None
+    builder: Annotated[Engine, ANY_CASE] | None = None
     repository: str | None = None
     insecure: bool = False
     mounts: list[Mount] = Field(default_factory=list)
