@@ -17,9 +17,12 @@ from runner.judge.measures import SIGNALS
 from runner.judge.outcomes import CRASH_ON_BOTH
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Shape, UncheckedIssue, Untested
 from runner.plan import conditions
+from runner.plan.configs import strict_yaml
+from runner.plan.configs.document import Document, read_within_limit
 from runner.plan.library import SHIPPED
 from runner.plan.record import Record, validate
 from runner.store.manifest import Stack
+from runner.worker import encodings
 from runner.worker.protocol import LOG_ENDING
 
 Versions = Mapping[str, Mapping[str, str]]  # by "baseline" and "candidate", then by package
@@ -110,8 +113,10 @@ def shipped() -> list[Entry]:
 
 def read(path: Path) -> list[Entry]:
     try:
+        raw = read_within_limit(path)
+        strict_yaml.check_limits(Document(path, raw.decode(encodings.of(raw), errors="replace")))
         # Every scalar stays text until its field says otherwise, so that the version 5.10 is not 5.1.
-        loaded = yaml.load(path.read_bytes(), _TextLoader)
+        loaded = yaml.load(raw, _TextLoader)
     except OSError as error:
         raise UsageError(f"waivers={path} cannot be read ({error.strerror}). Check the path.") from None
     except yaml.YAMLError as error:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
-import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import hydra
 import yaml
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UsageError, choose_from
-from runner.worker import encodings
+from runner.plan import interpolations
+from runner.plan.config_source import ConfigFiles
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel; a checkout
@@ -49,36 +47,31 @@ class Library:
         return self._files[f"{group}/{name}"]
 
     def compose(self, name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-        # One merged copy, since on Hydra's search path a user's file would silently lose to ours of the same name.
-        with tempfile.TemporaryDirectory() as merged, warnings.catch_warnings():
+        files = ConfigFiles(self._files)
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
-            for key, path in self._files.items():
-                copy = Path(merged, f"{key}.yaml")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(_as_utf8(path))
             try:
-                with hydra.initialize_config_dir(merged, version_base="1.3"):
-                    composed = OmegaConf.to_container(hydra.compose(name, list(overrides)), resolve=True)
+                config = files.compose(name, overrides)
+                interpolations.check(OmegaConf.to_container(config), _origin(files, overrides))
+                composed = OmegaConf.to_container(config, resolve=True)
+            except RecursionError:
+                raise UsageError(
+                    f"{_origin(files, overrides)}: a ${{...}} or a `defaults` entry nests too deeply, or refers to "
+                    "itself. Write the value out."
+                ) from None
             except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-                raise UsageError(self._explain(error, merged)) from None
+                message = str(error).partition("Config search path:")[0].strip() or str(error.__cause__)
+                raise UsageError(
+                    f"The config cannot be read: {message:.1000}\nCheck {_origin(files, overrides)}."
+                ) from None
         assert isinstance(composed, dict)
         return {str(key): value for key, value in composed.items()}
 
-    def _explain(self, error: Exception, merged: str) -> str:
-        message = str(error).partition("Config search path:")[0].strip() or str(error.__cause__)
-        if isinstance(error, UnicodeDecodeError):
-            return f"A config file is not UTF-8 text, near {error.object[error.start :][:30]!r}. Save it as UTF-8."
-        for key, path in self._files.items():
-            message = message.replace(f"{merged}/{key}.yaml", str(path))
-        return f"The config cannot be read: {message}"
 
-
-def _as_utf8(path: Path) -> bytes:
-    """Hydra reads only UTF-8, while YAML allows UTF-16 too, which Windows tools write."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read ({error.strerror}). Mend or remove it.") from None
-    if encodings.of(content) == "utf-16":
-        return content.decode("utf-16", errors="replace").encode()
-    return content.removeprefix(codecs.BOM_UTF8)
+def _origin(files: ConfigFiles, overrides: Sequence[str]) -> str:
+    """Where a fault in the composed config can come from: the user's files that were read, and their overrides."""
+    paths = [files.paths[key] for key in files.texts]
+    places = [str(path) for path in paths if not path.is_relative_to(SHIPPED)]
+    if not places or any(override.startswith(("++", "~")) for override in overrides):
+        places.append("the command line")
+    return " or ".join(places)

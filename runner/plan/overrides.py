@@ -10,7 +10,9 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.errors import UsageError
+from runner.plan import interpolations
 from runner.plan.axes import AXES
+from runner.plan.configs.document import MOST_DEPTH
 from runner.plan.settings import LAUNCHERS
 
 GROUPS = ("sweep", "stack", "launcher", "site")
@@ -39,6 +41,7 @@ def split(arguments: Sequence[str]) -> Overrides:
         key, equals, value = argument.lstrip("+").partition("=")
         head, _, rest = key.partition(".")
         if argument.startswith("~"):
+            _check_depth(key, value)
             overrides.for_hydra.append(argument)
         elif not equals or not key:
             raise UsageError(f"'{argument}' is not an override. Write KEY=VALUE, such as +sweep=hpz or steps=20.")
@@ -69,6 +72,7 @@ def split(arguments: Sequence[str]) -> Overrides:
         elif key in AXES and key != "procs_per_node":  # which is a setting too
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
         else:
+            _check_depth(key, value)
             overrides.for_hydra.append(f"++{key}={value}")  # the typed settings refuse unknown keys, with a hint
     return overrides
 
@@ -84,6 +88,20 @@ def several(text: str) -> list[str]:
 
 def unquote(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def _check_depth(key: str, value: str) -> None:
+    """Hydra's parser recurses, once for each part of the key and for each bracket outside quotes."""
+    interpolations.check_text(value, f"{key:.60}=")
+    depth = deepest = key.count(".") + key.count("[")
+    for token in re.findall(r"""'[^']*'|"[^"]*"|[][{}()]""", value):
+        if token in ("[", "{", "("):
+            depth += 1
+        elif token in ("]", "}", ")"):
+            depth -= 1
+        deepest = max(deepest, depth)
+    if deepest > MOST_DEPTH:
+        raise UsageError(f"{key:.60}= nests deeper than the limit of {MOST_DEPTH}. Check its brackets and dots.")
 
 
 def _quoted(text: str) -> str:

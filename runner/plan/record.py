@@ -41,7 +41,7 @@ def validate(kind: type[_R], fields: Any, where: str = "") -> _R:
         elif error["type"] == "value_error":
             problem = error["msg"].removeprefix("Value error, ")
         else:
-            problem = f"{prefix}{last}={error['input']!r} is not valid. {error['msg']}.".lstrip("=")
+            problem = f"{prefix}{last}={error['input']!r:.200} is not valid. {error['msg']}.".lstrip("=")
         raise UsageError(f"{where}: {problem}" if where else problem) from None
 
 

@@ -31,12 +31,9 @@ class Document:
         try:
             if path.exists() and not path.is_file():
                 raise UsageError(f"{path} is not a file. Name a DeepSpeed config, as JSON or YAML.")
-            with path.open("rb") as file:
-                raw = file.read(MOST_BYTES + 1)
+            raw = read_within_limit(path)
         except OSError as error:
             raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-        if len(raw) > MOST_BYTES:
-            raise UsageError(f"{path} is above the limit of 1 MiB for a config. Check that it is the right file.")
         text, forgiven = _decoded(raw)
         if "\0" in text:
             raise UsageError(f"{path} is not text. Name a DeepSpeed config, saved as UTF-8.")
@@ -69,6 +66,14 @@ class Document:
 
     def too_deep(self, offset: int) -> UsageError:
         return self.refuse(offset, f"it nests deeper than the limit of {MOST_DEPTH}. Check that it is the right file.")
+
+
+def read_within_limit(path: Path) -> bytes:
+    with path.open("rb") as file:
+        raw = file.read(MOST_BYTES + 1)
+    if len(raw) > MOST_BYTES:
+        raise UsageError(f"{path} is above the limit of 1 MiB for a config. Check that it is the right file.")
+    return raw
 
 
 def is_a_comment(key: str) -> bool:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import re
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from runner.plan.configs.document import MOST_DEPTH, MOST_VALUES, PLACEHOLDER, Document, Keys
+from runner.plan.configs.document import MOST_BYTES, MOST_DEPTH, MOST_VALUES, PLACEHOLDER, Document, Keys
 
 _WORDS: dict[str, Any] = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _WORDS |= dict.fromkeys(("null", "~", ""))
 
 
 def parse(document: Document) -> None:
+    check_limits(document)
     try:
-        _check_depth(document)
         root = yaml.compose(document.text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         offset = error.problem_mark.index if error.problem_mark else 0
@@ -27,28 +27,77 @@ def parse(document: Document) -> None:
         raise document.refuse(offset, f"not valid YAML ({error.problem}). {cure}") from None
     except yaml.reader.ReaderError as error:
         raise document.refuse(error.position, "a control character. Remove it.") from None
-    document.content = _value(document, root, (), itertools.count()) if root else None
+    document.content = _value(document, root, ()) if root else None
 
 
-def _check_depth(document: Document) -> None:
-    """On the stream of events, since composing recurses."""
-    depth = 0
-    for event in yaml.parse(document.text, yaml.BaseLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MOST_DEPTH:
-            raise document.too_deep(event.start_mark.index if event.start_mark else 0)
+@dataclass
+class _Size:
+    """Of a YAML node, with its aliases expanded."""
+
+    values: int = 1
+    characters: int = 0
+    depth: int = 0
 
 
-def _value(document: Document, node: yaml.Node, keys: Keys, counter: Iterator[int]) -> Any:
+@dataclass
+class _OpenCollection:
+    start: yaml.CollectionStartEvent
+    size: _Size
+    children: int = 0
+
+    def add(self, child: _Size) -> None:
+        is_key = isinstance(self.start, yaml.MappingStartEvent) and self.children % 2 == 0
+        self.children += 1
+        self.size.values += child.values - 1 if is_key else child.values
+        self.size.characters += child.characters
+        self.size.depth = max(self.size.depth, child.depth + 1)
+
+
+def check_limits(document: Document) -> None:
+    """Refuses YAML that is too deep or too large once its aliases are expanded. Syntax errors are left to the parser.
+
+    It works on the stream of events, since a parser recurses, and what it builds may be too large to walk.
+    """
+    anchors: dict[str | None, _Size] = {}
+    opened: list[_OpenCollection] = []
+    with contextlib.suppress(yaml.YAMLError):
+        for event in yaml.parse(document.text, yaml.BaseLoader):
+            offset = event.start_mark.index if event.start_mark else 0
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append(_OpenCollection(event, _Size(depth=1)))
+                anchors[event.anchor] = _Size(depth=MOST_DEPTH)  # an alias inside its own anchor nests without end
+                if len(opened) > MOST_DEPTH:
+                    raise document.too_deep(offset)
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                closed = opened.pop()
+                size = anchors[closed.start.anchor] = closed.size
+            elif isinstance(event, yaml.ScalarEvent):
+                size = anchors[event.anchor] = _Size(characters=len(event.value))
+            elif isinstance(event, yaml.AliasEvent):
+                size = anchors.get(event.anchor, _Size())
+            else:
+                continue
+            if len(opened) + size.depth > MOST_DEPTH:
+                raise document.too_deep(offset)
+            if opened:
+                opened[-1].add(size)
+                _check_size(document, opened[-1].size, offset)
+
+
+def _check_size(document: Document, size: _Size, offset: int) -> None:
+    for amount, limit, unit in ((size.values, MOST_VALUES, "values"), (size.characters, MOST_BYTES, "characters")):
+        if amount > limit:
+            problem = f"with its aliases it has over {limit:,} {unit}, which is the limit."
+            raise document.refuse(offset, f"{problem} Repeat less, or check that it is the right file.")
+
+
+def _value(document: Document, node: yaml.Node, keys: Keys) -> Any:
     offset = node.start_mark.index
-    if len(keys) > MOST_DEPTH:
-        raise document.too_deep(offset)
-    if next(counter) > MOST_VALUES:
-        raise document.refuse(offset, f"with its aliases it has over {MOST_VALUES:,} values, which is the limit.")
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else _plain(node.value)
     if isinstance(node, yaml.SequenceNode):
-        return [_value(document, item, (*keys, str(at)), counter) for at, item in enumerate(node.value)]
+        return [_value(document, item, (*keys, str(at))) for at, item in enumerate(node.value)]
     merged: dict[str, Any] = {}
     own = {}
     for key, item in node.value:
@@ -57,7 +106,7 @@ def _value(document: Document, node: yaml.Node, keys: Keys, counter: Iterator[in
         if not key.style and re.search(r'["]|^/', key.value):
             raise document.refuse(key.start_mark.index, "a stray character before this key. Comments begin with #.")
         document.place((*keys, key.value), key.start_mark.index)
-        own[key.value] = _value(document, item, (*keys, key.value), counter)
+        own[key.value] = _value(document, item, (*keys, key.value))
     sources = own.pop("<<", [])
     for source in sources if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
