@@ -1,4 +1,4 @@
-"""Reads the user's own text: plain text, JSON Lines, or a JSON list."""
+"""Reads the user's own text: plain text, JSON Lines, a JSON list, CSV or TSV."""
 
 from __future__ import annotations
 
@@ -10,72 +10,76 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from runner.errors import UsageError
+from runner.plan import data_records, data_tables
+from runner.plan.data_records import Document as Document
 from runner.worker import encodings
 
-Document = tuple[str, str]  # a prompt, which may be empty, and the text to learn
-
 MOST_DOCUMENTS = 100_000  # the rest of a larger file is not read
-_PAIRS = [
-    (("prompt",), "completion"),
-    (("prompt",), "response"),
-    (("instruction", "input"), "output"),
-    (("question",), "answer"),
-]
-_FORMS = 'Give each a "text", a "prompt" and "completion", an "instruction" and "output", or "messages".'
+LONGEST_LINE = 1 << 27  # characters
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_JSON_CURE = "Write one JSON object on each line, or one JSON list."
 
 
 def read(path: Path) -> list[Document]:
     try:
         with path.open("rb") as raw:
             file = io.TextIOWrapper(raw, encoding=encodings.of(raw.peek(2)))
-            documents = list(itertools.islice(filter(_has_text, _documents(file, path)), MOST_DOCUMENTS))
+            with_text = filter(data_records.has_text, _documents(file, path))
+            documents = list(itertools.islice(with_text, MOST_DOCUMENTS))
     except OSError as error:
         raise UsageError(f"data={path} cannot be read ({error.strerror}). Check the path.") from None
     except UnicodeError:
         raise UsageError(f"data={path} is not UTF-8 text. Save it as UTF-8, uncompressed.") from None
     if not documents:
-        raise UsageError(f"data={path} holds no text. Give a text file, or JSON Lines.")
+        raise UsageError(f"data={path} holds no text. Give a text file, JSON Lines or CSV.")
     return documents
 
 
 def _documents(file: TextIO, path: Path) -> Iterator[Document]:
-    lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
-    start, first = next(lines, (1, ""))
-    suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson", ".json") and first.lstrip().startswith("["):
-        records = _json(first + file.read(), path, start)
-        yield from (_document(one, f"{path}, item {number}") for number, one in enumerate(records, start=1))
+    start, first = 1, file.readline(LONGEST_LINE)
+    while first.isspace():
+        start, first = start + 1, file.readline(LONGEST_LINE)
+    if not first:
         return
-    is_json = suffix in (".jsonl", ".ndjson", ".json") or first.lstrip().startswith('{"')
-    for number, line in itertools.chain([(start, first)] if first else [], lines):
-        yield _document(_json(line, path, number), f"{path}, line {number}") if is_json else ("", f"{line.strip()}\n")
+    suffix = path.suffix.lower()
+    lines = _lines(first, file, path, start)
+    if suffix in _JSON_SUFFIXES and first.lstrip().startswith("["):
+        for number, record in enumerate(_json(first + file.read(), path, start), start=1):
+            yield data_records.document(record, f"{path}, item {number}")
+    elif suffix in _JSON_SUFFIXES or first.lstrip().startswith('{"'):
+        for number, line in enumerate(lines, start):
+            if line.strip():
+                yield data_records.document(_json(line, path, number), f"{path}, line {number}")
+    elif suffix in data_tables.SUFFIXES:
+        for number, cells in data_tables.records(lines, path, start, LONGEST_LINE):
+            chats = {name: _chat_in(cells[name], path, number) for name in data_records.CHATS if name in cells}
+            yield data_records.document(cells | chats, f"{path}, line {number}")
+    else:
+        yield from (("", f"{line.strip()}\n") for line in lines)
 
 
-def _json(text: str, path: Path, line: int) -> Any:
+def _lines(line: str, file: TextIO, path: Path, number: int) -> Iterator[str]:
+    """`line`, which has that number, and then the rest of the file."""
+    while line:
+        if len(line) >= LONGEST_LINE:
+            raise UsageError(
+                f"{path}, line {number} is longer than the limit of {LONGEST_LINE:,} characters. "
+                "Put each document on a line of its own."
+            )
+        yield line
+        number, line = number + 1, file.readline(LONGEST_LINE)
+
+
+def _chat_in(cell: str, path: Path, line: int) -> Any:
+    return _json(cell.strip() or "[]", path, line, "Write the messages in this cell as a JSON list.")
+
+
+def _json(text: str, path: Path, line: int, cure: str = _JSON_CURE) -> Any:
     try:
         return json.loads(text.rstrip())
     except json.JSONDecodeError as error:
-        where = f"{path}, line {line + error.lineno - 1}, column {error.colno}"
-        raise UsageError(f"{where}: {error.msg}. Write one JSON object on each line, or one JSON list.") from None
-
-
-def _document(record: Any, where: str) -> Document:
-    if isinstance(record, str):
-        return "", record
-    if not isinstance(record, dict):
-        raise UsageError(f"{where} is not a JSON object. {_FORMS}")
-    fields = {str(key).strip().lower(): "" if value is None else value for key, value in record.items()}
-    if isinstance(fields.get("text"), str):
-        return "", fields["text"]
-    for asking, answer in _PAIRS:
-        if isinstance(fields.get(asking[0]), str) and isinstance(fields.get(answer), str):
-            return "".join(f"{fields[key]}\n" for key in asking if fields.get(key)), fields[answer]
-    turns = fields.get("messages")
-    if turns and isinstance(turns, list) and all(isinstance(one, dict) and "content" in one for one in turns):
-        *before, last = (f"{one.get('role', 'user')}: {one['content']}\n" for one in turns)
-        return "".join(before), last
-    raise UsageError(f"{where} has no text that can be used among: {', '.join(record) or 'no keys'}. {_FORMS}")
-
-
-def _has_text(document: Document) -> bool:
-    return bool(document[1].strip())
+        raise UsageError(f"{path}, line {line + error.lineno - 1}, column {error.colno}: {error.msg}. {cure}") from None
+    except RecursionError:
+        raise UsageError(f"{path}, line {line}: the JSON nests too deeply to be read. {cure}") from None
+    except ValueError:
+        raise UsageError(f"{path}, line {line}: a number is too long to be read. Put it in quotes.") from None
