@@ -5,20 +5,28 @@ import subprocess
 import zipfile
 
 
-def wheel(folder, name, version, *requires, code=""):
+def wheel(folder, name, version, *requires, code="", tag="py3-none-any"):
     stem = f"{name.replace('-', '_')}-{version}"
-    path = folder / f"{stem}-py3-none-any.whl"
+    path = folder / f"{stem}-{tag}.whl"
     demands = "".join(f"Requires-Dist: {one}\n" for one in requires)
     files = {
         f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n{code}",
         f"{stem}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{demands}",
-        f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     files[f"{stem}.dist-info/RECORD"] = "".join(f"{one},,\n" for one in [*files, f"{stem}.dist-info/RECORD"])
     with zipfile.ZipFile(path, "w") as archive:
         for member, text in files.items():
             archive.writestr(member, text)
     return path
+
+
+def simple_index(folder, name, version, *tags):
+    """The URL of an index with one release. Each of its wheels holds its own tag as `TAG`."""
+    (folder / name).mkdir(parents=True)
+    files = [wheel(folder / name, name, version, code=f"TAG = {tag!r}", tag=tag).name for tag in tags]
+    (folder / name / "index.html").write_text("".join(f'<a href="{file}">{file}</a>' for file in files))
+    return folder.as_uri()
 
 
 BACKEND = """

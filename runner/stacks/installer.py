@@ -11,10 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from runner.errors import MachineError
 from runner.plan.secrets import without_credentials
+from runner.stacks import pooled_index, stand_ins
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
 from runner.worker.processes import lifeline
@@ -32,6 +34,9 @@ class InstallerError(Exception):
 class Resolution:
     lines: list[str]
     warnings: list[str]
+
+    def versions(self) -> dict[str, str]:
+        return _versions("\n".join(self.lines))
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,37 @@ class Installer:
     def _install(self, requirements: str, *where: str) -> None:
         if not requirements:
             return
-        with tempfile.NamedTemporaryFile("w", suffix=".txt", encoding="utf-8") as wanted:
+        with tempfile.TemporaryDirectory() as scratch:
+            wanted = Path(scratch, "wanted.txt")
             # `==2.13.0` also matches 2.13.0+cpu, and `===` does not.
-            print(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), file=wanted, flush=True)
-            self._run("pip", "install", "--no-deps", *where, "-r", wanted.name, *self._sources())
+            wanted.write_text(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), encoding="utf-8")
+            pool = self._pool_indexes(_versions(requirements), Path(scratch).resolve())
+            self._run("pip", "install", "--no-deps", *where, "-r", str(wanted), *pool, *self._sources())
+
+    def _pool_indexes(self, versions: Mapping[str, str], scratch: Path) -> list[str]:
+        """The option that lets uv choose among the wheels of every index. It must come before the other indexes."""
+        extra = [place.partition("=")[2] for place in self.pip.indexes if place.startswith("--extra-index-url")]
+        if not versions or not extra or "--no-index" in self.pip.indexes:
+            return []
+        wanted, absent, pool = scratch / "versions.txt", scratch / "stand-ins", scratch / "pool"
+        absent.mkdir()
+        pool.mkdir()
+        wanted.write_text("".join(f"{name}==={version}\n" for name, version in versions.items()), encoding="utf-8")
+        stand_ins.write(versions, absent)  # or the first package that an index lacks would end its listing
+
+        def offer(number: int, index: Sequence[str]) -> pooled_index.Offer:
+            pylock = scratch / f"pylock.{number}.toml"
+            self._run(
+                *("pip", "compile", str(wanted), "--no-deps", "--no-header", f"--output-file={pylock}"),
+                *(f"--python={self.python}", *self.target, *self.pip.connection),
+                *(*index, f"--find-links={as_url(absent)}"),
+            )
+            return pooled_index.offer_in(pylock.read_text(encoding="utf-8"), absent)
+
+        main = [place for place in self.pip.indexes if place.startswith("--index-url")]
+        indexes = [*([f"--index-url={url}"] for url in extra), main]
+        pooled_index.write([offer(number, index) for number, index in enumerate(indexes)], pool)
+        return [f"--extra-index-url={as_url(pool)}"]
 
     def build_wheel(self, source: Path, into: Path) -> None:
         self._run("build", "--wheel", f"--python={self.python}", f"--out-dir={into}", str(source), *self._sources())
@@ -130,6 +162,12 @@ class Installer:
 def as_url(path: Path) -> str:
     """uv splits the values of some options at spaces and commas."""
     return path.absolute().as_uri()
+
+
+def _versions(requirements: str) -> dict[str, str]:
+    """Those of the packages that come from an index."""
+    pinned = re.findall(r"(?m)^([\w.-]+)==(\S+)$", requirements)
+    return {canonicalize_name(name): version for name, version in pinned}
 
 
 def _account(stderr: str) -> str:
