@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import sys
 import tempfile
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from runner.errors import UsageError
 from runner.plan.secrets import without_credentials
-from runner.stacks import diagnosis, local_sources, pins
-from runner.stacks.installer import Installer, InstallerError, Resolution, as_url
+from runner.stacks import diagnosis, local_sources, pins, stand_ins
+from runner.stacks.installer import Installer, InstallerError, as_url
 from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
+from runner.stacks.solver import Solver
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
 from runner.worker.secrets import IN_A_QUERY
@@ -33,6 +31,7 @@ class Resolved:
     fixed: dict[str, str]  # the named pins and the defaults in use, with `latest` and branches settled
     warnings: list[str]
     forced: bool  # a named pin had to override a demand
+    listed: frozenset[str]  # the canonical names of the packages that its requirements file lists
 
 
 def installer_for(spec: Spec, pip: PipSettings) -> tuple[Installer, dict[str, str]]:
@@ -77,18 +76,26 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     held |= {name: "" for name, value in defaults.items() if not value and name not in supplied}
     if "torch" in has and "torch" not in named:
         named["torch"] = f"=={has['torch']}"
-    elif spec.torch_index:
-        named["torch"] = _torch_build(spec, installer, (listed | named | held).get("torch", ""))
-        held.pop("torch", None)
 
     keep = dict(baseline.lock.install) if baseline and same_base else {}
+    # A default that moved in the baseline stays where it went.
+    standing = dict(held)
+    for name in assumed:
+        if baseline and name in baseline.fixed and _moved(held[name], keep.get(name)):
+            standing[name] = _public(keep[name])
     if baseline and spec.torch_index != baseline.spec.torch_index:
         keep.pop("torch", None)
     keep = {name: f"=={version}" for name, version in has.items()} | keep
-    with tempfile.TemporaryDirectory() as stand_ins:
-        _write_stand_ins(has, Path(stand_ins))
+    with tempfile.TemporaryDirectory() as folder:
+        stand_ins.write(has, Path(folder))  # so that what the interpreter has can stay, such as a vendor's torch
+        solver = Solver(installer.looking_in(_links_in(Path(folder))), spec.requirements, frozenset(listed), keep)
         try:
-            resolution, forced = _solve(spec, installer.looking_in(_links_in(Path(stand_ins))), named, held, keep)
+            if spec.torch_index and ("torch" in asked or "torch" not in has):
+                named["torch"] = _torch_build(
+                    spec, installer, named.get("torch") or _torch_pin(solver, named, standing)
+                )
+                standing.pop("torch", None)
+            resolution, forced = solver.solve(named, standing)
             install = _parse(resolution.lines, installer)
         except InstallerError as error:
             wanted = [*asked.values(), *assumed.values()]
@@ -98,7 +105,7 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     moved = [
         f"{name}{pin} of the default stack cannot be installed beside the named pins, so it is {name}{install[name]}."
         for name, pin in held.items()
-        if pin and _public(install.get(name, pin)) != _public(pin)
+        if _moved(pin, install.get(name))
     ]
     lock = Lock(
         python=spec.base.path if spec.base else installer.python,
@@ -108,27 +115,11 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
         image=spec.image,
         inherited={name: version for name, version in has.items() if name not in install},
     )
-    return Resolved(spec, lock, named | held, [*resolution.warnings, *moved], forced)
+    return Resolved(spec, lock, named | held, [*resolution.warnings, *moved], forced, frozenset(listed))
 
 
-def _solve(
-    spec: Spec, installer: Installer, named: dict[str, str], held: dict[str, str], keep: dict[str, str]
-) -> tuple[Resolution, bool]:
-    """Gives way step by step: first nothing, then what dependants demand of named pins, then the default pins."""
-    files = [str(spec.requirements)] if spec.requirements else []
-    # Not the default torch: preferring exactly 2.13.0 would pass over a build of it such as 2.13.0+cpu.
-    liked = keep | {name: pin for name, pin in held.items() if pin and name != "torch"}
-    kept = _lines({name: pin for name, pin in liked.items() if pin.startswith("==")})
-    with contextlib.suppress(InstallerError):
-        return installer.resolve(_lines(named | held), *files, keep=kept), False
-    try:
-        return installer.resolve(_lines(named | held), *files, overrides=_lines(named), keep=kept), True
-    except InstallerError as error:
-        loose = {name: pin if name == "torch" else "" for name, pin in held.items()}
-        try:
-            return installer.resolve(_lines(named | loose), *files, overrides=_lines(named), keep=kept), True
-        except InstallerError:
-            raise error from None
+def _moved(default: str, installed: str | None) -> bool:
+    return bool(default and installed and _public(installed) != _public(default))
 
 
 def _settle(pin: Pin, installer: Installer) -> str:
@@ -165,6 +156,13 @@ def _links_in(folder: Path) -> str:
     return f"--find-links={as_url(folder)}"
 
 
+def _torch_pin(solver: Solver, named: dict[str, str], defaults: dict[str, str]) -> str:
+    """The torch that the stack needs, whichever index its build comes from."""
+    resolution, _ = solver.solve(named, defaults)
+    version = resolution.versions().get("torch")
+    return f"=={version}" if version else ""
+
+
 def _torch_build(spec: Spec, installer: Installer, pin: str) -> str:
     """Asks that index alone, since across indexes the best match of a version is an arbitrary one of its builds."""
     alone = replace(installer, pip=replace(installer.pip, indexes=_torch_index(spec, "--index-url")))
@@ -173,16 +171,6 @@ def _torch_build(spec: Spec, installer: Installer, pin: str) -> str:
     except InstallerError as error:
         where = f"{spec.role}.torch_index={without_credentials(str(spec.torch_index))}"
         raise UsageError(f"{where} does not offer torch{pin}. Check the address, or pin another:\n{error}") from None
-
-
-def _write_stand_ins(versions: Mapping[str, str], folder: Path) -> None:
-    """Empty wheels that let the resolver keep what an interpreter has, such as a vendor's torch that no index holds."""
-    for name, version in versions.items():
-        with contextlib.suppress(InvalidVersion):
-            stem = f"{name.replace('-', '_')}-{Version(version)}"
-            with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-                metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-                wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
 
 
 def _parse(lines: list[str], installer: Installer) -> dict[str, str]:
@@ -208,10 +196,6 @@ def _is_cached(url: str) -> bool:
 def _local(path: Path, installer: Installer) -> dict[str, str]:
     wheel = local_sources.wheel(path, installer)
     return {canonicalize_name(wheel.name.partition("-")[0]): f" @ {wheel.as_uri()}"}
-
-
-def _lines(pinned: Mapping[str, str]) -> list[str]:
-    return [f"{name}{pin}" for name, pin in pinned.items()]
 
 
 def _public(pin: str) -> str:
