@@ -24,6 +24,7 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     torch.use_deterministic_algorithms(not spec.timed_steps)
     if not spec.timed_steps:
         changes.forget_collectives()
+        changes.use_one_gloo_thread()
     torch.manual_seed(spec.seed)
     if spec.unbuilt_op:
         raise UnsupportedError(spec.unbuilt_op)
@@ -33,9 +34,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
     under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
-    context.recorder.write(
-        "facts", changes=[*(changes.apply(context.device) if under_deepspeed else ()), changes.NO_RECORDER]
-    )
+    made = changes.apply(context.device) if under_deepspeed else []
+    context.recorder.write("facts", changes=[*made, changes.NO_RECORDER, changes.ONE_GLOO_THREAD])
     try:
         import_module(f".scenarios.{spec.scenario}", __package__).run(context, spec, rows)
     except Exception as error:

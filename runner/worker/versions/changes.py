@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
+ONE_GLOO_THREAD = "Outside timed runs each gloo group has one worker thread, since two can corrupt the heap."
 
 
 def apply(device: str) -> list[str]:
@@ -33,6 +34,38 @@ def forget_collectives() -> None:
     sizes = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
     if not any(name in os.environ for name in sizes):
         os.environ.update(dict.fromkeys(sizes, "0"))
+
+
+def use_one_gloo_thread() -> None:
+    """Must run before a process group is made. Options that a caller gives stand.
+
+    Each of a group's threads stores the name of the collective it has finished in one string, with no lock. Two that
+    store a long name at once free the old one twice. DTensor's gathers have such a name, ALLGATHER_COALESCED.
+    """
+    gloo = import_module("torch.distributed").ProcessGroupGloo
+    construct = gloo.__init__
+
+    def with_one_thread(group: Any, *arguments: Any, **named: Any) -> None:
+        if "timeout" not in named:  # torch's own calls name it, and a call with options cannot
+            construct(group, *arguments, **named)
+            return
+        options = gloo._Options()
+        options._devices, options._threads = _gloo_devices(gloo), 1
+        options._timeout = named.pop("timeout")
+        if "enable_reconfigure" in named:  # since torch 2.14
+            options.enable_reconfigure = named.pop("enable_reconfigure")
+        construct(group, *arguments, options=options, **named)
+
+    # torch has no setting for this, and drops the options given to init_process_group where the backend is gloo.
+    gloo.__init__ = with_one_thread
+
+
+def _gloo_devices(gloo: Any) -> list[Any]:
+    """Those that torch picks when it is given no options."""
+    interfaces = os.environ.get("GLOO_SOCKET_IFNAME", "")
+    if len(interfaces) > 1:
+        return [gloo.create_device(interface=name) for name in interfaces.split(",")]
+    return [gloo.create_default_device()]
 
 
 class _BuildLock:
