@@ -60,8 +60,8 @@ def ended(status, summary="RuntimeError: broke at 0x7f12"):
 class Run:
     """Every cell and reference is healthy until `set` says otherwise."""
 
-    def __init__(self, *arguments, stacks=("baseline", "candidate")):
-        self.plan = request.read(arguments or ["matrix.grad_accum=4"]).plan
+    def __init__(self, *arguments, stacks=("baseline", "candidate"), gpus=0):
+        self.plan = request.read(arguments or ["matrix.grad_accum=4"], gpus=gpus).plan
         self.manifest = Manifest(
             started="",
             sweep=None,
@@ -77,6 +77,19 @@ class Run:
                 self.set(stack, healthy(), task=Target("reference", cell.family).task())
             for repeat in range(1, REPEATS + 1):
                 self.set("baseline", healthy(repeat), task=Target("reference", cell.family).task(repeat))
+
+    def changing(self, package, before, after, named=True):
+        """The stacks differ in this package too."""
+        stacks = [
+            stack.model_copy(update={"versions": stack.versions | {package: version}})
+            for stack, version in zip(self.manifest.stacks, (before, after), strict=True)
+        ]
+        stacks[1] = stacks[1].model_copy(update={"named": stacks[1].named | ({package: after} if named else {})})
+        self.manifest = self.manifest.model_copy(update={"stacks": stacks})
+        return self
+
+    def on_both(self, *attempts, task=None):
+        return self.set("baseline", *attempts, task=task).set("candidate", *attempts, task=task)
 
     def reference(self, repeat=0):
         return Target("reference", self.plan.cells[0].family).task(repeat)

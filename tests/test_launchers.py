@@ -16,6 +16,7 @@ from runner.launch.registry import LAUNCHERS
 from runner.plan.site import Containers, Site
 from runner.rounds import endings, worker_source
 from runner.stacks.images.provider import Images
+from runner.stacks.images.runtimes import Container
 from runner.store.folder import RunFolder
 from runner.worker.protocol import Turn
 from tests.real import eventually, processes_in
@@ -123,13 +124,36 @@ def test_turns_run_in_order_on_every_node_and_one_that_fails_does_not_stop_the_n
 
 def test_variables_arrive_unharmed_and_secrets_are_stored_nowhere(rig, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_from_the_shell")
+    monkeypatch.setenv("CLOUD_LOGIN", "not for the candidate")
     job = rig.submit({"TEXT": AWKWARD}, secrets={"MY_TOKEN": "s3cr3t $(x) value"}, passed=["HF_TOKEN"])
     rig.until(job, "ended")
     env = rig.seen(job, node=1)["env"]
     assert (env["TEXT"], env["MY_TOKEN"], env["HF_TOKEN"]) == (AWKWARD, "s3cr3t $(x) value", "hf_from_the_shell")
+    assert ("CLOUD_LOGIN" in env) == (rig.container is None)
     stored = [path for path in rig.run.path.rglob("*") if path.is_file() and ".seen-" not in path.name]
     text = b"".join(path.read_bytes() for path in stored) + rig.launcher.scripts([job])[0].encode()
     assert (b"s3cr3t" in text, b"hf_from" in text, (rig.run.path / "pwned").exists()) == (False, False, False)
+
+
+@pytest.mark.cluster
+def test_under_pyxis_a_step_gets_only_the_variables_that_are_passed(slurm, tmp_path, monkeypatch):
+    """pyxis hands on all that the step has. So real srun, less pyxis's options, shows what a container would get."""
+    (srun := tmp_path / "bin/srun").parent.mkdir()
+    keeps_the_rest = (
+        'for word; do shift; case $word in --container-*|--no-container-*) ;; *) set -- "$@" "$word"; esac; done'
+    )
+    srun.write_text(f'#!/bin/sh\n{keeps_the_rest}\nexec {shutil.which("srun")} "$@"\n')
+    srun.chmod(0o755)
+    monkeypatch.setenv("PATH", str(srun.parent), prepend=":")
+    of_the_shell = {"HF_TOKEN": "hf_passed", "CLOUD_LOGIN": "kept back", "SLURM_MY_TOKEN": "kept back"}
+    for name, value in of_the_shell.items():
+        monkeypatch.setenv(name, value)
+    rig = Rig("slurm", tmp_path / "run", Container(runtime="pyxis", image="unused"))
+    job = rig.submit(secrets={"MY_TOKEN": "s3cr3t, value"}, passed=["HF_TOKEN"])
+    assert rig.until(job, "ended").ending.cause == "finished"
+    env = rig.seen(job, node=1)["env"]
+    assert (env["HF_TOKEN"], env["MY_TOKEN"]) == ("hf_passed", "s3cr3t, value")
+    assert [name for name in env if env[name] == "kept back"] == []
 
 
 def test_jobs_side_by_side_get_their_own_ports_and_cancel_leaves_no_process(rig):

@@ -221,3 +221,16 @@ def test_repeats_widen_the_bands_and_the_folder_is_judged_again(cli, tmp_path):
     )
     assert [cli("compare", a, b, "out=one")[0], cli("compare", a, b, f"repeats={c}")[0]] == [1, 0]
     assert [cli("report", "one")[0], cli("report", "one", "bands.loss=0.1")[0]] == [1, 0]
+
+
+def test_a_second_log_that_goes_on_beyond_the_first_is_undecided(cli, tmp_path):
+    short = {name: dict(list(curve.items())[:5]) for name, curve in curves(0).items() if name != "eval_loss"}
+    logs = written(tmp_path / "a", as_state, rows(short)), written(tmp_path / "b", as_state, rows(curves(0)))
+    assert cli("compare", *logs)[0] == 3
+
+
+def test_a_later_line_for_the_same_step_does_not_undo_a_nan(tmp_path):
+    (tmp_path / "a.log").write_text("step 1 loss nan\nstep 1 loss 2.5\nstep 2 loss 2.4\nstep 2 loss 2.25\n")
+    losses = finding.named(str(tmp_path / "a.log"), r"step (?P<step>\d+) loss (?P<loss>\S+)").curves["loss"]
+    assert math.isnan(losses[1])
+    assert losses[2] == 2.25

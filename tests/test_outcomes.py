@@ -5,7 +5,8 @@ import pytest
 
 from runner.errors import UsageError
 from runner.judge import noise, tokens
-from runner.rounds import wanted
+from runner.judge.yardstick import Target
+from runner.rounds import orders, wanted
 from runner.store.attempt import SCALAR, Check, Evidence, Trace
 from tests.made_up import Run, ended, healthy, scaled, without
 
@@ -262,3 +263,24 @@ def test_a_renamed_tensor_does_not_inherit_the_experts_freedom():
     band = noise.Band((1,), ("embed.weight", "experts.0.w1.weight", "experts.1.w1.weight"), widths, widths)
     size, direction = noise.allow_flips({"gradients": band}, {})["gradients"].at([1], ["mlp.gate.weight"])
     assert (size.tolist(), direction.tolist()) == ([[0.5]], [[0.5]])
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "pass"), (1.01, "incomplete"), (2, "regression")])
+def test_without_the_repeat_in_higher_precision_only_what_no_rounding_explains_blocks(factor, outcome):
+    run = Run("matrix.precision=bf16")
+    run.set("baseline", ended("crash", "CUDA out of memory"), task=run.reference(4))
+    if factor > 1:
+        run.set("baseline", scaled(healthy(10), 1.005, "grad_norm"))
+    cell = run.set("candidate", scaled(healthy(11), factor, "grad_norm")).cell()
+    assert cell.outcome == outcome
+    assert ("higher precision failed (CUDA out of memory)" in cell.reason) == (outcome == "incomplete")
+
+
+def test_the_repeat_in_higher_precision_takes_half_the_rows_and_a_kernel_that_has_fp32():
+    plan = Run("matrix.precision=bf16", "matrix.attention=flash").plan
+    specs = {
+        kind: orders.yardstick("baseline", plan, Target(kind, plan.cells[0].family), 4, "").spec
+        for kind in ("reference", "control")
+    }
+    assert specs["reference"]["micro_batch"] == plan.cells[0].micro_batch // 2
+    assert (specs["control"]["precision"], specs["control"]["attention"]) == ("fp32", "sdpa")

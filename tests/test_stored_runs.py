@@ -53,3 +53,10 @@ def test_every_stored_file_names_its_format_and_a_newer_one_is_refused(light, tm
         status, _, said = cli("status", out)
         assert (status, f"{name} has format 2, and this release reads up to 1. Upgrade" in said) == (2, True)
         (out / name).write_text(stored)
+
+
+def test_an_unfinished_run_does_not_load_as_qualified(light, tmp_path):
+    out = qualify(tmp_path / "run", *light()).out
+    assert runner.load(out).qualified is True
+    shutil.rmtree(out / "attempts/candidate/survey")
+    assert runner.load(out).qualified is None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -21,6 +21,7 @@ from runner.plan.configs import strict_yaml
 from runner.plan.configs.document import Document, read_within_limit
 from runner.plan.library import SHIPPED
 from runner.plan.record import Record, validate
+from runner.plan.sections import ANY_CASE
 from runner.store.manifest import Stack
 from runner.worker import encodings
 from runner.worker.protocol import LOG_ENDING
@@ -31,8 +32,8 @@ _FACTOR_WITHIN = 0.02
 
 
 class Symptom(Record):
-    signal: str
-    shape: Shape | None = None
+    signal: Annotated[str, ANY_CASE]
+    shape: Annotated[Shape | None, ANY_CASE] = None
     factor: float | str | None = None  # a number, or a name such as 1/grad_accum
     step: int | None = None
     tensor: str | None = None  # text that each of the worst tensors' names holds
@@ -235,8 +236,9 @@ class _TextLoader(yaml.BaseLoader):
     """Refuses a key that is given twice, where YAML would keep the last and so could widen a waiver."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        for at, (key, _) in enumerate(node.value):
-            if keys[at] in keys[:at]:
-                raise yaml.constructor.ConstructorError(None, None, f"{keys[at]} is given twice", key.start_mark)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.constructor.ConstructorError(None, None, f"{key.value} is given twice", key.start_mark)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)

@@ -28,11 +28,12 @@ class Coverage:
         self._manifest, self._plan, self._evidence, self._candidate = manifest, manifest.plan, evidence, candidate
         self._verdicts = {cell.id: cell for cell in cells}
         # With one stack a control is skipped. It is tested by the cells that agree with it.
-        passed = {cell.family for cell in self._plan.cells if self._verdicts[cell.id].outcome == "pass"}
+        agreeing = [cell for cell in self._plan.runnable() if self._verdicts[cell.id].outcome == "pass"]
+        controls = {self._plan.controls[cell.family].id for cell in agreeing}
         self._tested = {
             cell.id: cell
             for cell in self._plan.cells
-            if self._verdicts[cell.id].tested or (cell.family in passed and self._attempts(cell))
+            if self._verdicts[cell.id].tested or (cell.id in controls and self._attempts(cell))
         }
 
     def untested(self) -> list[Untested]:

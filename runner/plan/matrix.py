@@ -100,7 +100,7 @@ class Matrix:
             own = meaning.axes_of(config).keys() - self._given.keys()
             kept = {name: value for name, value in kept.items() if name not in own}
         for axis, section in overlay.SECTIONS.items():
-            if kept.get(axis) == "own" and section not in config.content:
+            if kept.get(axis) == "own" and axis not in self._given and section not in config.content:
                 del kept[axis]
         return self._settled(_start(base, config) | kept, setting, kept, config)
 
@@ -114,8 +114,10 @@ class Matrix:
 
     def _as_saved(self, name: str, setting: rules.Setting) -> Point:
         """The config with none of the sweep's changes, on the first of its node counts that suits it."""
-        own = meaning.axes_of(self.configs[name]) | {"clipping": "active"}
-        point = self._starts[name] | _merge(*(factor[0] for factor in self._factors)) | own
+        point = dict(self._starts[name])
+        for axis in self._of_the_sweep - {*meaning.axes_of(self.configs[name]), "clipping"}:
+            if point[axis] not in self.values(axis):
+                point[axis] = self.values(axis)[0]
         point |= {axis: values[0] for axis, values in self._given.items() if point[axis] not in values}
         tried = [self._settled(point | {"nodes": nodes}, setting, self._given) for nodes in self.values("nodes")]
         return next((one for one in tried if rules.why_not(one, setting) is None), tried[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -57,11 +58,11 @@ def find(name: str, library: Library) -> Model:
 
 def require_a_causal_lm(model: Model, folder: Path | None) -> None:
     """transformers would silently give any other model a language-model head, and that is not what was named."""
-    try:
+    classes = []
+    # A config that cannot be read is refused with transformers' own reason, once there is a stack.
+    with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, RecursionError):
         config = json.loads((folder / "config.json").read_bytes()) if folder else model.config
         classes = [str(name) for name in config.get("architectures") or []]
-    except (OSError, ValueError, AttributeError, TypeError, RecursionError) as error:
-        raise UsageError(f"The config.json of {model.source} cannot be read ({error}). Mend it.") from None
     if classes and not any(_MAY_BE_CAUSAL.search(name) for name in classes):
         raise UsageError(
             f"The model {model.source or model.config['model_type']} is a {classes[0]}, and the built-in cells train "

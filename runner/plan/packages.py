@@ -45,6 +45,7 @@ VARIANTS: dict[str, list[Point]] = {
     "bitsandbytes": [{"adapter": "qlora"}],
     "flash-attn": [{"attention": "flash", "precision": "bf16"}],
 }
+TRAINING_LIBRARIES = frozenset({*USAGE, "torch", "transformers", "trl"})
 _IN_EVERY_STACK = ("transformers", "accelerate")
 
 

@@ -81,6 +81,8 @@ def plan(
     controls = {family: maker.control(members) for family, members in families.items()}
     by_stack = of_candidates or {}
     measured = [*(cell for members in families.values() for cell in members), *controls.values()]
+    changed = {stack: {cell.id: maker.under(config, cell) for cell in measured} for stack, config in by_stack.items()}
+    named = requested.Requests(settings, matrix, expansion, setting, template, cells)
     return Plan(
         cells=cells,
         skipped=[Skip(id=name, axes=distinct[name], reason=reason) for name, reason in reasons.items() if reason],
@@ -98,11 +100,9 @@ def plan(
         timed=_timed(settings.timing, device) if settings.timing.enabled else None,
         peak_tflops=settings.site.peak_tflops,
         command=template.job if template else None,
-        changed={
-            stack: {cell.id: maker.under(config, cell) for cell in measured} for stack, config in by_stack.items()
-        },
+        changed=changed,
         warnings=_advice([*matrix.configs.values(), *by_stack.values()], expansion.points, setting, matrix.named),
-        requested=requested.Requests(settings, matrix, expansion, setting, template, cells).all() if cells else [],
+        requested=[*named.all(), *named.of_candidates(by_stack, changed)] if cells else [],
         overridden=_overridden(matrix.configs, cells),
     )
 

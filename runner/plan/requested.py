@@ -10,6 +10,8 @@ from runner.plan import axes, rules
 from runner.plan.axes import Value
 from runner.plan.cells import Cell, Requested
 from runner.plan.command import Template
+from runner.plan.configs import meaning
+from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
 from runner.plan.matrix import Expansion, Matrix
 from runner.plan.settings import Settings
@@ -40,6 +42,18 @@ class Requests:
         # A group that holds a named cell is tested whenever that cell is. Clipping must also engage.
         kept = [group for group in groups if named_ids.isdisjoint(group.cells) or group.name == "clipping=active"]
         return [*single_cells, *kept]
+
+    def of_candidates(
+        self, configs: Mapping[str, UserConfig], changed: Mapping[str, Mapping[str, Cell]]
+    ) -> Iterator[Requested]:
+        """A candidate's own config, as it was saved. `changed` holds the cells as each candidate runs them."""
+        for stack, config in configs.items() if self.settings.sweep and not self.settings.cells else ():
+            stated = meaning.stated_axes(config)
+            kept = {axis: stated[axis] for axis in ("zero_stage", "optimizer", "schedule") if axis in stated}
+            kept = {axis: value for axis, value in kept.items() if axis not in self.matrix.typed}
+            ids = [name for name, cell in changed[stack].items() if kept.items() <= cell.axes.items()]
+            left_out = "The sweep replaces its values in every cell. Name the baseline's config too, with ds_config=."
+            yield Requested(name=config.path.name, cells=ids, left_out="" if ids else left_out)
 
     def _single_cells(self) -> Iterator[Requested]:
         planned = {cell.id for cell in self.cells}

@@ -69,6 +69,8 @@ def _hpz(axes: Axes, setting: Setting) -> str | None:
     if axes["zero_stage"] != 3:
         return f"hpz={hpz} does nothing at zero_stage={axes['zero_stage']}. hpZ needs stage 3."
     ranks = int(axes["nodes"]) * setting.procs(axes)
+    if ranks == 1:
+        return f"hpz={hpz} needs {hpz} ranks, and the cell has 1. Raise nodes or procs_per_node, or use device=cpu."
     if ranks % hpz:
         divisors = listing((size for size in range(1, min(ranks, _MOST_LISTED) + 1) if ranks % size == 0), "or")
         shape = f"nodes={axes['nodes']} x procs_per_node={setting.procs(axes)}"

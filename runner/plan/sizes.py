@@ -20,7 +20,7 @@ def parameters(model: Model, fetched: str | None = None) -> float | None:
     if model.parameters:
         return model.parameters
     folder = fetched or model.folder
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         config = json.loads(Path(folder, "config.json").read_bytes()) if folder else model.config
         return _of_a_decoder(config.get("text_config", config))
     if named := _IN_A_NAME.search((model.source or "").rpartition("/")[2]):
@@ -29,7 +29,7 @@ def parameters(model: Model, fetched: str | None = None) -> float | None:
 
 
 def hidden_size(model: Model) -> int | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         config = json.loads((model.folder / "config.json").read_bytes()) if model.folder else model.config
         return int(config["hidden_size"])
     return None

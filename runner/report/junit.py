@@ -6,7 +6,7 @@ import re
 from xml.etree import ElementTree
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import again, wording
+from runner.report import again, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -30,10 +30,11 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
                 )
             elif cell.outcome != "pass":
                 _add(case, "system-out", told)
-        for gap in (gap for gap in verdict.untested if gap.candidate == candidate.label):
+        undecided = verdict.qualifies(candidate.label) is None
+        for gap in scope.untested(verdict, candidate) if undecided else ():
             case = _add(suite, "testcase", classname=candidate.label, name=f"untested: {gap.name}", time="0")
-            _add(case, "skipped" if gap.waiver else "error", type="untested", message=gap.reason)
-        if verdict.qualifies(candidate.label) is None and suite.find("testcase/error") is None:
+            _add(case, "error", type="untested", message=gap.reason)
+        if undecided and suite.find("testcase/error") is None:
             case = _add(suite, "testcase", classname=candidate.label, name="evidence", time="0")
             _add(case, "error", type="incomplete", message="No cell gave evidence.")
     for element in (root, *root):

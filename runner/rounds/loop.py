@@ -107,7 +107,13 @@ class Rounds:
         return wanted.timings(self._manifest, evidence, self._judge(evidence)) if self._manifest.plan.timed else []
 
     def _reruns(self, evidence: Evidence) -> list[Order]:
-        return wanted.reruns(self._manifest, evidence, self._judge(evidence))
+        orders = wanted.reruns(self._manifest, evidence, self._judge(evidence))
+        for order in orders:
+            if evidence.of(order.stack, order.task)[-1].status not in ("lost", "unusable"):
+                del self._tries[
+                    _tried(order.stack, order.task)
+                ]  # it ended, so this run of it starts with all its tries
+        return orders
 
     def _confirmations(self, evidence: Evidence) -> list[Order]:
         confirms = self._dispatcher.settings.confirm
@@ -147,9 +153,6 @@ class Rounds:
             # While the run gets on, a task that its job never reached has not had its try.
             begun = {_tried(one.stack, one.task) for at, one in attempts.items() if holds(at, STARTED_FILE)}
             self._tries.subtract({_tried(one.stack, one.task) for one in attempts.values()} - begun)
-        for attempt in attempts.values():
-            if attempt.status not in ("lost", "unusable") and orders[0].rerun:
-                del self._tries[_tried(attempt.stack, attempt.task)]
         return True
 
     def _submit(self, orders: list[Order], evidence: Evidence, after: Sequence[str] = ()) -> list[Job]:

@@ -37,7 +37,6 @@ class Order:
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
     pair: int = 0  # above 0 for a timed run
     confirms: bool = False
-    rerun: bool = False  # it repeats an attempt that ended, so it starts with all of its tries
 
 
 def batches_folder(planned: Cell) -> str:

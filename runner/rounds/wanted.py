@@ -127,9 +127,7 @@ def reruns(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Ord
     for judged in verdict.cells:
         for side in judged.reruns_wanted:
             stack = candidates[judged.candidate] if side == "candidate" else manifest.baseline.name
-            wanted[stack, judged.id] = replace(
-                orders.cell(stack, manifest.plan, cells[judged.id], evidence), rerun=True
-            )
+            wanted[stack, judged.id] = orders.cell(stack, manifest.plan, cells[judged.id], evidence)
     return list(wanted.values())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,15 +50,23 @@ class Interpreter:
 
     def unmet_demands(self) -> list[tuple[str, Requirement]]:
         """Each dependant with a version that it asks for and does not get."""
-        markers = {"extra": "", "python_full_version": self.version, "python_version": self.version.rpartition(".")[0]}
         unmet = []
+        for dependant, demand in self._demands_here():
+            found = self.versions.get(canonicalize_name(demand.name))
+            if found and not demand.specifier.contains(found, prereleases=True):
+                unmet.append((dependant, demand))
+        return unmet
+
+    def dependencies(self) -> set[str]:
+        """The packages that another one needs."""
+        return {canonicalize_name(demand.name) for _, demand in self._demands_here()}
+
+    def _demands_here(self) -> Iterator[tuple[str, Requirement]]:
+        markers = {"extra": "", "python_full_version": self.version, "python_version": self.version.rpartition(".")[0]}
         for dependant, demands in self.demands.items():
             for demand in filter(None, map(_requirement, demands)):
-                found = self.versions.get(canonicalize_name(demand.name))
-                applies = demand.marker is None or demand.marker.evaluate(markers)
-                if found and applies and not demand.specifier.contains(found, prereleases=True):
-                    unmet.append((dependant, demand))
-        return unmet
+                if demand.marker is None or demand.marker.evaluate(markers):
+                    yield dependant, demand
 
 
 def locate(given: str, key: str) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from runner.errors import UsageError
+from runner.plan import packages
 from runner.plan.secrets import public
 from runner.prose import count, listing
 from runner.stacks import environment, interpreter, local_sources, pip_settings, resolve
@@ -144,13 +145,14 @@ def _described(
         pinned=sorted({*defaults, *spec.pins} & set(found.versions | promised)),
         env=public(spec.env),
         warnings=[*resolved.warnings, *overridden],
+        listed=sorted(resolved.listed - (found.dependencies() - packages.TRAINING_LIBRARIES)),
     )
 
 
-def _check_imports(spec: Spec, built: Environment, packages: list[str], overridden: list[str]) -> None:
+def _check_imports(spec: Spec, built: Environment, libraries: list[str], overridden: list[str]) -> None:
     """An override may be tried, but one that leaves the stack unable to start is a mistake in the pins."""
-    modules = ", ".join(name.replace("-", "_") for name in packages)
-    lazy = "from transformers import PreTrainedModel" if "transformers" in packages else ""
+    modules = ", ".join(name.replace("-", "_") for name in libraries)
+    lazy = "from transformers import PreTrainedModel" if "transformers" in libraries else ""
     done = subprocess.run(
         [*built.within(), built.python, "-I", "-c", f"import {modules}\n{lazy}"],
         env=runtimes.environment(built.container, os.environ, ()) | built.variables,

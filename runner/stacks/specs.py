@@ -54,7 +54,7 @@ def read(sides: list[Side], site_image: str | None = None) -> list[Spec]:
 def _spec(side: Side, under: Spec) -> Spec:
     base, requirements, image, inside = under.base, under.requirements, under.image, under.python_in_image
     if named := side.sources.get("image"):
-        base, inside, image = None, None, None if named == "none" else named
+        base, inside, image = None, None, None if named.lower() == "none" else named
     if image:
         parsed = reference.parse(image)
         image, inside = str(parsed) if parsed.kind == "file" else image, side.sources.get("python", inside)

@@ -29,7 +29,7 @@ def home(lock: Lock) -> Path:
 
 
 def tag(lock: Lock, ops: Sequence[str]) -> str:
-    return f"stack-{digest([lock.model_dump(), sorted(ops), RECIPE.read_text()])}"
+    return f"stack-{digest([lock.model_dump(), sorted(ops), RECIPE.read_text(), startup.PTH_LINE])}"
 
 
 def layers(lock: Lock, changing: Collection[str]) -> dict[str, list[str]]:

@@ -20,6 +20,8 @@ _PASS_ALL = ("apptainer", "singularity", "pyxis")
 # What srun and those runtimes need themselves, by name and by prefix.
 _OF_THE_TOOLS = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS")
 _PREFIXES_OF_THE_TOOLS = ("SLURM_", "SRUN_", "XDG_", "APPTAINER", "SINGULARITY", "ENROOT_", "PYXIS_")
+# Apptainer runs on the host's network and devices, which a site's modules tune through these.
+_PREFIXES_OF_TUNING = ("NCCL_", "CUDA_", "NVIDIA_", "GLOO_", "UCX_", "FI_", "OMP_", "TORCH_", "PYTORCH_")
 
 
 class Container(Record):
@@ -71,7 +73,12 @@ def environment(container: Container | None, inherited: Mapping[str, str], names
     """The environment to start the runtime in, so that of the user's variables only `names` reach the container."""
     if container is None or container.runtime not in _PASS_ALL:
         return dict(inherited)
-    return {name: value for name, value in inherited.items() if name in names or _is_of_the_tools(name)}
+    tuning = () if container.runtime == "pyxis" else _PREFIXES_OF_TUNING
+    return {
+        name: value
+        for name, value in inherited.items()
+        if name in names or _is_of_the_tools(name) or (name.startswith(tuning) and not SECRET_NAME.search(name))
+    }
 
 
 def exported_to_pyxis(inherited: Collection[str], names: Sequence[str]) -> list[str]:
