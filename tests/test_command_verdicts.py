@@ -85,6 +85,26 @@ def test_a_job_that_does_not_use_the_stack_is_undecided(job, command, cause):
     assert cause in finished.stdout
 
 
+@pytest.mark.parametrize(("lines", "status"), [("", 3), ("import helper", 0)])
+def test_a_package_whose_version_a_training_job_only_looks_up_is_untested(job, tmp_path, lines, status):
+    wheel(tmp_path / "wheels", "helper", "1.0")
+    looks = "from importlib import metadata, util; metadata.version('helper'); util.find_spec('helper')"
+    finished = job(f"log()\nif new:\n    {looks}\n    {lines}", "candidate.helper=1.0")
+    assert finished.status == status, finished.stdout
+    assert ("helper: The command never imports" in finished.stdout) == (status == 3)
+
+
+@pytest.mark.parametrize(("imports", "status"), [("import helper", 0), ("", 3)])
+def test_a_requirements_file_names_its_packages_but_not_their_dependencies(job, tmp_path, imports, status):
+    for version in ("1.0", "2.0"):
+        wheel(tmp_path / "wheels", "helper", version, "inner")
+        wheel(tmp_path / "wheels", "inner", version)
+        (job.folder / f"{version}.txt").write_text(f"helper=={version}\ninner=={version}")
+    finished = job(f"log()\n{imports}", "baseline.requirements=1.0.txt", "candidate.requirements=2.0.txt")
+    assert finished.status == status, finished.stdout
+    assert "Changed, and used by no cell: inner." in finished.stdout
+
+
 @pytest.mark.parametrize(
     ("lines", "command"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -101,15 +102,19 @@ class Coverage:
             usage = packages.USAGE[package]
             return any(usage.holds(cell.axes) for cell in self._tested.values())
         modules = self._evidence.survey(self._candidate.name).get("modules", {}).get(package)
-        recorded = [facts for facts in self._facts() if "imported" in facts]
-        if modules is None or not recorded:  # no cell ran through, or the run is from before imports were recorded
+        if modules is None or self._imported is None:
             return True
-        for facts in recorded:
-            # A job without torch trains nothing, and can depend on a package through its version alone.
-            looked_up = [] if "torch" in facts["imported"] else facts.get("looked_up", [])
-            if set(modules) & set(facts["imported"]) or package in [str(canonicalize_name(name)) for name in looked_up]:
-                return True
-        return False
+        return package in self._looked_up or not self._imported.isdisjoint(modules)
+
+    @functools.cached_property
+    def _imported(self) -> set[str] | None:
+        """None where no cell ran through, or the run is from before imports were recorded."""
+        recorded = [facts["imported"] for facts in self._facts() if "imported" in facts]
+        return set().union(*recorded) if recorded else None
+
+    @functools.cached_property
+    def _looked_up(self) -> set[str]:
+        return {canonicalize_name(name) for facts in self._facts() for name in facts.get("looked_up", [])}
 
     def _why_package_was_not_used(self, package: str) -> str:
         if self._plan.command:

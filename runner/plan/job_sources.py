@@ -72,7 +72,10 @@ def _files_named_in(text: str) -> Iterator[Path]:
     folders = [str(Path.cwd())]
     for before, word in itertools.pairwise(["", *words]):
         pattern = os.path.expanduser(os.path.expandvars(re.sub(r"\\(.)", r"\1", word)))  # noqa: PTH111
-        if _BEFORE_AN_OUTPUT.fullmatch(before) or pattern.startswith("*") or not pattern.strip("./") or "\0" in pattern:
+        is_an_input = "conf" in before or pattern.endswith((".py", *_SHELL_SCRIPTS))
+        if _BEFORE_AN_OUTPUT.fullmatch(before) and (before == ">" or not is_an_input):
+            continue
+        if pattern.startswith("*") or not pattern.strip("./") or "\0" in pattern:
             continue
         for name in [os.path.join(folder, pattern) for folder in folders]:  # noqa: PTH118
             for match in glob.glob(glob.escape(name).replace("[*]", "*")):  # noqa: PTH207

@@ -68,13 +68,13 @@ class Metrics:
 
 
 def _with_every_rank(log: logs.Log, of_ranks: list[logs.Log]) -> logs.Log:
-    """The log is one rank's. A loss that is not finite counts on any rank, and the ranks' mean is a curve too."""
+    """The log is one rank's. A value that is not finite counts on any rank, and the ranks' mean is a curve too."""
     curves = {name: dict(curve) for name, curve in log.curves.items()}
-    for rank_log in of_ranks:
-        for step, loss in rank_log.curves["loss"].items():
-            if not math.isfinite(loss):
-                curves["loss"][step] = loss
-    curves["loss"] = dict(sorted(curves["loss"].items()))
+    for name in curves.keys() & {"loss", "grad_norm"}:
+        for rank_log in of_ranks:
+            own = rank_log.curves.get(name, {})
+            curves[name] |= {step: value for step, value in own.items() if not math.isfinite(value)}
+        curves[name] = dict(sorted(curves[name].items()))
     resolution = dict(log.resolution)
     if len(of_ranks) > 1:
         losses = [rank_log.curves["loss"] for rank_log in of_ranks]

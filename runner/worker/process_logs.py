@@ -41,12 +41,17 @@ class ProcessLogs:
         own_prefixes = {note["prefix"] for note in self._notes if _same_path(note["prefix"], sys.prefix)}
         own = [note for note in self._notes if note["prefix"] in own_prefixes]
         imports = {(note["value"], note["file"]) for note in own if note["kind"] == "imported"}
-        others = {note["value"] for note in self._notes if note["kind"] == "started" and note not in own}
+        started = [note for note in self._notes if note["kind"] == "started"]
+        others = {note["value"] for note in started if note["prefix"] not in own_prefixes}
+        # Libraries look up the versions of many packages that they never use. A process without torch trains nothing,
+        # so a package's version is all that it can depend on.
+        with_torch = {note["pid"] for note in own if (note["kind"], note["value"]) == ("imported", "torch")}
+        looked_up = {note["value"] for note in own if note["kind"] == "looked_up" and note["pid"] not in with_torch}
         return {
             "used_stack_python": bool(own),
             "other_pythons": sorted(filter(None, others)),
             "imported": sorted({name for name, file in imports if _is_of_this_stack(name, file)}),
-            "looked_up": sorted({note["value"] for note in own if note["kind"] == "looked_up"}),
+            "looked_up": sorted(looked_up),
         }
 
 

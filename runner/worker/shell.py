@@ -15,8 +15,8 @@ def arguments(line: str) -> list[str]:
     """Left to itself, a shell gives the status of its last program, such as `tee`, whatever became of the job."""
     if not _A_PIPE.search(line):
         return ["/bin/sh", "-e", "-c", line]
-    for shell in ("/bin/sh", "bash"):
-        strict = [shell, "-e", "-o", "pipefail", "-c"]
+    for shell in (["/bin/sh"], ["bash", "--posix"]):
+        strict = [*shell, "-e", "-o", "pipefail", "-c"]
         if subprocess.run(["env", *strict, ":"], capture_output=True).returncode == 0:
             return [*strict, line]
     raise UnusableError("the command has a pipe, and no shell here has pipefail. Install bash, or drop the pipe.")

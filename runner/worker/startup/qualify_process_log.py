@@ -26,7 +26,7 @@ class ProcessLog:
         self._imported: set[str] = set()
 
     def note(self, kind: str, value: str | None, **more: str | None) -> None:
-        line = json.dumps({"prefix": sys.prefix, "kind": kind, "value": value, **more})
+        line = json.dumps({"pid": os.getpid(), "prefix": sys.prefix, "kind": kind, "value": value, **more})
         with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
             file.write(f"{line}\n")
 
