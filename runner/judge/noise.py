@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,6 +50,11 @@ class Band:
     def at_least(self, width: float) -> Band:
         return replace(self, size=self.size.clip(min=width), direction=self.direction.clip(min=width))
 
+    def only_finite(self, tensors: Collection[str]) -> Band:
+        """With no limit on those tensors."""
+        least = np.array([_UNBOUNDED if name in tensors else 0.0 for name in self.tensors])
+        return replace(self, size=self.size.clip(min=least), direction=self.direction.clip(min=least))
+
     def mostly_noise(self) -> list[str]:
         """Tensors that could be anything of their size and stay inside the band."""
         return [name for name, widths in zip(self.tensors, self.direction.T, strict=True) if widths.min() >= 1]
@@ -95,8 +100,7 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
     for name in set(allowed) & {"gradients", "update", "second_moment"}:
         # An expert that has tensors of its own may get a handful of tokens or none, so one more can be all there is.
         band = allowed[name]
-        unbounded = np.array([_UNBOUNDED * bool(_ONE_EXPERT.search(tensor)) for tensor in band.tensors])
-        allowed[name] = replace(band, size=band.size.clip(min=unbounded), direction=band.direction.clip(min=unbounded))
+        allowed[name] = band.only_finite({tensor for tensor in band.tensors if _ONE_EXPERT.search(tensor)})
     return allowed
 
 

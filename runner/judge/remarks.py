@@ -12,7 +12,7 @@ from runner.judge.verdict import StackResult
 from runner.judge.yardstick import Yardsticks, skipped_steps
 from runner.plan.cells import Cell, Plan
 from runner.prose import listing
-from runner.store.attempt import Evidence
+from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import weights_folder
 
 CLIPPING_NEVER_ENGAGED = "Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it."
@@ -58,7 +58,9 @@ def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
     telling = standing.telling
     if telling is None or telling.attempt.status != "ok":
         return _about_attempts(standing)
-    said = [*_about_attempts(standing), *_about_signals(cell, telling), *telling.attempt.facts.get("assumed", [])]
+    reference = yardsticks.reference(telling.attempt.stack, telling.target)
+    said = [*_about_attempts(standing), *_about_signals(cell, telling, reference)]
+    said += telling.attempt.facts.get("assumed", [])
     said += filter(None, [yardsticks.bands(telling.target).note])
     if telling.attempt.facts.get("aborted_at_exit"):
         said.append(
@@ -67,7 +69,7 @@ def notes(cell: Cell, standing: Standing, yardsticks: Yardsticks) -> list[str]:
         )
     if telling.attempt.facts.get("logged") and "grad_norm" not in telling.compared and not telling.gap:
         said.append("No gradient norm was compared. Many faults hardly move the loss.")
-    if reference := yardsticks.reference(telling.attempt.stack, telling.target):
+    if reference:
         said += [reference.note] * bool(reference.note)
         clip = cell.max_grad_norm
         if (
@@ -86,12 +88,16 @@ def _about_attempts(standing: Standing) -> list[str]:
     return []
 
 
-def _about_signals(cell: Cell, telling: Assessment) -> list[str]:
+def _about_signals(cell: Cell, telling: Assessment, reference: Attempt | None) -> list[str]:
     said = []
     if telling.missing:
         said.append(f"Not recorded in full, so not compared in full: {listing(sorted(telling.missing))}.")
     said += [f"The {name} probe failed ({why})." for name, why in telling.attempt.failed_probes.items()]
-    if "update" in telling.bands and (noisy := telling.bands["update"].mostly_noise()):
+    unused = reference.facts.get("unused", []) if reference else []
+    if unused:
+        said.append(f"No gradient reaches {findings.some(unused)}, so their updates need only be finite.")
+    unjudged = telling.bands["update"].mostly_noise() if "update" in telling.bands else []
+    if noisy := [name for name in unjudged if name not in unused]:
         said.append(f"The updates of {findings.some(noisy)} are mostly rounding noise, and cannot be judged.")
     if skipped := skipped_steps(cell, telling.attempt):
         said.append(f"fp16 overflowed at step {listing(skipped)}; the {telling.target.kind} skipped the same.")

@@ -113,6 +113,8 @@ class Yardsticks:
         bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
         if reference.facts.get("precision", "fp32") != "fp32":
             bands = noise.allow_flips(bands, reference.facts["elements"])
+        if unused := reference.facts.get("unused"):  # ZeRO decays such weights, where plain PyTorch passes them over
+            bands["update"] = bands["update"].only_finite(set(unused))
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
             return Bands({}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
         wider = repeats[WIDER_REPEAT - 1]

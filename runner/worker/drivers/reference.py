@@ -33,6 +33,7 @@ class Reference(Driver):
         self.model = self.wrapped = self._widen(recipe.load_model(self.spec).to(self.context.device))
         named = {name: one for name, one in self.model.named_parameters() if one.requires_grad}
         self._masters = {one: one.detach().to(self._exact, copy=True).requires_grad_() for one in named.values()}
+        self._never_used = set(self._masters)  # the trainable parameters that have had no gradient
         self._optimizer = recipe.build_optimizer([(name, self._masters[one]) for name, one in named.items()], self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
         self.watcher.loaded(View(self.model, self._optimizer, self._masters), world_size=1)
@@ -41,11 +42,14 @@ class Reference(Driver):
         for step in range(1, self.spec.steps + 1):
             self.watcher.step_begins()
             loss = self._accumulate(self.rows.training(step))
+            self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
             self.watcher.before_update()
             applied = step not in self.spec.skipped_steps
             with torch.no_grad():
                 self.watcher.step_ends(step, loss, self._update() if applied else None, applied)
             after_step(step)
+        unused = [name for name, one in self.model.named_parameters() if one in self._never_used]
+        self.context.recorder.write("facts", unused=unused)
 
     def load_frozen(self) -> Any:
         return self._widen(recipe.load_base_model(self.spec).to(self.context.device).eval())
