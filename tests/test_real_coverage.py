@@ -85,9 +85,9 @@ def test_a_vision_tower_that_gets_no_gradient_is_untested(config_dir, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("baseline", "candidate", "status"), [("0.18.3", "0.18.2", 1), ("0.18.2", "0.18.3", 0)])
-def test_the_hpz_sweep_on_a_real_model(tmp_path, baseline, candidate, status):
-    pins = (f"baseline.deepspeed={baseline}", f"candidate.deepspeed={candidate}")
-    finished = qualify(tmp_path / "run", "+sweep=hpz", "matrix.model=smollm2-135m", "steps=3", "global_batch=4", *pins)
-    assert finished.status == status
-    assert {cell["axes"]["hpz"] for cell in finished.cells if cell["outcome"] != "pass"} == {2}
+def test_the_hpz_sweep_on_a_real_model_blocks_0_18_2_and_clears_0_18_3(tmp_path):
+    sweep = ("+sweep=hpz", "matrix.model=smollm2-135m", "steps=3", "global_batch=4", "baseline.deepspeed=0.18.3")
+    blocked = qualify(tmp_path / "blocked", *sweep, "candidate.deepspeed=0.18.2")
+    assert blocked.status == 1
+    assert {cell["axes"]["hpz"] for cell in blocked.cells if cell["outcome"] != "pass"} == {2}
+    assert qualify(tmp_path / "cleared", *sweep).status == 0

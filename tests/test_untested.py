@@ -62,6 +62,8 @@ def test_a_named_cell_that_is_skipped_leaves_the_run_undecided(arguments):
         (["+sweep=hpz", "procs_per_node=1", "matrix.nodes=1"], 0, ["hpz=2"]),
         (["+sweep=hpz"], 1, ["hpz=2", "nodes=2"]),
         (["+sweep=hpz"], 2, []),
+        (["+sweep=hpz", "cells=*-n1-*"], 1, ["hpz=2"]),
+        (["+sweep=hpz", "cells=tiny-llama-z3-n1-fp32"], 1, []),
         (["matrix.hpz=node", "procs_per_node=1"], 0, ["hpz=node"]),
         (["matrix.hpz=1,3"], 0, ["hpz=3"]),
         (["matrix.hpz=1,2", "matrix.zero_stage=2,3"], 0, []),

@@ -32,13 +32,10 @@ class Requests:
     cells: list[Cell]
 
     def all(self) -> list[Requested]:
-        if self.settings.cells:  # which overrules the rest of the matrix
-            ids = [cell.id for cell in self.cells]
-            patterns = dict.fromkeys(self.settings.cells)
-            return [Requested(name=pattern, cells=fnmatch.filter(ids, pattern)) for pattern in patterns]
-        single_cells = list(self._single_cells())
-        named_ids = {name for one in single_cells for name in one.cells}
-        groups = [*self._configs(), *self._values()]
+        single_cells = list(self._patterns() if self.settings.cells else self._single_cells())
+        named_ids = {one.cells[0] for one in single_cells if len(one.cells) == 1}
+        groups = [self._group(axis, value, typed) for axis, value, typed in self._values()]
+        groups = [group for group in groups if group.typed or self._must_be_tested(group)]
         # A group that holds a named cell is tested whenever that cell is. Clipping must also engage.
         kept = [group for group in groups if named_ids.isdisjoint(group.cells) or group.name == "clipping=active"]
         return [*single_cells, *kept]
@@ -66,19 +63,26 @@ class Requests:
                 if name in planned and name not in listed:
                     yield Requested(name=name, cells=[name])
 
-    def _configs(self) -> Iterator[Requested]:
-        for name in self.matrix.configs:
-            yield self._group("ds_config", name, typed=True)
+    def _patterns(self) -> Iterator[Requested]:
+        ids = [cell.id for cell in self.cells]
+        for pattern in dict.fromkeys(self.settings.cells):
+            yield Requested(name=pattern, cells=fnmatch.filter(ids, pattern))
 
-    def _values(self) -> Iterator[Requested]:
-        typed: Mapping[str, list[Value]] = self.matrix.typed | (self.template.own_axes if self.template else {})
-        for axis, values in typed.items():
-            yield from (self._group(axis, value, typed=True) for value in values)
-        for axis, values in self.expansion.swept.items():
-            for value in values:
-                group = self._group(axis, value, typed=False)
-                if len(group.cells) < len(self.cells) and not group.left_out.startswith(CONFIG_REFUSED):
-                    yield group
+    def _values(self) -> list[tuple[str, Value, bool]]:
+        """Each axis and value that was named, and whether it was typed. `cells=` leaves only those that it matches."""
+        typed = self.matrix.typed | (self.template.own_axes if self.template else {})
+        values: list[tuple[str, Value, bool]] = [("ds_config", name, True) for name in self.matrix.configs]
+        values += [(axis, value, True) for axis, own in typed.items() for value in own]
+        values += [(axis, value, False) for axis, own in self.expansion.swept.items() for value in own]
+        if not self.settings.cells:
+            return values
+        points = by_id(self.expansion.points, self.template)
+        matched = [points[name] for pattern in self.settings.cells for name in fnmatch.filter(points, pattern)]
+        return [one for one in values if any(self._has(point, one[0], one[1]) for point in matched)]
+
+    def _must_be_tested(self, group: Requested) -> bool:
+        """Of a sweep's value. One that every cell has is tested if anything is."""
+        return len(group.cells) < len(self.cells) and not group.left_out.startswith(CONFIG_REFUSED)
 
     def _group(self, axis: str, value: Value, typed: bool) -> Requested:
         cells = [cell.id for cell in self.cells if self._has(cell.axes, axis, value)]
