@@ -51,12 +51,22 @@ def job(light, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["python train.py 2>&1 | tee {{output_dir}}/train.log", "yes | PYTHONPATH=. python -I train.py"],
+    [
+        "python train.py 2>&1 | tee {{output_dir}}/train.log",
+        "yes | PYTHONPATH=. python -I train.py",
+        "yes | head -1; first=$(yes | head -1); python train.py",
+    ],
 )
 def test_a_healthy_job_qualifies_behind_a_pipe_and_with_its_own_path(job, command):
     finished = job("log()", command=command)
     assert finished.status == 0, finished.stdout
     assert "on its logs only" in finished.stdout
+
+
+def test_a_step_that_sigpipe_keeps_from_running_leaves_the_run_undecided(job):
+    finished = job("log()", command="yes | python train.py && python train.py")
+    assert finished.status == 3
+    assert "Write `;` in place of `&&`" in finished.stdout
 
 
 def test_a_sitecustomize_of_the_users_still_runs(job):
@@ -112,6 +122,8 @@ def test_a_requirements_file_names_its_packages_but_not_their_dependencies(job, 
         ("log(); sys.exit(new)", "python train.py; echo done"),
         (RAISES, "python train.py || true"),
         (RAISES, "sh -c 'python train.py | cat'"),
+        ("log()\nsys.exit(new)", "python train.py | cat; echo done"),
+        ("log()\nsys.exit(new)", "python train.py >{{output_dir}}/log.jsonl | yes | head -1"),
     ],
 )
 def test_a_crash_that_the_shell_would_hide_blocks(job, lines, command):

@@ -46,7 +46,7 @@ def test_a_token_in_a_git_or_index_url_is_used_and_is_nowhere_in_the_run_or_its_
         pins = [f"candidate.engine=git+{url}/engine/.git@main", f"baseline.requirements={tmp_path}/requirements.txt"]
         pins += [f"baseline.torch_index={url}/simple", f"site.env.MIRROR='{url}'"]
         pins += [f"baseline.env.DATA=https://example.org/a?x=1&token={TOKEN}-too"]
-        finished = qualify(tmp_path / "run", *light("env; python -c 'import engine'"), *pins)
+        finished = qualify(tmp_path / "run", *light('env; test -z "$NEW" || python -c "import engine"'), *pins)
         refused = qualify(tmp_path / "refused", *light(), f"candidate.engine=git+{url}/absent@main")
     assert (finished.status, refused.status) == (0, 2), finished.stderr
     assert holding(finished.out, "MIRROR=http://user:****")

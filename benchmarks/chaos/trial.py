@@ -139,10 +139,11 @@ class Trial:
             return subprocess.Popen(command, env=variables, stdout=log, stderr=log, start_new_session=True)
 
     def _new_wheel(self) -> Path:
-        """A package that no environment has yet, so that one must be built."""
+        """A package that no environment has yet, so that one must be built. A pin must be used, hence the .pth."""
         path, about = self._home / "chaos-1-py3-none-any.whl", "chaos-1.dist-info"
         with zipfile.ZipFile(path, "w") as wheel:
             wheel.writestr(f"chaos_{self._mark}.py", "")
+            wheel.writestr("chaos.pth", f"import chaos_{self._mark}\n")
             wheel.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: chaos\nVersion: 1\n")
             wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
             wheel.writestr(f"{about}/RECORD", "")
