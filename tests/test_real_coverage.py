@@ -91,3 +91,11 @@ def test_the_hpz_sweep_on_a_real_model_blocks_0_18_2_and_clears_0_18_3(tmp_path)
     assert blocked.status == 1
     assert {cell["axes"]["hpz"] for cell in blocked.cells if cell["outcome"] != "pass"} == {2}
     assert qualify(tmp_path / "cleared", *sweep).status == 0
+
+
+def test_an_upgrade_of_peft_alone_gets_a_lora_cell_even_from_an_old_release(tmp_path):
+    oldest = ("baseline.deepspeed=0.14.4", "baseline.transformers=4.45.2", "baseline.accelerate=1.0.1")
+    upgrade = ("baseline.peft=0.11.1", "candidate.peft=0.12.0")
+    finished = qualify(tmp_path / "run", *oldest, *upgrade, "matrix.zero_stage=2", "steps=3")
+    assert finished.status == 0, finished.stdout
+    assert finished.cell(adapter="lora")["outcome"] == "pass"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from typing import Any
 
 import torch
@@ -34,10 +35,12 @@ def attach(model: Any, spec: Training) -> Any:
     get_peft_model, config = (support.require("peft", name, "LoRA") for name in ("get_peft_model", "LoraConfig"))
     if spec.checkpointing == "reentrant":
         model.enable_input_require_grads()
+    # The adapters take the model's precision. A peft without this argument always leaves them so.
+    can_upcast = "autocast_adapter_dtype" in inspect.signature(get_peft_model).parameters
     model = get_peft_model(
         model,
         config(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
-        autocast_adapter_dtype=False,
+        **({"autocast_adapter_dtype": False} if can_upcast else {}),
     )
     for name, parameter in model.named_parameters():
         for part, spread in _SPREAD.items():
