@@ -1,6 +1,7 @@
 # Faults in released libraries. An entry explains a finding and names the release that ends it; it never stops the
 # finding from blocking. A waivers file has the same form: see docs/waivers.md.
-# A range says where the entry applies. It is not a claim that every release in it was tried.
+# A range says where the entry applies. It is not a claim that every release in it was tried. A verdict says that an
+# upgrade into the range brings the fault, so begin it where the fault began, or at the oldest release that runs.
 
 - title: hpZ computes with a stale second shard of weights loaded under zero.Init
   versions: {deepspeed: ">=0.14.4,<0.18.3"}
@@ -51,12 +52,12 @@
   symptom: {signal: crash, message: ZeRO parameter intra parallel group is already initialized}
 
 - title: A universal checkpoint at stage 3 gives every parameter group the first one's settings and step counter
-  versions: {deepspeed: ">=0.20.2"}
+  versions: {deepspeed: ">=0.14.5"}
   when: {scenario: resume, resume_from: universal, zero_stage: 3}
   symptom: {signal: resume}
 
 - title: hpZ cannot place its second shard when parameters are offloaded to NVMe
-  versions: {deepspeed: ">=0.20.3"}
+  versions: {deepspeed: ">=0.14.4"}
   when: {offload: nvme, hpz: ">1"}
   symptom: {signal: crash, message: "at start of device string: nvme"}
 
@@ -89,6 +90,11 @@
   symptom: {signal: export, message: zero_to_fp32}
   fixed_in: deepspeed 0.16.1
   link: https://github.com/deepspeedai/DeepSpeed/issues/6792
+
+- title: At stage 1, zero_to_fp32 leaves out the frozen weights
+  versions: {deepspeed: ">=0.14.4"}
+  when: {scenario: export, zero_stage: 1, adapter: [lora, qlora]}
+  symptom: {signal: export, message: zero_to_fp32}
 
 - title: The all-gather after a step raises on the CPU
   versions: {deepspeed: ">=0.18.7,<0.19.0"}

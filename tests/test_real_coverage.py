@@ -99,3 +99,20 @@ def test_an_upgrade_of_peft_alone_gets_a_lora_cell_even_from_an_old_release(tmp_
     finished = qualify(tmp_path / "run", *oldest, *upgrade, "matrix.zero_stage=2", "steps=3")
     assert finished.status == 0, finished.stdout
     assert finished.cell(adapter="lora")["outcome"] == "pass"
+
+
+def test_stage_1_with_fp32_accumulation_is_judged_in_full(tmp_path):
+    bf16 = {"bf16": {"enabled": True}, "data_types": {"grad_accum_dtype": "fp32"}}
+    config = saved(tmp_path, **bf16, gradient_accumulation_steps=2, zero_optimization={"stage": 1, **BUCKETS})
+    finished = qualify(tmp_path / "run", config, "steps=4")
+    assert finished.status == 0, finished.stdout
+    assert finished.cell()["stacks"]["baseline"]["missing"] == []
+
+
+def test_a_resume_from_a_universal_checkpoint_that_breaks_deepspeeds_reader_passes(tmp_path):
+    config = saved(tmp_path, data_types={"grad_accum_dtype": "fp32"}, zero_optimization={"stage": 1, **BUCKETS})
+    settings = ["zero_stage:2,ds_config:none", "zero_stage:2,ds_config:none,offload:optimizer", "precision:bf16"]
+    cells = ",".join(f"{{{one},scenario:resume,resume_from:universal}}" for one in settings)
+    finished = qualify(tmp_path / "run", config, f"only=[{cells}]", "steps=4", "baseline.deepspeed=0.19.6")
+    assert list(finished.outcomes.values()) == ["pass"] * 3, finished.stdout
+    assert all("were read in its place" in " ".join(cell["notes"]) for cell in finished.cells)

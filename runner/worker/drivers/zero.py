@@ -34,17 +34,25 @@ def config(context: Context, spec: Training) -> dict[str, Any]:
 
 def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world_size: int) -> None:
     """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
-    view = checked_view(engine, context)
-    watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
-    watcher.configured(engine)
-    step = engine.step
+    step, load_checkpoint = engine.step, engine.load_checkpoint
+
+    def choose_view() -> None:
+        view = checked_view(engine, context)
+        watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
+
+    def watched_load(*arguments: Any, **options: Any) -> Any:
+        loaded = load_checkpoint(*arguments, **options)
+        choose_view()  # a checkpoint can break a reader that was right until then
+        return loaded
 
     def watched_step(*arguments: Any, **options: Any) -> Any:
         if engine.is_gradient_accumulation_boundary():
             watcher.before_update()
         return step(*arguments, **options)
 
-    engine.step = watched_step
+    choose_view()
+    watcher.configured(engine)
+    engine.step, engine.load_checkpoint = watched_step, watched_load
 
 
 def load_frozen(context: Context, spec: Training) -> Any:

@@ -14,13 +14,13 @@ from .deepspeed_view import DeepSpeedView
 from .view import View
 
 _READERS_ARE_WRONG = (
-    "DeepSpeed's safe_get_full_fp32_param disagrees with the weights in use, as it does under round_robin_gradients. "
-    "The optimizer's partitions agree with them, and were read in its place."
+    "DeepSpeed's safe_get_full_fp32_param disagrees with the weights in use, as it can under round_robin_gradients or "
+    "after a universal checkpoint. The optimizer's partitions agree with them, and were read in its place."
 )
 
 
 def checked_view(engine: Any, context: Context) -> View:
-    """The view whose master weights equal the weights in use. Call it on every rank, before the first update.
+    """The view whose master weights equal the weights in use. Call it on every rank, between updates.
 
     Where neither's do, the masters are really wrong, and DeepSpeed's own readers show that.
     """
@@ -46,11 +46,11 @@ def _on_every_rank(check: Callable[[], bool], context: Context) -> bool:
 
 
 class PartitionView(View):
-    shards_gradients = True
-
     def __init__(self, engine: Any) -> None:
         super().__init__(engine.module, of_deepspeed.torch_optimizer(engine))
         self._engine, self._partitions = engine, FlatPartitions(engine)
+        self._accumulated = of_deepspeed.accumulated_gradients(engine)
+        self.shards_gradients = not self._accumulated
 
     def master(self, parameter: Any) -> Any:
         if parameter not in self._partitions.fragments:  # it is frozen
@@ -60,6 +60,8 @@ class PartitionView(View):
     def gradient(self, parameter: Any) -> Any | None:
         if parameter not in self._partitions.fragments:
             return None
+        if self._accumulated:
+            return self._accumulated[parameter].view_as(parameter).clone()
         whole = self._partitions.whole(parameter, self._partitions.gradient(parameter))
         return whole / of_deepspeed.loss_scale(self._engine)
 

@@ -1,7 +1,8 @@
 """The flat buffers of ZeRO's stages 1 and 2, read without DeepSpeed's own map from parameters to fragments.
 
-That map assumes the model's order of parameters, which `round_robin_gradients` changes. Each parameter is a view of
-its group's buffer, so its true place can be told from its address.
+That map assumes the model's order of parameters, which `round_robin_gradients` changes. And through 0.19.6, loading a
+universal checkpoint points it at one of Adam's moments. Each parameter is a view of its group's buffer, so its true
+place can be told from its address.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ class Fragment:
 
 
 def exist_in(engine: Any) -> bool:
-    return hasattr(engine.optimizer, "single_partition_of_fp32_groups")
+    is_sharded = engine.zero_optimization_stage() in (1, 2)
+    return is_sharded and any(hasattr(engine.optimizer, name) for name in ("bit16_groups", "bf16_groups"))
 
 
 def mapped_masters_match(parameters: Iterable[Any]) -> bool:
@@ -41,9 +43,14 @@ def mapped_masters_match(parameters: Iterable[Any]) -> bool:
 class FlatPartitions:
     def __init__(self, engine: Any) -> None:
         self._zero, self._states = engine.optimizer, of_deepspeed.torch_optimizer(engine).state
+        self._partitions = of_deepspeed.master_partitions(engine)
         self.fragments: dict[Any, Fragment] = {}
-        for group, parameters in enumerate(self._zero.bit16_groups):
-            flat, ranks = self._zero.bit16_groups_flat[group], self._zero.real_dp_process_group[group]
+        if hasattr(self._zero, "bf16_groups"):
+            groups, buffers = self._zero.bf16_groups, self._zero.bf16_groups_flat
+        else:
+            groups, buffers = self._zero.bit16_groups, self._zero.bit16_groups_flat
+        for group, (parameters, flat) in enumerate(zip(groups, buffers, strict=True)):
+            ranks = self._zero.real_dp_process_group[group]
             size = flat.numel() // torch.distributed.get_world_size(ranks)
             first = size * torch.distributed.get_rank(ranks)
             for parameter in parameters:
@@ -90,7 +97,7 @@ class FlatPartitions:
         return whole.view_as(parameter)
 
     def _masters(self, parameter: Any) -> Any:
-        return self._zero.single_partition_of_fp32_groups[self.fragments[parameter].group]
+        return self._partitions[self.fragments[parameter].group]
 
     def _cut(self, parameter: Any, partition: Any) -> Any:
         fragment = self.fragments[parameter]
