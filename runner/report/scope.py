@@ -66,7 +66,7 @@ def _probes(manifest: Manifest, evidence: Evidence) -> str:
         return "with full probes"
     failed = sorted({probe for attempt in attempts for probe in attempt.failed_probes})
     cells = count(len({attempt.task for attempt in attempts}), "cell")
-    return f"with full probes, but for {listing(failed)} in {cells}"
+    return f"with full probes, except for {listing(failed)} in {cells}"
 
 
 def _of_cells(verdict: Verdict) -> Iterator[str]:
