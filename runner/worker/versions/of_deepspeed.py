@@ -89,10 +89,10 @@ def master_fragment(parameter: Any) -> Any:
 
 
 def master_partitions(engine: Any) -> list[Any]:
-    """At stages 1 and 2, this rank's flat master weights for each parameter group. Otherwise there are none."""
+    """At stages 1 and 2, this rank's flat master weights for each parameter group."""
     if hasattr(engine.optimizer, "bf16_groups"):  # BF16_Optimizer, which stage 1 takes to accumulate in fp32
         return list(engine.optimizer.fp32_groups_flat_partition)
-    return list(getattr(engine.optimizer, "single_partition_of_fp32_groups", []))
+    return list(engine.optimizer.single_partition_of_fp32_groups)
 
 
 def moment_fragment(engine: Any, parameter: Any, key: str) -> Any | None:
