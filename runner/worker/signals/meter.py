@@ -10,6 +10,9 @@ from ..context import Context
 from ..processes import table
 from . import collectives, host_memory
 
+# gloo's thread frees a collective's tensors just after the caller goes on. Counted, they could read as a leak.
+_WAIT_FOR_GLOO_S = 0.005
+
 
 class Meter:
     def __init__(self, context: Context) -> None:
@@ -42,6 +45,7 @@ class Meter:
         """Since the last call, of what cannot be collected."""
         if not self._held:
             gc.freeze()  # so that each collection walks only what the steps have made
+        time.sleep(_WAIT_FOR_GLOO_S)
         gc.collect()
         on_device = devices.held_bytes(self._context.device)
         readings = {"host_growth": host_memory.in_use(), "device_growth": on_device and on_device[0]}
