@@ -1,5 +1,7 @@
 """The CUDA path, on one GPU or more. `make test-gpu` runs it, and with no GPU it fails."""
 
+import os
+import shlex
 import subprocess
 
 import pytest
@@ -12,7 +14,16 @@ pytestmark = pytest.mark.gpu
 
 def on_gpus(verb, out, *arguments):
     assert gpus.visible(), "This machine shows no GPU."
-    command = [*RUNNER, verb, "device=cuda", f"procs_per_node={min(2, len(gpus.visible()))}", *arguments, f"out={out}"]
+    ranks = f"procs_per_node={min(2, len(gpus.visible()))}"
+    command = [
+        *RUNNER,
+        verb,
+        "device=cuda",
+        ranks,
+        *shlex.split(os.environ.get("GPU_TEST_ARGS", "")),
+        *arguments,
+        f"out={out}",
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     return Finished(done.returncode, done.stdout, done.stderr, out)
 

@@ -112,7 +112,7 @@ def warn_of_memory(request: Request) -> None:
 def _least_gib(plan: Plan) -> dict[str, float]:
     counts = {name: sizes.parameters(model) for name, model in plan.models.items()}
     return {
-        cell.id: sizes.least_device_bytes(cell, parameters) / sizes.GIB
+        cell.id: min(cell.ranks, plan.ranks_per_gpu) * sizes.least_device_bytes(cell, parameters) / sizes.GIB
         for cell in plan.runnable()
         if (parameters := counts[cell.model])
     }

@@ -18,6 +18,7 @@ from runner.plan.site import Site
 from runner.store.ending import Ending
 from runner.store.folder import RunFolder
 from runner.worker.processes.exits import is_from_outside
+from runner.worker.protocol import SHARED_GPUS
 
 _LOOPBACK = "127.0.0.1"
 
@@ -134,9 +135,19 @@ def _command(job: Job, turn: Start, node: int, port: object, slots: list[str]) -
         turn = turn.model_copy(update={"container": turn.container.outside_a_job()})
     defaults = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     if job.device == "cuda":
-        defaults["CUDA_VISIBLE_DEVICES"] = ",".join(slots[node * job.procs_per_node :][: job.procs_per_node])
+        defaults |= _gpu_variables(job, node, slots)
     meeting = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
     return [*command.entry(job, turn), *command.worker(turn, meeting, defaults)]
+
+
+def _gpu_variables(job: Job, node: int, slots: list[str]) -> dict[str, str]:
+    """The job's ranks take its GPUs in order, and begin again at the first when there are too few."""
+    ranks = range(node * job.procs_per_node, (node + 1) * job.procs_per_node)
+    own = dict.fromkeys(slots[rank % len(slots)] for rank in ranks)
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(own)}
+    if job.nodes * job.procs_per_node > len(slots):
+        variables[SHARED_GPUS] = "1"
+    return variables
 
 
 def _end_turn(run: _Run) -> None:

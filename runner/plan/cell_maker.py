@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,7 +46,6 @@ class CellMaker:
         ]:
             raise UsageError(f"matrix.{lacking[0]}=own needs a ds_config= that has a {overlay.SECTIONS[lacking[0]]}.")
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
-        too_few = f"it needs {ranks} GPUs, and this machine has {self.gpus}; device=cpu would run it"
         cell = Cell(
             id=axes.label(point),
             axes=point,
@@ -56,7 +56,7 @@ class CellMaker:
             autocast=autocast,
             ds_config=config,
             family=f"{axes.label(_as_the_reference(point), _FAMILY_AXES)}{'-autocast' * autocast}-b{global_batch}",
-            cannot_run=too_few if self.gpus is not None and ranks > self.gpus else None,
+            cannot_run=self._too_few_gpus(ranks),
         )
         if self.template:
             return self.template.fitted(cell)
@@ -94,6 +94,15 @@ class CellMaker:
         if changed.unfollowed and not cell.unfollowed:
             raise UsageError(f"Plain PyTorch cannot follow {changed.unfollowed} in {config.path}. {cure}")
         return changed.model_copy(update={"id": cell.id, "family": cell.family})
+
+    def _too_few_gpus(self, ranks: int) -> str | None:
+        if self.gpus is None or ranks <= self.gpus * self.settings.ranks_per_gpu:
+            return None
+        cure = "device=cpu"
+        starts_its_own_ranks = self.template and self.template.job.per == "node"
+        if not starts_its_own_ranks and not self.settings.timing.enabled:
+            cure = f"ranks_per_gpu={math.ceil(ranks / self.gpus)} or device=cpu"
+        return f"it needs {ranks} GPUs, and this machine has {self.gpus}; {cure} would run it"
 
     def _batch(self, point: Point, user: UserConfig | None) -> int:
         shares, content = self.setting.shares(point), user.content if user and not self.settings.global_batch else {}

@@ -102,6 +102,7 @@ class Plan(Record):
     coverage: str | None  # what the cells cover, where they are not the whole product of the axes
     device: Literal["cpu", "cuda"]
     procs_per_node: int
+    ranks_per_gpu: int = 1  # in the cell that has the most
     steps: int
     seq_len: int
     seed: int

@@ -58,7 +58,9 @@ def plan(
     device = choose_device(settings, gpus)
     simulated = settings.launcher.name == "local"
     sharing = max(map(int, matrix.values("nodes"))) if simulated else 1
-    fitting = max(1, gpus // sharing) if device == "cuda" else _CPU_PROCS_PER_NODE
+    if device == "cuda":
+        _check_ranks_per_gpu(settings, template)
+    fitting = max(1, gpus * settings.ranks_per_gpu // sharing) if device == "cuda" else _CPU_PROCS_PER_NODE
     procs = settings.procs_per_node or settings.site.procs_per_node or fitting
     setting = rules.Setting(procs, settings.steps, settings.global_batch, models, matrix.configs)
 
@@ -91,6 +93,7 @@ def plan(
         coverage=None if settings.cells else expansion.coverage,
         device=device,
         procs_per_node=procs,
+        ranks_per_gpu=max((math.ceil(cell.ranks / limit) for cell in measured), default=1) if limit else 1,
         steps=settings.steps,
         seq_len=settings.seq_len,
         seed=settings.seed,
@@ -105,6 +108,23 @@ def plan(
         requested=[*named.all(), *named.of_candidates(by_stack, changed)] if cells else [],
         overridden=_overridden(matrix.configs, cells),
     )
+
+
+def _check_ranks_per_gpu(settings: Settings, template: Template | None) -> None:
+    if settings.ranks_per_gpu == 1:
+        return
+    asked = f"ranks_per_gpu={settings.ranks_per_gpu}"
+    if settings.launcher.name != "local":
+        raise UsageError(
+            f"{asked} needs launcher=local. On a cluster each rank gets a GPU of its own, so leave it out."
+        )
+    if settings.timing.enabled:
+        raise UsageError(f"{asked} cannot be timed, since ranks that share a GPU wait for each other. Leave it out.")
+    if template and template.job.per == "node":
+        raise UsageError(
+            f"{asked} needs a command that runs once for each rank, since a launcher gives each of its ranks a GPU. "
+            "Write command='python SCRIPT ...', without the launcher."
+        )
 
 
 def _variants(

@@ -7,7 +7,16 @@ import shlex
 from runner.plan.axes import Axes
 from runner.store.manifest import Manifest, Stack
 
-_OF_THE_STACKS_AND_SITE = ("--config-dir", "baseline", "candidate", "stack", "launcher", "site", "device")
+_OF_THE_STACKS_AND_SITE = (
+    "--config-dir",
+    "baseline",
+    "candidate",
+    "stack",
+    "launcher",
+    "site",
+    "device",
+    "ranks_per_gpu",
+)
 _LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate")
 
 

@@ -26,6 +26,8 @@ def sentence(manifest: Manifest, evidence: Evidence) -> str:
     device = "the CPU" if plan.device == "cpu" else "GPUs"
     if hardware:
         device += f" ({listing(hardware)})"
+    if plan.ranks_per_gpu > 1:
+        device += f", up to {plan.ranks_per_gpu} ranks on each"
     return f"Scope: {cells}, on {device}, {'on its logs only' if plan.command else _probes(manifest, evidence)}."
 
 
@@ -49,6 +51,10 @@ def unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) -> 
 
 def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
     said = [*_of_cells(verdict), *_of_what_was_named(manifest, verdict)]
+    if manifest.plan.ranks_per_gpu > 1:
+        said.append(
+            "Ranks that shared a GPU used neither NVLink nor NCCL's shared memory, and their times mean nothing."
+        )
     if manifest.plan.command:
         return [*said, "Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch."]
     return [*said, *_of_the_settings(manifest, verdict)]

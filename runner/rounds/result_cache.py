@@ -96,6 +96,7 @@ class ResultCache:
         software = [self._worker, stack.lock.model_dump(), stack.image, stack.env, public(variables)]
         site = [survey[key] for key in ("hardware", "libraries", "switches")]
         site += [self._settings.launcher.name, self._manifest.isolation, self._manifest.plan.device]
+        site += [self._manifest.plan.ranks_per_gpu]
         site += [
             self._settings.site.model_dump(include={"containers": {"options"}, "k8s": {"resources", "container_patch"}})
         ]

@@ -58,7 +58,7 @@ def _values(context: Context, spec: Command) -> dict[str, str]:
         "output_dir": context.scratch / "output",
         "world_size": int(spec.values["nodes"]) * int(spec.values["procs_per_node"]),
         "rank": context.rank,
-        "local_rank": context.local_rank,
+        "local_rank": os.environ["LOCAL_RANK"],
         "node_rank": os.environ["GROUP_RANK"],
         "master_addr": os.environ["MASTER_ADDR"],
         "master_port": os.environ["MASTER_PORT"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import re
@@ -10,6 +11,8 @@ from typing import Any
 
 from . import network
 from .refusals import UnusableError
+
+_CUDA_ERROR_NOT_INITIALIZED = 3
 
 
 def set_environment(device: str) -> None:
@@ -22,7 +25,29 @@ def set_environment(device: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def claim(device: str, local_rank: int) -> None:
+def can_fork(device: str) -> bool:
+    """A child cannot use CUDA once its parent has initialised the driver, as some libraries do when imported."""
+    if device != "cuda":
+        return True
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _CUDA_ERROR_NOT_INITIALIZED)
+
+
+def share_a_gpu(rank: int, local_rank: int) -> None:
+    """Makes this rank look like a host of its own with one GPU. Must run before CUDA is initialised.
+
+    NCCL refuses two ranks on one GPU of one host, and the libraries take LOCAL_RANK for the number of the GPU.
+    """
+    gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local_rank % len(gpus)]
+    os.environ["NCCL_HOSTID"] = f"rank-{rank}"
+    os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1", LOCAL_SIZE="1")
+
+
+def claim(device: str) -> None:
     import torch
 
     if device != "cuda":
@@ -33,6 +58,7 @@ def claim(device: str, local_rank: int) -> None:
             f"the run is on GPUs, but torch {torch.__version__} was built for {built_for}. Pick a build that suits "
             "the driver with baseline.torch_index=URL, or ask for the CPU with device=cpu."
         )
+    local_rank = int(os.environ["LOCAL_RANK"])
     if local_rank >= torch.cuda.device_count():
         raise UnusableError(f"torch sees only {torch.cuda.device_count()} GPUs on this node. Lower procs_per_node.")
     torch.cuda.set_device(local_rank)

@@ -21,6 +21,7 @@ FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, s
 PARTIAL = ".partial"  # ends the name of a file that is still being written
 LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
 CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
+SHARED_GPUS = "QUALIFY_SHARED_GPUS"  # a variable that a launcher sets where a job has more ranks than GPUs
 
 Kind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[

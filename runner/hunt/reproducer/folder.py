@@ -116,6 +116,7 @@ def script(quarry: Quarry, spec: dict[str, Any], source: str | None) -> str:
     config, own = quarry.cell.ds_config or {}, checks.of(quarry)
     given = {"spec": spec, "cell": quarry.cell, "config": config, "source": source, "checks": own, "mark": _MARK}
     given |= {"device": quarry.manifest.plan.device, "torchrun": torchrun(quarry)}
+    given |= {"shares_a_gpu": quarry.manifest.plan.ranks_per_gpu > 1}
     given |= {"watched": [one.name.removeprefix("update of ") for one in own if one.name.startswith("update of ")]}
     given |= {"auto": [key for key in auto_sizes.of(0) if config["zero_optimization"].get(key) == "auto"]}
     return _templates().get_template("train.py.jinja").render(given)

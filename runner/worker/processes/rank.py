@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 from .. import devices, identity, network
 from ..context import Context
-from ..protocol import FORMAT, Task, Turn, phase_folder, records_file, scratch_folder, write_atomically
+from ..protocol import FORMAT, SHARED_GPUS, Task, Turn, phase_folder, records_file, scratch_folder, write_atomically
 from ..records import Recorder
 from ..refusals import CommandError, UnsupportedError, UnusableError
 from . import exits, offspring
@@ -107,8 +107,10 @@ def _work(turn: Turn, seat: Seat, folder: Path) -> None:
     os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
     if turn.device == "cuda":
         network.listen_to_nccl(folder / f"rank-{seat.rank}.nccl.log")
+    if os.environ.get(SHARED_GPUS):
+        devices.share_a_gpu(seat.rank, seat.local_rank)
     if task.kind != "command":  # whose own processes take the device
-        devices.claim(turn.device, seat.local_rank)
+        devices.claim(turn.device)
     store = None
     if task.kind in ("training", "doctor") or (task.spec.get("per"), seat.phase) == ("rank", 2):
         store = _serve_store(seat)

@@ -38,6 +38,9 @@ def run(turn_file: Path, at: peers.Rendezvous) -> None:
             return
     if turn.isolation == "fork" and not _warm_up(turn):
         turn = replace(turn, isolation="spawn")
+    if turn.isolation == "fork" and not devices.can_fork(turn.device):
+        print("The stack's imports may have initialised CUDA, so its ranks are spawned.", flush=True)
+        turn = replace(turn, isolation="spawn")
     if at.node != 0:
         _follow(turn_file, turn, at, lines[0])
         return
