@@ -76,7 +76,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --quiet --no-compile --editable .
 	touch $@
 

@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.harness import print_table, run_sweep
 from runner.judge.assess import Assessor
-from runner.judge.yardstick import Yardsticks
+from runner.judge.references import References
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 
@@ -77,7 +77,7 @@ def _margins(out: Path) -> Iterator[dict[str, Any]]:
     run = RunFolder(out)
     manifest, evidence = run.manifest(), Collector(run).evidence()
     stacks = [stack.name for stack in manifest.stacks]
-    assessor = Assessor(Yardsticks(evidence, stacks), manifest.plan.steps, {})
+    assessor = Assessor(References(evidence, stacks), manifest.plan.steps, {})
     for cell in manifest.plan.cells:
         own = [assessor.of_cell(cell, attempt) for stack in stacks for attempt in evidence.of(stack, cell.id)[:1]]
         theirs, ours = (assessor.yardsticks.reference(stack, own[0].target) for stack in stacks)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import INJECTOR, print_table, run
-from runner.judge.known import Symptom
+from runner.judge.known_issues import Symptom
 from runner.judge.measures import OF_COSTS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan import conditions, request

@@ -20,7 +20,7 @@ from benchmarks import scale
 from benchmarks.harness import OFF_THE_NETWORK, print_table, run
 from runner.judge import ratios
 from runner.store.collect import Collector
-from runner.store.folder import RunFolder, Ticket
+from runner.store.folder import AttemptSpec, RunFolder
 
 Row = tuple[str, str, str, str, bool]
 _PEERS = Path(__file__).parent / "peers"
@@ -146,7 +146,7 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def _spec(out: Path, task: str) -> dict[str, Any]:
-    spec = Ticket.read(out / "attempts/baseline" / task / "1").spec
+    spec = AttemptSpec.read(out / "attempts/baseline" / task / "1").spec
     return spec | {key: str(out / spec[key]) for key in ("weights", "batches")}
 
 

@@ -12,6 +12,6 @@ if TYPE_CHECKING:
 def load(path: str | Path) -> Run:
     """A run folder, with `qualified` and the DataFrames `cells`, `findings`, `ratios` and `metrics`."""
     from runner.report.tables import Run  # so that the command line starts without pandas
-    from runner.rounds.judged import judged
+    from runner.scheduler.run_verdict import current_verdict
 
-    return Run(path, judged)
+    return Run(path, current_verdict)

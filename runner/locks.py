@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.worker.processes import table
+from runner.protocol import process_table
 
 STALE_S = 60.0
 _REFRESH_S = 10.0
@@ -80,7 +80,7 @@ def _take(path: Path) -> int | None:
         return None
     with contextlib.suppress(OSError):  # on a full disk, flock still holds
         os.ftruncate(descriptor, 0)
-        os.write(descriptor, f"{table.machine()} {os.getpid()}".encode())
+        os.write(descriptor, f"{process_table.machine_id()} {os.getpid()}".encode())
         os.fsync(descriptor)
     return descriptor
 
@@ -91,7 +91,9 @@ def _is_free(descriptor: int, kind: int) -> bool:
     machine, _, pid = os.pread(descriptor, 200, 0).decode(errors="replace").rpartition(" ")
     if not pid.isdecimal() or abs(time.time() - os.fstat(descriptor).st_mtime) > STALE_S:
         return True
-    return machine == table.machine() and (granted or table.is_dying(int(pid)) or not Path("/proc", pid).exists())
+    return machine == process_table.machine_id() and (
+        granted or process_table.is_dying(int(pid)) or not Path("/proc", pid).exists()
+    )
 
 
 def _is_at(path: Path, descriptor: int) -> bool:

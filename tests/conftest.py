@@ -1,9 +1,9 @@
 import pytest
 
 from runner.cli.main import main
-from tests.real import end_controllers
+from tests.support.real_runs import end_controllers
 
-pytest_plugins = ["tests.labs", "tests.k8s_lab", "tests.light"]
+pytest_plugins = ["tests.support.labs", "tests.support.k8s_lab", "tests.support.light_runs"]
 
 
 def pytest_collection_modifyitems(items):

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.chaos import sweeps
 from benchmarks.chaos.faults import FAULTS
-from runner.plan.record import digest
+from runner.config.record import digest
 
 _ROOT = Path(__file__).parents[2]
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.worker.processes import table
+from runner.protocol import process_table
 
 MARK = "CHAOS_TRIAL"  # a variable that every process of a trial inherits, and no other
 _RECORDS = ("attempts/**/*.json*", "attempts/**/rank-*.jsonl", "inputs/*/*", "jobs/*/*.json", "verdict.json")
@@ -32,7 +32,7 @@ class Scene:
         return self.out.with_name("filler")
 
     def processes(self) -> list[int]:
-        return table.with_variable(MARK, self.mark)
+        return process_table.with_variable(MARK, self.mark)
 
     def children(self, parents: list[int], words: bytes) -> list[int]:
         found = []

@@ -10,33 +10,33 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from runner.cli import asking, hunting
+from runner.cli import run_options, triage
 from runner.cli.console import show
 from runner.errors import UsageError
-from runner.hunt.bisection import Bisection, Edge
-from runner.hunt.prober import Prober
-from runner.hunt.quarry import Quarry
-from runner.hunt.trials import Trials
+from runner.formatting import count, listing
 from runner.plan.request import Request
-from runner.prose import count, listing
+from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
-from runner.worker.protocol import FORMAT
+from runner.triage.bisection import Bisection, Edge
+from runner.triage.stack_trials import StackTrials
+from runner.triage.target import TargetFinding
+from runner.triage.trials import Trials
 
 _FILE = "bisect.json"
 _AT_ONCE_IN_A_QUEUE = 3
 
 
 def main(options: argparse.Namespace) -> int:
-    request = asking.read(options)
+    request = run_options.read(options)
     if len(request.sides) < 2:
         raise UsageError("bisect needs two ends. Add a candidate, such as candidate.deepspeed=0.18.2.")
     if options.repo and ":" not in options.repo and not Path(options.repo).expanduser().is_dir():
         raise UsageError(f"--repo {options.repo} is not a folder. Give a checkout, or a git URL.")
-    return hunting.chase(options, request, functools.partial(_bisect, options))
+    return triage.chase(options, request, functools.partial(_bisect, options))
 
 
-def _bisect(options: argparse.Namespace, run: RunFolder, quarry: Quarry, trials: Trials) -> int:
-    prober = Prober(quarry, trials, options.repeats)
+def _bisect(options: argparse.Namespace, run: RunFolder, quarry: TargetFinding, trials: Trials) -> int:
+    prober = StackTrials(quarry, trials, options.repeats)
     bisection = Bisection(
         quarry, prober, trials.home, options.jobs or _width(trials.request, quarry), options.pre, options.repo
     )
@@ -56,9 +56,9 @@ def _bisect(options: argparse.Namespace, run: RunFolder, quarry: Quarry, trials:
     return 0
 
 
-def _width(request: Request, quarry: Quarry) -> int:
+def _width(request: Request, quarry: TargetFinding) -> int:
     """Separate runs on one machine would take the same GPUs, and spoil each other's times."""
-    if asking.launcher(request.settings).queues:
+    if run_options.launcher(request.settings).queues:
         return 1 if quarry.timed else _AT_ONCE_IN_A_QUEUE
     if quarry.timed or request.plan.device == "cuda":
         return 1

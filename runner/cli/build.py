@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from runner.cli import asking
+from runner.cli import run_options
 from runner.cli.console import say, show
 from runner.plan.request import Request
 from runner.stacks import prepare
@@ -13,8 +13,8 @@ from runner.stacks.specs import Spec
 
 
 def main(options: argparse.Namespace) -> int:
-    request = asking.read(options, needs_cells=False)
-    for ready in build(request, asking.stacks(request)):
+    request = run_options.read(options, needs_cells=False)
+    for ready in build(request, run_options.stacks(request)):
         stack = ready.stack
         show(f"{stack.name}: {', '.join(f'{name} {stack.describe(name)}' for name in stack.pinned)}")
         if stack.image:
@@ -25,7 +25,7 @@ def main(options: argparse.Namespace) -> int:
 
 def build(request: Request, asked: list[Spec]) -> list[Ready]:
     allow_same = request.settings.allow_same or bool(request.plan.changed)
-    stacks = prepare.new(asked, request.default_pins, allow_same, say, asking.images(request))
+    stacks = prepare.new(asked, request.default_pins, allow_same, say, run_options.images(request))
     for ready in stacks:
         for warning in ready.stack.warnings:
             say(f"warning: in the {ready.stack.name} stack, {warning}")

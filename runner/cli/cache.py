@@ -10,9 +10,9 @@ from rich.text import Text
 
 from runner.cli.console import show
 from runner.errors import UsageError
-from runner.prose import count, size
-from runner.stacks import cache, upkeep
-from runner.stacks.upkeep import Entry
+from runner.formatting import count, size
+from runner.stacks import cache, cache_entries
+from runner.stacks.cache_entries import CacheEntry
 
 
 def main(options: argparse.Namespace) -> int:
@@ -20,7 +20,7 @@ def main(options: argparse.Namespace) -> int:
         _prune(30 if options.older_than is None else options.older_than, options.dry_run)
     elif options.older_than is not None or options.dry_run:
         raise UsageError("--older-than and --dry-run are for pruning. Write `cache prune`.")
-    elif entries := upkeep.entries():
+    elif entries := cache_entries.entries():
         show(_table(entries))
         show(f"\nIn {cache.root()}. A file that several entries share counts for the first.")
     else:
@@ -28,9 +28,9 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _table(entries: list[Entry]) -> Table:
+def _table(entries: list[CacheEntry]) -> Table:
     """Those of a kind that have nothing to tell them apart share a row."""
-    rows: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    rows: dict[tuple[str, str], list[CacheEntry]] = defaultdict(list)
     for entry in entries:
         rows[entry.kind, entry.holds].append(entry)
     table, counted = Table("kind", "holds", box=None, pad_edge=False, header_style="dim"), set[int]()
@@ -43,7 +43,7 @@ def _table(entries: list[Entry]) -> Table:
 
 
 def _prune(days: float, dry_run: bool) -> None:
-    entries, removed, busy = upkeep.entries(), 0, 0
+    entries, removed, busy = cache_entries.entries(), 0, 0
     for entry in (one for one in entries if one.is_due(days)):
         with entry.unused() as free:
             busy += not free

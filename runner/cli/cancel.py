@@ -8,8 +8,8 @@ import time
 from runner.cli.console import show
 from runner.cli.main import UNDECIDED
 from runner.errors import UsageError
-from runner.prose import count
-from runner.rounds.onlooker import Onlooker
+from runner.formatting import count
+from runner.scheduler.job_inspector import JobInspector
 from runner.store.folder import RunFolder
 
 _CONTROLLER_WAIT_S = 90
@@ -18,7 +18,7 @@ _CONTROLLER_WAIT_S = 90
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     run.manifest()
-    with Onlooker(run, trusting=True) as before:
+    with JobInspector(run, trusting=True) as before:
         live = before.live()
         if not live and not before.watched:
             show("Nothing of this run is running.")
@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> int:
     deadline = time.monotonic() + _CONTROLLER_WAIT_S
     while run.is_owned() and time.monotonic() < deadline:
         time.sleep(0.2)
-    with Onlooker(run) as after:
+    with JobInspector(run) as after:
         after.launcher.cancel()
         if after.live() or after.watched:
             show("The run has been told to stop, and has not done so yet. `status` shows what is left.")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from runner.cli import asking, report
-from runner.compare import of_logs, of_runs
+from runner.cli import report, run_options
+from runner.compare import log_files, run_folders
 from runner.errors import UsageError, choose_from
 from runner.judge.judge import Criteria
 from runner.plan import axes
@@ -27,20 +27,20 @@ def main(options: argparse.Namespace) -> int:
     criteria = report.amend(
         Criteria(), [f"{key}={given[key]}" for key in given if key.startswith(("bands", "waivers"))]
     )
-    run = asking.named_folder(given.get("out"), "compare")
+    run = run_options.named_folder(given.get("out"), "compare")
     if run.holds_a_run():
         raise UsageError(f"out={run.path} holds a run already. Choose a new or empty folder.")
     run.check_free()
 
-    first, second = map(of_runs.find, names)
+    first, second = map(run_folders.find, names)
     if first and second:
         if useless := [key for key in _OF_LOGS if key in given]:
             raise UsageError(f"{useless[0]}= is for logs. Two runs bring their own.")
-        manifest = of_runs.store(run, names, first, second)
+        manifest = run_folders.store(run, names, first, second)
     elif first or second:
         raise UsageError(f"{names[not first]} is a run and {names[bool(first)]} is not. Give two runs, or two logs.")
     else:
         precision = str(axes.parse("precision", given["precision"], "compare")) if "precision" in given else "unknown"
         repeats = several(given["repeats"]) if "repeats" in given else []
-        manifest = of_logs.store(run, names, repeats, given.get("pattern"), precision)
+        manifest = log_files.store(run, names, repeats, given.get("pattern"), precision)
     return report.conclude(run, manifest, criteria)

@@ -7,35 +7,35 @@ import shutil
 
 from rich.text import Text
 
-from runner.cli import asking, build
+from runner.cli import build, run_options
 from runner.cli.console import say, show
 from runner.cli.main import UNDECIDED
 from runner.cli.progress import RoundProgress
 from runner.errors import UsageError
 from runner.launch.interface import Launcher
 from runner.plan.request import Request
-from runner.report import checkup
-from runner.rounds import beginning, endings, forecast, orders
-from runner.rounds.dispatch import Dispatcher
-from runner.rounds.orders import Order
-from runner.rounds.watch import StoppedError, Watch
+from runner.report import doctor_checks
+from runner.scheduler import forecast, job_cleanup, run_setup, task_requests
+from runner.scheduler.dispatch import Dispatcher
+from runner.scheduler.job_monitor import JobMonitor, StoppedError
+from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import CLUSTER_FILE, RunFolder
 
 
 def main(options: argparse.Namespace) -> int:
-    request = asking.read(options, needs_cells=False)
-    launcher, run = asking.launcher(request.settings), asking.folder(request.settings, "doctor")
+    request = run_options.read(options, needs_cells=False)
+    launcher, run = run_options.launcher(request.settings), run_options.folder(request.settings, "doctor")
     if run.holds_a_run():
         raise UsageError(f"out={run.path} holds a run. Give doctor a new folder beside it.")
     run.check_free()
-    asked, wanted = asking.stacks(request), _orders(request, run, launcher)
+    asked, wanted = run_options.stacks(request), _orders(request, run, launcher)
     stacks = build.build(request, asked)
     made, collector = not run.path.exists(), Collector(run)
     with run.owned(), RoundProgress(launcher.queues) as progress:
-        manifest = beginning.begin(run, request, {"verb": "doctor"}, stacks, {})
-        beginning.hand_over(run, request)
+        manifest = run_setup.begin(run, request, {"verb": "doctor"}, stacks, {})
+        run_setup.stage_files(run, request)
         dispatcher = Dispatcher(run, manifest, {one.stack.name: one.environment for one in stacks}, request.settings)
         jobs = [
             dispatcher.write(one, Evidence({}))
@@ -44,12 +44,12 @@ def main(options: argparse.Namespace) -> int:
         try:
             for job in jobs:
                 launcher.submit(job)
-            ended = list(Watch(run, launcher, collector, progress).until_ended("Checking the site", jobs))
+            ended = list(JobMonitor(run, launcher, collector, progress).until_ended("Checking the site", jobs))
         except StoppedError:
             say("The check was cancelled from another shell.")
             return UNDECIDED
         finally:
-            endings.cancel(run, launcher)
+            job_cleanup.cancel(run, launcher)
             launcher.close(run)
 
     sound = True
@@ -57,7 +57,7 @@ def main(options: argparse.Namespace) -> int:
         for turn, folder in zip(job.turns, job.attempts(), strict=True):
             attempt = collector.attempt(folder)
             show(f"\n{attempt.stack}, on {job.nodes} x {job.procs_per_node} ranks:")
-            for check in checkup.checks(job, turn, ending, attempt):
+            for check in doctor_checks.checks(job, turn, ending, attempt):
                 mark = ("ok    ", "green") if check.passed else ("FAILED", "bold red")
                 show(Text.assemble("  ", mark, f" {check.name}: {check.detail}"))
                 sound &= check.passed
@@ -67,14 +67,14 @@ def main(options: argparse.Namespace) -> int:
     return int(not sound)
 
 
-def _orders(request: Request, run: RunFolder, launcher: Launcher) -> list[Order]:
+def _orders(request: Request, run: RunFolder, launcher: Launcher) -> list[TaskRequest]:
     """On two nodes where there are two, or as many as the sweep's widest cell if that is more."""
     plan, draft = request.plan, forecast.draft(request, run, {})
     procs = max((cell.procs_per_node for cell in plan.cells), default=plan.procs_per_node)
     needed = max((cell.nodes for cell in plan.runnable()), default=1)
 
-    def checked(nodes: int) -> list[Order]:
-        wanted = [orders.doctor(side.name, nodes, procs) for side in request.sides]
+    def checked(nodes: int) -> list[TaskRequest]:
+        wanted = [task_requests.doctor(side.name, nodes, procs) for side in request.sides]
         launcher.check([draft.describe(one, "1") for one in draft.pack(wanted, Evidence({}), launcher.time_limit_s())])
         return wanted
 

@@ -14,11 +14,11 @@ from rich.text import Text
 
 from runner.cli.console import say, show
 from runner.errors import UsageError
-from runner.prose import count
+from runner.formatting import count
 from runner.report import history, wording
-from runner.report.history import Point
+from runner.report.history import HistoryEntry
 from runner.report.tables import Run
-from runner.rounds.judged import judged
+from runner.scheduler.run_verdict import current_verdict
 from runner.store.folder import RunFolder
 
 
@@ -30,7 +30,7 @@ def main(options: argparse.Namespace) -> int:
     if not followed:
         raise UsageError(f"These folders hold no run with a cell that matches '{options.cells}'. Check both.")
     if options.json:
-        print(TypeAdapter(dict[str, list[Point]]).dump_json(followed, indent=1).decode())
+        print(TypeAdapter(dict[str, list[HistoryEntry]]).dump_json(followed, indent=1).decode())
         return 0
     changed = [cell for cell, points in followed.items() if any(point.changes for point in points)]
     for cell in sorted(followed, key=lambda cell: cell in changed):  # what changed comes last, where the eye is
@@ -49,15 +49,15 @@ def _runs(folders: list[Path]) -> Iterator[tuple[Path, Run]]:
     for folder in folders:
         inside = [] if RunFolder(folder).holds_a_run() else sorted(path.parent for path in folder.glob("*/run.json"))
         if not inside:
-            yield folder, Run(folder, judged)
+            yield folder, Run(folder, current_verdict)
         for path in inside:
             try:
-                yield path, Run(path, judged)
+                yield path, Run(path, current_verdict)
             except UsageError as error:
                 say(f"warning: left out. {error}")
 
 
-def _table(points: list[Point]) -> Table:
+def _table(points: list[HistoryEntry]) -> Table:
     table = Table("version", "outcome", "loss gap", "tokens/s", "change", box=None, pad_edge=False, header_style="dim")
     for point in points:
         gap = (

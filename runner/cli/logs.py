@@ -12,8 +12,8 @@ from pathlib import Path
 from runner.cli import background
 from runner.cli.console import say
 from runner.errors import UsageError, require_a_cell
-from runner.prose import plain
-from runner.rounds.onlooker import Onlooker
+from runner.formatting import plain
+from runner.scheduler.job_inspector import JobInspector
 from runner.store.folder import RunFolder
 
 _FOLLOW_S = 1.0
@@ -44,7 +44,7 @@ def _looks(run: RunFolder, follow: bool) -> Iterator[None]:
             yield
             time.sleep(_FOLLOW_S)
         # A folder that was copied off its cluster is still read.
-        with contextlib.suppress(UsageError), Onlooker(run) as onlooker:
+        with contextlib.suppress(UsageError), JobInspector(run) as onlooker:
             while onlooker.live() and follow and not run.is_owned():
                 yield
                 time.sleep(_FOLLOW_S)

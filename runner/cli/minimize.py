@@ -6,33 +6,33 @@ import argparse
 import functools
 import json
 
-from runner.cli import asking, hunting
+from runner.cli import run_options, triage
 from runner.cli.console import show
 from runner.errors import UsageError
-from runner.hunt import prober
-from runner.hunt.quarry import Quarry
-from runner.hunt.reductions import Shape
-from runner.hunt.reproducer import folder as reproducer
-from runner.hunt.shrinking import Shrinker
-from runner.hunt.trials import Trials
-from runner.prose import count
+from runner.formatting import count
+from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
-from runner.worker.protocol import FORMAT
+from runner.triage import stack_trials
+from runner.triage.reductions import Shape
+from runner.triage.reproducer import folder as reproducer
+from runner.triage.shrinking import Shrinker
+from runner.triage.target import TargetFinding
+from runner.triage.trials import Trials
 
 _FILE = "minimize.json"
 
 
 def main(options: argparse.Namespace) -> int:
-    request = asking.read(options)
+    request = run_options.read(options)
     if request.plan.command:
         raise UsageError("minimize cannot shrink your own command. Give its config as ds_config=, without command=.")
     if request.plan.changed:
         raise UsageError("minimize shrinks one config. Give it as ds_config=, without candidate.ds_config=.")
-    return hunting.chase(options, request, functools.partial(_minimize, options))
+    return triage.chase(options, request, functools.partial(_minimize, options))
 
 
-def _minimize(options: argparse.Namespace, run: RunFolder, quarry: Quarry, trials: Trials) -> int:
-    seen = Shrinker(quarry, trials, prober.repeats_for(quarry, options.repeats)).run()
+def _minimize(options: argparse.Namespace, run: RunFolder, quarry: TargetFinding, trials: Trials) -> int:
+    seen = Shrinker(quarry, trials, stack_trials.repeats_for(quarry, options.repeats)).run()
     cell, steps = seen.quarry.cell, seen.quarry.manifest.plan.steps
     shape = Shape.of(cell)
     needed = shape.needed_axes() | {".".join(keys): value for keys, value in shape.needed_keys().items()}

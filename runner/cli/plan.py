@@ -7,16 +7,16 @@ import argparse
 from rich.table import Table
 from rich.text import Text
 
-from runner.cli import asking
+from runner.cli import run_options
 from runner.cli.console import say, show
-from runner.launch import gpus
+from runner.formatting import count, listing
 from runner.launch.interface import Launcher
 from runner.launch.jobs import Job
+from runner.launch.local import gpus
 from runner.plan import packages, sizes
 from runner.plan.cells import Plan
 from runner.plan.request import Request
-from runner.prose import count, listing
-from runner.rounds import forecast
+from runner.scheduler import forecast
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
 
@@ -24,14 +24,14 @@ _CELLS_NAMED = 5
 
 
 def main(options: argparse.Namespace) -> int:
-    request = asking.read(options)
-    plan, launcher = request.plan, asking.launcher(request.settings)
+    request = run_options.read(options)
+    plan, launcher = request.plan, run_options.launcher(request.settings)
     warn_of_gaps(request)
     warn_of_memory(request)
     if options.json:
         print(plan.model_dump_json(include={"cells", "skipped", "coverage", "warnings"}, indent=1))
         return 0
-    jobs = foresee(request, asking.stacks(request), asking.folder(request.settings), launcher)
+    jobs = forecast_jobs(request, run_options.stacks(request), run_options.folder(request.settings), launcher)
     if options.scripts:
         for (job, _), script in zip(jobs, launcher.scripts([job for job, _ in jobs]), strict=True):
             print(f"##### Job {job.name}\n{script}\n")
@@ -56,8 +56,10 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def foresee(request: Request, asked: list[Spec], run: RunFolder, launcher: Launcher) -> list[tuple[Job, list[str]]]:
-    images = asking.images(request)
+def forecast_jobs(
+    request: Request, asked: list[Spec], run: RunFolder, launcher: Launcher
+) -> list[tuple[Job, list[str]]]:
+    images = run_options.images(request)
     containers = {
         spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}") for spec in asked if spec.image
     }

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from runner.cli.console import console_on, say
-from runner.launch.interface import Standing
+from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job
 from runner.store.attempt import Attempt
 from runner.store.collect import CUT_OFF
@@ -48,7 +48,7 @@ class RoundProgress:
         if self._bar.disable:
             say(f"{title}: {tasks} to run")
 
-    def job_changes(self, job: Job, standing: Standing) -> None:
+    def job_changes(self, job: Job, standing: JobStatus) -> None:
         if standing.state == "running" and not self._done and not self._running:
             self._began = time.monotonic()  # a wait in the queue says nothing of the pace
         self._running |= standing.state == "running"

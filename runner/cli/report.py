@@ -7,17 +7,17 @@ import contextlib
 from pathlib import Path
 
 from runner.cli.console import show
+from runner.config.record import validate
+from runner.config.settings import BandSettings
 from runner.errors import UsageError, require_a_cell
-from runner.judge import known
+from runner.formatting import listing
+from runner.judge import known_issues
 from runner.judge.judge import Criteria
 from runner.judge.verdict import Verdict
-from runner.plan.record import validate
-from runner.plan.settings import Bands
-from runner.prose import listing
 from runner.report import files, tables, terminal
-from runner.rounds import endings
-from runner.rounds.judged import judged
-from runner.rounds.onlooker import Onlooker
+from runner.scheduler import job_cleanup
+from runner.scheduler.job_inspector import JobInspector
+from runner.scheduler.run_verdict import current_verdict
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
@@ -30,14 +30,15 @@ def main(options: argparse.Namespace) -> int:
     criteria = amend(files.stored_criteria(run), options.overrides)
     if options.draw:
         require_a_cell(options.draw, [cell.id for cell in manifest.plan.cells], "--draw ")
-    if endings.unended(run):
+    if job_cleanup.unended(run):
         # A folder that was copied off its cluster is still judged.
-        with contextlib.suppress(UsageError), Onlooker(run) as onlooker:
+        with contextlib.suppress(UsageError), JobInspector(run) as onlooker:
             onlooker.live()
     try:
         status = conclude(run, manifest, criteria, draw=options.draw)
         if options.csv:
-            show(f"Tables: {listing(path.name for path in tables.write_csv(tables.Run(run.path, judged)))}, beside it")
+            written = tables.write_csv(tables.Run(run.path, current_verdict))
+            show(f"Tables: {listing(path.name for path in written)}, beside it")
         return status
     except PermissionError:
         raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
@@ -48,7 +49,7 @@ def store(
 ) -> Verdict:
     with run.reporting():
         evidence = (collector or Collector(run)).evidence()
-        verdict = judged(manifest, evidence, criteria)
+        verdict = current_verdict(manifest, evidence, criteria)
         files.write(run, manifest, evidence, criteria, verdict, draw)
     return verdict
 
@@ -67,8 +68,8 @@ def tell(run: RunFolder, manifest: Manifest, verdict: Verdict, evidence: Evidenc
     show(f"\nReport: {run.path / files.PAGE}, and {files.REPORT} beside it")
 
 
-def read_waivers(path: str | None) -> list[known.Entry]:
-    return known.read(Path(path).expanduser()) if path and path != "null" else []
+def read_waivers(path: str | None) -> list[known_issues.KnownIssue]:
+    return known_issues.read(Path(path).expanduser()) if path and path != "null" else []
 
 
 def amend(criteria: Criteria, overrides: list[str]) -> Criteria:
@@ -82,4 +83,4 @@ def amend(criteria: Criteria, overrides: list[str]) -> Criteria:
             bands[key.removeprefix("bands.")] = None if value == "null" else value
         else:
             raise UsageError(f"'{override}' would need a new run. report takes only waivers= and bands.SIGNAL=.")
-    return criteria.model_copy(update={"bands": validate(Bands, bands, "bands").by_signal(), "waivers": waivers})
+    return criteria.model_copy(update={"bands": validate(BandSettings, bands, "bands").by_signal(), "waivers": waivers})

@@ -12,28 +12,28 @@ from rich.text import Text
 from runner.cli import report
 from runner.cli.console import show
 from runner.cli.main import UNDECIDED, program
+from runner.formatting import count
 from runner.launch import jobs as job_files
-from runner.launch.interface import Launcher, Standing
-from runner.prose import count
+from runner.launch.interface import JobStatus, Launcher
 from runner.report import files, terminal, wording
-from runner.rounds.judged import judged
-from runner.rounds.onlooker import Onlooker
+from runner.scheduler.job_inspector import JobInspector
+from runner.scheduler.run_verdict import current_verdict
 from runner.store.collect import Collector
-from runner.store.ending import Ending
 from runner.store.folder import RunFolder
+from runner.store.job_exit import JobExit
 
 
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest, collector, criteria = run.manifest(), Collector(run), files.stored_criteria(run)
-    with Onlooker(run) as onlooker:
+    with JobInspector(run) as onlooker:
         live = onlooker.live()
         show(_table(run, onlooker.standings, collector))
     if not (live or onlooker.watched) and os.access(run.path, os.W_OK):
         verdict = report.store(run, manifest, criteria, collector)
         report.tell(run, manifest, verdict, collector.evidence())
     else:
-        verdict = judged(manifest, collector.evidence(), criteria)
+        verdict = current_verdict(manifest, collector.evidence(), criteria)
         if live or onlooker.watched:
             show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
             return verdict.exit_status or UNDECIDED
@@ -65,11 +65,11 @@ def _quoted(run: RunFolder) -> str:
     return shlex.quote(str(run.path))
 
 
-def _table(run: RunFolder, seen: dict[str, Standing], collector: Collector) -> Table:
+def _table(run: RunFolder, seen: dict[str, JobStatus], collector: Collector) -> Table:
     table = Table("job", "id", "nodes x ranks", "tasks done", "state", box=None, pad_edge=False, header_style="dim")
     for job in job_files.stored(run):
-        ending = Ending.read(job.folder) or Ending(cause="not_submitted")
-        standing = seen.get(job.name) or Standing("ended", ending.id, ending=ending)
+        ending = JobExit.read(job.folder) or JobExit(cause="not_submitted")
+        standing = seen.get(job.name) or JobStatus("ended", ending.id, ending=ending)
         attempts = [collector.attempt(folder) for folder in job.attempts()]
         done = f"{sum(attempt.status != 'lost' for attempt in attempts)}/{len(attempts)}"
         state = Text(str(standing).removeprefix("is "))

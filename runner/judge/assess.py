@@ -10,11 +10,11 @@ from runner.judge import findings, measures, noise, tokens
 from runner.judge.deviation import Deviation, compare
 from runner.judge.findings import Subject
 from runner.judge.noise import Band
+from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
 from runner.judge.verdict import Finding
-from runner.judge.yardstick import Target, Yardsticks, is_sound, same_inputs, skipped_steps
 from runner.plan.cells import Cell
+from runner.protocol.scenarios import SCENARIOS
 from runner.store.attempt import Attempt, Check, Trace
-from runner.worker.scenarios import SCENARIOS
 
 _OF_TRAINING = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})
 _FAILURES = ("crash", "hang")
@@ -31,7 +31,7 @@ _NO_EVIDENCE = {
 @dataclass
 class Assessment:
     attempt: Attempt
-    target: Target
+    target: ReferenceKey
     findings: list[Finding] = field(default_factory=list)
     deviations: dict[str, Deviation] = field(default_factory=dict)
     bands: dict[str, Band] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Assessor:
-    yardsticks: Yardsticks
+    yardsticks: References
     steps: int
     user_bands: dict[str, float]
 
@@ -79,11 +79,11 @@ class Assessor:
             assessment.gap = f"it applied only {applied} of {self.steps} updates; raise steps"
         return assessment
 
-    def of_reference(self, cell: Cell, target: Target, attempt: Attempt, baseline: Attempt) -> Assessment:
+    def of_reference(self, cell: Cell, target: ReferenceKey, attempt: Attempt, baseline: Attempt) -> Assessment:
         subject = Subject(attempt, cell, f"the baseline's {target.kind}", of_reference=True)
         return self._assess(subject, target, baseline, lossy=False)
 
-    def _assess(self, subject: Subject, target: Target, reference: Attempt | None, lossy: bool) -> Assessment:
+    def _assess(self, subject: Subject, target: ReferenceKey, reference: Attempt | None, lossy: bool) -> Assessment:
         attempt = subject.attempt
         assessment = Assessment(attempt, target, gap=self._why_not_comparable(subject, target, reference))
         if assessment.gap is None and reference is not None:
@@ -108,7 +108,7 @@ class Assessor:
         assessment.findings = findings.in_order(assessment.findings)
         return assessment
 
-    def _compared(self, subject: Subject, target: Target, reference: Attempt, lossy: bool) -> Assessment:
+    def _compared(self, subject: Subject, target: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
         measured = self.yardsticks.bands(target)
         assessment = Assessment(
             subject.attempt, target, bands=noise.adjust(measured.by_measure, self.user_bands, lossy)
@@ -128,7 +128,7 @@ class Assessor:
             )
         return assessment
 
-    def _why_not_comparable(self, subject: Subject, target: Target, reference: Attempt | None) -> str | None:
+    def _why_not_comparable(self, subject: Subject, target: ReferenceKey, reference: Attempt | None) -> str | None:
         for whose, attempt in (("it", subject.attempt), (f"its {target.kind}", reference)):
             if attempt and (why := attempt.facts.get("no_metrics")):
                 return f"{whose} left no metrics: {why}"

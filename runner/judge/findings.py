@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from runner.formatting import listing, plain
 from runner.judge import measures, shapes
 from runner.judge.deviation import Deviation
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
-from runner.prose import listing, plain
 from runner.store.attempt import SCALAR, Attempt, Check
 
 _WORST_TENSORS = 5

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from runner.judge import costs, groups, known, outcomes, remarks, repeatable
+from runner.config.record import Record
+from runner.judge import cell_notes, costs, groups, known_issues, outcomes, reruns
 from runner.judge.assess import Assessor
-from runner.judge.known import Entry
-from runner.judge.outcomes import Ruling, Standing
-from runner.judge.timing import Timer
+from runner.judge.known_issues import KnownIssue
+from runner.judge.outcomes import CellAttempts, Ruling
+from runner.judge.references import References
+from runner.judge.timing import TimingJudge
 from runner.judge.untested import Coverage
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
-from runner.judge.yardstick import Yardsticks
 from runner.plan.cells import Cell, Plan
-from runner.plan.record import Record
+from runner.protocol.version import FORMAT
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
-from runner.worker.protocol import FORMAT
 
 _CONTROL_ALONE = "It is the control, and with one stack there is nothing to compare it with. Name a candidate."
 
@@ -28,30 +28,30 @@ class Criteria(Record):
 
     format: int = FORMAT
     bands: dict[str, float] = Field(default_factory=dict)
-    waivers: list[Entry] = Field(default_factory=list)
+    waivers: list[KnownIssue] = Field(default_factory=list)
     repeats: int | None = None  # the most pairs of timed runs for one cell
 
 
-def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[Entry]) -> Verdict:
+def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[KnownIssue]) -> Verdict:
     plan = manifest.plan
     assessor = Assessor(
-        Yardsticks(evidence, [stack.name for stack in manifest.stacks], plan), plan.steps, criteria.bands
+        References(evidence, [stack.name for stack in manifest.stacks], plan), plan.steps, criteria.bands
     )
     comparisons = len(plan.runnable()) * len(manifest.candidates)
-    timer = Timer(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
-    cells, crashed_on_both = list[CellVerdict](), dict[int, dict[str, Standing]]()
+    timer = TimingJudge(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
+    cells, crashed_on_both = list[CellVerdict](), dict[int, dict[str, CellAttempts]]()
     for cell in plan.cells:
         standings = {
-            stack.name: Standing([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
+            stack.name: CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
             for stack in manifest.stacks
         }
         for candidate in manifest.candidates:
             sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(standings) > 1 else {})
             standing = {side: standings[stack.name] for side, stack in sides.items()}
             blind = _judge_cell(cell, candidate.label, standing, assessor, timer, plan, evidence)
-            blind = repeatable.abort_at_exit(blind, standing, assessor.yardsticks.repeats_of(cell))
+            blind = reruns.abort_at_exit(blind, standing, assessor.yardsticks.repeats_of(cell))
             versions = {side: stack.versions for side, stack in sides.items()}
-            ruled = known.apply(blind, versions, issues, criteria.waivers)
+            ruled = known_issues.apply(blind, versions, issues, criteria.waivers)
             if ruled.reason == outcomes.CRASH_ON_BOTH:
                 crashed_on_both[len(cells)] = standing
             # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
@@ -59,27 +59,27 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
             cells.append(ruled.model_copy(update={"pairs_wanted": 0}) if settled else ruled)
     passing = {cell.candidate for cell in cells if cell.outcome in ("pass", "fixed")}
     for index, standing in crashed_on_both.items():
-        cells[index] = repeatable.shared_crash(cells[index], standing, cells[index].candidate in passing)
+        cells[index] = reruns.shared_crash(cells[index], standing, cells[index].candidate in passing)
     return _conclude(manifest, evidence, cells, criteria, issues)
 
 
 def _conclude(
-    manifest: Manifest, evidence: Evidence, cells: list[CellVerdict], criteria: Criteria, issues: Sequence[Entry]
+    manifest: Manifest, evidence: Evidence, cells: list[CellVerdict], criteria: Criteria, issues: Sequence[KnownIssue]
 ) -> Verdict:
     untested, unused_changes, unchecked_issues = [], {}, []
     for candidate in manifest.candidates:
         own = [cell for cell in cells if cell.candidate == candidate.label]
         coverage = Coverage(manifest, evidence, candidate, own)
-        untested += [known.accept(gap, candidate.versions, criteria.waivers) for gap in coverage.untested()]
+        untested += [known_issues.accept(gap, candidate.versions, criteria.waivers) for gap in coverage.untested()]
         unused_changes[candidate.label] = coverage.unused_changes()
-        unchecked_issues += known.unchecked(issues, manifest.baseline, candidate, own)
+        unchecked_issues += known_issues.unchecked(issues, manifest.baseline, candidate, own)
     return Verdict(
         qualified=qualified(cells, untested),
         cells=cells,
         skipped=manifest.plan.skipped,
         groups=groups.gather(cells, {cell.id: cell for cell in manifest.plan.cells}),
         bands=criteria.bands,
-        stale_waivers=known.stale(criteria.waivers, cells, [stack.versions for stack in manifest.candidates]),
+        stale_waivers=known_issues.stale(criteria.waivers, cells, [stack.versions for stack in manifest.candidates]),
         untested=untested,
         unused_changes=unused_changes,
         unchecked_issues=unchecked_issues,
@@ -99,9 +99,9 @@ def unfinished(verdict: Verdict, plan: Plan, left: str) -> Verdict:
 def _judge_cell(
     cell: Cell,
     label: str,
-    sides: dict[str, Standing],
+    sides: dict[str, CellAttempts],
     assessor: Assessor,
-    timer: Timer | None,
+    timer: TimingJudge | None,
     plan: Plan,
     evidence: Evidence,
 ) -> CellVerdict:
@@ -128,9 +128,9 @@ def _judge_cell(
         outcome=ruling.outcome,
         reason=ruling.reason,
         findings=ruling.findings,
-        notes=[*remarks.notes(cell, judged, assessor.yardsticks), *costed.notes, *notes],
-        stacks={side: remarks.result(standing, cell, plan, evidence) for side, standing in sides.items()},
-        bitwise_equal=remarks.bitwise_equal(baseline, candidate) if candidate else None,
+        notes=[*cell_notes.notes(cell, judged, assessor.yardsticks), *costed.notes, *notes],
+        stacks={side: cell_notes.result(standing, cell, plan, evidence) for side, standing in sides.items()},
+        bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
         confirmed=costed.confirmed or (judged.right is None and any(attempt.cold for attempt in wrong[1:])),
         ratios=costed.timing.ratios,
         timing_gap=costed.timing.gap,

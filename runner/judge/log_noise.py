@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from runner.formatting import count
 from runner.judge import noise
 from runner.judge.deviation import compare
 from runner.judge.noise import TINY, Band
-from runner.prose import count
 from runner.store.attempt import SCALAR, Attempt, Trace
 
 # The least relative bands: in fp32, and in any other precision or an unknown one.

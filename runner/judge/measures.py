@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from runner.worker.protocol import RESUMED
+from runner.protocol.messages import RESUMED
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from runner.formatting import listing
 from runner.judge import findings
 from runner.judge.assess import Assessment, Assessor
 from runner.judge.deviation import compare, is_no_worse
 from runner.judge.findings import Subject
+from runner.judge.references import is_sound, skipped_steps
 from runner.judge.verdict import Finding, Outcome
-from runner.judge.yardstick import is_sound, skipped_steps
 from runner.plan.cells import Cell
-from runner.prose import listing
 
 CRASH_ON_BOTH = "It crashes or hangs on both stacks, and no known issue explains that."
 _BORDERLINE_SKIPS = 2  # one more halving of the loss scale, with DeepSpeed's hysteresis
 
 
 @dataclass(frozen=True)
-class Standing:
+class CellAttempts:
     """Every attempt at one cell on one stack."""
 
     assessments: list[Assessment]
@@ -69,7 +69,7 @@ class Ruling:
     findings: list[Finding] = field(default_factory=list)
 
 
-def rule_alone(only: Standing) -> Ruling:
+def rule_alone(only: CellAttempts) -> Ruling:
     if only.unsupported:
         return Ruling("skipped", _sentence(only.unsupported))
     if only.wrong:
@@ -77,7 +77,7 @@ def rule_alone(only: Standing) -> Ruling:
     return Ruling("pass") if only.right else Ruling("incomplete", f"No evidence: {only.gap}.")
 
 
-def rule(cell: Cell, baseline: Standing, candidate: Standing, assessor: Assessor) -> Ruling:
+def rule(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: Assessor) -> Ruling:
     between = _between_references(cell, candidate, assessor)
     ruling = _rule_on_cells(cell, baseline, candidate)
     if between and between.findings:
@@ -89,7 +89,7 @@ def rule(cell: Cell, baseline: Standing, candidate: Standing, assessor: Assessor
     return ruling
 
 
-def _between_references(cell: Cell, candidate: Standing, assessor: Assessor) -> Assessment | None:
+def _between_references(cell: Cell, candidate: CellAttempts, assessor: Assessor) -> Assessment | None:
     if candidate.telling is None or assessor.yardsticks.is_the_control(cell):
         return None
     target = candidate.telling.target
@@ -100,7 +100,7 @@ def _between_references(cell: Cell, candidate: Standing, assessor: Assessor) -> 
     return assessor.of_reference(cell, target, ours, theirs) if is_sound(theirs) else None
 
 
-def _rule_on_cells(cell: Cell, baseline: Standing, candidate: Standing) -> Ruling:
+def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) -> Ruling:
     seen = [*candidate.findings, *baseline.findings]
     if baseline.unsupported:
         return rule_alone(candidate)

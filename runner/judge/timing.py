@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from runner.judge import figures, findings, ratios, timed_runs
+from runner.formatting import count, size
+from runner.judge import cost_figures, findings, ratios, timed_runs
 from runner.judge.findings import Subject
 from runner.judge.verdict import Finding, Ratio
 from runner.plan.cells import Cell
-from runner.prose import count, size
 from runner.store.attempt import Attempt, Evidence
 
 _MEAN = "The mean step time"
@@ -20,7 +20,7 @@ _LEAST_PEAK = {"peak_device_bytes": 2**24, "peak_host_bytes": 2**28}
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimingResult:
     ratios: list[Ratio] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     gap: str = ""
@@ -48,50 +48,54 @@ class _Quantity:
 
 
 @dataclass(frozen=True)
-class Timer:
+class TimingJudge:
     evidence: Evidence
     comparisons: int  # of cells in the run, over all candidates
     budget: int | None
     bands: Mapping[str, float]
 
-    def alone(self, cell: Cell) -> Timing:
+    def alone(self, cell: Cell) -> TimingResult:
         runs = timed_runs.every(self.evidence, "baseline", cell.id)
         if failed := _failure(cell, runs):
-            return Timing(findings=[failed], sometimes=any(run.status == "ok" for run in runs))
+            return TimingResult(findings=[failed], sometimes=any(run.status == "ok" for run in runs))
         done = len({run.task for run in runs if run.status == "ok"})
-        return Timing(
+        return TimingResult(
             gap="" if done else "It has not been timed.", pairs_wanted=timed_runs.ALONE * (done < timed_runs.ALONE)
         )
 
-    def against_the_baseline(self, cell: Cell, stack: str) -> Timing:
+    def against_the_baseline(self, cell: Cell, stack: str) -> TimingResult:
         theirs, ours = (timed_runs.every(self.evidence, name, cell.id) for name in ("baseline", stack))
         pairs = list(timed_runs.pairs(self.evidence, stack, cell.id).values())
         if not _failure(cell, theirs) and (failed := _failure(cell, ours)):
             gap = "It was not timed, since its timed runs fail."
-            return Timing(findings=[failed], gap=gap, sometimes=any(run.status == "ok" for run in ours))
+            return TimingResult(findings=[failed], gap=gap, sometimes=any(run.status == "ok" for run in ours))
         broken = next((run for run in (*ours, *theirs) if run.status not in ("ok", "lost", "unusable")), None)
         if broken and (not pairs or _failure(cell, ours)):
-            return Timing(gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}.")
+            return TimingResult(
+                gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}."
+            )
         lengths = [one.seconds + other.seconds for one, other in pairs[: ratios.FIRST_LOOK]]
         budget = self.budget or ratios.default_budget(statistics.median(lengths or [0]))
         look = ratios.next_look(len(pairs), budget) * (len(pairs) < budget)
         if len(pairs) < min(ratios.FIRST_LOOK, budget):
-            return Timing(gap="Too few of its timed runs have ended in pairs, on the same nodes.", pairs_wanted=look)
+            return TimingResult(
+                gap="Too few of its timed runs have ended in pairs, on the same nodes.", pairs_wanted=look
+            )
 
         quantities = list(_quantities(pairs[0][0]))
         if lacking := [one for one in quantities if not all(one.of(run) for pair in pairs for run in pair)]:
-            return Timing(gap=f"{lacking[0].title} was not recorded in every timed run.")
+            return TimingResult(gap=f"{lacking[0].title} was not recorded in every timed run.")
         if all(one.signal == "memory" for one in quantities):
-            return Timing(gap="No timed step applied an update. Raise timing.warm_up.")
+            return TimingResult(gap="No timed step applied an update. Raise timing.warm_up.")
         telling = [one for one in quantities if any(one.of(run) != one.floor for pair in pairs for run in pair)]
         found = [self._ratio(one, pairs, len(quantities)) for one in telling]
         subject = Subject(pairs[0][1], cell, "the baseline")
         worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(found) if ratio.answer == "worse"}
         if unsure := [ratio for ratio in found if _is_open(ratio)]:
-            return Timing(
+            return TimingResult(
                 found, list(worse.values()), _too_noisy(unsure[0]), max(_enough(one, budget) for one in unsure)
             )
-        return Timing(found, list(worse.values()))
+        return TimingResult(found, list(worse.values()))
 
     def _ratio(self, quantity: _Quantity, pairs: list[tuple[Attempt, Attempt]], quantities: int) -> Ratio:
         values = [(quantity.of(theirs) or 0.0, quantity.of(ours) or 0.0) for theirs, ours in pairs]
@@ -116,7 +120,7 @@ def _quantities(attempt: Attempt) -> Iterator[_Quantity]:
     if "step_time" in attempt.traces:
         yield _Quantity("step_time", "step_time", "Step time")
         yield _Quantity("step_time", "step_time", _MEAN, statistics.fmean)  # which a stall every few steps moves
-    for measure, (collective, message) in figures.collective_times(attempt).items():
+    for measure, (collective, message) in cost_figures.collective_times(attempt).items():
         yield _Quantity("bandwidth", measure, f"The time of {collective} on {size(message)}")
     for measure, floor in _LEAST_PEAK.items():
         if measure in attempt.traces and "step_time" in attempt.traces:

@@ -9,15 +9,15 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from runner.judge.remarks import CLIPPING_NEVER_ENGAGED
+from runner.formatting import listing
+from runner.judge.cell_notes import CLIPPING_NEVER_ENGAGED
 from runner.judge.verdict import CellVerdict, Untested
 from runner.plan import packages
 from runner.plan.cells import Cell, Requested
-from runner.prose import listing
+from runner.protocol.messages import CONFIG_REFUSED
 from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest, Stack
-from runner.worker.protocol import CONFIG_REFUSED
 
 _LAYERED_PART = re.compile(r"(.*?)\.\d+\.")  # the path of a list of layers
 

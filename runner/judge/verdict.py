@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from runner.config.record import Record
 from runner.judge.measures import OF_COSTS
 from runner.plan.axes import Value
 from runner.plan.cells import Skip
-from runner.plan.record import Record
-from runner.worker.protocol import FORMAT
+from runner.protocol.version import FORMAT
 
 Outcome = Literal["regression", "fail", "flaky", "incomplete", "known", "preexisting", "fixed", "skipped", "pass"]
 Shape = Literal["nan", "factor", "frozen", "spike", "drift", "offset"]

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from runner.launch.jobs import WORKER_FOLDER, Job, Start
+from runner.launch.jobs import WORKER_FOLDER, Job, JobStepLaunch
+from runner.protocol.messages import WORKER_MODULE
 from runner.stacks.images import runtimes
-from runner.worker.protocol import PACKAGE
 
 # These would let the user's shell change what a stack imports, or make each start compile it all again.
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONOPTIMIZE", "VIRTUAL_ENV")
 
 
-def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True) -> list[str]:
+def worker(
+    turn: JobStepLaunch, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True
+) -> list[str]:
     """Variables go on the command line, where they win over an image's own and no runtime evaluates them."""
     variables = {**defaults, "PYTHONNOUSERSITE": "1", **turn.variables}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER_FOLDER), variables.get("PYTHONPATH")]))
@@ -25,7 +27,7 @@ def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str], lif
         str(turn.python),
         "-s",
         "-m",
-        PACKAGE,
+        WORKER_MODULE,
         "turn",
         str(turn.turn_file),
         *meeting,
@@ -33,18 +35,18 @@ def worker(turn: Start, meeting: Sequence[str], defaults: Mapping[str, str], lif
     ]
 
 
-def entry(job: Job, turn: Start, names: Sequence[str] = ()) -> list[str]:
+def entry(job: Job, turn: JobStepLaunch, names: Sequence[str] = ()) -> list[str]:
     """What enters the turn's container, with `names` passed on beside its secrets."""
     if turn.container is None:
         return []
     return runtimes.prefix(turn.container, str(job.root), passed(turn, names), gpus=job.device == "cuda")
 
 
-def passed(turn: Start, names: Sequence[str]) -> list[str]:
+def passed(turn: JobStepLaunch, names: Sequence[str]) -> list[str]:
     """The variables that enter the turn's container by name."""
     return list(dict.fromkeys([*names, *turn.passed, *turn.secrets]))
 
 
-def environment(turn: Start, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+def environment(turn: JobStepLaunch, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
     kept = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
     return runtimes.environment(turn.container, kept, passed(turn, names)) | turn.secrets

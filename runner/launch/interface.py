@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
 from runner.launch.jobs import Job
-from runner.store.ending import Ending
 from runner.store.folder import RunFolder
+from runner.store.job_exit import JobExit
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobStatus:
     """Where a job stands. How its tasks went is for their own files to say."""
 
     state: Literal["held", "queued", "running", "ended"]  # a held job is not submitted yet
     id: str = ""  # the scheduler's
     detail: str = ""
-    ending: Ending | None = None
+    ending: JobExit | None = None
 
     def __str__(self) -> str:
         return str(self.ending) if self.ending else f"is {self.state}{f': {self.detail}' if self.detail else ''}"
@@ -45,7 +45,7 @@ class Launcher(Protocol):
     def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
         """Takes on another command's jobs. `watched` says that this other command is still running."""
 
-    def poll(self) -> dict[str, Standing]:
+    def poll(self) -> dict[str, JobStatus]:
         """By name, every job that was submitted or adopted."""
 
     def cancel(self, only: str | None = None) -> None:

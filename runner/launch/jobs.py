@@ -8,18 +8,20 @@ from pathlib import Path
 
 from pydantic import Field
 
-from runner.plan.record import Record
+from runner.config.record import Record
+from runner.protocol.files import write_atomically
+from runner.protocol.messages import JobStep, Task
+from runner.protocol.version import FORMAT
 from runner.stacks.images.runtimes import Container
 from runner.store import formats
 from runner.store.folder import RunFolder
-from runner.worker.protocol import FORMAT, Task, Turn, write_atomically
 
 WORKER_FOLDER = Path("worker")
 CPUS_A_PROC = {"cpu": 1, "cuda": 4}  # what a cluster is asked for, unless the site says
 _FILE = "job.json"
 
 
-class Start(Record):
+class JobStepLaunch(Record):
     """One turn: the worker, started once on every node of the job, in one stack."""
 
     turn_file: Path
@@ -41,7 +43,7 @@ class Job(Record):
     nodes: int
     procs_per_node: int
     device: str
-    turns: list[Start]
+    turns: list[JobStepLaunch]
     seconds: float  # an estimate
     after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
     timed: bool = False  # it shares its cores and GPUs with no other job
@@ -58,9 +60,9 @@ class Job(Record):
         folders, within = (self.root / task.folder for _, task in placed), self.root.resolve() / "attempts"
         return [one for one in folders if one.resolve().is_relative_to(within)]  # the folder may be a stranger's
 
-    def _tasks(self, turn: Start) -> list[Task]:
+    def _tasks(self, turn: JobStepLaunch) -> list[Task]:
         try:
-            return Turn.read(self.root / turn.turn_file).tasks
+            return JobStep.read(self.root / turn.turn_file).tasks
         except (OSError, ValueError, KeyError, TypeError):  # its attempts are still found by their own files
             return []
 

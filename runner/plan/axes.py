@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from runner.dsconfig.reader import NO_CONFIG
 from runner.errors import UsageError, choose_from
-from runner.worker.drivers import DRIVERS
-from runner.worker.scenarios import SCENARIOS
+from runner.formatting import slug
+from runner.protocol.drivers import DRIVERS
+from runner.protocol.scenarios import SCENARIOS
 
 Value = int | str
 Axes = Mapping[str, Value]
@@ -47,7 +48,7 @@ AXES: dict[str, Axis] = {
     "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
     "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
     "scaling": Axis("strong", ("strong", "weak")),
-    "ds_config": Axis("none"),  # the name of a file of ds_config=
+    "ds_config": Axis(NO_CONFIG),  # the name of a file of ds_config=
 }
 WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")
 DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}
@@ -102,10 +103,3 @@ def label(axes: Axes, names: Iterable[str] = AXES) -> str:
     """A readable name that is safe in a path, such as `tiny-llama-z3-hpz2-n2-fp32`."""
     shown = [name for name in names if AXES[name].always_tagged or axes.get(name, DEFAULTS[name]) != DEFAULTS[name]]
     return "-".join(AXES[name].tag.format(slug(str(axes[name]))) for name in shown)
-
-
-def slug(text: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", text, re.ASCII):
-        return text
-    last = re.sub(r"[^A-Za-z0-9-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_-")[:32]
-    return f"{last}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}".lstrip("_")

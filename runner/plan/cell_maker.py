@@ -6,18 +6,19 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runner.config.record import digest
+from runner.config.settings import Settings
+from runner.dsconfig import keys
+from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import axes, ds_config, rules, sizes
+from runner.plan import axes, rules, sizes
+from runner.plan.cell_config import builtin, overlay, user_axes
+from runner.plan.cell_config.builtin import Sizes
 from runner.plan.cells import Cell
 from runner.plan.command import Template
-from runner.plan.configs import keys, meaning, overlay
-from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
-from runner.plan.ds_config import Sizes
 from runner.plan.matrix import Matrix
-from runner.plan.record import digest
-from runner.plan.settings import Settings
-from runner.worker.scenarios import SCENARIOS
+from runner.protocol.scenarios import SCENARIOS
 
 _NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
 _FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
@@ -27,7 +28,7 @@ _PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_fr
 @dataclass(frozen=True)
 class CellMaker:
     settings: Settings
-    setting: rules.Setting
+    setting: rules.RuleContext
     matrix: Matrix
     device: str
     gpus: int | None  # where all of a cell's ranks must fit on one machine's
@@ -113,7 +114,7 @@ class CellMaker:
         return int(usual * (int(point["nodes"]) if point["scaling"] == "weak" else 1))
 
     def _config(self, point: Point, batch: Sizes, clip: float, user: UserConfig | None) -> dict[str, Any]:
-        ours = ds_config.render(point, batch, clip, self.device, self.settings.site.nvme_path)
+        ours = builtin.render(point, batch, clip, self.device, self.settings.site.nvme_path)
         if user is None:
             return ours
         config = overlay.with_axes(user, point, self.matrix.named, ours)
@@ -128,7 +129,7 @@ class CellMaker:
 
 def _following(cell: Cell, config: dict[str, Any], usual_clip: float) -> Cell:
     """Cells share a reference for as long as their configs agree on all that it follows."""
-    follows, unfollowed = meaning.to_follow(config), meaning.why_unfollowed(config, str(cell.axes["precision"]))
+    follows, unfollowed = user_axes.to_follow(config), user_axes.why_unfollowed(config, str(cell.axes["precision"]))
     own = f"-{digest([follows, cell.max_grad_norm])[:6]}" if follows or cell.max_grad_norm != usual_clip else ""
     family = cell.id if unfollowed else cell.family + own
     return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "family": family})

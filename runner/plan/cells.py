@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from runner.config.record import Record
+from runner.config.settings import CommandSettings, Recipe
 from runner.plan.axes import DEFAULTS, Value
 from runner.plan.models import Model
-from runner.plan.record import Record
-from runner.plan.settings import Command, Recipe
-from runner.worker.scenarios import SCENARIOS, Scenario
+from runner.protocol.scenarios import SCENARIOS, Scenario
 
 
 class Cell(Record):
@@ -86,7 +86,7 @@ class Timed(Record):
     message_bytes: list[int]
 
 
-class OwnJob(Command):
+class PlannedCommand(CommandSettings):
     """The user's command, as planned."""
 
     folder: str = ""  # where it was typed
@@ -111,7 +111,7 @@ class Plan(Record):
     reference: Literal["auto", "process", "control"]
     timed: Timed | None = None
     peak_tflops: float | None = None  # of one device, where the site states it
-    command: OwnJob | None = None
+    command: PlannedCommand | None = None
     changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)  # by stack and id, under candidate.ds_config=
     warnings: list[str] = Field(default_factory=list)
     requested: list[Requested] = Field(default_factory=list)

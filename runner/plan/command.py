@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner import logs
+from runner.config.document import Document
+from runner.config.record import digest
+from runner.config.settings import CommandSettings, Settings
 from runner.errors import UsageError, choose_from, nearest
-from runner.plan import axes, job_sources
+from runner.formatting import slug
+from runner.plan import axes, command_files
 from runner.plan.axes import Value
-from runner.plan.cells import Cell, OwnJob
-from runner.plan.configs.document import Document
+from runner.plan.cells import Cell, PlannedCommand
 from runner.plan.covering import Point
 from runner.plan.matrix import check_size
-from runner.plan.record import digest
-from runner.plan.settings import Command, Settings
-from runner.worker import logs, templates
+from runner.protocol import templates
 
 _MOST_COPIED = 1 << 30
 _OF_THE_LAUNCH = ("nodes", "procs_per_node", "scenario")
@@ -46,7 +48,7 @@ _HALF_IN_PYTHON = re.compile(r"""\b(bf16|fp16)\s*=\s*True|mixed_precision\s*=\s*
 
 @dataclass(frozen=True)
 class Template:
-    job: OwnJob
+    job: PlannedCommand
     own_axes: dict[str, list[Value]]
     precision: str | None  # the half precision that the command turns on by itself
 
@@ -91,7 +93,7 @@ class Template:
 
     def _label(self, point: Point, without: Collection[str] = ()) -> str:
         names = [name for name in self.reached if name in axes.AXES and name not in ("scenario", *without)]
-        own = [f"{name}_{axes.slug(str(point[name]).replace('.', 'p'))}" for name in self.own_axes]
+        own = [f"{name}_{slug(str(point[name]).replace('.', 'p'))}" for name in self.own_axes]
         return "-".join(["command", axes.label(point, names), *own])
 
 
@@ -129,17 +131,19 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
         raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
     _check_pattern(command.pattern)
     stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
-    job = OwnJob(**command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps]))
+    job = PlannedCommand(
+        **command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps])
+    )
     return Template(job, own, _half_precision(command, texts.values()))
 
 
-def _half_precision(command: Command, texts: Iterable[str]) -> str | None:
+def _half_precision(command: CommandSettings, texts: Iterable[str]) -> str | None:
     searches = [(_HALF_BY_OPTION, text) for text in texts]
-    for path in job_sources.named(command):
+    for path in command_files.named(command):
         if path.suffix == ".py":
-            searches.append((_HALF_IN_PYTHON, job_sources.text_of(path)))
+            searches.append((_HALF_IN_PYTHON, command_files.text_of(path)))
         elif path.suffix in (".sh", ".yaml", ".yml", ".json"):
-            searches.append((_HALF_BY_OPTION, job_sources.text_of(path)))
+            searches.append((_HALF_BY_OPTION, command_files.text_of(path)))
     for pattern, text in searches:
         if match := pattern.search(_without_comments(text)):
             return "".join(match.groups("")).lower()
@@ -150,7 +154,7 @@ def _without_comments(text: str) -> str:
     return re.sub(r"(?m)(^|\s)#.*", "", text)
 
 
-def copied(command: Command) -> dict[Path, Path]:
+def copied(command: CommandSettings) -> dict[Path, Path]:
     """By its name in the job's folder, each file of `command.files`."""
     files, size = {}, 0
     for given in command.files:

@@ -9,14 +9,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from runner.config.settings import Cover, Settings
+from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from
+from runner.formatting import listing
 from runner.plan import axes, conditions, covering, rules
 from runner.plan.axes import Value
-from runner.plan.configs import meaning, overlay
-from runner.plan.configs.reading import UserConfig
+from runner.plan.cell_config import overlay, user_axes
 from runner.plan.covering import Objection, Point
-from runner.plan.settings import Cover, Settings
-from runner.prose import listing
 
 MAX_POINTS = 100_000
 
@@ -73,7 +73,7 @@ class Matrix:
         usual = [] if self._only else in_factors or [start[name] for start in self._starts.values()]
         return _distinct([*usual, *(extra[name] for extra in self._extras)])
 
-    def expand(self, setting: rules.Setting) -> Expansion:
+    def expand(self, setting: rules.RuleContext) -> Expansion:
         points, coverage = list[Point](), None
         for start in () if self._only else self._starts.values():
             own, coverage = self._covering(self._cover, setting, start) if self._cover else (self._product(start), None)
@@ -91,13 +91,13 @@ class Matrix:
             [*(self._settled(one, setting, self.named) for one in points), *listed], listed, swept, coverage
         )
 
-    def under(self, config: UserConfig, point: Point, setting: rules.Setting) -> Point:
+    def under(self, config: UserConfig, point: Point, setting: rules.RuleContext) -> Point:
         """The same point with another config, which decides whatever was not named."""
         kept = {name: point[name] for name in point if name in self.named or name not in axes.AXES}
         base = str(point["ds_config"])
         if base in self.configs and self._of_the_sweep and self._as_saved(base, setting).items() <= point.items():
             # Beside the baseline's config as it was saved stands the candidate's as it was saved.
-            own = meaning.axes_of(config).keys() - self._given.keys()
+            own = user_axes.axes_of(config).keys() - self._given.keys()
             kept = {name: value for name, value in kept.items() if name not in own}
         for axis, section in overlay.SECTIONS.items():
             if kept.get(axis) == "own" and axis not in self._given and section not in config.content:
@@ -105,17 +105,17 @@ class Matrix:
         return self._settled(_start(base, config) | kept, setting, kept, config)
 
     def _settled(
-        self, point: Point, setting: rules.Setting, named: Collection[str], config: UserConfig | None = None
+        self, point: Point, setting: rules.RuleContext, named: Collection[str], config: UserConfig | None = None
     ) -> Point:
         point = axes.settle(point, setting.procs_per_node)
         config = config or self.configs.get(str(point["ds_config"]))
         ranks = int(point["nodes"]) * setting.procs(point)
-        return meaning.fitted(point, config, named, ranks) if config else point
+        return user_axes.fitted(point, config, named, ranks) if config else point
 
-    def _as_saved(self, name: str, setting: rules.Setting) -> Point:
+    def _as_saved(self, name: str, setting: rules.RuleContext) -> Point:
         """The config with none of the sweep's changes, on the first of its node counts that suits it."""
         point = dict(self._starts[name])
-        for axis in self._of_the_sweep - {*meaning.axes_of(self.configs[name]), "clipping"}:
+        for axis in self._of_the_sweep - {*user_axes.axes_of(self.configs[name]), "clipping"}:
             if point[axis] not in self.values(axis):
                 point[axis] = self.values(axis)[0]
         point |= {axis: values[0] for axis, values in self._given.items() if point[axis] not in values}
@@ -125,7 +125,7 @@ class Matrix:
     def _factors_for(self, start: Point) -> list[list[Point]]:
         """A config's own values join those of the sweep, but not those of the command line."""
         config = self.configs.get(str(start["ds_config"]))
-        own = meaning.stated_axes(config) if config else {}
+        own = user_axes.stated_axes(config) if config else {}
         factors = []
         for factor in self._factors:
             joining = [{name: own[name]} for name in factor[0] if name in own and name in self._open_to_configs]
@@ -145,7 +145,7 @@ class Matrix:
         product = (_merge(start, *parts) for parts in itertools.product(*factors))
         return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
 
-    def _covering(self, cover: Cover, setting: rules.Setting, start: Point) -> tuple[list[Point], str]:
+    def _covering(self, cover: Cover, setting: rules.RuleContext, start: Point) -> tuple[list[Point], str]:
         values = {name: [default] for name, default in start.items()}
         values |= {name: [row[name] for row in factor] for factor in self._factors_for(start) for name in factor[0]}
         whole = [setting.procs({"procs_per_node": one}) for one in values["procs_per_node"]]
@@ -185,7 +185,7 @@ def check_size(size: int, what: str = "points") -> None:
 
 
 def _start(name: str, config: UserConfig) -> Point:
-    return axes.DEFAULTS | meaning.axes_of(config) | {"ds_config": name}
+    return axes.DEFAULTS | user_axes.axes_of(config) | {"ds_config": name}
 
 
 def _point(given: Mapping[str, Any], where: str) -> Point:

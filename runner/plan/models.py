@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
+from runner.config.composer import ConfigComposer
+from runner.config.record import Record, validate
 from runner.errors import UsageError
-from runner.plan.library import Library
-from runner.plan.record import Record, validate
 
 _BYTE_VALUES = 256
 # Names of transformers' classes that may predict the next token. The worker checks those of the last kind.
@@ -45,7 +45,7 @@ class Model(Record):
         return Path(self.source) if self.source and Path(self.source).is_absolute() else None
 
 
-def find(name: str, library: Library) -> Model:
+def find(name: str, library: ConfigComposer) -> Model:
     if name not in library.names("model") and ("/" in name or Path(name).is_dir()):
         fields, where = {"source": name}, "matrix.model"
     else:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from runner.config import interpolations
+from runner.config.document import MOST_DEPTH
+from runner.config.settings import LAUNCHERS
 from runner.errors import UsageError
-from runner.plan import interpolations
 from runner.plan.axes import AXES
-from runner.plan.configs.document import MOST_DEPTH
-from runner.plan.settings import LAUNCHERS
 
 GROUPS = ("sweep", "stack", "launcher", "site")
 _PATHS = ("out", "waivers", "data")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.formatting import listing
 from runner.plan.axes import Axes, Value
 from runner.plan.covering import Point
 from runner.plan.sides import Side
-from runner.prose import listing
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Literal
 
+from runner.config.settings import Settings, TimingSettings
+from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, require_a_cell
 from runner.plan import axes, packages, requested, rules
+from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
 from runner.plan.cells import Cell, Plan, Skip, Timed
 from runner.plan.command import Template
-from runner.plan.configs import advice, meaning
-from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
 from runner.plan.matrix import Matrix
 from runner.plan.models import Model
-from runner.plan.settings import Settings, Timing
 
 _LEAST_GLOBAL_BATCH = 16
 _CPU_PROCS_PER_NODE = 2
@@ -62,7 +62,7 @@ def plan(
         _check_ranks_per_gpu(settings, template)
     fitting = max(1, gpus * settings.ranks_per_gpu // sharing) if device == "cuda" else _CPU_PROCS_PER_NODE
     procs = settings.procs_per_node or settings.site.procs_per_node or fitting
-    setting = rules.Setting(procs, settings.steps, settings.global_batch, models, matrix.configs)
+    setting = rules.RuleContext(procs, settings.steps, settings.global_batch, models, matrix.configs)
 
     expansion = matrix.expand(setting)
     distinct = requested.by_id(expansion.points, template)
@@ -128,7 +128,7 @@ def _check_ranks_per_gpu(settings: Settings, template: Template | None) -> None:
 
 
 def _variants(
-    points: list[Point], matrix: Matrix, setting: rules.Setting, changing: Collection[str], chosen: Collection[str]
+    points: list[Point], matrix: Matrix, setting: rules.RuleContext, changing: Collection[str], chosen: Collection[str]
 ) -> dict[str, Point]:
     """Each point again, changed so that it runs a package. One that `cells=` names is there whatever the packages."""
     found = {}
@@ -147,19 +147,19 @@ def _overridden(configs: Mapping[str, UserConfig], cells: list[Cell]) -> dict[st
     found = {}
     for name, config in configs.items():
         own = [cell.axes for cell in cells if cell.axes["ds_config"] == name]
-        stated = meaning.stated_axes(config).items()
+        stated = user_axes.stated_axes(config).items()
         replaced = [f"{axis}={value}" for axis, value in stated if all(one[axis] != value for one in own)]
         if own and replaced:
             found[config.path.name] = replaced
     return found
 
 
-def _advice(configs: list[UserConfig], points: list[Point], setting: rules.Setting, named: set[str]) -> list[str]:
+def _advice(configs: list[UserConfig], points: list[Point], setting: rules.RuleContext, named: set[str]) -> list[str]:
     ranks = {int(point["nodes"]) * setting.procs(point) for point in points}
     return list(dict.fromkeys(sentence for config in configs for sentence in advice.of(config, ranks, named)))
 
 
-def _timed(timing: Timing, device: str) -> Timed:
+def _timed(timing: TimingSettings, device: str) -> Timed:
     sizes = sorted(set(timing.message_bytes)) or _MESSAGE_BYTES[device]
     return Timed(steps=timing.steps, warm_up=timing.warm_up, message_bytes=sizes)
 

@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from runner.config.composer import ConfigComposer
+from runner.config.record import digest, validate
+from runner.config.secrets import fit_to_show
+from runner.config.settings import Settings
+from runner.config.site import Site
+from runner.dsconfig import reader
+from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import command, data, models, overrides, packages, planner, sides
+from runner.plan import command, models, overrides, packages, planner, sides
+from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
 from runner.plan.command import Template
-from runner.plan.configs import meaning, reading
-from runner.plan.configs.reading import UserConfig
-from runner.plan.library import Library
+from runner.plan.dataset import data_file
 from runner.plan.matrix import Matrix
-from runner.plan.record import digest, validate
-from runner.plan.secrets import fit_to_show
-from runner.plan.settings import Settings
 from runner.plan.sides import Side
-from runner.plan.site import Site
 
 _DEFAULT_SWEEP = "smoke"
 _NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
@@ -31,7 +33,7 @@ class Request:
     plan: Plan
     sides: list[Side]
     default_pins: dict[str, str]  # an empty pin takes the newest version that fits the rest
-    documents: list[data.Document]
+    documents: list[data_file.Document]
     arguments: tuple[str, ...] = ()  # fit to be stored
 
 
@@ -43,7 +45,7 @@ def read(
 ) -> Request:
     """`gpus` counts those of one machine, or finds that out once the launcher and the site are known."""
     given = overrides.split(arguments)
-    library = Library(config_dirs)
+    library = ConfigComposer(config_dirs)
     settings = _settings(given, library)
     sweep_was_named = settings.sweep is not None
     if needs_cells and _leaves_the_cells_open(settings, given):
@@ -65,7 +67,7 @@ def read(
         names = ", ".join(library.names("sweep"))
         raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
     found = {str(name): models.find(str(name), library) for name in matrix.values("model")}
-    documents = data.read(Path(settings.data).expanduser()) if settings.data else []
+    documents = data_file.read(Path(settings.data).expanduser()) if settings.data else []
     to_exercise = None if sweep_was_named else packages.may_change(asked)
     plan = planner.plan(
         settings, matrix, found, gpus, digest(documents) if documents else None, template, of_candidates, to_exercise
@@ -84,7 +86,7 @@ def read(
     )
 
 
-def _settings(given: overrides.Overrides, library: Library) -> Settings:
+def _settings(given: overrides.Overrides, library: ConfigComposer) -> Settings:
     fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
     for role, named in given.sides.items():
         if isinstance(in_files := fields.get(role) or {}, dict):
@@ -106,12 +108,12 @@ def _for_a_command(configs: dict[str, UserConfig], template: Template) -> dict[s
     """Where a config's precision is "auto", the command's own flags decide it."""
     fitted = dict(configs)
     for name, config in configs.items():
-        if template.precision in meaning.open_precisions(config):
+        if template.precision in user_axes.open_precisions(config):
             fitted[name] = replace(config, script_precision=template.precision)
     return fitted
 
 
-def _side(role: str, settings: Settings, library: Library) -> dict[str, Any]:
+def _side(role: str, settings: Settings, library: ConfigComposer) -> dict[str, Any]:
     given: dict[str, Any] = getattr(settings, role)
     if "site" not in given:
         return given
@@ -129,7 +131,7 @@ def _configs(settings: Settings, asked: list[Side]) -> tuple[dict[str, UserConfi
     bases = [*settings.ds_config, *filter(None, [own.pop(sides.BASELINE, None)])]
     if len(bases) > 1 and len(settings.ds_config) < len(bases):
         raise UsageError("ds_config= and baseline.ds_config= both name the baseline's config. Keep one.")
-    return reading.read_all(bases), {stack: reading.read(Path(path).expanduser()) for stack, path in own.items()}
+    return reader.read_all(bases), {stack: reader.read(Path(path).expanduser()) for stack, path in own.items()}
 
 
 def _matrix(
@@ -154,7 +156,7 @@ def _fit_to_store(arguments: Sequence[str]) -> Iterator[str]:
             yield f"{key}{equals}{fit_to_show(key, value)}"
 
 
-def _selections(given: overrides.Overrides, library: Library) -> list[str]:
+def _selections(given: overrides.Overrides, library: ConfigComposer) -> list[str]:
     selections = []
     for group, name in given.groups.items():
         library.path(group, name)

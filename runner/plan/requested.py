@@ -6,16 +6,16 @@ import fnmatch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from runner.config.settings import Settings
+from runner.dsconfig.reader import UserConfig
 from runner.plan import axes, rules
 from runner.plan.axes import Value
+from runner.plan.cell_config import user_axes
 from runner.plan.cells import Cell, Requested
 from runner.plan.command import Template
-from runner.plan.configs import meaning
-from runner.plan.configs.reading import UserConfig
 from runner.plan.covering import Point
 from runner.plan.matrix import Expansion, Matrix
-from runner.plan.settings import Settings
-from runner.worker.protocol import CONFIG_REFUSED
+from runner.protocol.messages import CONFIG_REFUSED
 
 
 def by_id(points: list[Point], template: Template | None) -> dict[str, Point]:
@@ -27,7 +27,7 @@ class Requests:
     settings: Settings
     matrix: Matrix
     expansion: Expansion
-    setting: rules.Setting
+    setting: rules.RuleContext
     template: Template | None
     cells: list[Cell]
 
@@ -45,7 +45,7 @@ class Requests:
     ) -> Iterator[Requested]:
         """A candidate's own config, as it was saved. `changed` holds the cells as each candidate runs them."""
         for stack, config in configs.items() if self.settings.sweep and not self.settings.cells else ():
-            stated = meaning.stated_axes(config)
+            stated = user_axes.stated_axes(config)
             kept = {axis: stated[axis] for axis in ("zero_stage", "optimizer", "schedule") if axis in stated}
             kept = {axis: value for axis, value in kept.items() if axis not in self.matrix.typed}
             ids = [name for name, cell in changed[stack].items() if kept.items() <= cell.axes.items()]

@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from runner.dsconfig import keys
+from runner.dsconfig.reader import UserConfig
+from runner.formatting import listing
 from runner.plan.axes import WITHOUT_DEEPSPEED, Axes, procs
-from runner.plan.configs import keys, meaning
-from runner.plan.configs.reading import UserConfig
+from runner.plan.cell_config import user_axes
 from runner.plan.models import Model
-from runner.prose import listing
-from runner.worker.protocol import CONFIG_REFUSED
-from runner.worker.scenarios import SCENARIOS
+from runner.protocol.messages import CONFIG_REFUSED
+from runner.protocol.scenarios import SCENARIOS
 
 _MOST_LISTED = 4096
 _SPLIT_TENSORS = ("tp", "autotp")
@@ -29,7 +30,7 @@ _FEWEST_STEPS_TO_RESUME = {"step": 4, "universal": 4, "epoch": 6}
 
 
 @dataclass(frozen=True)
-class Setting:
+class RuleContext:
     procs_per_node: int
     steps: int
     global_batch: int | None
@@ -46,13 +47,13 @@ class Setting:
 
 
 class Rule(Protocol):
-    def __call__(self, axes: Axes, setting: Setting) -> str | None: ...
+    def __call__(self, axes: Axes, setting: RuleContext) -> str | None: ...
 
 
 RULES: list[Rule] = []
 
 
-def why_not(axes: Axes, setting: Setting) -> str | None:
+def why_not(axes: Axes, setting: RuleContext) -> str | None:
     return next(filter(None, (rule(axes, setting) for rule in RULES)), None)
 
 
@@ -62,7 +63,7 @@ def _rule(check: Rule) -> Rule:
 
 
 @_rule
-def _hpz(axes: Axes, setting: Setting) -> str | None:
+def _hpz(axes: Axes, setting: RuleContext) -> str | None:
     hpz = int(axes["hpz"])
     if hpz == 1:
         return None
@@ -79,7 +80,7 @@ def _hpz(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _offload(axes: Axes, setting: Setting) -> str | None:
+def _offload(axes: Axes, setting: RuleContext) -> str | None:
     offload = axes["offload"]
     if offload in ("param", "all", "nvme") and axes["zero_stage"] != 3:
         return f"offload={offload} moves parameters, which stage {axes['zero_stage']} does not shard. It needs stage 3."
@@ -89,14 +90,14 @@ def _offload(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _quantize(axes: Axes, setting: Setting) -> str | None:
+def _quantize(axes: Axes, setting: RuleContext) -> str | None:
     if axes["quantize"] != "none" and axes["zero_stage"] != 3:
         return f"quantize={axes['quantize']} needs zero_stage=3."
     return None
 
 
 @_rule
-def _parallel_drivers(axes: Axes, setting: Setting) -> str | None:
+def _parallel_drivers(axes: Axes, setting: RuleContext) -> str | None:
     parallel = str(axes["parallel"])
     if parallel != "zero" and axes["driver"] not in _DRIVERS_OF[parallel]:
         return f"parallel={parallel} is run only by driver={listing(_DRIVERS_OF[parallel], 'or')}."
@@ -104,7 +105,7 @@ def _parallel_drivers(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _without_deepspeed(axes: Axes, setting: Setting) -> str | None:
+def _without_deepspeed(axes: Axes, setting: RuleContext) -> str | None:
     parallel = axes["parallel"]
     if parallel not in WITHOUT_DEEPSPEED:
         return None
@@ -117,13 +118,13 @@ def _without_deepspeed(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _accumulation_type(axes: Axes, setting: Setting) -> str | None:
+def _accumulation_type(axes: Axes, setting: RuleContext) -> str | None:
     """Whatever else DeepSpeed refuses, the worker learns from the stack. So it does of a config that is saved so."""
     config = setting.configs.get(str(axes["ds_config"]))
     dtype = keys.given(config.content, "data_types.grad_accum_dtype") if config else None
     if config is None or dtype is None or axes["zero_stage"] != 0 or axes["parallel"] in WITHOUT_DEEPSPEED:
         return None
-    saved = meaning.axes_of(config)
+    saved = user_axes.axes_of(config)
     if str(dtype).lower() == axes["precision"] or (saved["zero_stage"], saved["precision"]) == (0, axes["precision"]):
         return None
     return (
@@ -133,7 +134,7 @@ def _accumulation_type(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _split_tensors(axes: Axes, setting: Setting) -> str | None:
+def _split_tensors(axes: Axes, setting: RuleContext) -> str | None:
     parallel, ranks = axes["parallel"], setting.procs(axes)
     if parallel not in _SPLIT_TENSORS:
         return None
@@ -153,7 +154,7 @@ def _split_tensors(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _init(axes: Axes, setting: Setting) -> str | None:
+def _init(axes: Axes, setting: RuleContext) -> str | None:
     if axes["scenario"] == "command":
         return None
     if not SCENARIOS[str(axes["scenario"])].trains and (axes["parallel"] != "zero" or axes["adapter"] != "none"):
@@ -164,21 +165,21 @@ def _init(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _two_models(axes: Axes, setting: Setting) -> str | None:
+def _two_models(axes: Axes, setting: RuleContext) -> str | None:
     if axes["scenario"] == "two_models" and axes["parallel"] != "zero":
         return "scenario=two_models is about two ZeRO engines in one process. It needs parallel=zero."
     return None
 
 
 @_rule
-def _network(axes: Axes, setting: Setting) -> str | None:
+def _network(axes: Axes, setting: RuleContext) -> str | None:
     if axes["scenario"] == "network" and int(axes["nodes"]) * setting.procs(axes) == 1:
         return "scenario=network needs at least two ranks."
     return None
 
 
 @_rule
-def _resume(axes: Axes, setting: Setting) -> str | None:
+def _resume(axes: Axes, setting: RuleContext) -> str | None:
     start = str(axes["resume_from"])
     if axes["scenario"] != "resume":
         return None if start == "step" else f"resume_from={start} does nothing without scenario=resume."
@@ -198,7 +199,7 @@ def _resume(axes: Axes, setting: Setting) -> str | None:
 
 
 @_rule
-def _global_batch(axes: Axes, setting: Setting) -> str | None:
+def _global_batch(axes: Axes, setting: RuleContext) -> str | None:
     if setting.global_batch is None or setting.global_batch % setting.shares(axes) == 0:
         return None
     if axes["scaling"] == "weak" and setting.global_batch * int(axes["nodes"]) % setting.shares(axes) == 0:

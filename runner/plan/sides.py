@@ -11,11 +11,11 @@ from typing import Any
 from packaging.utils import InvalidName, canonicalize_name
 from pydantic import Field
 
+from runner.config.record import Record
+from runner.config.secrets import public
+from runner.config.site import Site
 from runner.errors import UsageError
 from runner.plan.overrides import several
-from runner.plan.record import Record
-from runner.plan.secrets import public
-from runner.plan.site import Site
 
 BASELINE = "baseline"
 _SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")

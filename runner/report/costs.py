@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from runner.formatting import listing, size
 from runner.judge.verdict import CellVerdict, Costs, Ratio
 from runner.plan import axes
-from runner.prose import listing, size
 from runner.store.manifest import Manifest
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+from runner.formatting import count
 from runner.judge.verdict import CellVerdict
-from runner.prose import count
 from runner.report import wording
 from runner.store.manifest import Manifest
 

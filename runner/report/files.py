@@ -7,13 +7,14 @@ import contextlib
 from runner.errors import UsageError
 from runner.judge.judge import Criteria
 from runner.judge.verdict import Verdict
+from runner.protocol.files import atomic_replace
+from runner.protocol.version import FORMAT
 from runner.report import junit, markdown
 from runner.report.html import page
 from runner.store import formats, frames
 from runner.store.attempt import Evidence
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
-from runner.worker.protocol import FORMAT, replacing
 
 REPORT = "report.md"
 PAGE = "report.html"
@@ -32,7 +33,7 @@ def write(
         run.write(REPORT, f"{markdown.render(manifest, verdict, evidence)}\n<!-- format {FORMAT} -->\n")
         run.write(_JUNIT, f"{junit.render(manifest, verdict, evidence)}<!-- format {FORMAT} -->\n")
         run.write(PAGE, f"{page.render(run, manifest, verdict, evidence, criteria, draw)}\n<!-- format {FORMAT} -->\n")
-        with replacing(run.path / "metrics.parquet") as partial:
+        with atomic_replace(run.path / "metrics.parquet") as partial:
             frames.write(evidence, partial)
     except BaseException:
         for name in (_VERDICT, REPORT, _JUNIT, PAGE):

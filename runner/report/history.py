@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion, Version
 
-from runner.judge import counts
+from runner.formatting import listing
+from runner.judge import cost_counts
 from runner.judge.measures import OF_COSTS
 from runner.judge.verdict import CellVerdict, Ratio, Verdict
-from runner.prose import listing
 from runner.store.manifest import Manifest, Stack
 
 _GAP_FACTOR = 10
 
 
 @dataclass(frozen=True)
-class Point:
+class HistoryEntry:
     version: str
     run: str
     outcome: str  # `baseline` for a stack that was only compared with
@@ -33,11 +33,11 @@ class Point:
     changes: tuple[str, ...] = ()
 
 
-def follow(runs: Sequence[tuple[str, Manifest, Verdict]]) -> dict[str, list[Point]]:
+def follow(runs: Sequence[tuple[str, Manifest, Verdict]]) -> dict[str, list[HistoryEntry]]:
     """By cell, a point for each version. Of several runs of one version, the latest with a verdict on it counts."""
     stacks = [stack for _, manifest, _ in runs for stack in manifest.stacks]
     varied = _what_varies(stacks)
-    found: dict[str, dict[str, tuple[list[Version], Point]]] = defaultdict(dict)
+    found: dict[str, dict[str, tuple[list[Version], HistoryEntry]]] = defaultdict(dict)
     for name, manifest, verdict in sorted(runs, key=lambda run: run[1].started):
         candidates = {stack.label: stack for stack in manifest.candidates}
         for cell in verdict.cells:
@@ -53,12 +53,12 @@ def follow(runs: Sequence[tuple[str, Manifest, Verdict]]) -> dict[str, list[Poin
     }
 
 
-def _point(cell: CellVerdict, side: str, version: str, run: str, against: str) -> Point:
+def _point(cell: CellVerdict, side: str, version: str, run: str, against: str) -> HistoryEntry:
     result, judged = cell.stacks[side], side == list(cell.stacks)[-1]
     # A cost is found only against one baseline, and says nothing of a version alone.
     own = [one.signal for one in cell.findings if one.stack == side and one.signal not in OF_COSTS]
     known = bool(own) or (result.status == "ok" and (result.loss_gap is not None or cell.outcome != "incomplete"))
-    return Point(
+    return HistoryEntry(
         version=version,
         run=run,
         outcome=cell.outcome if judged else "baseline",
@@ -72,18 +72,18 @@ def _point(cell: CellVerdict, side: str, version: str, run: str, against: str) -
     )
 
 
-def _worth(point: Point) -> tuple[bool, bool]:
+def _worth(point: HistoryEntry) -> tuple[bool, bool]:
     return point.wrong is not None, point.outcome != "baseline"
 
 
-def _with_changes(points: list[Point]) -> Iterator[Point]:
+def _with_changes(points: list[HistoryEntry]) -> Iterator[HistoryEntry]:
     before = None
     for point in points:
         yield replace(point, changes=tuple(_changes(before, point))) if before and point.wrong is not None else point
         before = point if point.wrong is not None else before
 
 
-def _changes(before: Point, point: Point) -> Iterator[str]:
+def _changes(before: HistoryEntry, point: HistoryEntry) -> Iterator[str]:
     if not before.wrong and point.wrong:
         yield f"goes wrong in {point.wrong[0]}"
     elif before.wrong and not point.wrong:
@@ -94,7 +94,7 @@ def _changes(before: Point, point: Point) -> Iterator[str]:
             yield f"goes wrong in another way, in {point.wrong[0]}"
     if before.collectives and point.collectives:
         fewer, more = sorted((before.collectives, point.collectives))
-        if counts.is_more_calls(more, fewer):
+        if cost_counts.is_more_calls(more, fewer):
             yield f"collectives a step go from {before.collectives:,.0f} to {point.collectives:,.0f}"
     if (ours := _relative(point, before)) and (theirs := _relative(before, point)):
         threshold = max(one.ratio.threshold for one in (before, point) if one.ratio)
@@ -105,7 +105,7 @@ def _changes(before: Point, point: Point) -> Iterator[str]:
         yield f"ran on other hardware ({point.hardware})"
 
 
-def _relative(point: Point, other: Point) -> tuple[float, float, float] | None:
+def _relative(point: HistoryEntry, other: HistoryEntry) -> tuple[float, float, float] | None:
     """Its step time, with the interval, against a baseline that both were timed beside. No other times compare."""
     if other.ratio and other.against == point.version:
         return 1.0, 1.0, 1.0

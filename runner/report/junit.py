@@ -6,7 +6,7 @@ import re
 from xml.etree import ElementTree
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import again, scope, wording
+from runner.report import rerun_commands, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -23,7 +23,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         for cell in cells:
             seconds = sum(attempt.seconds for attempt in evidence.of(candidate.name, cell.id))
             case = _add(suite, "testcase", classname=candidate.label, name=cell.id, time=f"{seconds:.3f}")
-            told = "\n".join(filter(None, [*_account(cell), again.command(manifest, candidate, cell.id)]))
+            told = "\n".join(filter(None, [*_account(cell), rerun_commands.command(manifest, candidate, cell.id)]))
             if mark := _MARKS.get(cell.outcome):
                 _add(
                     case, mark, told, type=cell.outcome, message=cell.reason or (cell.lead.summary if cell.lead else "")

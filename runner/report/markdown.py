@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import again, costs, coverage, scope, wording
+from runner.report import costs, coverage, rerun_commands, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -34,7 +34,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
     template = environment.get_template("report.md.jinja")
     given = {"manifest": manifest, "verdict": verdict, "facts": facts, "in_full": _IN_FULL}
     given |= {"changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks}}
-    given |= {"wording": wording, "coverage": coverage, "costs": costs, "again": again}
+    given |= {"wording": wording, "coverage": coverage, "costs": costs, "rerun_commands": rerun_commands}
     given |= {"scope": scope, "evidence": evidence}
     for most in _MOST_ROWS:
         if len((text := template.render(most=most, **given)).encode(errors="replace")) < LONGEST:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from runner.formatting import count, listing
 from runner.judge.verdict import CellVerdict, UncheckedIssue, Untested, Verdict
-from runner.prose import count, listing
-from runner.report import again, coverage, wording
+from runner.report import coverage, rerun_commands, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
@@ -46,7 +46,9 @@ def how_to_waive(gaps: list[Untested]) -> str:
 def unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) -> list[tuple[str, str]]:
     """Each as a sentence, with the command that tests it."""
     own: list[UncheckedIssue] = [issue for issue in verdict.unchecked_issues if issue.candidate == candidate.label]
-    return [(wording.described(issue.explanation), again.of_axes(manifest, candidate, issue.cell)) for issue in own]
+    return [
+        (wording.described(issue.explanation), rerun_commands.of_axes(manifest, candidate, issue.cell)) for issue in own
+    ]
 
 
 def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:

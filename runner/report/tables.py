@@ -12,13 +12,13 @@ import pandas as pd
 
 from runner.judge.judge import Criteria
 from runner.judge.verdict import Finding, Ratio, Verdict
+from runner.protocol.files import atomic_replace
 from runner.report import files
 from runner.store import frames
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
-from runner.worker.protocol import replacing
 
 _A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -74,7 +74,7 @@ def write_csv(run: Run) -> list[Path]:
         texts = {str(column): table[column].map(_inert) for column in table.select_dtypes(exclude=["number", "bool"])}
         # Every value in metrics was measured, so one that is no number is not a blank.
         missing = "NaN" * (name == "metrics")
-        with replacing(path) as partial:
+        with atomic_replace(path) as partial:
             table.assign(**texts).to_csv(partial, index=False, encoding="utf-8-sig", errors="replace", na_rep=missing)
     return list(paths.values())
 

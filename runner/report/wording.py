@@ -7,8 +7,8 @@ import typing
 from collections import Counter
 from dataclasses import dataclass
 
+from runner.formatting import count, listing, plain
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict
-from runner.prose import count, listing, plain
 from runner.store.manifest import Manifest, Stack
 
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first

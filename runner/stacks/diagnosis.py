@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Collection
 from dataclasses import replace
 
-from runner.prose import listing
+from runner.formatting import listing
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.pins import Pin
 from runner.stacks.specs import Spec

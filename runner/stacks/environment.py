@@ -9,8 +9,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runner.plan.record import digest
-from runner.plan.site import Mount
+from runner.config.record import digest
+from runner.config.site import Mount
+from runner.protocol import startup_hook
 from runner.stacks import cache, interpreter
 from runner.stacks.images import in_pods, runtimes, tools
 from runner.stacks.images.runtimes import Container
@@ -18,7 +19,6 @@ from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
-from runner.worker import startup
 
 _PACKAGES = "venv/lib/python*/site-packages"
 _DONORS = 2
@@ -55,7 +55,7 @@ def build(lock: Lock, spec: Spec, installer: Installer, container: Container | N
         else:
             installer.create(venv, lock.requirements())
         _share_bytecode(folder)
-        (next(folder.glob(_PACKAGES)) / startup.PTH_FILE).write_text(startup.PTH_LINE)
+        (next(folder.glob(_PACKAGES)) / startup_hook.PTH_FILE).write_text(startup_hook.PTH_LINE)
         if lock.base and spec.base:  # named to come after our own packages
             (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
 
@@ -88,7 +88,7 @@ def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container
         assert spec.base is not None
         installer.stage(folder / "venv", lock.requirements(), lock.python_version, home)
         (next(folder.glob(_PACKAGES)) / "zz-base.pth").write_text(spec.base.pth())
-        (next(folder.glob(_PACKAGES)) / startup.PTH_FILE).write_text(startup.PTH_LINE)
+        (next(folder.glob(_PACKAGES)) / startup_hook.PTH_FILE).write_text(startup_hook.PTH_LINE)
         (folder / "venv/pyvenv.cfg").write_text(f"home = {spec.base.home}\ninclude-system-site-packages = false\n")
         (folder / "venv/bin/python").symlink_to(lock.python)
 
@@ -129,4 +129,4 @@ def _share_bytecode(folder: Path) -> None:
 
 
 def _key(lock: Lock) -> str:
-    return digest([lock.model_dump(), platform.machine(), startup.PTH_LINE])
+    return digest([lock.model_dump(), platform.machine(), startup_hook.PTH_LINE])

@@ -14,12 +14,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from runner.config.secrets import without_credentials
 from runner.errors import MachineError
-from runner.plan.secrets import without_credentials
-from runner.stacks import pooled_index, stand_ins
+from runner.protocol import parent_death
+from runner.stacks import placeholder_wheels, pooled_index
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
-from runner.worker.processes import lifeline
 
 # Variables that would point uv at another environment, or make DeepSpeed's build compile or fail.
 _MISLEADING = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "UV_PYTHON", "UV_SYSTEM_PYTHON", "DS_ACCELERATOR")
@@ -114,7 +114,7 @@ class Installer:
         absent.mkdir()
         pool.mkdir()
         wanted.write_text("".join(f"{name}==={version}\n" for name, version in versions.items()), encoding="utf-8")
-        stand_ins.write(versions, absent)  # or the first package that an index lacks would end its listing
+        placeholder_wheels.write(versions, absent)  # or the first package that an index lacks would end its listing
 
         def offer(number: int, index: Sequence[str]) -> pooled_index.Offer:
             pylock = scratch / f"pylock.{number}.toml"
@@ -148,7 +148,9 @@ class Installer:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            preexec_fn=functools.partial(lifeline.die_with, os.getpid()),  # or it would write into the next build
+            preexec_fn=functools.partial(
+                parent_death.die_with_parent, os.getpid()
+            ),  # or it would write into the next build
         )
         if done.returncode < 0:  # which must not read as pins that conflict
             raise MachineError(f"uv was ended by signal {-done.returncode}. Repeat the command.")

@@ -12,8 +12,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from runner.config.record import digest
 from runner.errors import UsageError
-from runner.plan.record import digest
 
 _OLDEST = (3, 10)
 _LISTING = """

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from runner.plan.record import digest
+from runner.config.record import digest
 from runner.stacks import cache
 from runner.stacks.installer import Installer
 

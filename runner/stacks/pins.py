@@ -9,8 +9,8 @@ from typing import Literal
 
 from packaging.version import InvalidVersion, Version
 
+from runner.config.secrets import without_credentials
 from runner.errors import UsageError
-from runner.plan.secrets import without_credentials
 
 _FORMS = "Give a version such as 0.18.3, latest, a git URL with @REF, a wheel, or the folder of a checkout."
 

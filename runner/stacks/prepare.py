@@ -11,10 +11,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from runner.config.secrets import public
 from runner.errors import UsageError
+from runner.formatting import count, listing
 from runner.plan import packages
-from runner.plan.secrets import public
-from runner.prose import count, listing
 from runner.stacks import environment, interpreter, local_sources, pip_settings, resolve
 from runner.stacks.environment import Environment
 from runner.stacks.images import builder, runtimes

@@ -12,16 +12,16 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
+from runner.config.secrets import without_credentials
 from runner.errors import UsageError
-from runner.plan.secrets import without_credentials
-from runner.stacks import diagnosis, local_sources, pins, stand_ins
+from runner.protocol.redaction import TOKEN_IN_QUERY
+from runner.stacks import diagnosis, local_sources, pins, placeholder_wheels
 from runner.stacks.installer import Installer, InstallerError, as_url
 from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.solver import Solver
 from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
-from runner.worker.secrets import IN_A_QUERY
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
         keep.pop("torch", None)
     keep = {name: f"=={version}" for name, version in has.items()} | keep
     with tempfile.TemporaryDirectory() as folder:
-        stand_ins.write(has, Path(folder))  # so that what the interpreter has can stay, such as a vendor's torch
+        placeholder_wheels.write(
+            has, Path(folder)
+        )  # so that what the interpreter has can stay, such as a vendor's torch
         solver = Solver(installer.looking_in(_links_in(Path(folder))), spec.requirements, frozenset(listed), keep)
         try:
             if spec.torch_index and ("torch" in asked or "torch" not in has):
@@ -178,7 +180,7 @@ def _parse(lines: list[str], installer: Installer) -> dict[str, str]:
     for line in (line.strip() for line in lines if not line.startswith(("--", "#"))):
         requirement = re.fullmatch(r"([A-Za-z0-9][\w.-]*)(==\S+| @ .+)", line)
         source = requirement[2].removeprefix(" @ ") if requirement else line.removeprefix("-e ")
-        if IN_A_QUERY.search(source):
+        if TOKEN_IN_QUERY.search(source):
             raise InstallerError(
                 f"{without_credentials(source)} has a token, which no lock may hold. Download it first."
             )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner.config.secrets import public, without_credentials
 from runner.errors import UsageError
-from runner.plan.secrets import public, without_credentials
 from runner.plan.sides import Side
 from runner.stacks import interpreter, local_sources, pins
 from runner.stacks.images import reference

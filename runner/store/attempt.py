@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runner.worker.protocol import Status
+from runner.protocol.messages import Status
 
 Array = NDArray[np.float64]
 SCALAR = ("",)
-SURVEY = "survey"
+STACK_CHECK = "survey"
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Evidence:
 
     def survey(self, stack: str) -> dict[str, Any]:
         """What the stack said of itself and its machine, if it could."""
-        return next((attempt.facts for attempt in self.of(stack, SURVEY) if attempt.status == "ok"), {})
+        return next((attempt.facts for attempt in self.of(stack, STACK_CHECK) if attempt.status == "ok"), {})
 
     def changes(self, stack: str) -> list[str]:
         """What the worker changed in that stack's libraries."""

@@ -13,11 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from runner.protocol.files import has_entry
+from runner.protocol.input_facts import is_whole
+from runner.protocol.layout import RESULT_FILE, phase_folder, records_file
+from runner.protocol.messages import Result, Status
 from runner.store import formats
 from runner.store.attempt import SCALAR, Attempt, Check, Evidence, Trace
-from runner.store.ending import Ending
-from runner.store.folder import RunFolder, Ticket, holds
-from runner.worker.protocol import RESULT_FILE, Result, Status, is_whole, phase_folder, records_file
+from runner.store.folder import AttemptSpec, RunFolder
+from runner.store.job_exit import JobExit
 
 Records = dict[str, list[dict[str, Any]]]  # by kind, from every rank
 
@@ -56,7 +59,7 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
     stack, task, number = folder.parts[-3:]
     attempt = Attempt(stack, task, int(number), "lost")
     try:
-        ticket = Ticket.read(folder)
+        ticket = AttemptSpec.read(folder)
         if seal and ticket.seal != seal:
             return replace(attempt, summary=FOREIGN)
         attempt = replace(attempt, confirms=ticket.confirms)
@@ -106,9 +109,9 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
     return attempt
 
 
-def _result(folder: Path, ticket: Ticket) -> Result:
-    if not holds(folder, RESULT_FILE):
-        ending = Ending.read(folder.parents[3] / ticket.job) if ticket.job else None
+def _result(folder: Path, ticket: AttemptSpec) -> Result:
+    if not has_entry(folder, RESULT_FILE):
+        ending = JobExit.read(folder.parents[3] / ticket.job) if ticket.job else None
         cut_off = ending and ending.cause != "finished"
         return Result(ticket.token, "lost", f"{CUT_OFF} {ending}" if cut_off else "it has no result")
     result = Result(**formats.load(folder / RESULT_FILE))

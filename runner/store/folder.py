@@ -12,13 +12,14 @@ from typing import Any
 
 from runner import locks
 from runner.errors import UsageError
-from runner.plan import axes
+from runner.formatting import slug
+from runner.protocol.files import PARTIAL, has_entry, write_atomically
+from runner.protocol.input_facts import FACTS_FILE
+from runner.protocol.version import FORMAT
 from runner.store import formats
 from runner.store.manifest import Manifest
-from runner.worker.protocol import FACTS_FILE, FORMAT, PARTIAL, write_atomically
-from runner.worker.protocol import holds as holds
 
-ORDER_FILE = "task.json"
+ATTEMPT_SPEC_FILE = "task.json"
 CLUSTER_FILE = "cluster.json"
 _MANIFEST = "run.json"
 _LOCK = ".lock"
@@ -28,7 +29,7 @@ _LOCK_WAIT_S = 2.0  # another command may be holding it just to see whether it i
 
 
 @dataclass(frozen=True)
-class Ticket:
+class AttemptSpec:
     """What the controller notes in an attempt's folder before launching it."""
 
     token: str
@@ -43,12 +44,12 @@ class Ticket:
     seal: str = ""  # ties it to its run, its stack and its task
 
     @classmethod
-    def read(cls, folder: Path) -> Ticket:
-        return cls(**formats.load(folder / ORDER_FILE))
+    def read(cls, folder: Path) -> AttemptSpec:
+        return cls(**formats.load(folder / ATTEMPT_SPEC_FILE))
 
 
 def weights_folder(model: str) -> str:
-    return f"inputs/weights.{axes.slug(model)}"
+    return f"inputs/weights.{slug(model)}"
 
 
 class RunFolder:
@@ -123,7 +124,7 @@ class RunFolder:
                 (self.path / _STOP).unlink()
 
     def is_asked_to_stop(self) -> bool:
-        return holds(self.path, _STOP)
+        return has_entry(self.path, _STOP)
 
     def begin(self, manifest: Manifest) -> None:
         self.write(_MANIFEST, manifest.model_dump_json(indent=1))
@@ -142,9 +143,11 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text)
 
-    def new_attempt(self, stack: str, task: str, ticket: Ticket) -> Path:
+    def new_attempt(self, stack: str, task: str, ticket: AttemptSpec) -> Path:
         folder = self._next_numbered(Path("attempts", stack, task))
-        self.write(folder / ORDER_FILE, json.dumps(asdict(replace(ticket, seal=self.seal(stack, task))), indent=1))
+        self.write(
+            folder / ATTEMPT_SPEC_FILE, json.dumps(asdict(replace(ticket, seal=self.seal(stack, task))), indent=1)
+        )
         return folder
 
     def new_job(self) -> Path:
@@ -154,7 +157,9 @@ class RunFolder:
         return sorted((one for one in self.path.glob("jobs/*") if one.name.isdigit()), key=lambda one: int(one.name))
 
     def attempt_folders(self) -> list[Path]:
-        found = [path.parent for path in self.path.glob(f"attempts/*/*/*/{ORDER_FILE}") if path.parent.name.isdigit()]
+        found = [
+            path.parent for path in self.path.glob(f"attempts/*/*/*/{ATTEMPT_SPEC_FILE}") if path.parent.name.isdigit()
+        ]
         return sorted(found, key=lambda folder: (folder.parent, int(folder.name)))
 
     def input_facts(self) -> dict[str, dict[str, Any]]:

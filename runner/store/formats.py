@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UsageError
-from runner.worker.protocol import FORMAT
+from runner.protocol.version import FORMAT
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
+from runner.protocol.version import FORMAT
 from runner.store.attempt import Evidence
-from runner.worker.protocol import FORMAT
 
 COLUMNS = ["stack", "task", "attempt", "status", "measure", "step", "tensor", "value"]
 _NUMBERS = {"attempt": pyarrow.int64(), "step": pyarrow.int64(), "value": pyarrow.float64()}

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import Field
 
+from runner.config.record import Record
 from runner.plan.cells import Plan
-from runner.plan.record import Record
-from runner.worker.protocol import FORMAT
+from runner.protocol.version import FORMAT
 
 
 class Lock(Record):

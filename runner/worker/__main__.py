@@ -7,24 +7,25 @@ import json
 import os
 from pathlib import Path
 
-from .processes import exits, lifeline, rank, turn
-from .processes.peers import JOIN_LIMIT_S, Rendezvous
-from .protocol import Turn
+from ..protocol import exit_codes, parent_death
+from ..protocol.messages import JobStep
+from .runtime import node, rank
+from .runtime.peers import JOIN_LIMIT_S, Rendezvous
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="runner_worker")
     roles = parser.add_subparsers(dest="role", required=True)
-    node = roles.add_parser("turn")
-    node.add_argument("file", type=Path)
-    number = node.add_mutually_exclusive_group(required=True)
+    parent = roles.add_parser("turn")
+    parent.add_argument("file", type=Path)
+    number = parent.add_mutually_exclusive_group(required=True)
     number.add_argument("--node", type=int)
     number.add_argument("--node-from", dest="node", type=lambda name: int(os.environ[name]), metavar="VARIABLE")
-    node.add_argument("--host", required=True, help="the address at which node 0 is reached")
-    node.add_argument("--port", type=int, required=True)
-    node.add_argument("--listen", required=True, help="the address that node 0 binds; empty for all of its own")
-    node.add_argument("--wait", type=float, default=JOIN_LIMIT_S, help="seconds to wait for the other nodes")
-    node.add_argument("--lifeline", action="store_true", help="end when standard input is closed")
+    parent.add_argument("--host", required=True, help="the address at which node 0 is reached")
+    parent.add_argument("--port", type=int, required=True)
+    parent.add_argument("--listen", required=True, help="the address that node 0 binds; empty for all of its own")
+    parent.add_argument("--wait", type=float, default=JOIN_LIMIT_S, help="seconds to wait for the other nodes")
+    parent.add_argument("--lifeline", action="store_true", help="end when standard input is closed")
     child = roles.add_parser("rank")
     child.add_argument("file", type=Path)
     child.add_argument("seat", type=json.loads)
@@ -32,13 +33,13 @@ def main() -> None:
 
     if arguments.role == "rank":
         try:
-            own = Turn.read(arguments.file)
+            own = JobStep.read(arguments.file)
         except (OSError, ValueError):
-            raise SystemExit(exits.NO_FOLDER) from None
-        rank.run(own, rank.Seat(**arguments.seat))
+            raise SystemExit(exit_codes.NO_FOLDER) from None
+        rank.run(own, rank.RankInfo(**arguments.seat))
     if arguments.lifeline:
-        lifeline.hold()
-    turn.run(
+        parent_death.die_when_stdin_closes()
+    node.run(
         arguments.file, Rendezvous(arguments.node, arguments.host, arguments.port, arguments.listen, arguments.wait)
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .records import Recorder
+from ..protocol.records import Recorder
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import network
-from .refusals import UnusableError
+from .errors import UnusableError
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 

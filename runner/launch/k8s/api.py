@@ -9,10 +9,10 @@ import random
 import re
 import time
 
+from runner.config.k8s_site import Kubernetes
 from runner.launch.k8s import login
 from runner.launch.k8s.errors import RefusedError, UnavailableError
-from runner.plan.k8s import Kubernetes
-from runner.worker.cluster.gate import Object
+from runner.launch.k8s.in_pod.gate import K8sObject
 
 PATIENCE_S = 30.0
 _FIRST_PATIENCE_S = 5.0  # a server that has never answered is more likely a wrong address
@@ -26,7 +26,7 @@ class Api:
         self.namespace = site.namespace or own_namespace
         self._has_answered = False
 
-    def get(self, kind: str, name: str) -> Object | None:
+    def get(self, kind: str, name: str) -> K8sObject | None:
         try:
             return self._json("GET", f"{self._path(kind)}/{name}")
         except RefusedError as error:
@@ -34,10 +34,10 @@ class Api:
                 raise
         return None
 
-    def find(self, kind: str, labels: str = "", fields: str = "") -> list[Object]:
+    def find(self, kind: str, labels: str = "", fields: str = "") -> list[K8sObject]:
         return list(self._json("GET", self._path(kind), labelSelector=labels, fieldSelector=fields)["items"])
 
-    def create(self, kind: str, body: Object, trial: bool = False) -> Object | None:
+    def create(self, kind: str, body: K8sObject, trial: bool = False) -> K8sObject | None:
         """None where it exists already, as after a request whose answer was lost."""
         try:
             return self._json("POST", self._path(kind), body, fieldValidation="Strict", dryRun="All" * trial)
@@ -46,7 +46,7 @@ class Api:
                 raise
         return None
 
-    def patch(self, kind: str, name: str, patch: Object) -> None:
+    def patch(self, kind: str, name: str, patch: K8sObject) -> None:
         self._unless_gone("PATCH", f"{self._path(kind)}/{name}", patch)
 
     def delete(self, kind: str, name: str, at_once: bool = False) -> None:
@@ -67,18 +67,18 @@ class Api:
         group = "/apis/batch/v1" if kind == "jobs" else "/api/v1"
         return f"{group}/nodes" if kind == "nodes" else f"{group}/namespaces/{self.namespace}/{kind}"
 
-    def _unless_gone(self, method: str, path: str, body: Object) -> None:
+    def _unless_gone(self, method: str, path: str, body: K8sObject) -> None:
         try:
             self._call(method, path, body)
         except RefusedError as error:
             if error.status != 404:
                 raise
 
-    def _json(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
-        answer: Object = json.loads(self._call(method, path, body, **query))
+    def _json(self, method: str, path: str, body: K8sObject | None = None, **query: str) -> K8sObject:
+        answer: K8sObject = json.loads(self._call(method, path, body, **query))
         return answer
 
-    def _call(self, method: str, path: str, body: Object | None = None, **query: str) -> bytes:
+    def _call(self, method: str, path: str, body: K8sObject | None = None, **query: str) -> bytes:
         deadline, pause = time.monotonic() + (PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S), 0.25
         server = self.client.configuration.host
         while True:
@@ -106,7 +106,7 @@ class Api:
     def _is_ready(self) -> bool:
         return self._try("GET", "/readyz", None, {})[0] not in (0, *_PASSING)
 
-    def _try(self, method: str, path: str, body: Object | None, query: dict[str, str]) -> tuple[int, bytes, float]:
+    def _try(self, method: str, path: str, body: K8sObject | None, query: dict[str, str]) -> tuple[int, bytes, float]:
         """The status, or 0 for no answer; the content; and how long the server asks us to wait."""
         import urllib3
         from kubernetes.client.exceptions import ApiException

@@ -7,19 +7,19 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from runner.config.site import Site
 from runner.errors import UsageError
 from runner.launch import jobs as job_files
-from runner.launch.interface import Standing
+from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job
-from runner.launch.k8s import api, errands, manifests, preflight
+from runner.launch.k8s import api, helper_jobs, manifests, preflight
 from runner.launch.k8s.errors import ClusterError, RefusedError, UnavailableError
-from runner.launch.k8s.lodging import MANIFEST, Address, Lodging
-from runner.launch.k8s.tracker import Look, Tracker
-from runner.launch.pace import Pace
-from runner.plan.site import Site
-from runner.store.ending import Ending
+from runner.launch.k8s.in_pod import gate
+from runner.launch.k8s.run_resources import MANIFEST, RunLocation, RunResources
+from runner.launch.k8s.tracker import ClusterSnapshot, JobTracker
+from runner.launch.poll_backoff import PollBackoff
 from runner.store.folder import RunFolder
-from runner.worker.cluster import gate
+from runner.store.job_exit import JobExit
 
 _LONGEST_GAP_S = 2.0  # a deleted pod says why only during its few seconds of grace
 _NOT_OURS = "it was submitted from elsewhere, so only the run's own command, or `cancel`, fetches its files"
@@ -32,12 +32,12 @@ class KubernetesLauncher:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._jobs: dict[str, Job] = {}
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[str, JobStatus] = {}
         self._held: list[str] = []  # ours to submit
         self._cancelled: set[str] = set()
         self._watched = self._has_submitted = False
-        self._lodging: Lodging | None = None
-        self._tracker, self._pace = Tracker(site.k8s.autoscales), Pace(_LONGEST_GAP_S)
+        self._lodging: RunResources | None = None
+        self._tracker, self._pace = JobTracker(site.k8s.autoscales), PollBackoff(_LONGEST_GAP_S)
 
     def gpus(self) -> int:
         return preflight.gpus(self._site.k8s)
@@ -48,7 +48,7 @@ class KubernetesLauncher:
     def check(self, jobs: Collection[Job]) -> None:
         preflight.check(self._site, jobs)
         for job in list(jobs)[:1]:
-            server, there = api.of(self._site.k8s), Address.read(job.root)
+            server, there = api.of(self._site.k8s), RunLocation.read(job.root)
             claim = server.get("persistentvolumeclaims", self._site.k8s.claim)
             if there and claim and there.claim_uid != claim["metadata"]["uid"]:
                 raise UsageError(f"This run is still in {there.place}. Carry it on there, or `cancel` it there first.")
@@ -60,16 +60,16 @@ class KubernetesLauncher:
 
     def output_of(self, image: str, command: Sequence[str]) -> str:
         """Of a short command, in an image that this machine need not be able to run."""
-        return errands.output_of(api.of(self._site.k8s), self._site.k8s, image, command)
+        return helper_jobs.output_of(api.of(self._site.k8s), self._site.k8s, image, command)
 
     def trust(self, run: RunFolder) -> None:
-        if address := Address.read(run.path):
+        if address := RunLocation.read(run.path):
             address.trust()
 
     def submit(self, job: Job) -> None:
         if self._lodging is None or not self._has_submitted:  # an adopted run's site may have been mended since
-            self._lodging, self._has_submitted = Lodging(job.root, Address.of(job, self._site.k8s)), True
-        self._jobs[job.name], self._standings[job.name] = job, Standing("held", detail="an earlier job is held")
+            self._lodging, self._has_submitted = RunResources(job.root, RunLocation.of(job, self._site.k8s)), True
+        self._jobs[job.name], self._standings[job.name] = job, JobStatus("held", detail="an earlier job is held")
         self._held.append(job.name)
         if len(self._held) == 1:
             self._submit_held(self._lodging)
@@ -77,13 +77,13 @@ class KubernetesLauncher:
     def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
         self._watched = watched
         for job in jobs:
-            if self._lodging is None and (address := Address.read(job.root)):
-                self._lodging, self._tracker = Lodging(job.root, address), Tracker(address.site.autoscales)
+            if self._lodging is None and (address := RunLocation.read(job.root)):
+                self._lodging, self._tracker = RunResources(job.root, address), JobTracker(address.site.autoscales)
             self._jobs[job.name] = job
-            gone = Standing("ended", job.label, ending=Ending(cause="unknown")) if _id(job) else self._unsubmitted()
-            self._standings[job.name] = Standing("queued", _id(job)) if self._lodging else gone
+            gone = JobStatus("ended", job.label, ending=JobExit(cause="unknown")) if _id(job) else self._unsubmitted()
+            self._standings[job.name] = JobStatus("queued", _id(job)) if self._lodging else gone
 
-    def poll(self) -> dict[str, Standing]:
+    def poll(self) -> dict[str, JobStatus]:
         if self._lodging and self._pace.is_due():
             before = dict(self._standings)
             self._submit_held(self._lodging)
@@ -97,7 +97,7 @@ class KubernetesLauncher:
 
     def cancel(self, only: str | None = None) -> None:
         for name in [name for name in self._held if only in (None, name)]:
-            self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
+            self._standings[name] = JobStatus("ended", ending=JobExit(cause="not_submitted"))
             self._held.remove(name)
         if self._lodging is None or not (chosen := [name for name in self._live() if only in (None, name)]):
             return
@@ -113,28 +113,28 @@ class KubernetesLauncher:
         if self._watched:
             return
         try:
-            address = Address.read(run.path)
-            lodging = self._lodging or (address and Lodging(run.path, address))
+            address = RunLocation.read(run.path)
+            lodging = self._lodging or (address and RunResources(run.path, address))
             if lodging and self._may_act(lodging):
-                unended = any(Ending.read(job.folder) is None and _id(job) for job in job_files.stored(run))
+                unended = any(JobExit.read(job.folder) is None and _id(job) for job in job_files.stored(run))
                 (lodging.leave_for_now if unended or self._live() else lodging.leave_for_good)()
         except UsageError as error:
             _log.warning(f"warning: the cluster could not be tidied; `cancel` on this run tries again. {error}")
 
-    def _may_act(self, lodging: Lodging) -> bool:
+    def _may_act(self, lodging: RunResources) -> bool:
         return self._has_submitted or lodging.address.is_trusted()
 
     def _live(self) -> list[str]:
         return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
 
-    def _unsubmitted(self) -> Standing:
-        return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
+    def _unsubmitted(self) -> JobStatus:
+        return JobStatus("held") if self._watched else JobStatus("ended", ending=JobExit(cause="not_submitted"))
 
-    def _submit_held(self, lodging: Lodging) -> None:
+    def _submit_held(self, lodging: RunResources) -> None:
         for name in list(self._held):
             try:
                 lodging.submit(self._jobs[name])
-                self._standings[name] = Standing("queued", self._jobs[name].label)
+                self._standings[name] = JobStatus("queued", self._jobs[name].label)
             except KeyboardInterrupt:  # or the next look at the jobs would begin a long copy again
                 self._standings |= dict.fromkeys(self._held, self._unsubmitted())
                 self._held.clear()
@@ -143,19 +143,19 @@ class KubernetesLauncher:
                 if isinstance(error, UnavailableError) or (
                     isinstance(error, RefusedError) and preflight.is_full(error)
                 ):
-                    self._standings[name] = Standing("held", detail=_clause(error))
+                    self._standings[name] = JobStatus("held", detail=_clause(error))
                     return
-                self._standings[name] = Standing("ended", ending=Ending(cause="impossible", detail=_clause(error)))
+                self._standings[name] = JobStatus("ended", ending=JobExit(cause="impossible", detail=_clause(error)))
             self._held.remove(name)
             self._pace.hurry()
 
-    def _query(self, lodging: Lodging) -> None:
-        look = Look(lodging.api, *lodging.look())
+    def _query(self, lodging: RunResources) -> None:
+        look = ClusterSnapshot(lodging.api, *lodging.look())
         if not self._watched and self._may_act(lodging):
             if released := gate.releases(look.jobs, look.pods):
                 for label, patch in released.items():
                     lodging.api.patch("jobs", label, patch)
-                look = Look(lodging.api, *lodging.look())
+                look = ClusterSnapshot(lodging.api, *lodging.look())
             # Not at the poll that found it ended, so that its ending is on disk before the cluster forgets it.
             for name, standing in self._standings.items():
                 if standing.state == "ended" and look.of(self._jobs[name]):
@@ -164,22 +164,22 @@ class KubernetesLauncher:
         for name, live in seen.items():
             self._standings[name] = self._settled(self._jobs[name], live, look, lodging)
 
-    def _settled(self, job: Job, live: Standing | None, look: Look, lodging: Lodging) -> Standing:
+    def _settled(self, job: Job, live: JobStatus | None, look: ClusterSnapshot, lodging: RunResources) -> JobStatus:
         if not (look.of(job) or _id(job)):
             return self._unsubmitted()
         if self._watched:  # the files and the ending are the other command's to bring
-            noted = Ending.read(job.folder)
-            return Standing("ended", job.label, ending=noted) if noted else live or Standing("running", job.label)
+            noted = JobExit.read(job.folder)
+            return JobStatus("ended", job.label, ending=noted) if noted else live or JobStatus("running", job.label)
         if not self._may_act(lodging):
-            return replace(live, ending=None) if live else Standing("ended", job.label, _NOT_OURS)
+            return replace(live, ending=None) if live else JobStatus("ended", job.label, _NOT_OURS)
         if live and live.state != "running":
             return live
         try:
             lodging.fetch(job, ended=live is None)
         except UsageError as error:
-            return live or Standing("running", job.label, f"it has ended, and its files wait. {error}".rstrip("."))
-        ending = None if live else Ending(cause="cancelled") if job.name in self._cancelled else None
-        return live or Standing("ended", job.label, ending=ending or self._tracker.ending(job, look))
+            return live or JobStatus("running", job.label, f"it has ended, and its files wait. {error}".rstrip("."))
+        ending = None if live else JobExit(cause="cancelled") if job.name in self._cancelled else None
+        return live or JobStatus("ended", job.label, ending=ending or self._tracker.ending(job, look))
 
 
 def _id(job: Job) -> str:

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 
 import yaml
 
+from runner.config.k8s_site import Kubernetes
 from runner.launch import command
-from runner.launch.jobs import CPUS_A_PROC, Job, Start
+from runner.launch.jobs import CPUS_A_PROC, Job, JobStepLaunch
 from runner.launch.k8s import pods
-from runner.plan.k8s import Kubernetes
+from runner.launch.k8s.in_pod import gate
+from runner.launch.k8s.in_pod.gate import K8sObject
+from runner.protocol.layout import started_file
 from runner.stacks.images import in_pods
-from runner.worker.cluster import gate
-from runner.worker.cluster.gate import Object
-from runner.worker.protocol import started_file
 
 KEPT_MODELS = "qualify-models"  # a folder of the claim
 QUEUE = "kueue.x-k8s.io/queue-name"
@@ -34,12 +34,12 @@ def run_of(job: Job) -> str:
     return job.label.rpartition("-")[0]
 
 
-def service(job: Job, site: Kubernetes) -> Object:
+def service(job: Job, site: Kubernetes) -> K8sObject:
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {gate.JOB: job.label}}
     return {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(job, site), "spec": spec}
 
 
-def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object | None:
+def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject | None:
     values = {
         _secret_key(turn, name): value for turn in job.turns for name, value in _secrets(turn, site, shell).items()
     }
@@ -47,7 +47,7 @@ def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object | Non
     return body if values else None
 
 
-def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object:
+def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
     *earlier, last = (_turn(job, number, site, shell) for number in range(len(job.turns)))
     # Pods share their node's cores whatever they request, so a timed job keeps all our others off its nodes.
     others = {gate.ROLE: "training"} if job.timed else {gate.JOB: job.label}
@@ -73,7 +73,7 @@ def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> Object:
     return pods.merge(made, {"metadata": {"annotations": {gate.GATE: waits}}, "spec": {"suspend": True}})
 
 
-def owned_by(body: Object, owner: Object) -> Object:
+def owned_by(body: K8sObject, owner: K8sObject) -> K8sObject:
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
         key: owner["metadata"][key] for key in ("name", "uid")
     }
@@ -86,7 +86,7 @@ def text(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> str:
     return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
 
 
-def _turn(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> Object:
+def _turn(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
     turn = job.turns[number]
     # A port for each turn, so that a node that is ahead cannot join another stack's ranks. A pod may share its host's.
     port = _PORTS[(zlib.crc32(job.label.encode()) + number) % len(_PORTS)]
@@ -113,7 +113,7 @@ def _turn(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> 
     return pods.merge(made, site.container_patch)
 
 
-def _resources(job: Job, site: Kubernetes) -> Object:
+def _resources(job: Job, site: Kubernetes) -> K8sObject:
     """The CPU has no limit, since throttling would distort step times."""
     limits = {site.gpu_resource: str(job.procs_per_node)} if job.device == "cuda" else {}
     if site.memory_gb_per_proc:
@@ -123,15 +123,15 @@ def _resources(job: Job, site: Kubernetes) -> Object:
     return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
 
 
-def _secrets(turn: Start, site: Kubernetes, shell: Mapping[str, str]) -> dict[str, str]:
+def _secrets(turn: JobStepLaunch, site: Kubernetes, shell: Mapping[str, str]) -> dict[str, str]:
     return {name: shell[name] for name in turn.passed if name in shell and name not in site.secrets} | turn.secrets
 
 
-def _secret_key(turn: Start, name: str) -> str:
+def _secret_key(turn: JobStepLaunch, name: str) -> str:
     return f"{turn.turn_file.stem}.{name}"
 
 
-def _metadata(job: Job, site: Kubernetes) -> Object:
+def _metadata(job: Job, site: Kubernetes) -> K8sObject:
     return {"name": job.label, "labels": site.labels | pods.labels(run_of(job), "training", job.label)}
 
 

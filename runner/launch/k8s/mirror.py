@@ -8,12 +8,13 @@ from pathlib import Path, PurePosixPath
 
 from runner.launch.jobs import WORKER_FOLDER, Job
 from runner.launch.k8s import manifests
-from runner.launch.k8s.courier import Courier
+from runner.launch.k8s.in_pod import transfer_protocol
+from runner.launch.k8s.transfer_client import TransferClient
 from runner.plan.sizes import GIB
+from runner.protocol.files import has_entry
+from runner.protocol.input_facts import FACTS_FILE
+from runner.protocol.layout import RESULT_FILE
 from runner.stacks.images import in_pods
-from runner.store.folder import holds
-from runner.worker.cluster import freight
-from runner.worker.protocol import FACTS_FILE, RESULT_FILE
 
 _INPUTS = "inputs"
 _WHOLE_WITH = (RESULT_FILE, FACTS_FILE)  # each says that its folder is whole, so it travels last
@@ -24,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class Mirror:
-    def __init__(self, courier: Courier, root: Path, run: str, keep_models: bool) -> None:
+    def __init__(self, courier: TransferClient, root: Path, run: str, keep_models: bool) -> None:
         self._courier, self._root, self._run, self._keep_models = courier, root, run, keep_models
         self._copy = self._on_the_claim(in_pods.RUN)
 
@@ -41,7 +42,7 @@ class Mirror:
             if there in models:  # the hub's cache holds links, and a checkpoint's subfolders are not the model
                 files |= {there / path.name: path.resolve() for path in here.iterdir() if path.is_file()}
             else:
-                files |= {there / name: here / name for name in freight.scan(here, ["."])}
+                files |= {there / name: here / name for name in transfer_protocol.scan(here, ["."])}
         present = self._courier.scan(map(str, [*trees, self._copy / job.folder.relative_to(self._root)]))
         missing = {str(name): path for name, path in files.items() if str(name) not in present}
         missing |= {str(self._copy / folder.relative_to(self._root)): folder for folder in job.attempts()}
@@ -50,14 +51,14 @@ class Mirror:
         self._courier.put((name, missing[name]) for name in _in_order(missing))
 
     def fetch(self, job: Job, ended: bool, blot: bool) -> None:
-        awaited = [folder for folder in job.attempts() if ended or not holds(folder, RESULT_FILE)]
+        awaited = [folder for folder in job.attempts() if ended or not has_entry(folder, RESULT_FILE)]
         folders = [path.relative_to(self._root).as_posix() for path in (job.folder, *awaited)]
         if blot:
             self._courier.blot(str(self._copy / folder) for folder in folders)
         folders += [_INPUTS] * ended
         listed = self._courier.scan(str(self._copy / folder) for folder in folders)
         there = {name.removeprefix(f"{self._copy}/"): stamp for name, stamp in listed.items()}
-        here = freight.scan(self._root, folders)
+        here = transfer_protocol.scan(self._root, folders)
         over = tuple(name.removesuffix(RESULT_FILE) for name in there if name.endswith(f"/{RESULT_FILE}"))
         wanted = {
             str(self._copy / name)
@@ -72,13 +73,13 @@ class Mirror:
     def remove(self) -> None:
         self._courier.remove(self._run)
 
-    def _unpack(self, parcel: freight.Parcel, wanted: Collection[str]) -> None:
+    def _unpack(self, parcel: transfer_protocol.IncomingFile, wanted: Collection[str]) -> None:
         label, chunks = parcel
         name = label["name"].removeprefix(f"{self._copy}/")
         # A link could make `logs` show, or a later copy send, any file of this machine.
         harmless = "link" not in label or (name.startswith(f"{_INPUTS}/") and in_pods.is_a_models(label["link"]))
         if label["name"] in wanted and harmless:
-            freight.unpack(self._root, (label | {"name": name}, chunks))
+            transfer_protocol.unpack(self._root, (label | {"name": name}, chunks))
 
     def _on_the_claim(self, in_a_pod: PurePosixPath) -> PurePosixPath:
         if self._keep_models and in_a_pod.is_relative_to(in_pods.MODELS):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from runner.config.k8s_site import Kubernetes
 from runner.errors import UsageError
 from runner.launch.jobs import Job
 from runner.launch.k8s.api import Api
 from runner.launch.k8s.errors import RefusedError
-from runner.plan.k8s import Kubernetes
-from runner.worker.cluster.gate import Object
+from runner.launch.k8s.in_pod.gate import K8sObject
 
 Resources = Mapping[str, str]
 _CURE = "site.k8s.node_selector and .tolerations, or set site.k8s.autoscales=true if such nodes come on demand"
@@ -33,7 +33,7 @@ def usable(server: Api, site: Kubernetes) -> list[Resources] | None:
     return [node["status"].get("allocatable", {}) for node in nodes if admits(node, tolerations)]
 
 
-def admits(node: Object, tolerations: list[Object]) -> bool:
+def admits(node: K8sObject, tolerations: list[K8sObject]) -> bool:
     """A node that is down or cordoned may come back."""
     return all(
         taint["effect"] == "PreferNoSchedule"
@@ -67,6 +67,6 @@ def check_fit(job: Job, requests: Resources, nodes: list[Resources]) -> None:
         )
 
 
-def _tolerates(toleration: Object, taint: Object) -> bool:
+def _tolerates(toleration: K8sObject, taint: K8sObject) -> bool:
     same = all(toleration.get(key) in (None, "", taint[key]) for key in ("key", "effect"))
     return same and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from runner.plan.k8s import Kubernetes
-from runner.worker.cluster import gate
-from runner.worker.cluster.gate import Object
+from runner.config.k8s_site import Kubernetes
+from runner.launch.k8s.in_pod import gate
+from runner.launch.k8s.in_pod.gate import K8sObject
 
 GRACE_S = 3  # nothing is saved on the way out, since each record is written as it is made
 _LOST_NODE_S = 30  # in place of five minutes
@@ -17,7 +17,7 @@ def labels(run: str, role: str, name: str) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": "qualify", gate.RUN: run, gate.ROLE: role, gate.JOB: name}
 
 
-def job(own_labels: dict[str, str], pod: Object, site: Kubernetes, **spec: Any) -> Object:
+def job(own_labels: dict[str, str], pod: K8sObject, site: Kubernetes, **spec: Any) -> K8sObject:
     """One failed pod fails it, since a new pod cannot join ranks that are under way."""
     lost = [
         {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
@@ -46,7 +46,7 @@ def job(own_labels: dict[str, str], pod: Object, site: Kubernetes, **spec: Any) 
     }
 
 
-def container(name: str, image: str, command: Sequence[str], site: Kubernetes, **more: Any) -> Object:
+def container(name: str, image: str, command: Sequence[str], site: Kubernetes, **more: Any) -> K8sObject:
     usual = {
         "name": name,
         "image": image,
@@ -59,15 +59,15 @@ def container(name: str, image: str, command: Sequence[str], site: Kubernetes, *
     return merge(usual, more)
 
 
-def claim(site: Kubernetes) -> Object:
+def claim(site: Kubernetes) -> K8sObject:
     return {"name": "claim", "persistentVolumeClaim": {"claimName": site.claim}}
 
 
-def secret_variable(variable: str, secret: str, key: str) -> Object:
+def secret_variable(variable: str, secret: str, key: str) -> K8sObject:
     return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
-def merge(base: Object, patch: Object) -> Object:
+def merge(base: K8sObject, patch: K8sObject) -> K8sObject:
     """Mappings merge, null takes a key away, and lists add up. An item replaces one of the same name or mount path."""
     merged = dict(base)
     for key, value in patch.items():
@@ -87,8 +87,8 @@ def _key(item: Any) -> Any:
     return item.get("mountPath") or item.get("name") or item if isinstance(item, dict) else item
 
 
-def _identity(site: Kubernetes) -> Object:
-    context: Object = {"runAsNonRoot": site.user != 0, "seccompProfile": {"type": "RuntimeDefault"}}
+def _identity(site: Kubernetes) -> K8sObject:
+    context: K8sObject = {"runAsNonRoot": site.user != 0, "seccompProfile": {"type": "RuntimeDefault"}}
     if site.user != "assigned":
         context |= {"runAsUser": site.user, "runAsGroup": site.user, "fsGroup": site.user}
     return context | {"fsGroupChangePolicy": "OnRootMismatch"}  # or each pod would walk the whole claim

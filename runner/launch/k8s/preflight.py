@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from runner.config.k8s_site import Kubernetes
+from runner.config.site import Site
 from runner.errors import UsageError
+from runner.formatting import listing
 from runner.launch.jobs import Job
 from runner.launch.k8s import api, manifests, nodes
 from runner.launch.k8s.api import Api
 from runner.launch.k8s.errors import NoClusterError, RefusedError
-from runner.plan.k8s import Kubernetes
-from runner.plan.site import Site
-from runner.prose import listing
 
 # k8s/rbac.yaml grants exactly these.
 NEEDS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 import submitit
 
 from runner.launch import command, ports
-from runner.launch.jobs import Job, Start
-from runner.launch.slurm import arrivals
+from runner.launch.jobs import Job, JobStepLaunch
+from runner.launch.slurm import output_wait
 from runner.stacks.images import runtimes
 
 RESTARTED = "Slurm has started this job again"
@@ -34,10 +34,10 @@ def run(folder: str) -> None:
     first_node = submitit.JobEnvironment().hostnames[0]
     for turn, secrets in zip(job.turns, json.loads(os.environ.pop(_SECRETS)), strict=True):
         _take(job, turn.model_copy(update={"secrets": secrets}), first_node)
-    arrivals.note(job)
+    output_wait.note(job)
 
 
-def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[str]:
+def step(job: Job, turn: JobStepLaunch, host: str, port: object, cpus: object) -> list[str]:
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
     runtime, names = turn.container and turn.container.runtime, _of_the_step(job, turn)
     exported = ["ALL"]
@@ -51,7 +51,7 @@ def step(job: Job, turn: Start, host: str, port: object, cpus: object) -> list[s
     return [*srun, *command.entry(job, turn, names), *command.worker(turn, meeting, {})]
 
 
-def _of_the_step(job: Job, turn: Start) -> list[str]:
+def _of_the_step(job: Job, turn: JobStepLaunch) -> list[str]:
     """The variables that tell the worker its node and its GPUs."""
     if job.device != "cuda":
         return [_NODE]
@@ -59,7 +59,7 @@ def _of_the_step(job: Job, turn: Start) -> list[str]:
     return [_NODE, "CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if under_pyxis else [])]
 
 
-def _take(job: Job, turn: Start, first_node: str) -> None:
+def _take(job: Job, turn: JobStepLaunch, first_node: str) -> None:
     variables = command.environment(turn, os.environ, _of_the_step(job, turn))
     if job.device == "cuda":  # enroot wires GPUs in only where this is set, and most images do not set it
         variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables

@@ -11,18 +11,18 @@ import shutil
 import time
 from collections.abc import Collection, Sequence
 
+from runner.config.site import Site
 from runner.errors import UsageError
-from runner.launch.interface import Standing
+from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job
-from runner.launch.pace import LEAST_GAP_S, Pace
+from runner.launch.poll_backoff import LEAST_GAP_S, PollBackoff
 from runner.launch.slurm import agent, client, partitions, script, states
-from runner.launch.slurm.arrivals import Arrivals
 from runner.launch.slurm.client import SlurmError
-from runner.launch.slurm.lanes import Lanes
+from runner.launch.slurm.node_limiter import NodeLimiter
+from runner.launch.slurm.output_wait import OutputWait
 from runner.launch.slurm.partitions import Partition
-from runner.plan.site import Site
-from runner.store.ending import Ending
 from runner.store.folder import RunFolder
+from runner.store.job_exit import JobExit
 
 # Refusals that waiting mends. The sentence about accounting policy is no guide, since size limits share it.
 _FULL = re.compile(r"SubmitJob|temporarily un|Required node not available|Requested nodes are busy", re.IGNORECASE)
@@ -38,12 +38,12 @@ class SlurmLauncher:
     def __init__(self, site: Site) -> None:
         self._site = site.slurm
         self._jobs: dict[str, Job] = {}
-        self._standings: dict[str, Standing] = {}
+        self._standings: dict[str, JobStatus] = {}
         self._held: dict[str, list[str]] = {}  # ours to submit, each with the jobs that it must wait for
         self._watched = False
         self._silence: str | None = None
-        self._lanes = Lanes(self._site.max_nodes)
-        self._pace, self._arrivals = Pace(_LONGEST_GAP_S), Arrivals(self._site.late_files)
+        self._lanes = NodeLimiter(self._site.max_nodes)
+        self._pace, self._arrivals = PollBackoff(_LONGEST_GAP_S), OutputWait(self._site.late_files)
 
     def gpus(self) -> int:
         self._require_an_answer()  # a Slurm that does not answer must not pass for one without GPUs
@@ -65,7 +65,7 @@ class SlurmLauncher:
                     raise UsageError(f"{_refusal(job, error)}.") from None
 
     def scripts(self, jobs: Sequence[Job]) -> list[str]:
-        lanes, texts = Lanes(self._site.max_nodes), []
+        lanes, texts = NodeLimiter(self._site.max_nodes), []
         for job in jobs:
             text = self._script(job, [f"ID_OF_JOB_{name}" for name in lanes.place(job)])
             cpus = script.options(job, self._site, self._minutes, ()).get("cpus-per-task", 1)
@@ -75,7 +75,7 @@ class SlurmLauncher:
 
     def submit(self, job: Job) -> None:
         self._jobs[job.name], self._held[job.name] = job, self._lanes.place(job)
-        self._standings[job.name] = Standing("held", detail="an earlier job is held")
+        self._standings[job.name] = JobStatus("held", detail="an earlier job is held")
         if len(self._held) == 1:
             self._release()
 
@@ -85,9 +85,9 @@ class SlurmLauncher:
             client.require("squeue")
             self._lanes.place(job)
             self._jobs[job.name] = job
-            self._standings[job.name] = Standing("queued", script.submitted_id(job) or "")
+            self._standings[job.name] = JobStatus("queued", script.submitted_id(job) or "")
 
-    def poll(self) -> dict[str, Standing]:
+    def poll(self) -> dict[str, JobStatus]:
         if self._pace.is_due():
             before = dict(self._standings)
             self._query()
@@ -97,7 +97,7 @@ class SlurmLauncher:
 
     def cancel(self, only: str | None = None) -> None:
         for name in [name for name in self._held if only in (None, name)]:
-            self._standings[name] = Standing("ended", ending=Ending(cause="not_submitted"))
+            self._standings[name] = JobStatus("ended", ending=JobExit(cause="not_submitted"))
             del self._held[name]
 
         def ids() -> list[str]:
@@ -146,19 +146,19 @@ class SlurmLauncher:
         for name, after in list(self._held.items()):
             live = self._live()
             if len(live) >= (self._site.max_jobs or len(live) + 1):
-                self._standings[name] = Standing("held", detail=f"site.slurm.max_jobs is {self._site.max_jobs}")
+                self._standings[name] = JobStatus("held", detail=f"site.slurm.max_jobs is {self._site.max_jobs}")
                 return
             job, ids = self._jobs[name], [self._standings[other].id for other in after if other in live]
             try:
                 if _SILENT.search(self._standings[name].detail):  # Slurm may have taken it, and not said so in time
                     client.ask("scancel", f"--name={job.label}", f"--user={os.getuid()}")
-                self._standings[name] = Standing("queued", script.submit(job, self._site, self._minutes, ids))
+                self._standings[name] = JobStatus("queued", script.submit(job, self._site, self._minutes, ids))
             except SlurmError as error:
                 if _FULL.search(str(error)) or _SILENT.search(str(error)):
-                    self._standings[name] = Standing("held", detail=f"Slurm takes no more jobs for now ({error})")
+                    self._standings[name] = JobStatus("held", detail=f"Slurm takes no more jobs for now ({error})")
                     return
-                self._standings[name] = Standing(
-                    "ended", ending=Ending(cause="impossible", detail=_refusal(job, error))
+                self._standings[name] = JobStatus(
+                    "ended", ending=JobExit(cause="impossible", detail=_refusal(job, error))
                 )
             del self._held[name]
             self._pace.asked(changed=True)
@@ -172,7 +172,7 @@ class SlurmLauncher:
             rows = states.rows(client.ask("squeue", "--all", "--noheader", "--states=all", names, states.SQUEUE_FORMAT))
         except SlurmError as error:  # which must never read as the end of a job
             self._standings |= {
-                name: Standing(
+                name: JobStatus(
                     self._standings[name].state, self._standings[name].id, f"Slurm does not answer ({error})"
                 )
                 for name in live
@@ -186,20 +186,20 @@ class SlurmLauncher:
         for name in live:
             self._standings[name] = self._standing(self._jobs[name], self._standings[name].id, rows)
 
-    def _standing(self, job: Job, id: str, rows: list[states.Row]) -> Standing:
+    def _standing(self, job: Job, id: str, rows: list[states.Row]) -> JobStatus:
         own = [row for row in rows if row.name == job.label and (row.id == id if id else not row.is_final)]
         if own and not own[0].is_final:
             return states.of_a_live_job(own[0])
         if not id:
-            return Standing("held") if self._watched else Standing("ended", ending=Ending(cause="not_submitted"))
+            return JobStatus("held") if self._watched else JobStatus("ended", ending=JobExit(cause="not_submitted"))
         state = own[0].state if own else None
         ending = states.of_an_ended_job(job, state)
         seen_running = self._standings[job.name].state == "running"
         forgotten = state is None and seen_running and ending.cause in _OF_ITS_FILES  # between two looks
         if (state == "COMPLETED" or forgotten) and self._arrivals.are_awaited(job, seen_running):
             self._pace.hurry()
-            return Standing("running", id, "it has ended, and its files have yet to appear here")
-        return Standing("ended", id, ending=ending)
+            return JobStatus("running", id, "it has ended, and its files have yet to appear here")
+        return JobStatus("ended", id, ending=ending)
 
 
 def _refusal(job: Job, error: SlurmError) -> str:

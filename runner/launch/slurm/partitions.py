@@ -6,10 +6,10 @@ import math
 import re
 from dataclasses import dataclass
 
+from runner.config.site import Slurm, slurm_minutes
 from runner.errors import UsageError, choose_from
+from runner.formatting import count
 from runner.launch.jobs import Job
-from runner.plan.site import Slurm, slurm_minutes
-from runner.prose import count
 
 QUERY = ("sinfo", "--all", "--noheader", "--Node", "--format=%P|%N|%l|%G")
 

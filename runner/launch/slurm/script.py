@@ -16,11 +16,11 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
+from runner.config.record import digest
+from runner.config.site import Slurm
 from runner.errors import UsageError
 from runner.launch.jobs import CPUS_A_PROC, Job
 from runner.launch.slurm import agent, client
-from runner.plan.record import digest
-from runner.plan.site import Slurm
 from runner.stacks import cache
 
 _MARGIN = 4  # on an estimate; asking for less than the limit lets a job start sooner

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from runner.launch import aftermath
-from runner.launch.interface import Standing
+from runner.launch import exit_diagnosis
+from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job
 from runner.launch.slurm import agent
-from runner.store.ending import Cause, Ending
+from runner.store.job_exit import Cause, JobExit
 
 SQUEUE_FORMAT = "--format=%i|%j|%T|%N|%r"
 SACCT_FORMAT = "--format=JobID,JobName,State,NodeList,Reason"
@@ -66,29 +66,29 @@ def rows(listing: str) -> list[Row]:
     return [Row(id, name, state.partition(" ")[0], nodes, reason) for id, name, state, nodes, reason in fields]
 
 
-def of_a_live_job(row: Row) -> Standing:
+def of_a_live_job(row: Row) -> JobStatus:
     if row.state in _AT_WORK:
-        return Standing("running", row.id, f"on {row.nodes}" if row.nodes else "")
+        return JobStatus("running", row.id, f"on {row.nodes}" if row.nodes else "")
     reason = row.state.lower() if row.state != "PENDING" else "" if row.reason == "None" else row.reason
     for pattern, meaning in _NEVER.items():
         if re.search(pattern, reason):
-            return Standing("queued", row.id, ending=Ending(cause="impossible", detail=f"{meaning} ({reason})"))
-    return Standing("queued", row.id, reason)
+            return JobStatus("queued", row.id, ending=JobExit(cause="impossible", detail=f"{meaning} ({reason})"))
+    return JobStatus("queued", row.id, reason)
 
 
-def of_an_ended_job(job: Job, state: str | None) -> Ending:
+def of_an_ended_job(job: Job, state: str | None) -> JobExit:
     """`state` is None once Slurm has forgotten the job."""
     batch_logs = list(job.folder.glob("*.out"))
-    said = "\n".join(map(aftermath.tail, (job.folder.glob("*.log"), batch_logs)))
+    said = "\n".join(map(exit_diagnosis.tail, (job.folder.glob("*.log"), batch_logs)))
     if "couldn't chdir" in said or (state == "FAILED" and not batch_logs):
-        return Ending(cause="impossible", detail=_NO_SHARED_FOLDER.format(root=job.root))
+        return JobExit(cause="impossible", detail=_NO_SHARED_FOLDER.format(root=job.root))
     events = [(one.start(), cause) for pattern, cause in _IN_THE_LOG.items() for one in re.finditer(pattern, said)]
     at, logged = max(events, default=(-1, None))
     restarted, stated = said.rfind(agent.RESTARTED) > at, _FINAL.get(state or "")
     if restarted and stated is None:
-        return Ending(cause=logged or "requeued", detail="Slurm started it again")
+        return JobExit(cause=logged or "requeued", detail="Slurm started it again")
     if cause := logged if stated in (None, "cancelled") and logged and not restarted else stated:
-        return Ending(cause=cause)
+        return JobExit(cause=cause)
     if state is None and not any(job.folder.glob("*_result.pkl")):  # which submitit writes last
-        return Ending(cause="unknown")
-    return aftermath.of_a_job_that_ran(job)
+        return JobExit(cause="unknown")
+    return exit_diagnosis.exit_of_finished_job(job)

@@ -10,7 +10,7 @@ import numpy as np
 
 from runner.judge import measures
 from runner.judge.assess import Assessment, Assessor
-from runner.judge.outcomes import Standing
+from runner.judge.outcomes import CellAttempts
 from runner.judge.verdict import CellVerdict
 from runner.plan.cells import Cell
 from runner.report import wording
@@ -35,7 +35,7 @@ class Details:
 def of(judged: CellVerdict, cell: Cell, stacks: dict[str, str], evidence: Evidence, assessor: Assessor) -> Details:
     """`stacks` names the stack of each side."""
     standings = {
-        side: Standing([assessor.of_cell(cell, one) for one in evidence.of(stack, cell.id)])
+        side: CellAttempts([assessor.of_cell(cell, one) for one in evidence.of(stack, cell.id)])
         for side, stack in stacks.items()
     }
     sides = {side: standing.telling for side, standing in standings.items() if standing.telling}

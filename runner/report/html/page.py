@@ -15,16 +15,16 @@ from markupsafe import Markup
 
 from runner.judge.assess import Assessor
 from runner.judge.judge import Criteria
+from runner.judge.references import References
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.judge.yardstick import Yardsticks
 from runner.launch import jobs as job_files
-from runner.report import again, costs, scope, wording
+from runner.report import costs, rerun_commands, scope, wording
 from runner.report.costs import Table
 from runner.report.html import charts, details, grid
 from runner.report.html.charts import Chart
 from runner.store.attempt import Evidence
-from runner.store.ending import Ending
 from runner.store.folder import RunFolder
+from runner.store.job_exit import JobExit
 from runner.store.manifest import Manifest
 
 MOST_DRAWN = 24  # cells; each takes a third of a second and 100 kB
@@ -50,7 +50,7 @@ def render(
     cells = {cell.id: cell for cell in manifest.plan.cells}
     stories = [story for candidate in manifest.candidates for story in wording.stories(verdict, candidate)]
     assessor = Assessor(
-        Yardsticks(evidence, [one.name for one in manifest.stacks], manifest.plan), manifest.plan.steps, criteria.bands
+        References(evidence, [one.name for one in manifest.stacks], manifest.plan), manifest.plan.steps, criteria.bands
     )
 
     def anchor(cell: CellVerdict) -> str:
@@ -69,7 +69,13 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": wording.figure, "anchor": anchor}
-    environment.globals |= {"wording": wording, "scope": scope, "costs": costs, "grid": grid, "again": again}
+    environment.globals |= {
+        "wording": wording,
+        "scope": scope,
+        "costs": costs,
+        "grid": grid,
+        "rerun_commands": rerun_commands,
+    }
     environment.globals |= {
         "manifest": manifest,
         "verdict": verdict,
@@ -115,7 +121,7 @@ def _cost_charts(cells: list[CellVerdict]) -> Iterator[Chart]:
 def _jobs(run: RunFolder) -> Table:
     rows = []
     for job in job_files.stored(run):
-        ending = Ending.read(job.folder)
+        ending = JobExit.read(job.folder)
         shape = f"{job.nodes} x {job.procs_per_node}"
         rows.append([job.name, job.launcher, (ending and ending.id) or "-", shape, str(ending or "has not ended")])
     return Table("Jobs", ["Job", "Launcher", "Id", "Nodes x ranks", "Ending"], rows)

@@ -8,16 +8,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.plan.library import SHIPPED
-from runner.plan.record import digest
-from runner.plan.site import Engine
+from runner.config.composer import SHIPPED
+from runner.config.record import digest
+from runner.config.site import Engine
+from runner.protocol import startup_hook
 from runner.stacks import cache
 from runner.stacks.images import tools
-from runner.stacks.images.reference import Reference
+from runner.stacks.images.reference import ImageReference
 from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
 from runner.store.manifest import Lock
-from runner.worker import startup
 
 RECIPE = SHIPPED.with_name("docker") / "Dockerfile"
 _HEAVY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton|nvidia-.*|cuda-.*")
@@ -29,7 +29,7 @@ def home(lock: Lock) -> Path:
 
 
 def tag(lock: Lock, ops: Sequence[str]) -> str:
-    return f"stack-{digest([lock.model_dump(), sorted(ops), RECIPE.read_text(), startup.PTH_LINE])}"
+    return f"stack-{digest([lock.model_dump(), sorted(ops), RECIPE.read_text(), startup_hook.PTH_LINE])}"
 
 
 def layers(lock: Lock, changing: Collection[str]) -> dict[str, list[str]]:
@@ -64,11 +64,11 @@ class Builder:
                 installer.stage(context / layer, lock.requirements(names), lock.python_version, home(lock))
             packages = next(context.glob("changing/lib/*/site-packages"))
             (packages / "zz-base.pth").write_text(base.pth())
-            (packages / startup.PTH_FILE).write_text(startup.PTH_LINE)
+            (packages / startup_hook.PTH_FILE).write_text(startup_hook.PTH_LINE)
             arguments = {"BASE": lock.image, "PYTHON": lock.python, "STACK": str(home(lock)), "OPS": " ".join(ops)}
             return self._build(context, "stack", arguments, "The image does not build.")
 
-    def push(self, image_id: str, target: Reference) -> None:
+    def push(self, image_id: str, target: ImageReference) -> None:
         tools.call([self.engine, "tag", image_id, str(target)], f"{target} cannot be a tag.")
         tools.call([self.engine, "push", *self.tls, str(target)], f"{target} cannot be pushed. Are you logged in?")
 

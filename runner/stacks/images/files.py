@@ -6,15 +6,15 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
+from runner.config.record import digest
+from runner.config.site import Containers
 from runner.errors import UsageError
-from runner.plan.record import digest
-from runner.plan.site import Containers
 from runner.stacks import cache, local_sources
 from runner.stacks.images import registry, tools
-from runner.stacks.images.reference import Reference
+from runner.stacks.images.reference import ImageReference
 
 
-def convert_command(image: Reference, runtime: str, site: Containers, target: Path) -> list[str]:
+def convert_command(image: ImageReference, runtime: str, site: Containers, target: Path) -> list[str]:
     if runtime == "pyxis":  # enroot 3 takes `@` for the end of a user's name, and every version takes this form
         source = f"docker://{image.api_host}#{image.path}:{image.digest}"
         return ["enroot", "import", f"--output={target}", *site.convert_options, source]
@@ -22,7 +22,7 @@ def convert_command(image: Reference, runtime: str, site: Containers, target: Pa
     return [runtime, "build", *plain, *site.convert_options, str(target), f"docker://{image}"]
 
 
-def converted(image: Reference, runtime: str, site: Containers, say: Callable[[str], None]) -> Path:
+def converted(image: ImageReference, runtime: str, site: Containers, say: Callable[[str], None]) -> Path:
     """Jobs then need no registry, and do not race on the runtime's own cache."""
     name = "image.sqsh" if runtime == "pyxis" else "image.sif"
 

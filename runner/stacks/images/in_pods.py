@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
-from runner.plan.record import digest
+from runner.config.record import digest
 
 ROOT = PurePosixPath("/qualify")
 RUN = ROOT / "run"

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from runner.config.record import digest
+from runner.config.site import Containers, Runtime
 from runner.errors import UsageError
-from runner.plan.record import digest
-from runner.plan.site import Containers, Runtime
 from runner.stacks import cache, interpreter
 from runner.stacks.images import builder, files, reference, registry, runtimes, tools
 from runner.stacks.images.builder import Builder
-from runner.stacks.images.reference import Reference
+from runner.stacks.images.reference import ImageReference
 from runner.stacks.images.runtimes import Container
 from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
@@ -47,7 +47,7 @@ class Images:
             self._pinned[named] = str(self._pin(reference.parse(named), named))
         return self._pinned[named]
 
-    def runtime(self, image: Reference) -> Runtime:
+    def runtime(self, image: ImageReference) -> Runtime:
         able = [
             name
             for name in _PROGRAMS
@@ -136,7 +136,7 @@ class Images:
     def _stays_here(self) -> bool:
         return self.on_this_machine and self.site.repository is None
 
-    def _pin(self, image: Reference, named: str) -> Reference:
+    def _pin(self, image: ImageReference, named: str) -> ImageReference:
         if self.remote and image.kind != "registry":
             raise UsageError(f"A pod cannot run {named}. Push the image to a registry, and name it there.")
         if self.remote and image.digest:  # only the cluster need be able to reach the registry
@@ -155,21 +155,21 @@ class Images:
         if self.on_this_machine and (engine := self.runtime(image)) in _ENGINES:
             found = tools.attempt([engine, "image", "inspect", "--format={{.Id}}", named])
             if found.returncode == 0:
-                return Reference("engine", "", digest=f"sha256:{found.stdout.strip().removeprefix('sha256:')}")
+                return ImageReference("engine", "", digest=f"sha256:{found.stdout.strip().removeprefix('sha256:')}")
         raise problem
 
-    def _repository(self) -> Reference | None:
+    def _repository(self) -> ImageReference | None:
         if self.site.repository:
             return reference.parse(self.site.repository)
         if self.on_this_machine and self.site.runtime in ("auto", self.site.builder):
             return None
         raise UsageError("A built image must be pushed before it can run there. Set site.containers.repository.")
 
-    def _builder(self, image: Reference) -> Builder:
+    def _builder(self, image: ImageReference) -> Builder:
         assert self.site.builder is not None
         return Builder(self.site.builder, self._tls(self.site.builder, image))
 
-    def _tls(self, engine: str, image: Reference) -> list[str]:
+    def _tls(self, engine: str, image: ImageReference) -> list[str]:
         plain = image.kind == "registry" and registry.is_plain_http(image, self.site.insecure)
         return ["--tls-verify=false"] if engine == "podman" and plain else []
 

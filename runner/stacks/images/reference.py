@@ -20,7 +20,7 @@ _FILES = (".sif", ".simg", ".sqsh", ".squashfs")
 
 
 @dataclass(frozen=True)
-class Reference:
+class ImageReference:
     kind: Literal["registry", "file", "engine"]  # the last is known only to this machine's Docker or Podman
     name: str  # HOST/PATH, or a file's path
     tag: str = ""
@@ -48,16 +48,16 @@ class Reference:
     def is_squashfs(self) -> bool:
         return self.kind == "file" and self.name.endswith((".sqsh", ".squashfs"))
 
-    def at(self, digest: str) -> Reference:
+    def at(self, digest: str) -> ImageReference:
         return replace(self, tag="", digest=digest)
 
 
-def parse(text: str) -> Reference:
+def parse(text: str) -> ImageReference:
     if re.fullmatch(_DIGEST, text):
-        return Reference("engine", "", digest=text)
+        return ImageReference("engine", "", digest=text)
     path, *digest = re.split(rf"@(?={_DIGEST}$)", text)
     if path.startswith(("/", ".", "~")) or path.endswith(_FILES):
-        return Reference("file", str(Path(path).expanduser().absolute()), digest="".join(digest))
+        return ImageReference("file", str(Path(path).expanduser().absolute()), digest="".join(digest))
     if not (parts := _IN_A_REGISTRY.fullmatch(text)):
         shown = re.sub(r"[^/@\s]+:[^/@\s]+@(?!sha256)", "", text)
         raise UsageError(
@@ -66,4 +66,4 @@ def parse(text: str) -> Reference:
         )
     host = parts["host"] or HUB
     path = f"library/{parts['path']}" if host == HUB and "/" not in parts["path"] else parts["path"]
-    return Reference("registry", f"{host}/{path}", parts["tag"] or "latest", parts["digest"] or "")
+    return ImageReference("registry", f"{host}/{path}", parts["tag"] or "latest", parts["digest"] or "")

@@ -9,7 +9,7 @@ import requests
 
 from runner.errors import UsageError
 from runner.stacks.images import logins
-from runner.stacks.images.reference import Reference
+from runner.stacks.images.reference import ImageReference
 
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json",
@@ -20,12 +20,12 @@ _MANIFESTS = (
 _TIMEOUT_S = 30
 
 
-def is_plain_http(image: Reference, insecure: bool) -> bool:
+def is_plain_http(image: ImageReference, insecure: bool) -> bool:
     """As in Docker, a registry on loopback needs no certificate."""
     return insecure or bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", image.host))
 
 
-def digest_of(image: Reference, insecure: bool) -> str | None:
+def digest_of(image: ImageReference, insecure: bool) -> str | None:
     """None where the registry has no such image."""
     scheme = "http" if is_plain_http(image, insecure) else "https"
     url = f"{scheme}://{image.api_host}/v2/{image.path}/manifests/{image.digest or image.tag}"
@@ -53,7 +53,7 @@ def digest_of(image: Reference, insecure: bool) -> str | None:
     return f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
 
 
-def _authorization(image: Reference, challenge: str) -> str:
+def _authorization(image: ImageReference, challenge: str) -> str:
     login = logins.basic(image.host)
     if not challenge.lower().startswith("bearer"):
         return f"Basic {login or ''}".strip()

@@ -10,10 +10,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from runner.config.record import Record
+from runner.config.site import Mount, Runtime
 from runner.errors import UsageError
-from runner.plan.record import Record
-from runner.plan.site import Mount, Runtime
-from runner.worker.secrets import SECRET_NAME
+from runner.protocol.redaction import SECRET_NAME
 
 # These hand their own environment on to the container, where Docker, Podman and enroot take only what is named.
 _PASS_ALL = ("apptainer", "singularity", "pyxis")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Sequence
 
+from runner.config.secrets import without_credentials
 from runner.errors import UsageError
-from runner.plan.secrets import without_credentials
 
 _LINES_SHOWN = 12
 

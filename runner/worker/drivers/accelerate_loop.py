@@ -10,16 +10,16 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration, DeepSpeedPlugin, PartialState
 from accelerate.utils import DummyOptim, DummyScheduler
 
+from ...protocol.task_specs import TrainingSpec
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
-from ..protocol import Training
-from ..signals.view import View
+from ..state.reader import StateReader
 from . import epochs, recipe, zero
 from .driver import AfterStep, Driver
 
 
 class AccelerateLoop(Driver):
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         self._on_deepspeed = spec.parallel == "zero"
         plugin = None
@@ -58,7 +58,7 @@ class AccelerateLoop(Driver):
         if self._on_deepspeed:
             zero.watch(self.wrapped, self.watcher, self.context, spec, accelerator.num_processes)
         else:
-            self.watcher.loaded(View(self.model, optimizer), accelerator.num_processes)
+            self.watcher.loaded(StateReader(self.model, optimizer), accelerator.num_processes)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         accelerator, step = self._accelerator, resume_at

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 import transformers
 
-from ..protocol import Training
-from ..versions import support
+from ...protocol.task_specs import TrainingSpec
+from ..compat import support
 
 _RANK = 4
 _SPREAD = {"lora_A": 1.0, "lora_B": 0.02}
 
 
-def loading_options(spec: Training, dtype: Any) -> dict[str, Any]:
+def loading_options(spec: TrainingSpec, dtype: Any) -> dict[str, Any]:
     if spec.adapter != "qlora":
         return {}
     support.require("bitsandbytes.nn", "Linear4bit", "QLoRA")
@@ -29,7 +29,7 @@ def loading_options(spec: Training, dtype: Any) -> dict[str, Any]:
     return {"quantization_config": quantization}
 
 
-def attach(model: Any, spec: Training) -> Any:
+def attach(model: Any, spec: TrainingSpec) -> Any:
     if spec.adapter == "none":
         return model
     get_peft_model, config = (support.require("peft", name, "LoRA") for name in ("get_peft_model", "LoraConfig"))

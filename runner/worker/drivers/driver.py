@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
+from ...protocol.task_specs import TrainingSpec
+from ..compat import support
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
-from ..protocol import Training
-from ..signals.stopwatch import Stopwatch
-from ..signals.watcher import Watcher
-from ..versions import support
+from ..probes.probe_runner import ProbeRunner
+from ..probes.step_timer import StepTimer
 from . import recipe
 
 AfterStep = Callable[[int], None]
@@ -27,9 +27,9 @@ class Driver(ABC):
     model: Any  # the transformers or peft model, without the wrappers that distribute it
     wrapped: Any  # what a forward pass is called on
 
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         self.context, self.spec, self.rows = context, spec, rows
-        self.watcher = (Stopwatch if spec.timed_steps else Watcher)(context, spec)
+        self.watcher = (StepTimer if spec.timed_steps else ProbeRunner)(context, spec)
         support.require_of_transformers(spec, rows.packed and spec.driver != "reference")
 
     @abstractmethod

@@ -10,17 +10,17 @@ import deepspeed
 import torch
 from transformers.integrations import HfDeepSpeedConfig
 
+from ...protocol.task_specs import TrainingSpec
+from ..compat import deepspeed_api, support
 from ..context import Context
+from ..errors import UnsupportedError
 from ..inputs.rows import MicroBatch, Rows
-from ..protocol import Training
-from ..refusals import UnsupportedError
-from ..versions import of_deepspeed, support
 from . import recipe, zero
 from .driver import AfterStep, Driver
 
 
 class Engine(Driver):
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         self._config = zero.config(context, spec)
         # While this lives, `from_pretrained` loads a stage-3 model under `zero.Init`. transformers holds it weakly.
@@ -90,7 +90,7 @@ class AutogradEngine(Engine):
 
     def take(self, micro: MicroBatch, last: bool) -> float:
         loss = self.loss(self.wrapped, micro)
-        of_deepspeed.scaled_for_backward(self.wrapped, loss).backward()
+        deepspeed_api.scaled_for_backward(self.wrapped, loss).backward()
         self.wrapped.step()
         return float(loss.item())
 

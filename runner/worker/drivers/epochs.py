@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ..protocol import Training
+from ...protocol.task_specs import TrainingSpec
 
 
-def break_step(spec: Training) -> int:
+def break_step(spec: TrainingSpec) -> int:
     return spec.steps // 2
 
 
-def shuffles(spec: Training) -> bool:
+def shuffles(spec: TrainingSpec) -> bool:
     return spec.scenario == "resume" and spec.resume_from == "epoch"
 
 
-def steps_per_epoch(spec: Training) -> int:
+def steps_per_epoch(spec: TrainingSpec) -> int:
     """One epoch in the given order, or short shuffled ones that put the break in the middle of the second."""
     return round(break_step(spec) / 1.5) if shuffles(spec) else spec.steps

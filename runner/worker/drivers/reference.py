@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
+from ...protocol.task_specs import TrainingSpec
 from ..context import Context
 from ..inputs import layouts
 from ..inputs.rows import MicroBatch, Rows
-from ..protocol import Training
-from ..signals.view import View
+from ..state.reader import StateReader
 from . import recipe
 from .driver import AfterStep, Driver
 
 _FP16_SCALE = 2.0**16
 
 
-class Reference(Driver):
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+class ReferenceDriver(Driver):
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         in_fp64 = spec.wider and spec.precision == "fp32"
         self._exact = torch.float64 if in_fp64 else torch.float32
@@ -36,7 +36,7 @@ class Reference(Driver):
         self._never_used = set(self._masters)  # the trainable parameters that have had no gradient
         self._optimizer = recipe.build_optimizer([(name, self._masters[one]) for name, one in named.items()], self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        self.watcher.loaded(View(self.model, self._optimizer, self._masters), world_size=1)
+        self.watcher.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         for step in range(1, self.spec.steps + 1):
@@ -64,7 +64,7 @@ class Reference(Driver):
         return torch.nn.functional.cross_entropy(predicted, expected, ignore_index=layouts.IGNORED) * micro.weight
 
     def _widen(self, model: Any) -> Any:
-        for _, parameter in View(model, None).parameters() if self.spec.wider else []:
+        for _, parameter in StateReader(model, None).parameters() if self.spec.wider else []:
             parameter.data = parameter.data.to(self._exact)
         return model
 

@@ -10,19 +10,19 @@ from typing import Any
 
 import torch
 
+from ...protocol.task_specs import TrainingSpec
 from .. import devices
+from ..compat import support, transformers_api
 from ..context import Context
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..signals.split_view import SplitView
-from ..signals.view import View
-from ..versions import of_transformers, support
+from ..state.reader import StateReader
+from ..state.split_reader import SplitReader
 from . import recipe
 from .driver import AfterStep, Driver
 
 
 class TorchLoop(Driver):
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         torch.distributed.init_process_group(devices.backend(context.device))
 
@@ -34,7 +34,7 @@ class TorchLoop(Driver):
         self.distribute()
         self._optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        view = SplitView(View(self.model, self._optimizer), recipe.whole_shapes(self.spec))
+        view = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
         self.watcher.loaded(view, torch.distributed.get_world_size())
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
@@ -131,7 +131,7 @@ class Fsdp2(TorchLoop):
 
 class TensorParallel(TorchLoop):
     def distribute(self) -> None:
-        options = of_transformers.tensor_parallel_arguments(self.context.world_size)
+        options = transformers_api.tensor_parallel_arguments(self.context.world_size)
         self.model = self.wrapped = recipe.load_model(self.spec, **options)
 
     def clip(self, limit: float) -> None:

@@ -8,20 +8,20 @@ from typing import Any
 import torch
 from transformers import Trainer, TrainerCallback
 
+from ...protocol.task_specs import TrainingSpec
+from ..compat import transformers_api
 from ..context import Context
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..signals.view import View
-from ..versions import of_transformers
+from ..state.reader import StateReader
 from . import epochs, recipe, zero
 from .driver import AfterStep, Driver
 
 
 class TransformersTrainer(Driver):
-    def __init__(self, context: Context, spec: Training, rows: Rows) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         # Made before the model, since at stage 3 it is what makes `from_pretrained` load under `zero.Init`.
-        self._arguments = of_transformers.training_arguments(
+        self._arguments = transformers_api.training_arguments(
             optional={"average_tokens_across_devices": True},
             output_dir=str(context.scratch),
             deepspeed=zero.config(context, spec) if spec.parallel == "zero" else None,
@@ -121,7 +121,7 @@ class _Progress(TrainerCallback):  # type: ignore[misc]
         if trainer.is_deepspeed_enabled:
             zero.watch(trainer.model_wrapped, driver.watcher, driver.context, driver.spec, args.world_size)
         else:
-            driver.watcher.loaded(View(driver.model, trainer.optimizer.optimizer), args.world_size)
+            driver.watcher.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.step_loss = 0.0

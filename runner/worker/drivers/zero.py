@@ -7,19 +7,20 @@ from typing import Any
 
 import deepspeed
 
-from .. import auto_sizes, devices
+from ...protocol import auto_sizes
+from ...protocol.task_specs import TrainingSpec
+from .. import devices
+from ..compat import patches, support
 from ..context import Context
-from ..protocol import Training
-from ..signals.partition_view import checked_view
-from ..signals.split_view import SplitView
-from ..signals.watcher import Watcher
-from ..versions import changes, support
+from ..probes.probe_runner import ProbeRunner
+from ..state.partition_reader import checked_reader
+from ..state.split_reader import SplitReader
 from . import recipe
 
 
-def config(context: Context, spec: Training) -> dict[str, Any]:
+def config(context: Context, spec: TrainingSpec) -> dict[str, Any]:
     """A copy of the cell's config that fits this phase's ranks. Call it before anything else of DeepSpeed's."""
-    changes.apply(context.device)
+    patches.apply(context.device)
     support.require_of_deepspeed(spec)
     deepspeed.init_distributed(devices.backend(context.device))  # on the CPU, accelerate leaves this out
     fitted: dict[str, Any] = copy.deepcopy(spec.ds_config or {})
@@ -32,13 +33,13 @@ def config(context: Context, spec: Training) -> dict[str, Any]:
     return fitted
 
 
-def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world_size: int) -> None:
+def watch(engine: Any, watcher: ProbeRunner, context: Context, spec: TrainingSpec, world_size: int) -> None:
     """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
     step, load_checkpoint = engine.step, engine.load_checkpoint
 
     def choose_view() -> None:
-        view = checked_view(engine, context)
-        watcher.loaded(SplitView(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
+        view = checked_reader(engine, context)
+        watcher.loaded(SplitReader(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
 
     def watched_load(*arguments: Any, **options: Any) -> Any:
         loaded = load_checkpoint(*arguments, **options)
@@ -55,7 +56,7 @@ def watch(engine: Any, watcher: Watcher, context: Context, spec: Training, world
     engine.step, engine.load_checkpoint = watched_step, watched_load
 
 
-def load_frozen(context: Context, spec: Training) -> Any:
+def load_frozen(context: Context, spec: TrainingSpec) -> Any:
     """As preference trainers do: an engine with no optimizer, sharded only at stage 3."""
     frozen = {key: value for key, value in config(context, spec).items() if key not in ("optimizer", "scheduler")}
     frozen["zero_optimization"].pop("offload_optimizer", None)

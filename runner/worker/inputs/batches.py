@@ -11,18 +11,19 @@ from typing import Any
 
 from safetensors.torch import save_file
 
+from ...protocol.input_facts import read_facts, write_facts
+from ...protocol.task_specs import BatchesSpec
 from ..context import Context
-from ..protocol import Batches, read_facts, write_facts
-from ..refusals import UnusableError
+from ..errors import UnusableError
 from . import corpus
-from .layouts import LAYOUTS, Document, even
+from .layouts import LAYOUTS, TokenSequence, even
 from .rows import ROWS_FILE, file_digest
 
 Encode = Callable[[str], Sequence[int]]
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
-    spec = Batches(**fields)
+    spec = BatchesSpec(**fields)
     encode = _tokenizer(Path(spec.weights))
     splits = {
         "train": LAYOUTS[spec.layout](_documents(spec, "train", encode), spec.train_rows, spec.seq_len),
@@ -44,14 +45,14 @@ def _tokenizer(weights: Path) -> Encode:
     return lambda text: tokenizer(text, add_special_tokens=False)["input_ids"]
 
 
-def _documents(spec: Batches, split: str, encode: Encode) -> Iterator[Document]:
+def _documents(spec: BatchesSpec, split: str, encode: Encode) -> Iterator[TokenSequence]:
     draw = random.Random(f"{split} {spec.seed}")
     if spec.documents is None:
         for text in corpus.documents(f"{split} {spec.seed}", shifted=True):
             tokens = encode(text)
             if spec.layout != "even" and split == "train":  # of many lengths, and shorter than a row
                 tokens = tokens[: 2 + int(draw.random() * (min(len(tokens), spec.seq_len) - 1))]
-            yield Document(tokens, prompt=int(draw.random() * len(tokens) / 2))
+            yield TokenSequence(tokens, prompt=int(draw.random() * len(tokens) / 2))
     pairs = json.loads(Path(spec.documents or "").read_bytes())["documents"]
     draw.shuffle(pairs)
     too_short = 0
@@ -62,4 +63,4 @@ def _documents(spec: Batches, split: str, encode: Encode) -> Iterator[Document]:
         if too_short == len(pairs):
             raise UnusableError("no document of data= has two tokens. Give longer texts.")
         if not too_short:
-            yield Document(tokens, len(asked))
+            yield TokenSequence(tokens, len(asked))

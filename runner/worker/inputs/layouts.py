@@ -14,19 +14,19 @@ Columns = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Document:
+class TokenSequence:
     tokens: Sequence[int]  # at least two
     prompt: int = 0  # how many of them are not learnt from, in a padded row
 
 
-def even(documents: Iterator[Document], rows: int, length: int) -> Columns:
+def even(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
     """One stream of text, cut into rows, with every token a label."""
     stream = itertools.chain.from_iterable(document.tokens for document in documents)
     tokens = torch.tensor(list(itertools.islice(stream, rows * length))).view(rows, length)
     return {"input_ids": tokens, "labels": tokens.clone()}
 
 
-def padded(documents: Iterator[Document], rows: int, length: int) -> Columns:
+def padded(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
     """A document to a row, so that rows have uneven numbers of labels."""
     tokens, mask = torch.zeros(rows, length, dtype=torch.long), torch.zeros(rows, length, dtype=torch.long)
     labels = torch.full((rows, length), IGNORED)
@@ -38,7 +38,7 @@ def padded(documents: Iterator[Document], rows: int, length: int) -> Columns:
     return {"input_ids": tokens, "attention_mask": mask, "labels": labels}
 
 
-def packed(documents: Iterator[Document], rows: int, length: int) -> Columns:
+def packed(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
     """Several documents to a row, which only their restarting positions keep apart."""
     tokens: list[int] = []
     positions: list[int] = []

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from ...protocol.task_specs import TrainingSpec
 from ..context import Context
-from ..protocol import Training
 from .layouts import IGNORED
 
 ROWS_FILE = "rows.safetensors"
@@ -37,7 +37,7 @@ class MicroBatch:
 
 
 class Rows:
-    def __init__(self, context: Context, spec: Training) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec) -> None:
         path = Path(spec.batches) / ROWS_FILE
         self.digest = file_digest([path])
         self._columns = load_file(path)

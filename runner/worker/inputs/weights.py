@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
+from ...protocol.input_facts import FACTS_FILE, input_files, write_facts
+from ...protocol.task_specs import WeightsSpec
 from ..context import Context
-from ..protocol import FACTS_FILE, Weights, input_files, write_facts
-from ..refusals import UnusableError
+from ..errors import UnusableError
 from . import corpus
-from .layouts import Document, even
+from .layouts import TokenSequence, even
 from .rows import file_digest
 
 # The last would undo greedy decoding.
@@ -22,7 +23,7 @@ _ROWS, _LENGTH, _PEAK_LR = 8, 64, 6e-3
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
-    spec = Weights(**fields)
+    spec = WeightsSpec(**fields)
     folder = Path(spec.folder)
     if spec.source:
         _link(Path(spec.source), folder)
@@ -87,7 +88,7 @@ def _link(source: Path, folder: Path) -> None:
             (folder / path.name).symlink_to(path)
 
 
-def _train(spec: Weights, folder: Path, context: Context) -> None:
+def _train(spec: WeightsSpec, folder: Path, context: Context) -> None:
     torch.manual_seed(spec.seed)
     try:
         config = AutoConfig.for_model(**spec.config)
@@ -104,8 +105,8 @@ def _train(spec: Weights, folder: Path, context: Context) -> None:
     (folder / "generation_config.json").unlink(missing_ok=True)
 
 
-def _pretrain(model: Any, spec: Weights, context: Context) -> None:
-    documents = (Document(text.encode()) for text in corpus.documents(f"pretrain {spec.seed}", shifted=False))
+def _pretrain(model: Any, spec: WeightsSpec, context: Context) -> None:
+    documents = (TokenSequence(text.encode()) for text in corpus.documents(f"pretrain {spec.seed}", shifted=False))
     rows = even(documents, spec.steps * _ROWS, _LENGTH)["input_ids"]
     optimizer = torch.optim.AdamW(model.parameters(), lr=_PEAK_LR, betas=(0.9, 0.95))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1.1 - step / spec.steps))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..context import Context
 from ..inputs.rows import Rows
-from ..protocol import Training
 from .train import train_and_evaluate
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     driver = drivers.make(context, spec, rows)
     driver.start()
     with context.recorder.doing("evaluating before training"):

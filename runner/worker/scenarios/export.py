@@ -9,26 +9,26 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
+from ..compat import deepspeed_api, patches, transformers_api
 from ..context import Context
 from ..drivers import adapters, recipe
 from ..drivers.driver import Driver
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..signals.fingerprint import checksum
-from ..signals.view import View
-from ..versions import changes, of_deepspeed, of_transformers
+from ..probes.fingerprint import checksum
+from ..state.reader import StateReader
 from .train import train_and_evaluate
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     if context.phase == 1:
         _train_and_save(drivers.make(context, spec, rows))
     else:
         _read_back(context, spec, rows)
 
 
-def _has_zero_shards(spec: Training) -> bool:
+def _has_zero_shards(spec: TrainingSpec) -> bool:
     return spec.parallel == "zero" and (spec.ds_config or {})["zero_optimization"]["stage"] > 0
 
 
@@ -53,7 +53,7 @@ def _train_and_save(driver: Driver) -> None:
         (context.scratch / "checksums.json").write_text(json.dumps(sums))
 
 
-def _read_back(context: Context, spec: Training, rows: Rows) -> None:
+def _read_back(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     sums = json.loads((context.scratch / "checksums.json").read_text())
 
     def check(measure: str, expected: dict[str, int], found: dict[str, Any]) -> None:
@@ -62,7 +62,7 @@ def _read_back(context: Context, spec: Training, rows: Rows) -> None:
 
     with context.recorder.doing("loading the saved model"):
         model = _load_saved(context, spec)
-        check("saved_model", sums["live"], dict(View(model, None).parameters()))
+        check("saved_model", sums["live"], dict(StateReader(model, None).parameters()))
     if spec.adapter == "lora":
         with context.recorder.doing("merging the adapter"), torch.no_grad():
             merged = model.float().merge_and_unload().to(context.device).eval()
@@ -70,17 +70,17 @@ def _read_back(context: Context, spec: Training, rows: Rows) -> None:
             context.recorder.write("values", step=spec.steps, mean={"merged_loss": sum(losses) / len(losses)})
     if _has_zero_shards(spec):
         with context.recorder.doing("converting the checkpoint with zero_to_fp32"):
-            changes.apply(context.device)
+            patches.apply(context.device)
             into = context.scratch / f"fp32-{context.rank}"
-            of_deepspeed.export_fp32(context.scratch / f"checkpoint-{spec.steps}", into)
+            deepspeed_api.export_fp32(context.scratch / f"checkpoint-{spec.steps}", into)
             files = [torch.load(path, map_location="cpu") for path in into.glob("*.bin")]
             check("zero_to_fp32", sums["master"], {name: one for file in files for name, one in file.items()})
 
 
-def _load_saved(context: Context, spec: Training) -> Any:
+def _load_saved(context: Context, spec: TrainingSpec) -> Any:
     folder = context.scratch / "model"
     if spec.adapter == "none":
-        return AutoModelForCausalLM.from_pretrained(folder, **of_transformers.dtype_argument(torch.float32))
+        return AutoModelForCausalLM.from_pretrained(folder, **transformers_api.dtype_argument(torch.float32))
     from peft import PeftModel
 
     base = recipe.load_base_model(spec, **adapters.loading_options(spec, recipe.weights_dtype(spec)))

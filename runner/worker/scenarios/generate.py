@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..context import Context
 from ..drivers.driver import Driver
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..signals.fingerprint import fingerprint
+from ..probes.fingerprint import fingerprint
 from .train import train_and_evaluate
 
 _PROMPTS = 4
 _NEW_TOKENS = 4
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     def sample(step: int) -> None:
         if step in (spec.steps // 2, spec.steps):
             with context.recorder.doing("generating"):

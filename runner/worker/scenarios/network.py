@@ -8,22 +8,22 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
+from ...protocol.task_specs import TrainingSpec
 from .. import devices
 from ..context import Context
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..signals.meter import Meter
+from ..probes.resource_monitor import ResourceMonitor
 from . import train
 
 _WARM_UP = 2
 _BYTES_A_SAMPLE = 1 << 20  # small messages are sent many times, so that the clock's own cost does not show
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     if not spec.timed_steps:
         train.run(context, spec, rows)
         return
-    meter, ranks = Meter(context), context.world_size
+    meter, ranks = ResourceMonitor(context), context.world_size
     dist.init_process_group(devices.backend(context.device))
     meter.loaded()
     for size in spec.message_bytes:

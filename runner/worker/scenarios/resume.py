@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import torch
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
+from ..compat import deepspeed_api
 from ..context import Context
 from ..drivers import epochs
 from ..inputs.rows import Rows
-from ..protocol import Training
-from ..versions import of_deepspeed
 from .train import train_and_evaluate
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     (_unbroken if context.phase == 1 else _resumed)(context, spec, rows)
 
 
-def _unbroken(context: Context, spec: Training, rows: Rows) -> None:
+def _unbroken(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     def save_halfway(step: int) -> None:
         if step == epochs.break_step(spec):
             with context.recorder.doing("saving a checkpoint"):
@@ -31,7 +31,7 @@ def _unbroken(context: Context, spec: Training, rows: Rows) -> None:
     driver.watcher.keep_initial()
 
 
-def _resumed(context: Context, spec: Training, rows: Rows) -> None:
+def _resumed(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     with context.recorder.doing("resuming from a checkpoint"):
         if spec.resume_from == "universal":  # on half the ranks, so each takes twice the rows
             spec = replace(spec, micro_batch=2 * spec.micro_batch)
@@ -39,7 +39,7 @@ def _resumed(context: Context, spec: Training, rows: Rows) -> None:
         driver = drivers.make(context, spec, rows)
         if spec.resume_from == "universal":
             if context.rank == 0:
-                of_deepspeed.make_universal(driver.checkpoint(epochs.break_step(spec)))
+                deepspeed_api.make_universal(driver.checkpoint(epochs.break_step(spec)))
             torch.distributed.barrier()
         driver.start()
         driver.train(lambda step: None, resume_at=epochs.break_step(spec))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..context import Context
 from ..drivers.driver import AfterStep, Driver
 from ..inputs.rows import Rows
-from ..protocol import Training
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     driver = drivers.make(context, spec, rows)
     driver.start()
     train_and_evaluate(driver)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..context import Context
 from ..inputs.rows import Rows
-from ..protocol import Training
 from .train import train_and_evaluate
 
 
-def run(context: Context, spec: Training, rows: Rows) -> None:
+def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     def score_the_next_batch(done: int) -> None:
         if done < spec.steps:
             with context.recorder.doing("running the frozen model"):

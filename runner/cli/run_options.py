@@ -1,0 +1,60 @@
+"""From a verb's command line to what it asks for, and where."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import time
+from pathlib import Path
+
+from runner.cli.console import say
+from runner.config.settings import Settings
+from runner.errors import UsageError
+from runner.launch.interface import Launcher, Remote
+from runner.launch.registry import LAUNCHERS
+from runner.plan import request as requests
+from runner.plan.request import Request
+from runner.scheduler import pending
+from runner.stacks import specs
+from runner.stacks.images.provider import Images
+from runner.stacks.specs import Spec
+from runner.store.folder import RunFolder
+
+
+def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
+    folders = [folder.expanduser() for folder in options.config_dir]
+    request = requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+    for warning in request.plan.warnings:
+        say(f"warning: {warning}")
+    return request
+
+
+def launcher(settings: Settings) -> Launcher:
+    return LAUNCHERS[settings.launcher.name](settings.site)
+
+
+def stacks(request: Request) -> list[Spec]:
+    asked = specs.read(request.sides, request.settings.site.containers.base)
+    if isinstance(launcher(request.settings), Remote) and (bare := [spec for spec in asked if not spec.image]):
+        raise UsageError(
+            f"A pod needs an image, and the {bare[0].name} has none. Set {bare[0].role}.image= or site.containers.base."
+        )
+    return asked
+
+
+def images(request: Request) -> Images:
+    settings, where = request.settings, launcher(request.settings)
+    remote = where.output_of if isinstance(where, Remote) else None
+    return Images(settings.site.containers, not where.queues, pending.compiled_ops(request.plan), say, remote)
+
+
+def folder(settings: Settings, stem: str | None = None) -> RunFolder:
+    return named_folder(settings.out, stem or settings.sweep or "matrix")
+
+
+def named_folder(out: str | None, stem: str) -> RunFolder:
+    if out:
+        return RunFolder(Path(out))
+    stem = f"{Path(stem).name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return RunFolder(next(path for name in names if not (path := Path("results", name)).exists()))

@@ -1,0 +1,41 @@
+"""What `bisect` and `minimize` share: the first run, which also checks both ends, and the finding to chase."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from runner.cli import run, run_options
+from runner.cli.console import say, show
+from runner.cli.main import UNDECIDED
+from runner.plan.request import Request
+from runner.report import files
+from runner.store.folder import RunFolder
+from runner.triage import target as quarries
+from runner.triage.target import NoFindingError, TargetFinding
+from runner.triage.trials import Trials
+
+TRIALS = "trials"
+
+
+def chase(
+    options: argparse.Namespace, request: Request, hunt: Callable[[RunFolder, TargetFinding, Trials], int]
+) -> int:
+    folder = run_options.folder(request.settings)
+    quarries.check(request.plan, options.cell, options.signal)
+    run.execute(request, folder)
+    verdict = files.stored_verdict(folder)
+    if verdict is None or verdict.unfinished:
+        show(f"\nThe first run is unfinished. To carry on, repeat the command with out={folder.path}")
+        return UNDECIDED
+    arguments = [*(f"--config-dir={one}" for one in options.config_dir), *options.overrides]
+    try:
+        quarry = quarries.choose(folder.manifest(), verdict, options.cell, options.signal)
+        say(f"\nChasing, in {quarry.cell.id} on the {quarry.finding.stack}: {quarry.finding.summary}")
+        with folder.owned():
+            return hunt(folder, quarry, Trials(request, folder.path / TRIALS, arguments))
+    except NoFindingError as error:
+        show(f"\n{error}")
+    except KeyboardInterrupt:
+        say(f"Interrupted. To carry on, repeat the command with out={folder.path}")
+    return UNDECIDED

@@ -1,0 +1,106 @@
+"""Copies what each of two runs qualified into one run, as its baseline and its candidate."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import UsageError, choose_from
+from runner.judge import timed_runs
+from runner.judge.judge import Criteria, judge
+from runner.plan.cells import Plan, Skip
+from runner.protocol.input_facts import FACTS_FILE
+from runner.store.collect import FOREIGN, Collector
+from runner.store.folder import RunFolder
+from runner.store.manifest import Manifest, Stack
+
+_MUST_AGREE = ("steps", "seq_len", "seed", "data", "recipe", "device")
+
+
+@dataclass(frozen=True)
+class Source:
+    run: RunFolder
+    manifest: Manifest
+    stack: Stack
+
+
+def find(name: str) -> Source | None:
+    """`DIR` stands for the stack that it judged, and `DIR:baseline` for another."""
+    folder, _, stack = (name, "", "") if Path(name).expanduser().exists() else name.rpartition(":")
+    if not folder or not (run := RunFolder(Path(folder))).holds_a_run():
+        return None
+    manifest = run.manifest()
+    stacks = {one.name: one for one in manifest.stacks}
+    if not stack and len(manifest.candidates) == 1:
+        return Source(run, manifest, manifest.candidates[0])
+    if stack not in stacks:
+        raise UsageError(f"Name one of the stacks of {folder}, as {folder}:NAME. {choose_from(stack, stacks)}")
+    return Source(run, manifest, stacks[stack])
+
+
+def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -> Manifest:
+    plan = _shared_plan(first.manifest.plan, second.manifest.plan)
+    _check_the_repeats(first)
+    manifest = Manifest(
+        sweep=first.manifest.sweep,
+        asked={"launcher": second.manifest.asked.get("launcher")},
+        isolation=second.manifest.isolation,
+        plan=plan,
+        stacks=[
+            first.stack.model_copy(update={"name": "baseline", "label": "baseline"}),
+            second.stack.model_copy(update={"name": "candidate", "label": names[1]}),
+        ],
+        compared=list(names),
+    )
+    run.begin(manifest)
+    for side, source in (("baseline", first), ("candidate", second)):
+        own = [one for one in source.run.attempt_folders() if one.parts[-3] == source.stack.name]
+        tasks = {one.parts[-2] for one in own}
+        repeats = [
+            one
+            for one in source.run.attempt_folders()
+            if one.parts[-3] == "baseline" and ".repeat" in one.parts[-2] and one.parts[-2] not in tasks
+        ]
+        collector = Collector(source.run)
+        for folder in (*own, *repeats):
+            attempt = collector.attempt(folder)
+            # Times count only in pairs, from the same nodes.
+            if not timed_runs.is_one(attempt.folder) and attempt.summary != FOREIGN:
+                shutil.copytree(folder, run.path.joinpath("attempts", side, *folder.parts[-2:]), symlinks=True)
+    for facts in first.run.path.glob(f"inputs/*/{FACTS_FILE}"):
+        run.write(facts.relative_to(first.run.path), facts.read_text(encoding="utf-8"))
+    return manifest
+
+
+def _shared_plan(first: Plan, second: Plan) -> Plan:
+    cure = "Run both with the same sweep and settings."
+    for name in _MUST_AGREE:
+        if (ours := getattr(first, name)) != (theirs := getattr(second, name)):
+            raise UsageError(f"The runs differ in {name} ({ours} and {theirs}), so their results must. {cure}")
+    others = {cell.id: cell for cell in second.cells}
+    if not (cells := [cell for cell in first.cells if cell.id in others]):
+        raise UsageError(f"The runs have no cell in common. {cure}")
+    if unlike := [cell.id for cell in cells if cell.family != others[cell.id].family]:
+        raise UsageError(f"{unlike[0]} has another global batch or optimizer in each run. {cure}")
+    if first.own_controls() != second.own_controls():
+        raise UsageError(f"The runs of this command have different control cells. {cure}")
+    # A cell that only the first has stays, and is incomplete, so that a narrower second run cannot pass for it.
+    shared = {cell.id for cell in cells}
+    alone = [cell for cell in second.cells if cell.id not in shared]
+    skipped = [Skip(id=cell.id, axes=cell.axes, reason="Only the second run has it.") for cell in alone]
+    return first.model_copy(update={"skipped": skipped, "timed": None, "coverage": None, "changed": {}})
+
+
+def _check_the_repeats(source: Source) -> None:
+    """They ran on that run's baseline. Against another stack's reference that is off, they would read as wide noise."""
+    if source.stack is source.manifest.baseline:
+        return
+    cells = judge(source.manifest, Collector(source.run).evidence(), Criteria(), ()).cells
+    own = [cell for cell in cells if cell.candidate == source.stack.label]
+    if any(one.of_reference or source.manifest.plan.command for cell in own for one in cell.findings):
+        raise UsageError(
+            f"The stacks of {source.run.path} disagree, so the noise that it measured is not its candidate's. "
+            f"Compare {source.run.path}:baseline, or a run of that candidate alone."
+        )

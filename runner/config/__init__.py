@@ -1,0 +1,1 @@
+"""Reads Hydra's config files into typed settings, within limits on their size."""

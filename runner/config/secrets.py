@@ -1,0 +1,38 @@
+"""Keeps tokens out of everything that is stored or printed."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+
+from runner.protocol.redaction import SECRET_NAME, TOKEN_IN_QUERY
+
+HIDDEN = "YOUR_SECRET"  # in a command that is shown
+
+
+def without_credentials(text: str) -> str:
+    """A URL's login, and a token in its query."""
+    return TOKEN_IN_QUERY.sub(rf"\1{HIDDEN}", re.sub(r"(https?://)[^/\s]+@", r"\1", text))
+
+
+def fit_to_show(key: str, value: str) -> str:
+    """The value of an override, without any secret that it holds or that a URL in it carries."""
+    if SECRET_NAME.search(key.rpartition(".")[2]) and (".env." in key or ".k8s." not in key):
+        return HIDDEN
+
+    def hide(pair: re.Match[str]) -> str:
+        return f"{pair[1]}{HIDDEN}" if SECRET_NAME.search(pair[2]) and pair[2] != "key" else pair[0]
+
+    inline = re.sub(r"""((\w+)["']?\s*:\s*)("[^"]*"|'[^']*'|[^,{}\[\]]+)""", hide, value)
+    return re.sub(r"(https?://[^?\s]+\?)[^\s#,}]+", rf"\1{HIDDEN}", without_credentials(inline))
+
+
+def public(variables: Mapping[str, str]) -> dict[str, str]:
+    """A secret keeps a few bits of digest, so that a change of it still shows."""
+    return {
+        name: f"(secret {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:4]})"
+        if SECRET_NAME.search(name)
+        else without_credentials(value)
+        for name, value in variables.items()
+    }

@@ -1,0 +1,150 @@
+"""The composed config, typed. The defaults are in conf/config.yaml, not here."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from runner.config.numbers import Count, Fraction, Positive, Whole
+from runner.config.record import Record
+from runner.config.sections import ANY_CASE, Public
+from runner.config.site import Device, Site
+
+LauncherName = Literal["local", "slurm", "k8s"]
+LAUNCHERS = get_args(LauncherName)
+
+
+class Recipe(Record):
+    lr: Positive | None
+    beta1: Fraction
+    beta2: Fraction
+    eps: Positive
+    weight_decay: float = Field(ge=0)
+    max_grad_norm: float = Field(ge=0)
+    warmup_steps: int = Field(ge=0)
+
+
+class Timeouts(Record):
+    start: Positive
+    step: Positive
+
+
+class BandSettings(Record):
+    """Relative bands that the user sets in place of the measured ones."""
+
+    loss: Positive | None = None
+    grad_norm: Positive | None = None
+    gradients: Positive | None = None
+    update: Positive | None = None
+    weights: Positive | None = None
+    lr: Positive | None = None
+    optimizer: Positive | None = None
+    generate: Positive | None = None
+    init: Positive | None = None
+    step_time: Positive | None = None
+    bandwidth: Positive | None = None
+    memory: Positive | None = None
+    collectives: Positive | None = None
+
+    def by_signal(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
+
+
+class TimingSettings(Record):
+    enabled: bool = False
+    steps: Annotated[Whole, Field(ge=3)] = 20
+    warm_up: Count = 3
+    repeats: Annotated[Whole, Field(ge=3)] | None = None  # the budget; with none, it follows a run's length
+    message_bytes: list[Annotated[Whole, Field(ge=4)]] = Field(default_factory=list)
+
+
+class TriplesSettings(Record):
+    axes: list[str]
+    where: dict[str, Any] = Field(default_factory=dict)
+
+
+class Cover(Record):
+    triples: list[TriplesSettings] = Field(default_factory=list)
+    apart: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class CommandSettings(Record):
+    """The user's own job. docs/own-job.md explains each key."""
+
+    run: Public
+    per: Annotated[Literal["rank", "node"], ANY_CASE] = "rank"
+    prepare: Public | None = None
+    config: str | None = None
+    files: list[str] = Field(default_factory=list)
+    metrics: str | None = None
+    pattern: str | None = None
+    repeats: Annotated[Whole, Field(ge=0)] = 2
+    silence: Positive = 900
+
+
+class LauncherSettings(Record):
+    name: Annotated[LauncherName, ANY_CASE]
+
+
+class Settings(Record):
+    sweep: str | None = None
+    stack: dict[str, Any]
+    launcher: LauncherSettings
+    site: Site
+
+    matrix: dict[str, Any]
+    paired: list[dict[str, Any]]
+    exclude: list[dict[str, Any]]
+    include: list[dict[str, Any]]
+    on_gpus: dict[str, Any]
+    cover: Cover | None
+    only: list[dict[str, Any]] = Field(default_factory=list)
+    cells: list[str]
+    ds_config: list[str] = Field(default_factory=list)
+    command: CommandSettings | None = None
+
+    baseline: dict[str, Any]
+    candidate: dict[str, Any]
+    allow_same: bool
+
+    steps: Annotated[Whole, Field(ge=2)]
+    seq_len: Annotated[Whole, Field(ge=4)]
+    global_batch: Count | None
+    micro_batch: Count | None
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)]
+    data: str | None
+    recipe: Recipe
+
+    device: Device | None
+    procs_per_node: Count | None
+    ranks_per_gpu: Count = 1
+    isolation: Annotated[Literal["fork", "spawn"], ANY_CASE] | None
+    timeouts: Timeouts
+    tries: Count
+    confirm: bool = True
+
+    reference: Annotated[Literal["auto", "process", "control"], ANY_CASE]
+    control: dict[str, Any]
+    timing: TimingSettings = TimingSettings()
+    bands: BandSettings
+    waivers: str | None
+
+    out: str | None
+    cache: bool
+
+    @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "timing", "bands", mode="before")
+    @classmethod
+    def _an_empty_key_is_an_empty_mapping(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("paired", "exclude", "include", "only", "cells", "ds_config", mode="before")
+    @classmethod
+    def _an_empty_key_is_an_empty_list(cls, value: Any) -> Any:
+        return [] if value is None else [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_batch_size(self) -> Settings:
+        if self.global_batch and self.micro_batch:
+            raise ValueError("global_batch and micro_batch each determine the other. Set one, and the other to null.")
+        return self

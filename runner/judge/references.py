@@ -1,0 +1,149 @@
+"""Finds what a cell is measured against: a reference on each stack, and the bands from one stack's repeats."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from runner.config.record import digest
+from runner.judge import log_noise, noise
+from runner.judge.noise import Band
+from runner.plan.cells import Cell, Plan
+from runner.store.attempt import Attempt, Evidence
+
+Kind = Literal["reference", "control"]
+REPEATS = 4
+WIDER_REPEAT = REPEATS  # the one in higher precision
+_FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
+_TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
+_TOO_NOISY_THROUGHOUT = 0.1  # the same, for the median band on a log's loss
+_MAY_STOP_SHORT = "every run of the baseline aborted, maybe before its last step; end it with destroy_process_group()"
+_UNSEEDED = "the baseline's own runs disagree too widely to judge by; fix the job's seed, or set bands.loss"
+
+
+@dataclass(frozen=True)
+class ReferenceKey:
+    """One reference run, which every stack makes for itself."""
+
+    kind: Kind
+    family: str
+    skipped_steps: tuple[int, ...] = ()
+
+    def task(self, repeat: int = 0) -> str:
+        skips = "_".join(map(str, self.skipped_steps))
+        parts = [self.kind, self.family, skips and f"skip{skips if len(skips) < 24 else digest(skips)}"]
+        return ".".join(filter(None, [*parts, f"repeat{repeat}" if repeat else ""]))
+
+
+@dataclass(frozen=True)
+class MeasuredBands:
+    by_measure: dict[str, Band]
+    problem: str | None = None  # why there are none
+    note: str = ""  # what was assumed
+    too_wide: str | None = None  # why they serve only if the user sets the band on the loss
+    too_narrow: str | None = None  # why a value that is a little outside them may still be right
+
+
+def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
+    """Only fp16 may skip a step, while its loss scale settles. In other precisions a skipped step is a finding."""
+    if cell.axes["precision"] != "fp16":
+        return ()
+    return tuple(step for step, applied in attempt.series("applied").items() if not applied)
+
+
+def is_sound(attempt: Attempt | None) -> bool:
+    if attempt is None or attempt.status != "ok":
+        return False
+    needed = {"loss"} if attempt.facts.get("logged") else {"loss", "update"}
+    if not (needed <= set(attempt.traces) or "initialised" in attempt.traces):
+        return False
+    return all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
+
+
+class References:
+    def __init__(self, evidence: Evidence, stacks: list[str], plan: Plan | None = None) -> None:
+        self._evidence, self._stacks = evidence, stacks
+        self._job, self._own_controls = plan and plan.command, plan.own_controls() if plan else {}
+        self.steps_asked = plan.steps if plan and plan.command and "steps" in plan.command.uses else None
+        self.repeats = self._job.repeats if self._job else REPEATS
+        self.bands = functools.cache(self._bands)
+
+    def target(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
+        """Whichever kind the run made. A control cannot be told to skip steps."""
+        control = ReferenceKey("control", cell.family)
+        if self._job or self._evidence.of(self._stacks[0], control.task()):
+            return control
+        return ReferenceKey("reference", cell.family, skipped_steps(cell, attempt))
+
+    def reference(self, stack: str, target: ReferenceKey) -> Attempt | None:
+        return self._evidence.settled(stack, self._own_controls.get(target.family) or target.task())
+
+    def is_the_control(self, cell: Cell) -> bool:
+        """Such a cell is held to the baseline's run of it."""
+        return self._own_controls.get(cell.family) == cell.id
+
+    def repeats_of(self, cell: Cell) -> list[Attempt]:
+        """The baseline's further runs of a command's control."""
+        numbers = range(1, self.repeats + 1) if self.is_the_control(cell) else ()
+        tasks = [ReferenceKey("control", cell.family).task(number) for number in numbers]
+        return [attempt for task in tasks for attempt in self._evidence.of("baseline", task)]
+
+    def repeats_on(self, target: ReferenceKey) -> str | None:
+        """The baseline, unless its reference is known to be of no use."""
+        for stack in self._stacks:
+            reference = self.reference(stack, target)
+            if reference is None or is_sound(reference):
+                return stack
+        return None
+
+    def _bands(self, target: ReferenceKey) -> MeasuredBands:
+        stack = self.repeats_on(target)
+        reference = self.reference(stack, target) if stack else None
+        if stack is None or reference is None:
+            return MeasuredBands({}, f"there is no sound {target.kind} to measure noise from")
+        repeats = [self._evidence.settled(stack, target.task(number)) for number in range(1, self.repeats + 1)]
+        sound = [one for one in repeats if one and is_sound(one) and same_inputs(one, reference)]
+        if None in repeats or len(sound) < (self.repeats if self._job else _FEWEST_REPEATS):
+            return MeasuredBands(
+                {}, f"only {len(sound)} of the {target.kind}'s {self.repeats} repeats finished soundly"
+            )
+        if self._job:
+            return self._bands_of_a_log(reference, sound)
+        bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
+        if reference.facts.get("precision", "fp32") != "fp32":
+            bands = noise.allow_flips(bands, reference.facts["elements"])
+        if unused := reference.facts.get("unused"):  # ZeRO decays such weights, where plain PyTorch passes them over
+            bands["update"] = bands["update"].only_finite(set(unused))
+        if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
+            return MeasuredBands(
+                {}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr"
+            )
+        wider = repeats[WIDER_REPEAT - 1]
+        if wider and not any(wider is one for one in sound):
+            how = wider.summary or "its values are not finite"
+            return MeasuredBands(bands, too_narrow=f"the {target.kind}'s repeat in higher precision failed ({how})")
+        return MeasuredBands(bands)
+
+    def _bands_of_a_log(self, reference: Attempt, repeats: list[Attempt]) -> MeasuredBands:
+        aborted = all(one.facts.get("aborted_at_exit") for one in (reference, *repeats))
+        if aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
+            return MeasuredBands({}, _MAY_STOP_SHORT)
+        bands = log_noise.bands(reference, repeats)
+        least = log_noise.bands(reference, [])["loss"].size
+        if least[0, 0] > _TOO_NOISY:
+            return MeasuredBands({}, "the baseline's log is rounded too widely to judge by; log more digits")
+        widths = bands["loss"].size
+        too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
+        # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
+        if self._job and self._job.run:
+            too_wide = too_wide or any(log_noise.parts_at_once(reference, repeat) for repeat in repeats)
+        return MeasuredBands(
+            bands, note=log_noise.assumed(reference, len(repeats)), too_wide=_UNSEEDED if too_wide else None
+        )
+
+
+def same_inputs(one: Attempt, other: Attempt) -> bool:
+    return one.facts.get("inputs") is not None and one.facts.get("inputs") == other.facts.get("inputs")

@@ -1,0 +1,1 @@
+"""Builds each cell's DeepSpeed config, from our own defaults or over the user's config."""

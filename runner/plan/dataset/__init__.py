@@ -1,0 +1,1 @@
+"""Reads the training text that `data=` names."""

@@ -1,0 +1,26 @@
+"""The names of the files that the worker writes into a run folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+RESULT_FILE = "result.json"
+STARTED_FILE = "started"  # claims an attempt, so that a job that is started again never repeats it
+
+
+def started_file(turn_file: Path) -> Path:
+    """Made once the worker is up on every node, which tells a site's trouble from a stack's."""
+    return turn_file.with_suffix(f".{STARTED_FILE}")
+
+
+def phase_folder(folder: Path, phase: int) -> Path:
+    return folder if phase == 1 else folder / f"phase-{phase}"
+
+
+def scratch_folder(folder: Path) -> Path:
+    """For checkpoints and the like, which the phases share. It is removed when the attempt ends."""
+    return folder / "scratch"
+
+
+def records_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.jsonl"

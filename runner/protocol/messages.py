@@ -1,0 +1,79 @@
+"""The JSON that the controller sends to the worker, and the result that comes back."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from .files import write_atomically
+from .layout import RESULT_FILE
+from .version import FORMAT
+
+PACKAGE = "runner_worker"  # the name under which a stack imports the copy of worker/, logs/ and protocol/
+WORKER_MODULE = f"{PACKAGE}.worker"
+RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
+LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
+CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
+SHARED_GPUS = "QUALIFY_SHARED_GPUS"  # a variable that a launcher sets where a job has more ranks than GPUs
+TaskKind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
+Status = Literal[
+    "ok",
+    "crash",  # the libraries under test raised, or died of a fault
+    "hang",
+    "unsupported",  # the stack says that it cannot do this here
+    "unusable",  # the stack or an input is not what was asked for; the user has to act
+    "worker_fault",
+    "lost",  # ended from outside, so it says nothing about the stack
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Work for a fresh set of ranks, or for one set after another where a scenario has phases."""
+
+    kind: TaskKind
+    spec: dict[str, Any]
+    folder: str
+    token: str  # repeated in the records and the result, which ties them to this attempt
+    ranks_per_node: list[int]  # in each phase
+    start_limit_s: float
+    step_limit_s: float
+    needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
+    after: str = ""  # the folder of a task that must end first, where turns run together
+
+
+@dataclass(frozen=True)
+class JobStep:
+    """One start of the worker on each node. Paths are relative to the worker's working directory."""
+
+    tasks: list[Task]
+    nodes: int
+    device: Literal["cpu", "cuda"]
+    isolation: Literal["fork", "spawn"]
+    versions: dict[str, str]  # what the stack must turn out to hold
+    format: int = FORMAT
+    together: list[str] = field(default_factory=list)  # the files of turns that are up at once, and alternate
+    late_s: float = 0.0  # how long a file that another machine wrote may take to appear
+
+    @classmethod
+    def read(cls, path: Path) -> JobStep:
+        fields = json.loads(path.read_bytes())
+        return cls(**{**fields, "tasks": [Task(**task) for task in fields["tasks"]]})
+
+
+@dataclass(frozen=True)
+class Result:
+    """How an attempt ended. It is written last, so its presence says that the attempt is over."""
+
+    token: str
+    status: Status
+    summary: str = ""
+    rank: int | None = None
+    traceback: str = ""  # of the first failing rank; for a hang, every rank's stack
+    seconds: float = 0.0
+    format: int = FORMAT
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / RESULT_FILE, json.dumps(asdict(self), indent=1))

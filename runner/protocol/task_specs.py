@@ -1,0 +1,91 @@
+"""The `spec` of each kind of task: all that the worker needs to run it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
+
+
+@dataclass(frozen=True)
+class WeightsSpec:
+    """Asks for a checkpoint in `folder`: the one in `source`, or else one trained from a seed."""
+
+    folder: str
+    config: dict[str, Any]
+    seed: int
+    steps: int
+    source: str | None = None
+    for_a_command: bool = False  # which may train it for any task
+
+
+@dataclass(frozen=True)
+class BatchesSpec:
+    """Asks for the token rows that every cell of a model trains and evaluates on."""
+
+    folder: str
+    weights: str
+    seed: int
+    seq_len: int
+    train_rows: int
+    eval_rows: int
+    layout: str = "even"
+    documents: str | None = None  # a JSON file of the user's [prompt, text] pairs, in place of the built-in text
+
+
+@dataclass(frozen=True)
+class TrainingSpec:
+    """A cell, a reference or one of its repeats."""
+
+    weights: str
+    batches: str
+    driver: str
+    scenario: str
+    precision: str
+    attention: str
+    steps: int
+    global_batch: int
+    micro_batch: int
+    seed: int
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    max_grad_norm: float
+    warmup_steps: int
+    ds_config: dict[str, Any] | None = None
+    parallel: str = "zero"
+    adapter: str = "none"
+    optimizer: str = "adamw"
+    schedule: str = "warmup"
+    checkpointing: str = "none"
+    resume_from: str = "step"
+    autocast: bool = False  # half precision by torch.autocast over fp32 weights, not by half-precision weights
+    unbuilt_op: str = ""  # why an op that this needs could not be compiled
+    probes: bool = True
+    row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
+    wider: bool = False  # the reference's repeat in higher precision
+    skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
+    timed_steps: int = 0  # above 0, the run is for the clock: no probes, and no deterministic mode
+    message_bytes: list[int] = field(default_factory=list)  # for the network scenario
+    # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
+    follows: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CommandSpec:
+    """One run of the user's own job."""
+
+    run: str
+    per: str
+    prepare: str | None
+    metrics: str | None
+    pattern: str | None
+    folder: str  # its working directory
+    config: str | None  # the template of its config file
+    ds_config: dict[str, Any]
+    values: dict[str, str]  # of the placeholders that the plan knows
+    precision: str
+    weights: str | None = None

@@ -1,0 +1,41 @@
+"""Rough times for tasks. They size jobs and the plan's node-hours, and never decide that something hangs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from runner.plan.cells import Plan
+from runner.scheduler.task_requests import TaskRequest
+from runner.store.attempt import Evidence
+
+TURN_S = 20.0
+_SPAWN_S, _FORK_S, _STEP_S, _COMPILE_S = 20.0, 1.0, 0.05, 400.0
+_READ_S_A_BILLION_PARAMETERS = 20
+_FLOPS_A_RANK = {"cpu": 2e10, "cuda": 5e13}
+_OFFLOAD_SLOWS = 3
+_COMMAND_S = 300.0
+
+
+@dataclass(frozen=True)
+class Durations:
+    plan: Plan
+    evidence: Evidence
+    spawns: bool
+    caution: float = 1.0
+
+    def of(self, order: TaskRequest) -> float:
+        seconds = _SPAWN_S if self.spawns or order.cold else _FORK_S
+        parameters = self.evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
+        if order.kind == "command":  # of which nothing is known
+            return self.caution * _COMMAND_S
+        if order.kind == "ops":
+            seconds += _COMPILE_S
+        elif order.kind == "weights":
+            seconds += _COMPILE_S if order.spec["source"] else _SPAWN_S
+        elif order.kind == "training":
+            tokens = order.spec["global_batch"] * self.plan.seq_len
+            step_s = 6 * parameters * tokens / (order.nodes * order.ranks_per_node[0] * _FLOPS_A_RANK[self.plan.device])
+            zero = (order.spec["ds_config"] or {}).get("zero_optimization", {})
+            step_s *= _OFFLOAD_SLOWS if any(key.startswith("offload_") for key in zero) else 1
+            seconds += _READ_S_A_BILLION_PARAMETERS * parameters / 1e9 + order.spec["steps"] * (step_s + _STEP_S)
+        return self.caution * seconds * len(order.ranks_per_node)

@@ -1,0 +1,47 @@
+"""Keeps a built-in model's trained weights between runs. They are copied, so that a run folder stands alone."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.config.record import digest
+from runner.protocol.files import atomic_replace
+from runner.protocol.input_facts import FACTS_FILE, input_files, is_whole
+from runner.scheduler import task_requests, worker_source
+from runner.stacks import cache
+from runner.store.folder import RunFolder
+from runner.store.manifest import Manifest
+
+_KIND = "weights"
+
+
+def restore(run: RunFolder, manifest: Manifest) -> bool:
+    """Whether anything was copied in."""
+    lacking = [(cache.find(_KIND, key), folder) for key, folder in _weights(run, manifest) if not is_whole(folder)]
+    usable = [(kept, folder) for kept, folder in lacking if kept and is_whole(kept)]
+    for kept, folder in usable:
+        _copy(kept, folder)
+    return bool(usable)
+
+
+def keep(run: RunFolder, manifest: Manifest) -> None:
+    for key, folder in _weights(run, manifest):
+        if is_whole(folder):
+            cache.ensure(_KIND, key, functools.partial(_copy, folder))
+
+
+def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
+    maker = worker_source.version("worker/inputs")
+    for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
+        for order in task_requests.inputs(manifest.baseline.name, manifest, model)[:1]:
+            yield digest([order.spec, maker]), run.path / order.spec["folder"]
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for path in (*input_files(source), source / FACTS_FILE):
+        with atomic_replace(target / path.name) as partial:
+            shutil.copyfile(path, partial)

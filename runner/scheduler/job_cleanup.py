@@ -1,0 +1,48 @@
+"""Keeps each job's ending in the run folder, and clears up after one that was cut off."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+
+from runner.launch import jobs as job_files
+from runner.launch.interface import JobStatus, Launcher
+from runner.launch.jobs import Job
+from runner.protocol import redaction
+from runner.protocol.files import has_entry
+from runner.protocol.layout import RESULT_FILE, scratch_folder
+from runner.store.folder import RunFolder
+from runner.store.job_exit import JobExit
+
+
+def unended(run: RunFolder) -> list[Job]:
+    return [job for job in job_files.stored(run) if JobExit.read(job.folder) is None]
+
+
+def record_exit(job: Job, standing: JobStatus) -> None:
+    if standing.state != "ended" or standing.ending is None or JobExit.read(job.folder):
+        return
+    with contextlib.suppress(PermissionError):  # someone else's run
+        clean_up(job, [turn.secrets for turn in job.turns])
+        standing.ending.model_copy(update={"id": standing.id}).write(job.folder)
+
+
+def clean_up(job: Job, variables: Iterable[Mapping[str, str]]) -> None:
+    """The worker removes checkpoints, and blots secrets out, only for the ranks that it sees end."""
+    cut_off = [one for one in job.attempts() if not has_entry(one, RESULT_FILE)]
+    for folder in cut_off:
+        shutil.rmtree(scratch_folder(folder), ignore_errors=True)
+    printed = [path for one in cut_off for kind in ("log", "error") for path in one.rglob(f"rank-*.{kind}")]
+    for known in (os.environ, *variables):
+        for log in (*job.folder.glob("*.log"), *job.folder.glob("*.out"), *printed):
+            redaction.redact(log, known)
+
+
+def cancel(run: RunFolder, launcher: Launcher) -> None:
+    launcher.cancel()
+    standings = launcher.poll()
+    for job in unended(run):
+        if job.name in standings:
+            record_exit(job, standings[job.name])

@@ -1,0 +1,45 @@
+"""The jobs of a run as any command can see them, with or without a controller at work."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from runner.config.site import Site
+from runner.errors import UsageError
+from runner.launch import jobs as job_files
+from runner.launch.interface import JobStatus, Remote
+from runner.launch.registry import LAUNCHERS
+from runner.scheduler.job_cleanup import record_exit, unended
+from runner.store.folder import RunFolder
+
+
+class JobInspector:
+    def __init__(self, run: RunFolder, trusting: bool = False) -> None:
+        jobs, every = unended(run), job_files.stored(run)
+        self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
+        self.jobs = {job.name: job for job in jobs}
+        self.standings: dict[str, JobStatus] = {}
+        self.launcher = LAUNCHERS[every[-1].launcher if every else "local"](Site())
+        if trusting and isinstance(self.launcher, Remote):
+            self.launcher.trust(run)
+        self.launcher.adopt(jobs, self.watched)
+        self._run = run
+
+    def __enter__(self) -> JobInspector:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(UsageError), self._run.owned(wait=False):  # or a controller has taken the run up
+            self.launcher.close(self._run)
+
+    def live(self) -> dict[str, JobStatus]:
+        self.standings = self.launcher.poll()
+        for name, standing in list(self.standings.items()):
+            if standing.ending and standing.state != "ended" and not self.watched:  # it would wait for ever
+                with contextlib.suppress(UsageError):  # someone else's job
+                    self.launcher.cancel(name)
+                    standing = self.standings[name] = replace(standing, state="ended")
+            if standing.id:  # what has none may yet be submitted, by a controller whose lock this machine cannot see
+                record_exit(self.jobs[name], standing)
+        return {name: standing for name, standing in self.standings.items() if standing.state != "ended"}

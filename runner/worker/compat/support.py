@@ -1,0 +1,52 @@
+"""Asks the stack whether it can do what a cell needs. It never goes by version numbers."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+import transformers
+
+from ...protocol.task_specs import TrainingSpec
+from ..errors import UnsupportedError
+
+
+def require(module: str, attribute: str, purpose: str) -> Any:
+    try:
+        return getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, RuntimeError) as error:  # transformers' lazy imports raise the last
+        cause = " ".join(str(error).split())[:200]
+        raise UnsupportedError(f"{purpose} needs {module}.{attribute} ({cause})") from error
+
+
+def require_of_transformers(spec: TrainingSpec, packed: bool) -> None:
+    if spec.attention == "flash" and not transformers.utils.is_flash_attn_2_available():
+        raise UnsupportedError("flash attention needs a GPU and the flash-attn package")
+    if packed and spec.attention != "flash":
+        require("transformers.masking_utils", "find_packed_sequence_indices", "keeping packed documents apart")
+
+
+def require_of_deepspeed(spec: TrainingSpec) -> None:
+    from deepspeed.accelerator import get_accelerator
+    from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
+
+    accelerator = get_accelerator()
+    supported = {"fp16": accelerator.is_fp16_supported, "bf16": accelerator.is_bf16_supported}.get(spec.precision)
+    if supported and not supported():
+        raise UnsupportedError(f"DeepSpeed does not support {spec.precision} on this {accelerator.device_name()}")
+    fields = getattr(DeepSpeedZeroConfig, "model_fields", None) or DeepSpeedZeroConfig.__fields__  # pydantic 2, 1
+    known = {*fields, *(field.alias for field in fields.values())}
+    if unknown := sorted(set((spec.ds_config or {}).get("zero_optimization", {})) - known):
+        raise UnsupportedError(f"this DeepSpeed has no zero_optimization.{unknown[0]}")
+
+
+def op_builder(name: str) -> Any:
+    from deepspeed.accelerator import get_accelerator
+
+    accelerator = get_accelerator()
+    builder = accelerator.get_op_builder(name)
+    if builder is None or builder.__name__ == "NotImplementedBuilder":
+        raise UnsupportedError(f"DeepSpeed has no {name} for this {accelerator.device_name()}")
+    if not builder().is_compatible():
+        raise UnsupportedError(f"DeepSpeed finds that its {name} cannot be built here; `ds_report` says why")
+    return builder()

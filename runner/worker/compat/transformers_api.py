@@ -1,0 +1,36 @@
+"""Where transformers' interface differs from 4.45 on."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import transformers
+
+from ..errors import UnsupportedError
+
+
+def dtype_argument(dtype: Any) -> dict[str, Any]:
+    """4.56 renamed the argument of `from_pretrained` and `from_config`."""
+    release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
+    return {"dtype" if release >= (4, 56) else "torch_dtype": dtype}
+
+
+def plain_experts(config: Any) -> dict[str, Any]:
+    """Version 5 batches a mixture's experts in a kernel that has no fp64. The reference takes the plain loop."""
+    return {"experts_implementation": "eager"} if hasattr(config, "_experts_implementation") else {}
+
+
+def tensor_parallel_arguments(ranks: int) -> dict[str, Any]:
+    if not hasattr(transformers.PreTrainedModel, "supports_tp_plan"):
+        raise UnsupportedError("this transformers has no tensor parallelism")
+    config = getattr(getattr(transformers, "distributed", None), "DistributedConfig", None)
+    if config is not None and "tp_size" in inspect.signature(config).parameters:
+        return {"distributed_config": config(tp_size=ranks)}
+    return {"tp_plan": "auto"}
+
+
+def training_arguments(optional: dict[str, Any], **arguments: Any) -> Any:
+    """`optional` holds those that only some versions have."""
+    known = inspect.signature(transformers.TrainingArguments).parameters
+    return transformers.TrainingArguments(**arguments, **{key: optional[key] for key in optional if key in known})

@@ -1,0 +1,82 @@
+"""A DeepSpeed engine's state, read through the functions that DeepSpeed offers for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
+
+from ..compat import deepspeed_api
+from .reader import StateReader
+from .small_tensors import SmallTensors
+
+
+class DeepSpeedReader(StateReader):
+    def __init__(self, engine: Any, device: str) -> None:
+        super().__init__(engine.module, deepspeed_api.torch_optimizer(engine), deepspeed_api.unsharded_masters(engine))
+        self._engine, self._device = engine, device
+        self._accumulated = deepspeed_api.accumulated_gradients(engine)
+        self.shards_gradients = engine.zero_optimization_stage() > 0 and not self._accumulated
+        in_fragments = engine.zero_optimization_stage() in (1, 2)
+        self._bundle = SmallTensors(parameter for _, parameter in self.parameters() if in_fragments)
+        self._bundle_agrees: bool | None = None
+
+    def live(self, parameter: Any) -> Any:
+        # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
+        with deepspeed.zero.GatheredParameters([parameter], enabled=hasattr(parameter, "ds_id")):
+            return parameter.detach().clone()
+
+    def master(self, parameter: Any) -> Any:
+        whole = safe_get_full_fp32_param(parameter) if parameter.requires_grad else None
+        if whole is not None:
+            return whole
+        if hasattr(parameter, "ds_id"):
+            return deepspeed_api.gather_shards(parameter, self._device)
+        return super().master(parameter)
+
+    def masters(self) -> Iterator[Any]:
+        """A bundle is read through what a release may change, so it serves only once it has agreed with `master`."""
+        known = self._bundle.read(deepspeed_api.master_fragment) if self._bundle_agrees else {}
+        if self._bundle_agrees is None:
+            known, bundled = (
+                {one: self.master(one) for one in self._bundle.members},
+                self._bundle.read(_fragment_or_nan),
+            )
+            self._bundle_agrees = all(torch.equal(known[one], bundled[one]) for one in known)
+        return (known[one] if one in known else self.master(one) for _, one in self.parameters())
+
+    def gradient(self, parameter: Any) -> Any | None:
+        if parameter in self._accumulated:
+            return self._accumulated[parameter].view_as(parameter).clone()
+        whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
+        return None if whole is None else whole.float() / deepspeed_api.loss_scale(self._engine)
+
+    def shard_squares(self) -> float:
+        shards = (deepspeed_api.gradient_shard(one) for _, one in self.parameters() if one.requires_grad)
+        norms = [torch.linalg.vector_norm(shard, dtype=torch.float64) for shard in shards if shard is not None]
+        return sum(float(norm) ** 2 for norm in norms) / deepspeed_api.loss_scale(self._engine) ** 2
+
+    def moment(self, parameter: Any, key: str) -> Any | None:
+        if not parameter.requires_grad or "betas" not in self.optimizer.defaults:
+            return None
+        if self._engine.zero_optimization_stage() in (1, 2):
+            return deepspeed_api.partitioned_moment(self._engine, parameter, key)
+        whole = safe_get_full_optimizer_state(parameter, key)
+        return super().moment(parameter, key) if whole is None else whole
+
+    def moments(self, key: str) -> Iterator[Any | None]:
+        known = {}
+        if "betas" in self.optimizer.defaults:
+            known = self._bundle.read(lambda parameter: deepspeed_api.moment_fragment(self._engine, parameter, key))
+        return (known[one] if one in known else self.moment(one, key) for _, one in self.parameters())
+
+
+def _fragment_or_nan(parameter: Any) -> Any:
+    """So that every rank learns of what fails on one."""
+    try:
+        return deepspeed_api.master_fragment(parameter)
+    except Exception:
+        return torch.full_like(parameter, torch.nan, dtype=torch.float32)

@@ -1,0 +1,168 @@
+"""Runs the user's own job, untouched. Its three phases prepare, train, and read what was logged."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from ... import logs
+from ...protocol import process_table, templates
+from ...protocol.files import read_tail
+from ...protocol.layout import phase_folder
+from ...protocol.task_specs import CommandSpec
+from ..context import Context
+from ..errors import CommandError, UnusableError
+from ..runtime.rank import log_file
+from . import process_logs, shell
+from .command_metrics import Metrics
+from .process_logs import ProcessLogs
+
+_TRAINING = 2  # the phase
+_LOOK_S = 0.5
+_QUIET_LOOKS = 10
+_TAIL_BYTES = 16_000
+_OF_ONE_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
+# By chance, a script that does not destroy its process group dies so as Python exits. Its log shows if it got there.
+_ABORTED_AT_EXIT = re.compile(r"terminate called without an active exception\s*(.*Aborted.*\s*)?$")
+_UNCAUGHT = re.compile(r"\[rank\d+\]: Traceback \(most recent call last\)")  # as torch prints no other traceback
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# As torchrun and DeepSpeed's launcher tell of the first rank to end, and as torchrun tells of itself.
+_RANK_KILLED = re.compile(
+    r"Root Cause \(first observed failure\):[^=]*?exitcode\s*: -(1|2|9|15)\b|exits with return code = -(1|2|9|15)\b"
+    r"|SignalException: Process \d+ got signal"
+)
+
+
+def run(context: Context, fields: dict[str, Any]) -> None:
+    spec = CommandSpec(**fields)
+    values = _values(context, spec)
+    if context.phase == _TRAINING:
+        if spec.per == "rank" or context.local_rank == 0:
+            with context.recorder.doing("running the command"):
+                _call(spec.run, values, context, spec, as_a_rank=spec.per == "rank")
+    elif context.rank == 0 and context.phase < _TRAINING:
+        _prepare(context, spec, values)
+    elif context.rank == 0:
+        _read(context, spec, values)
+
+
+def _values(context: Context, spec: CommandSpec) -> dict[str, str]:
+    """The filled-in files lie beside the logs, which are kept. What the job writes is not."""
+    kept = context.scratch.parent
+    own = {
+        "ds_config": kept / "ds_config.json",
+        "config": kept / f"filled.{Path(spec.config or '').name}",
+        "output_dir": context.scratch / "output",
+        "world_size": int(spec.values["nodes"]) * int(spec.values["procs_per_node"]),
+        "rank": context.rank,
+        "local_rank": os.environ["LOCAL_RANK"],
+        "node_rank": os.environ["GROUP_RANK"],
+        "master_addr": os.environ["MASTER_ADDR"],
+        "master_port": os.environ["MASTER_PORT"],
+        "model": Path(spec.weights or "").absolute(),
+    }
+    return spec.values | {name: str(value) for name, value in own.items()}
+
+
+def _prepare(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
+    if not Path(spec.folder).is_dir():
+        raise UnusableError(f"this node has no folder {spec.folder}. Name what the job needs in command.files=.")
+    Path(values["output_dir"]).mkdir(parents=True, exist_ok=True)
+    context.place_nvme(spec.ds_config)
+    Path(values["ds_config"]).write_text(json.dumps(spec.ds_config, indent=1), encoding="utf-8")
+    if spec.config:
+        filled = templates.fill(Path(spec.config).read_text(encoding="utf-8"), values, templates.for_yaml_or_json)
+        Path(values["config"]).write_text(filled, encoding="utf-8")
+    if spec.prepare:
+        with context.recorder.doing("running command.prepare"):
+            _call(spec.prepare, values, context, spec, as_a_rank=False)
+    _metrics(context, spec, values).note_what_is_there()
+
+
+def _metrics(context: Context, spec: CommandSpec, values: dict[str, str]) -> Metrics:
+    output = Path(values["output_dir"])
+    named = str(output / templates.fill(spec.metrics, values)) if spec.metrics else None
+    return Metrics(named, spec.pattern, output, context.scratch)
+
+
+def _process_log(context: Context, rank: int) -> Path:
+    return context.scratch / f"processes-{rank}.jsonl"
+
+
+def _call(template: str, values: dict[str, str], context: Context, spec: CommandSpec, as_a_rank: bool) -> None:
+    """It is alive for as long as it prints, or writes to its output folder."""
+    variables = {name: value for name, value in os.environ.items() if as_a_rank or name not in _OF_ONE_RANK}
+    line = templates.fill(template, values, templates.for_a_shell)
+    log = log_file(phase_folder(context.scratch.parent, context.phase), context.rank)
+    variables["PYTHONUNBUFFERED"] = "1"
+    if context.phase == _TRAINING:
+        earlier_logs = _metrics(context, spec, values).earlier_logs if spec.metrics else None
+        variables |= process_logs.variables(_process_log(context, context.rank), earlier_logs, variables)
+    process = subprocess.Popen(shell.arguments(line), cwd=spec.folder, env=variables, stdin=subprocess.DEVNULL)
+    seen, quiet, stuck = None, 0, False
+    while process.returncode is None:
+        try:
+            process.wait(_LOOK_S)
+        except subprocess.TimeoutExpired:
+            if seen != (seen := _last_change(log, Path(values["output_dir"]))):
+                context.recorder.alive()
+                quiet = 0
+            elif (quiet := quiet + 1) % _QUIET_LOOKS == 0:
+                stuck |= _abort_if_stuck_at_exit(process.pid)
+    output = read_tail(log, _TAIL_BYTES)
+    raised = ProcessLogs([_process_log(context, context.rank)]).values("raised")
+    at_exit = (stuck or _ABORTED_AT_EXIT.search(output)) and not raised and not _UNCAUGHT.search(output)
+    if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and at_exit:
+        context.recorder.write("facts", aborted_at_exit=True)
+    elif not shell.succeeded(line, process.returncode):
+        raise _failure(process.returncode, output)
+    elif raised:  # as behind `|| true`, or behind a pipe in a script of the user's
+        message = f"the command exited with status 0, but one of its programs raised {raised[0]}"
+        raise CommandError(message, output, from_outside=bool(_RANK_KILLED.search(output)))
+
+
+def _abort_if_stuck_at_exit(command: int) -> bool:
+    """Where an older Python aborts, a recent one can wait for ever for a lock that the parked thread holds."""
+    stuck = list(filter(process_table.has_a_parked_torch_thread, process_table.descendants(command)))
+    for pid in stuck:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGABRT)
+    return bool(stuck)
+
+
+def _last_change(log: Path, output: Path) -> int:
+    try:
+        return max(path.stat().st_mtime_ns for path in (log, output, *output.glob("*")))
+    except OSError:  # a checkpoint that was renamed meanwhile
+        return 0
+
+
+def _failure(status: int, output: str) -> CommandError:
+    lines = [re.sub(r"^\[rank\d+\]: ?", "", line).strip() for line in output.splitlines() if line.strip()]
+    # A launcher's own error follows that of the rank, and says less.
+    raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+    own = [line for line in raised if not re.match(r"[\w.]*(ChildFailed|CalledProcess)Error", line)]
+    last_words = (own or raised or lines or ["it printed nothing"])[-1]
+    killed = any(status in (-number, 128 + number) for number in _FROM_OUTSIDE) or bool(_RANK_KILLED.search(output))
+    return CommandError(f"the command exited with status {status}: {last_words}", output, killed)
+
+
+def _read(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
+    trained = phase_folder(context.scratch.parent, _TRAINING)
+    processes = ProcessLogs([_process_log(context, rank) for rank in range(int(values["world_size"]))])
+    context.recorder.write(
+        "facts", inputs="the command's own", logged=True, precision=spec.precision, **processes.facts()
+    )
+    printed = sorted(trained.glob("rank-*[0-9].log"), key=lambda path: (len(path.name), path.name))
+    try:
+        log = _metrics(context, spec, values).read(printed, processes)
+    except logs.LogError as error:
+        context.recorder.write("facts", no_metrics=str(error).replace(f"{context.scratch}/", "").rstrip("."))
+        return
+    logs.record(log, context.recorder.write, spec.precision)

@@ -1,0 +1,88 @@
+"""Reads what the user's command logged, and only what this run of it logged."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import math
+import statistics
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ... import logs
+from ...logs import discovery, new_content
+from ...protocol.files import write_atomically
+from .process_logs import ProcessLogs
+
+
+@dataclass(frozen=True)
+class Metrics:
+    named: str | None  # command.metrics, filled in and absolute
+    pattern: str | None
+    output: Path
+    scratch: Path
+
+    @property
+    def earlier_logs(self) -> Path:
+        return self.scratch / "earlier-logs.json"
+
+    def note_what_is_there(self) -> None:
+        """Before the command starts. The place may be a fixed one, which holds another run's log."""
+        if self.named:
+            write_atomically(self._states, json.dumps(new_content.states(self.named)))
+            write_atomically(self.earlier_logs, json.dumps(new_content.resumable(self.named)))
+            if not Path(self.named).is_relative_to(self.output) or ".." in Path(self.named).parts:
+                self._last_user.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(self._last_user, str(self.scratch))
+
+    def read(self, printed: list[Path], processes: ProcessLogs) -> logs.Log:
+        """`printed` holds each rank's output."""
+        if self.named is None:
+            log = discovery.in_a_folder(self.output, self.pattern, printed)
+        elif resumed := processes.values("read_earlier_log"):
+            raise logs.LogError(f"the command read {resumed[0]}, which another run left there. {new_content.CURE}")
+        elif self._last_user.exists() and self._last_user.read_text(encoding="utf-8") != str(self.scratch):
+            raise logs.LogError(f"another cell used {self.named} at the same time. {new_content.CURE}")
+        else:
+            before = {
+                name: new_content.FileState(*state) for name, state in json.loads(self._states.read_bytes()).items()
+            }
+            log = new_content.read(self.named, self.pattern, before, self.scratch / "new-metrics")
+        return _with_every_rank(log.from_step_one(), self._printed_logs(printed))
+
+    def _printed_logs(self, printed: list[Path]) -> list[logs.Log]:
+        found = []
+        for path in printed:
+            with contextlib.suppress(logs.LogError):  # most jobs print losses on one rank, or on none
+                found.append(discovery.named(str(path), self.pattern).from_step_one())
+        return found
+
+    @property
+    def _states(self) -> Path:
+        return self.scratch / "metrics-before.json"
+
+    @property
+    def _last_user(self) -> Path:
+        """Names the attempt that last started with this place for its metrics."""
+        place = hashlib.sha256(str(self.named).encode(errors="replace")).hexdigest()[:16]
+        return Path("inputs", "metrics-in-use", place)
+
+
+def _with_every_rank(log: logs.Log, of_ranks: list[logs.Log]) -> logs.Log:
+    """The log is one rank's. A value that is not finite counts on any rank, and the ranks' mean is a curve too."""
+    curves = {name: dict(curve) for name, curve in log.curves.items()}
+    for name in curves.keys() & {"loss", "grad_norm"}:
+        for rank_log in of_ranks:
+            own = rank_log.curves.get(name, {})
+            curves[name] |= {step: value for step, value in own.items() if not math.isfinite(value)}
+        curves[name] = dict(sorted(curves[name].items()))
+    resolution = dict(log.resolution)
+    if len(of_ranks) > 1:
+        losses = [rank_log.curves["loss"] for rank_log in of_ranks]
+        shared = sorted(set(losses[0]).intersection(*losses))
+        finite = [step for step in shared if all(math.isfinite(own[step]) for own in losses)]
+        if finite:
+            curves["mean_rank_loss"] = {step: statistics.fmean(own[step] for own in losses) for step in finite}
+            resolution["mean_rank_loss"] = max(rank_log.resolution["loss"] for rank_log in of_ranks)
+    return replace(log, curves=curves, resolution=resolution)

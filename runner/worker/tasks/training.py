@@ -1,0 +1,49 @@
+"""The task behind every cell, reference and repeat."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...protocol.input_facts import read_facts
+from ...protocol.messages import CONFIG_REFUSED
+from ...protocol.task_specs import TrainingSpec
+from .. import imports
+from ..compat import deepspeed_api, patches
+from ..context import Context
+from ..errors import UnsupportedError
+from ..inputs.rows import Rows
+
+
+def run(context: Context, fields: dict[str, Any]) -> None:
+    spec = TrainingSpec(**fields)
+    # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
+    torch.use_deterministic_algorithms(not spec.timed_steps)
+    if not spec.timed_steps:
+        patches.forget_collectives()
+        patches.use_one_gloo_thread()
+    torch.manual_seed(spec.seed)
+    if spec.unbuilt_op:
+        raise UnsupportedError(spec.unbuilt_op)
+    if spec.follows.get("default_clipping"):
+        spec = replace(spec, max_grad_norm=deepspeed_api.default_clipping())
+    rows = Rows(context, spec)
+    inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
+    context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
+    under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
+    made = patches.apply(context.device) if under_deepspeed else []
+    context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
+    try:
+        import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+    except Exception as error:
+        if spec.ds_config and deepspeed_api.is_a_refusal_of_the_config(error):
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise UnsupportedError(f"{CONFIG_REFUSED} this config ({type(error).__name__}: {cause})") from error
+        raise
+    if context.rank == 0 and context.phase == 1:
+        context.recorder.write("facts", imported=imports.loaded())

@@ -1,0 +1,103 @@
+"""report.html in a real headless Chromium, with no network."""
+
+import base64
+import contextlib
+import shutil
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.fake_evidence import Run, ended, healthy, scaled
+from tests.unit.judge.test_costs import noisy, timed
+from tests.unit.report.test_report import HOSTILE, a_thousand_cells, written
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def browser():
+    assert shutil.which("chromium"), "Install Chromium, as `make test-browser` does."
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+@contextlib.contextmanager
+def opened(browser, folder, width=1280, **options):
+    page, trouble = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options), []
+    address = (folder / "report.html").as_uri()
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url))
+    page.goto(address)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def listed(page):
+    return page.locator("#cells tbody tr:visible td:first-child").all_inner_texts()
+
+
+def test_a_real_report_answers_on_its_first_screen_filters_and_links_to_each_cell(browser, bug_a_locally):
+    with opened(browser, bug_a_locally.out) as page:
+        for words in ("Not qualified", "deepspeed 0.18.3 -> 0.18.2", "fails when hpz>1", "Not run on GPUs"):
+            expect(page.get_by_text(words).first).to_be_in_viewport()
+        assert sorted(page.locator(".tile").all_inner_texts()) == ["✓", "✓", "✕", "✕"]
+        page.get_by_role("searchbox").fill("nodes=2")
+        assert listed(page) == ["tiny-llama-z3-hpz2-n2-fp32", "tiny-llama-z3-n2-fp32"]
+        page.get_by_role("checkbox", name="pass").uncheck()
+        assert (listed(page), page.locator(".tile:not(.faded)").count()) == (["tiny-llama-z3-hpz2-n2-fp32"], 1)
+
+        cell = page.locator('[id="candidate.tiny-llama-z3-hpz2-n2-fp32"]')
+        expect(cell).to_be_hidden()
+        page.locator(".tile:not(.faded)").click()
+        expect(cell).to_be_in_viewport()
+        for words in ("Loss is not finite at step 1", "The worst tensors", "cells=tiny-llama-z3-hpz2-n2-fp32"):
+            expect(cell).to_contain_text(words)
+        assert "zero_config.zero_hpz_partition_size = 2" in cell.text_content()
+        loss = cell.get_by_alt_text("Loss by step")
+        assert loss.evaluate("image => image.naturalWidth") > 300
+        drawn = base64.b64decode(loss.get_attribute("src").partition(",")[2]).decode()
+        assert all(word in drawn for word in ("candidate: NaN", "first bad step", "reference", "band", "1e-"))
+        assert (
+            page.evaluate("[...document.links].filter(one => !document.getElementById(one.hash.slice(1))).length") == 0
+        )
+
+
+def test_it_fits_a_phone_and_reads_without_its_script(browser, bug_a_locally):
+    with opened(browser, bug_a_locally.out, width=375, java_script_enabled=False) as page:
+        page.locator("#cells a").last.click()
+        expect(page.locator(".cell:target")).to_be_in_viewport()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_text_from_a_log_stays_text(browser, tmp_path):
+    written(Run().set("candidate", replace(ended("crash", HOSTILE), traceback=HOSTILE)), tmp_path)
+    with opened(browser, tmp_path) as page:
+        expect(page.locator("pre").first).to_contain_text("</pre><script>alert(1)</script><img src=x>")
+        assert (page.locator("script").count(), page.locator("img[src=x]").count()) == (1, 0)
+
+
+def test_candidates_get_a_column_each_and_timing_its_charts(browser, tmp_path):
+    run = Run(stacks=("baseline", "candidate-1", "candidate-2")).set("candidate-2", scaled(healthy(), 2, "grad_norm"))
+    written(run, tmp_path)
+    with opened(browser, tmp_path) as page:
+        assert page.locator("#cells th").all_inner_texts() == ["Cell", "candidate-1", "candidate-2"]
+        assert page.locator("#cells .badge").all_inner_texts() == ["✓ pass", "✕ regression"]
+    written(timed(noisy(1.2, 0.01, 6), "+sweep=scaling"), tmp_path)
+    with opened(browser, tmp_path) as page:
+        assert [page.get_by_alt_text(words).count() for words in ("ratio with its interval", "by node count")] == [1, 2]
+
+
+def test_a_thousand_cells_stay_small_and_usable(browser, tmp_path):
+    run = a_thousand_cells()
+    written(run, tmp_path)
+    assert (tmp_path / "report.html").stat().st_size < 15_000_000
+    with opened(browser, tmp_path) as page:
+        expect(page.locator("output")).to_have_text("1080 of 1080 cells")
+        page.get_by_role("searchbox").fill("zero_stage=3 driver=trainer flash grad_accum=8 offload=none")
+        assert len(listed(page)) == 3
+        page.locator("#cells tbody tr:visible a").last.click()
+        expect(page.locator(".cell:target")).to_be_in_viewport()

@@ -1,0 +1,117 @@
+"""The launcher against a real queue's limits and ways of ending a job."""
+
+import pytest
+
+from runner.config.site import Site, Slurm
+from runner.launch.jobs import Job
+from runner.launch.registry import LAUNCHERS
+from tests.integration.test_launchers import Rig
+from tests.support.labs import queue, sh
+from tests.support.real_runs import eventually
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture
+def rig(slurm, tmp_path):
+    def make(waits=True, **site):
+        rig = Rig("slurm", tmp_path / "run", None)
+        rig.launcher = LAUNCHERS["slurm"](Site(slurm=Slurm(**site)))
+        if waits:
+            rig.hold()
+        return rig
+
+    return make
+
+
+def ending_seen_later(rig, job):
+    """By a command that comes once the controller has forgotten the job."""
+    eventually(lambda: not queue("--states=all", f"--name={job.label}"))
+    later = rig.another()
+    later.adopt([Job.read(job.folder)], watched=False)
+    return later.poll()[job.name].ending.cause
+
+
+@pytest.mark.parametrize("slurm", ["accounting", "no-accounting"], indirect=True)
+def test_preemption_and_node_failure_are_told_apart_also_after_slurm_has_forgotten(rig, slurm):
+    rig = rig(cpus_per_proc=4, sbatch={"no-requeue": True})
+    preempted = rig.submit()
+    rig.seen(preempted)
+    sh("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+    assert rig.until(preempted, "ended").ending.cause == "preempted"
+
+    stranded = rig.submit()
+    rig.seen(stranded)
+    slurm.do("kill-node", "n2")
+    try:
+        assert rig.until(stranded, "ended").ending.cause == "node_failure"
+    finally:
+        slurm.do("start-node", "n2")
+    assert [ending_seen_later(rig, job) for job in (preempted, stranded)] == ["preempted", "node_failure"]
+
+
+@pytest.mark.parametrize("slurm", ["no-accounting"], indirect=True)
+def test_a_job_asks_for_no_more_than_the_partitions_limit_and_reaching_it_is_named(rig):
+    rig = rig(partition="brief")
+    job = rig.submit()
+    assert rig.launcher.time_limit_s() == 60
+    rig.seen(job)
+    sh("scontrol", "update", f"JobId={queue()[0]}", "EndTime=now+1")
+    assert rig.until(job, "ended").ending.cause == "time_limit"
+    assert ending_seen_later(rig, job) == "time_limit"
+
+
+@pytest.mark.parametrize("site", [{"qos": "single"}, {"max_jobs": 1}])
+def test_jobs_beyond_a_submit_limit_are_held_back_until_there_is_room(rig, site):
+    rig = rig(**site)
+    first, second = rig.submit(), rig.submit()
+    rig.seen(first)
+    assert (rig.launcher.poll()[second.name].state, len(queue())) == ("held", 1)
+    rig.let_go()
+    assert rig.until(second, "ended").ending.cause == "finished"
+
+
+def test_a_cap_on_nodes_holds_with_no_controller_and_one_query_covers_every_job(rig, slurm):
+    rig = rig(max_nodes=2)
+    jobs = [rig.submit(nodes=nodes) for nodes in (1, 1, 1, 2)]
+    eventually(lambda: len(queue("--states=running")) == 2)
+    assert sh("squeue", "--noheader", "--states=pending", "--format=%r").split() == ["Dependency"] * 2
+
+    onlooker = rig.another()
+    onlooker.adopt(jobs, watched=False)
+    (slurm.folder / "calls").write_text("")
+    assert [standing.state for standing in onlooker.poll().values()] == ["running", "running", "queued", "queued"]
+    assert [call.split()[0] for call in (slurm.folder / "calls").read_text().splitlines()] == ["squeue"]
+
+
+def test_a_job_that_can_never_start_says_why(rig):
+    rig = rig(sbatch={"hold": True})
+    job = rig.submit()
+    sh("scontrol", "update", f"JobId={queue()[0]}", "Partition=brief")
+    sh("scontrol", "release", queue()[0])
+    ending = eventually(lambda: rig.launcher.poll()[job.name].ending, seconds=60)
+    assert (ending.cause, "Lower site.slurm.time_limit" in ending.detail) == ("impossible", True)
+
+
+def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypatch, tmp_path):
+    rig = rig()
+    job = rig.submit()
+    rig.seen(job)
+    (tmp_path / "empty.conf").touch()
+    with monkeypatch.context() as broken:
+        broken.setenv("SLURM_CONF", str(tmp_path / "empty.conf"))
+        standing = eventually(lambda: "does not answer" in (one := rig.launcher.poll()[job.name]).detail and one)
+    assert standing.ending is None
+    rig.let_go()
+    assert rig.until(job, "ended").ending.cause == "finished"
+
+
+def test_a_job_whose_files_appear_late_is_waited_for(rig):
+    """No NFS is here, so the file is hidden by hand."""
+    rig = rig(waits=False)
+    job = rig.submit()
+    eventually(lambda: not queue())
+    hidden = (job.folder / "turn-1.started").rename(job.folder / "hidden")
+    assert "files have yet to appear" in rig.until(job, "running").detail
+    hidden.rename(job.folder / "turn-1.started")
+    assert rig.until(job, "ended").ending.cause == "finished"

@@ -1,0 +1,86 @@
+"""Several ranks on one GPU, as far as that can be told without one. tests/training/test_gpu.py has real runs."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from runner.errors import UsageError
+from runner.launch.local import gpus
+from runner.launch.local.launcher import LocalLauncher
+from runner.plan import request
+from runner.report import scope
+from runner.scheduler import forecast
+from runner.store.folder import RunFolder
+from tests.support.fake_evidence import Run
+
+
+def test_ranks_per_gpu_lets_every_hpz_cell_run_on_one_gpu():
+    plan = request.read(["+sweep=hpz", "ranks_per_gpu=4"], gpus=1).plan
+    assert [cell.ranks for cell in plan.runnable()] == [2, 4, 2, 4]
+    assert plan.ranks_per_gpu == 4
+
+
+def test_the_plan_counts_only_the_sharing_that_its_cells_need():
+    plan = request.read(["+sweep=hpz", "ranks_per_gpu=4", "procs_per_node=2"], gpus=4).plan
+    assert plan.ranks_per_gpu == 1
+
+
+def test_a_cell_that_does_not_fit_names_the_sharing_that_would_run_it():
+    plan = request.read(["matrix.nodes=2", "procs_per_node=3", "ranks_per_gpu=2"], gpus=2).plan
+    assert "ranks_per_gpu=3 or device=cpu would run it" in plan.cells[0].cannot_run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["timing.enabled=true"], "cannot be timed"),
+        (["launcher=slurm"], "needs launcher=local"),
+        (["command=torchrun train.py {{ds_config}}", "command.per=node"], "runs once for each rank"),
+    ],
+)
+def test_sharing_is_refused_where_it_cannot_work(arguments, cause):
+    with pytest.raises(UsageError, match=cause):
+        request.read(["matrix.zero_stage=3", "ranks_per_gpu=2", *arguments], gpus=1)
+
+
+def variables_of_each_node(monkeypatch, folder, visible, *arguments):
+    monkeypatch.setattr(gpus, "visible", lambda: visible)
+    draft = forecast.draft(request.read(arguments, gpus=len(visible)), RunFolder(folder), {})
+    widest, _ = forecast.jobs(draft, None)[-1]
+    (script,) = LocalLauncher().scripts([widest])
+    return [dict(word.split("=", 1) for word in shlex.split(line) if "=" in word) for line in script.splitlines()]
+
+
+def as_a_rank_sees_them(variables, rank, local_rank):
+    program = (
+        "import json, os; from runner.worker import devices; "
+        f"devices.share_a_gpu({rank}, {local_rank}); print(json.dumps(dict(os.environ)))"
+    )
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": variables["CUDA_VISIBLE_DEVICES"]}
+    return json.loads(subprocess.check_output([sys.executable, "-c", program], env=environment))
+
+
+def test_ranks_are_spread_evenly_and_each_is_a_host_of_its_own(monkeypatch, tmp_path):
+    nodes = variables_of_each_node(monkeypatch, tmp_path, ["5", "7"], "matrix.nodes=2", "ranks_per_gpu=3")
+    assert [node["QUALIFY_SHARED_GPUS"] for node in nodes] == ["1", "1"]
+    ranks = [as_a_rank_sees_them(nodes[rank // 3], rank, rank % 3) for rank in range(6)]
+    assert [rank["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["5", "7", "5", "7", "5", "7"]
+    assert {rank["LOCAL_RANK"] for rank in ranks} == {"0"}
+    assert len({rank["NCCL_HOSTID"] for rank in ranks}) == 6
+
+
+def test_ranks_that_each_have_a_gpu_are_left_as_they_are(monkeypatch, tmp_path):
+    arguments = ("matrix.nodes=2", "procs_per_node=2", "ranks_per_gpu=2")
+    nodes = variables_of_each_node(monkeypatch, tmp_path, ["0", "1", "2", "3"], *arguments)
+    assert [node["CUDA_VISIBLE_DEVICES"] for node in nodes] == ["0,1", "2,3"]
+    assert "QUALIFY_SHARED_GPUS" not in nodes[0]
+
+
+def test_the_report_says_that_ranks_shared_a_gpu():
+    run = Run("+sweep=hpz", "ranks_per_gpu=4", gpus=1)
+    assert "up to 4 ranks on each" in scope.sentence(run.manifest, run.evidence)
+    assert any("shared a GPU" in line for line in scope.not_covered(run.manifest, run.verdict()))

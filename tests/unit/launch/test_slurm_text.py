@@ -1,0 +1,153 @@
+"""What is said to Slurm and what is made of its answers. pyxis cannot run here, so it has only these."""
+
+import math
+import sys
+from pathlib import Path
+
+import pytest
+
+from runner.config.site import Containers, Slurm
+from runner.errors import UsageError
+from runner.launch.jobs import Job, JobStepLaunch
+from runner.launch.slurm import client, partitions, states
+from runner.stacks.images import files, reference
+from runner.store.job_exit import JobExit
+from tests.support.real_runs import ROOT
+
+RECORDED = Path(__file__).parents[2] / "recorded"
+DIGEST = f"sha256:{'a' * 64}"
+
+
+@pytest.fixture(autouse=True)
+def no_slurm(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("pyxis", ["site=pyxis"]),
+        ("apptainer", ["site=apptainer"]),
+        ("docker", ["site=pyxis", "site.containers.runtime=docker"]),
+        ("no-containers", ["site=no-containers", "device=cuda", "procs_per_node=4"]),
+    ],
+)
+def test_the_example_sites_give_the_recorded_scripts(cli, monkeypatch, name, arguments):
+    monkeypatch.setattr("os.getuid", lambda: 1000)
+    monkeypatch.setattr("os.getgid", lambda: 1000)
+    sweep = ("matrix.nodes=2", "candidate.deepspeed=0.18.3", "candidate.env.WANDB_API_KEY=planted", "out=/shared/run")
+    status, out, _ = cli("plan", "--scripts", "--config-dir", ROOT / "slurm", "launcher=slurm", *sweep, *arguments)
+    script = out.partition("##### Job 3\n")[2].replace(sys.executable, "PYTHON").replace(str(ROOT), "CHECKOUT")
+    assert (status, script.strip()) == (0, (RECORDED / f"{name}.sbatch").read_text().strip())
+    assert "planted" not in out
+
+
+def test_enroot_gets_a_digest_in_the_form_that_all_its_versions_take():
+    command = files.convert_command(reference.parse(f"ubuntu:24.04@{DIGEST}"), "pyxis", Containers(), Path("/x.sqsh"))
+    assert command == ["enroot", "import", "--output=/x.sqsh", f"docker://registry-1.docker.io#library/ubuntu:{DIGEST}"]
+
+
+def test_without_sbatch_nothing_is_built_or_written(cli, tmp_path):
+    status, _, err = cli("+sweep=hpz", "launcher=slurm", "out=run")
+    assert (status, "needs Slurm's sbatch" in err, (tmp_path / "run").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("site", "cause"),
+    [
+        ("slurm: {partiton: gpu}", "Did you mean site.slurm.partition?"),
+        ("slurm: {time_limit: 2h}", "Give minutes"),
+        ("slurm: {time_limit: 4:00:00}", "put it in quotes"),
+        ("slurm: {sbatch: {--nodes: 4}}", "cannot set 'nodes'"),
+        ('slurm: {account: "a\\nrm -rf x"}', "Keep it to one line"),
+        ("slurm: {setup: [export HF_TOKEN=hf_abc]}", "Move it to site.env"),
+        ("containers: {mounts: [scratch]}", "Write /SOURCE"),
+        ("containers: {runtime: aptainer}", "Did you mean apptainer?"),
+        ("env: {A B: 1}", "cannot name an environment variable"),
+    ],
+)
+def test_a_bad_site_file_gets_its_cause(cli, config_dir, site, cause):
+    status, _, err = cli("plan", "+sweep=hpz", "--config-dir", config_dir(site__mine=site), "site=mine")
+    assert (status, cause in err) == (2, True), err
+
+
+def test_a_site_file_may_leave_keys_empty_and_give_a_number_or_one_module(cli, config_dir):
+    site = "env:\ncontainers:\nslurm:\n  account: 1234\n  qos:\n  modules: cuda/13.0\n  time_limit: '1:30:00'\n"
+    arguments = (
+        "+sweep=hpz",
+        "--config-dir",
+        config_dir(site__mine=site),
+        "site=mine",
+        "launcher=slurm",
+        "steps=99999",
+    )
+    _, out, _ = cli("plan", "--scripts", *arguments, "site.slurm.constraint=a100&ib", "site.slurm.partition=a,b")
+    for line in ("--account=1234", "--constraint='a100&ib'", "--partition=a,b", "--time=90", "module load cuda/13.0"):
+        assert line in out
+
+
+def test_sinfo_is_read_for_gpus_of_each_type_and_the_time_limit():
+    listing = "gpu*|a1|2-12:00:00|gpu:a100:4(S:0-1),gpu:v100:2\ngpu*|a2|2-12:00:00|gpu:8\ncpu|c1|infinite|(null)\n"
+    assert partitions.parse(listing, Slurm(), None) == partitions.Partition("gpu", 3600, [6, 8])
+    assert partitions.parse(listing, Slurm(gpu_type="a100"), "gpu").gpus == [4, 0]
+    assert partitions.parse(listing, Slurm(), "cpu") == partitions.Partition("cpu", math.inf, [0])
+    with pytest.raises(UsageError, match=r"No node of gpu has a h100 GPU.*gpu:a100:4"):
+        partitions.parse(listing, Slurm(gpu_type="h100"), None)
+    with pytest.raises(UsageError, match="no default partition"):
+        partitions.parse("cpu|c1|30:00|(null)", Slurm(), None)
+
+
+@pytest.mark.parametrize(
+    ("state", "log", "cause"),
+    [
+        ("OUT_OF_MEMORY", "", "out_of_memory"),
+        ("COMPLETED", "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0.", "out_of_memory"),
+        (None, "slurmstepd: error: Detected 2 oom_kill events in StepId=7.batch.", "out_of_memory"),
+        ("CANCELLED by 1001", "", "cancelled"),
+        ("CANCELLED by 0", "*** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***", "preempted"),
+        ("CANCELLED by 0", "DUE TO NODE FAILURE\nSlurm has started this job again.", "cancelled"),
+        (None, "DUE TO PREEMPTION ***\n*** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***", "cancelled"),
+        ("BOOT_FAIL", "", "node_failure"),
+        (None, "", "unknown"),
+    ],
+)
+def test_endings_that_the_test_cluster_cannot_stage(job, state, log, cause):
+    (job.folder / "7_0_log.out").write_text(log)
+    said = state and states.rows(f"7|x|{state}|n1|None")[0].state
+    assert states.of_an_ended_job(job, said) == JobExit(cause=cause)
+
+
+def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(job):
+    fallout = ["srun: error: n2: task 1: Exited", "0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 ***"]
+    fallout += ['0: time="12:00" level=error msg="container has already been removed"'] * 3
+    (job.folder / "7_0_log.out").touch()
+    (job.folder / "turn-1.log").write_text("\n".join(["1: No module named x", *fallout]))
+    assert states.of_an_ended_job(job, "COMPLETED") == JobExit(cause="no_worker", detail="1: No module named x")
+
+
+@pytest.fixture
+def job(tmp_path):
+    turn = JobStepLaunch(turn_file=Path("jobs/1/turn-1.json"), python=Path("python"), variables={})
+    shape = {"nodes": 1, "procs_per_node": 1, "device": "cpu", "turns": [turn], "seconds": 1}
+    job = Job(name="1", label="x", launcher="slurm", root=tmp_path, **shape)
+    job.folder.mkdir(parents=True)
+    return job
+
+
+@pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "COMPLETING", "A_NEW_STATE"])
+def test_only_a_final_state_ends_a_job(state):
+    (row,) = states.rows(f"7|x|{state}|n1|None")
+    assert (row.is_final, states.of_a_live_job(row).ending) == (False, None)
+
+
+def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypatch):
+    given = {
+        "SBATCH_ACCOUNT": "a",
+        "SBATCH_PARTITION": "p",
+        "SLURM_CONF": "c",
+        "SLURM_JOB_ID": "1",
+        "SQUEUE_USERS": "u",
+    }
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    assert set(given) & set(client.environment(["partition"])) == {"SBATCH_ACCOUNT", "SLURM_CONF"}

@@ -1,0 +1,210 @@
+"""The search, with real git and real pip. A rule stands in for training."""
+
+import math
+import os
+import random
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from packaging.version import Version
+
+from runner.plan import request
+from runner.triage import releases, search, target
+from runner.triage.bisection import Bisection
+from runner.triage.target import NoFindingError
+from runner.triage.trials import Trials
+from tests.support.fake_evidence import Run, ended, healthy, scaled
+from tests.support.package_index import checkout, commit, git, wheel
+
+NORMS = ("grad_norm", "measured_grad_norm")
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_the_change_is_inside_the_tightest_range_that_can_be_known(seed):
+    chance = random.Random(seed)
+    length, width = chance.randint(2, 80), chance.randint(1, 4)
+    first = chance.randint(1, length - 1)
+    broken = {at for at in range(1, length - 1) if chance.random() < seed % 3 * 0.2}
+    asked = []
+
+    def probe(picks):
+        assert len(picks) <= width
+        asked.extend(picks)
+        return [None if at in broken else at >= first for at in picks]
+
+    found = search.boundary(length, probe, width)
+    assert found.before == max(set(range(first)) - broken)
+    assert found.after == min(set(range(first, length)) - broken)
+    assert len(set(asked)) == len(asked)
+    assert broken or width > 1 or len(asked) <= math.ceil(math.log2(length - 1))
+
+
+def test_a_fault_that_comes_and_goes_is_seen():
+    found = search.boundary(12, lambda picks: [at in (2, 3) for at in picks], width=3)
+    assert (found.before, found.after, found.returns is not None) == (1, 2, True)
+
+
+@pytest.mark.parametrize("culprits", [[0], [1], [6], [0, 1], [2, 5], [0, 3, 6]])
+def test_the_changes_that_it_takes_are_found(culprits):
+    assert search.needed(7, lambda sets: [set(culprits) <= one for one in sets]) == culprits
+
+
+def test_a_change_that_cannot_be_tried_alone_is_not_blamed_for_that():
+    assert search.needed(2, lambda sets: [None if one == {0} else 1 in one for one in sets]) == [1]
+
+
+def test_a_milder_fault_that_the_baseline_has_is_not_the_one_chased():
+    mild, bad = (scaled(healthy(), 1 + size, "loss") for size in (1.5e-5, 1e-4))
+    run = Run().set("baseline", mild).set("candidate", bad)
+    found = target.choose(run.manifest, run.verdict())
+    states = [found.read(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in (mild, bad)]
+    assert states == ["clear", "shows"]
+
+
+def chased(attempt, side="candidate"):
+    run = Run().set(side, attempt)
+    return target.choose(run.manifest, run.verdict())
+
+
+@pytest.mark.parametrize(
+    ("other", "state"),
+    [
+        (scaled(healthy(3), 0.31, *NORMS), "shows"),
+        (scaled(healthy(3), 0.25, *NORMS), "unknown"),  # another fault on the same signal
+        (scaled(healthy(3), 1.05, "lr.0"), "clear"),
+        (healthy(3), "clear"),
+        (ended("crash"), "unknown"),
+        (ended("lost"), "unknown"),
+    ],
+)
+def test_only_that_finding_counts(other, state):
+    alone = Run(stacks=["baseline"]).set("baseline", other).cell()
+    assert chased(scaled(healthy(), 0.31, *NORMS)).read(alone).state == state
+
+
+def test_a_crash_is_told_from_another_by_its_words_and_not_its_numbers():
+    found = chased(ended("crash", "KeyError: 0 at 0x12"))
+    others = [ended("crash", "KeyError: 3 at 0xff"), ended("crash", "IndexError"), healthy()]
+    states = [found.read(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in others]
+    assert states == ["shows", "unknown", "clear"]
+
+
+def test_with_nothing_to_chase_it_says_why():
+    with pytest.raises(NoFindingError, match="no finding to chase"):
+        chased(healthy())
+    wrong = scaled(healthy(), 2, *NORMS)
+    run = Run().set("baseline", wrong).set("candidate", wrong)
+    with pytest.raises(NoFindingError, match="Both ends are alike"):
+        target.choose(run.manifest, run.verdict())
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    links = []
+    (folder := tmp_path / "simple/engine").mkdir(parents=True)
+    for version in ("1.0", "1.1", "1.2", "1.3rc1", "1.3", "1.4", "1.4+cpu", "1.9", "1.10", "2.0"):
+        name = wheel(folder, "engine", version).name
+        links.append(f'<a href="{name}"{" data-yanked=why" * (version == "1.2")}>{name}</a>')
+    (folder / "index.html").write_text(f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>")
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", folder.parent.as_uri())
+
+
+def test_releases_leave_out_the_yanked_and_by_default_the_early(index):
+    ends = Version("1.0"), Version("2.0")
+    assert releases.between("engine", *ends, pre=False) == ["1.1", "1.3", "1.4", "1.9", "1.10"]
+    assert releases.between("engine", *ends, pre=True)[:3] == ["1.1", "1.3rc1", "1.3"]
+
+
+def bisected(home, baseline, changes, shows, fixed=False, **options):
+    def like_the_candidate(points):
+        readings = [shows(baseline | dict(pins)) for _, pins in points]
+        return [None if one is None else one != fixed for one in readings]
+
+    prober = SimpleNamespace(baseline=baseline, changes=changes, like_the_candidate=like_the_candidate)
+    found = chased(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
+    bisection = Bisection(found, prober, home / "trials", **options)
+    return bisection.run(), bisection.notes
+
+
+@pytest.mark.parametrize("upgrade", [True, False])
+@pytest.mark.parametrize("begins", [True, False])
+def test_a_beginning_and_a_fix_are_named_by_the_order_of_releases(index, tmp_path, upgrade, begins):
+    def shows(pins):
+        return (Version(pins["engine"]) >= Version("1.9")) == begins
+
+    before, after = ({"engine": one} for one in (("1.0", "2.0") if upgrade else ("2.0", "1.0")))
+    (edge,), _ = bisected(tmp_path, before, {"env.IDLE": "1", **after}, shows, fixed=shows(before))
+    assert (edge.package, edge.early.name, edge.late.name, edge.begins) == ("engine", "1.4", "1.9", begins)
+
+
+def test_a_pair_is_named_and_broken_releases_give_a_range(index, tmp_path):
+    def shows(pins):
+        return None if pins["engine"] == "1.3" else "env.FAST" in pins and Version(pins["engine"]) > Version("1.3")
+
+    edges, _ = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0", "env.IDLE": "1", "env.FAST": "1"}, shows)
+    assert [(one.package, one.early.name, one.late.name, one.untested) for one in edges] == [
+        ("engine", "1.1", "1.4", ["1.3"]),
+        ("env.FAST", "absent", "1", []),
+    ]
+
+
+def test_the_search_goes_on_from_releases_to_commits_and_into_a_merge_and_leaves_the_work_tree_alone(index, tmp_path):
+    repo = checkout(tmp_path / "my repo", "0")
+    git(repo, "tag", "v1.4")
+    git(repo, "checkout", "-b", "feature")
+    side = [commit(repo, code) for code in ("1", "2", "3 bad", "4 bad")]
+    git(repo, "checkout", "main")
+    git(repo, "-c", "user.name=test", "-c", "user.email=test@example.org", "merge", "--no-ff", "feature", "-m", "merge")
+    commit(repo, "5 bad")
+    git(repo, "tag", "v1.9")
+    (repo / "code.txt").write_text("unsaved")
+    before = git(repo, "status", "--porcelain"), git(repo, "show-ref")
+
+    def shows(pins):
+        if pins["engine"].startswith("git+"):
+            return "bad" in git(repo, "show", f"{pins['engine'].rpartition('@')[2]}:code.txt")
+        return Version(pins["engine"]) >= Version("1.9")
+
+    (edge,), notes = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0"}, shows, repo=str(repo))
+    assert (edge.early.name, edge.late.name, edge.within.late.name, notes) == (side[1], side[2], "1.9", [])
+    assert (git(repo, "status", "--porcelain"), git(repo, "show-ref")) == before
+
+
+def test_a_fault_in_unsaved_changes_blames_no_commit(index, tmp_path):
+    repo = checkout(tmp_path / "repo", "0")
+    git(repo, "tag", "1.0")
+    head = commit(repo, "1")
+    (edge,), notes = bisected(
+        tmp_path, {"engine": "1.0"}, {"engine": str(repo)}, lambda pins: pins["engine"] == str(repo)
+    )
+    assert (edge.early.name, edge.late.name, "No commit is to blame" in notes[0]) == (head, str(repo), True)
+
+
+def test_a_trial_has_its_own_stacks_whatever_the_sweep_names(config_dir, tmp_path):
+    folder = config_dir(sweep__mine='matrix: {hpz: [1, 2]}\nbaseline: {peft: "1.0"}\ncandidate: {deepspeed: "2.0"}')
+    arguments = ["+sweep=mine", "candidate.env.A=b", "out=here"]
+    first = request.read(arguments, [folder])
+    trial = request.read(Trials(first, tmp_path, arguments).command({"deepspeed": "1.5"}, {}), [folder])
+    assert [(side.pins, side.env) for side in trial.sides] == [({"deepspeed": "1.5"}, {})]
+    assert replace(trial, settings=None, sides=None, arguments=()) == replace(
+        first, settings=None, sides=None, arguments=()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["bisect", "+sweep=hpz"], "needs two ends"),
+        (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--cell", "tiny-lama"], "matches no cell"),
+        (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--signal", "los"], "Did you mean loss?"),
+        (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--repo", "nowhere"], "is not a folder"),
+        (["minimize", "command=true"], "cannot shrink your own command"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(cli, tmp_path, arguments, cause):
+    status, _, said = cli(*arguments)
+    assert (status, cause in said, list(tmp_path.iterdir())) == (2, True, [])
