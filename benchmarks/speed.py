@@ -120,7 +120,12 @@ def _reuse(out: Path) -> Iterator[Row]:
     first = _timed(lambda: run(out / "first", *sweep, "candidate.deepspeed=0.18.3"))[0]
     second = _timed(lambda: run(out / "second", *sweep, "candidate.deepspeed=0.18.4"))[0]
     evidence = Collector(RunFolder(out / "second")).evidence()
-    own = [one for (stack, _), tries in evidence.attempts.items() for one in tries if stack == "baseline" and one.seats]
+    own = [
+        one
+        for (stack, _), tries in evidence.attempts.items()
+        for one in tries
+        if stack == "baseline" and one.rank_facts
+    ]
     reused = sum(bool(one.reused_from) for one in own)
     measured = f"{reused} of {len(own)} reused; {second / first:.2f}x the time"
     yield (

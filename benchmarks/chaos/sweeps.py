@@ -54,8 +54,8 @@ def finished_attempts(out: Path) -> list[Path]:
     """Of cells and references. Read here, and not by the product, whose reading is under test."""
     found = []
     for path in out.glob("attempts/*/*/*/result.json"):
-        groundwork = path.parts[-3].startswith(("survey", "weights.", "batches."))
-        if not groundwork and b'"status": "ok"' in path.read_bytes():
+        setup = path.parts[-3].startswith(("survey", "weights.", "batches."))
+        if not setup and b'"status": "ok"' in path.read_bytes():
             found.append(path.parent)
     return found
 

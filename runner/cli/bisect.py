@@ -35,34 +35,34 @@ def main(options: argparse.Namespace) -> int:
     return triage.chase(options, request, functools.partial(_bisect, options))
 
 
-def _bisect(options: argparse.Namespace, run: RunFolder, quarry: TargetFinding, trials: Trials) -> int:
-    prober = StackTrials(quarry, trials, options.repeats)
+def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, trials: Trials) -> int:
+    stack_trials = StackTrials(target, trials, options.repeats)
     bisection = Bisection(
-        quarry, prober, trials.home, options.jobs or _width(trials.request, quarry), options.pre, options.repo
+        target, stack_trials, trials.home, options.jobs or _width(trials.request, target), options.pre, options.repo
     )
     edges = bisection.run()
-    if prober.repeats > 1:
-        bisection.notes.append(f"A point counted as clear only after {prober.repeats} clean runs.")
+    if stack_trials.repeats > 1:
+        bisection.notes.append(f"A point counted as clear only after {stack_trials.repeats} clean runs.")
     stored = {"format": FORMAT, **_fields(edges[0]), "together_with": list(map(_fields, edges[1:]))}
-    stored |= {"cell": quarry.cell.id, "signal": quarry.finding.signal, "finding": quarry.finding.summary}
-    stored |= {"notes": bisection.notes, "trials": [one.model_dump() for one in prober.tried]}
+    stored |= {"cell": target.cell.id, "signal": target.finding.signal, "finding": target.finding.summary}
+    stored |= {"notes": bisection.notes, "trials": [one.model_dump() for one in stack_trials.tried]}
     run.write(_FILE, json.dumps(stored, indent=1))
     together = [f"It takes {listing(edge.package for edge in edges)} together."] * (len(edges) > 1)
     show("\n".join(["", *together, *(line for edge in edges for line in _told(edge))]))
-    show(f"  In {quarry.cell.id}: {quarry.finding.summary}")
+    show(f"  In {target.cell.id}: {target.finding.summary}")
     for note in bisection.notes:
         show(f"Note: {note}")
-    show(f"\n{count(len(prober.tried), 'trial')}: {run.path / _FILE}")
+    show(f"\n{count(len(stack_trials.tried), 'trial')}: {run.path / _FILE}")
     return 0
 
 
-def _width(request: Request, quarry: TargetFinding) -> int:
+def _width(request: Request, target: TargetFinding) -> int:
     """Separate runs on one machine would take the same GPUs, and spoil each other's times."""
     if run_options.launcher(request.settings).queues:
-        return 1 if quarry.timed else _AT_ONCE_IN_A_QUEUE
-    if quarry.timed or request.plan.device == "cuda":
+        return 1 if target.timed else _AT_ONCE_IN_A_QUEUE
+    if target.timed or request.plan.device == "cuda":
         return 1
-    return max(1, min(_AT_ONCE_IN_A_QUEUE, len(os.sched_getaffinity(0)) // quarry.cell.ranks))
+    return max(1, min(_AT_ONCE_IN_A_QUEUE, len(os.sched_getaffinity(0)) // target.cell.ranks))
 
 
 def _fields(edge: Edge) -> dict[str, Any]:

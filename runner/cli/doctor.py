@@ -53,11 +53,11 @@ def main(options: argparse.Namespace) -> int:
             launcher.close(run)
 
     sound = True
-    for job, ending in ended:
-        for turn, folder in zip(job.turns, job.attempts(), strict=True):
+    for job, job_exit in ended:
+        for job_step, folder in zip(job.job_steps, job.attempts(), strict=True):
             attempt = collector.attempt(folder)
             show(f"\n{attempt.stack}, on {job.nodes} x {job.procs_per_node} ranks:")
-            for check in doctor_checks.checks(job, turn, ending, attempt):
+            for check in doctor_checks.checks(job, job_step, job_exit, attempt):
                 mark = ("ok    ", "green") if check.passed else ("FAILED", "bold red")
                 show(Text.assemble("  ", mark, f" {check.name}: {check.detail}"))
                 sound &= check.passed

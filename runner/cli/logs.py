@@ -44,8 +44,8 @@ def _looks(run: RunFolder, follow: bool) -> Iterator[None]:
             yield
             time.sleep(_FOLLOW_S)
         # A folder that was copied off its cluster is still read.
-        with contextlib.suppress(UsageError), JobInspector(run) as onlooker:
-            while onlooker.live() and follow and not run.is_owned():
+        with contextlib.suppress(UsageError), JobInspector(run) as inspector:
+            while inspector.live() and follow and not run.is_owned():
                 yield
                 time.sleep(_FOLLOW_S)
         if not (follow and run.is_owned()):

@@ -31,14 +31,14 @@ def main(options: argparse.Namespace) -> int:
     return triage.chase(options, request, functools.partial(_minimize, options))
 
 
-def _minimize(options: argparse.Namespace, run: RunFolder, quarry: TargetFinding, trials: Trials) -> int:
-    seen = Shrinker(quarry, trials, stack_trials.repeats_for(quarry, options.repeats)).run()
-    cell, steps = seen.quarry.cell, seen.quarry.manifest.plan.steps
+def _minimize(options: argparse.Namespace, run: RunFolder, target: TargetFinding, trials: Trials) -> int:
+    seen = Shrinker(target, trials, stack_trials.repeats_for(target, options.repeats)).run()
+    cell, steps = seen.target.cell, seen.target.manifest.plan.steps
     shape = Shape.of(cell)
     needed = shape.needed_axes() | {".".join(keys): value for keys, value in shape.needed_keys().items()}
-    made = reproducer.make(run, seen, trials, trials.ends(quarry.manifest, quarry.candidate))
-    stored = {"format": FORMAT, "from": quarry.cell.id, "axes": cell.axes, "ranks": cell.ranks, "steps": steps}
-    stored |= {"ds_config": shape.config, "needed": needed, "finding": seen.quarry.finding.summary}
+    made = reproducer.make(run, seen, trials, trials.ends(target.manifest, target.candidate))
+    stored = {"format": FORMAT, "from": target.cell.id, "axes": cell.axes, "ranks": cell.ranks, "steps": steps}
+    stored |= {"ds_config": shape.config, "needed": needed, "finding": seen.target.finding.summary}
     stored |= {
         "run": seen.run.path.relative_to(run.path).as_posix(),
         "reproduces": made.reproduces,
@@ -46,13 +46,13 @@ def _minimize(options: argparse.Namespace, run: RunFolder, quarry: TargetFinding
     }
     run.write(_FILE, json.dumps(stored, indent=1))
 
-    show(f"\nMINIMIZED to {count(cell.ranks, 'rank')} and {steps} steps of {cell.model}: {seen.quarry.finding.summary}")
+    show(f"\nMINIMIZED to {count(cell.ranks, 'rank')} and {steps} steps of {cell.model}: {seen.target.finding.summary}")
     show("Each of these is needed:" if needed else "It needs no setting at all.")
     for name, value in needed.items():
         show(f"  {name}={value}")
     if made.reproduces:
-        passes = ", and passes on the good one" * (len(quarry.manifest.stacks) > 1)
-        show(f"\nThe reproducer fails on the bad stack{passes}. In its folder: {reproducer.torchrun(seen.quarry)}")
+        passes = ", and passes on the good one" * (len(target.manifest.stacks) > 1)
+        show(f"\nThe reproducer fails on the bad stack{passes}. In its folder: {reproducer.torchrun(seen.target)}")
     else:
         show(f"\nIt is NOT reproduced outside the runner: {made.why_not.rstrip('.')}.")
     show(f"Draft issue: {run.path / reproducer.NAME / 'ISSUE.md'}")

@@ -48,12 +48,12 @@ class RoundProgress:
         if self._bar.disable:
             say(f"{title}: {tasks} to run")
 
-    def job_changes(self, job: Job, standing: JobStatus) -> None:
-        if standing.state == "running" and not self._done and not self._running:
+    def job_changes(self, job: Job, job_status: JobStatus) -> None:
+        if job_status.state == "running" and not self._done and not self._running:
             self._began = time.monotonic()  # a wait in the queue says nothing of the pace
-        self._running |= standing.state == "running"
-        if self._queues or (standing.ending and standing.ending.cause != "finished"):
-            self._tell(f"Job {job.name}{f' ({standing.id})' if standing.id else ''} {standing}")
+        self._running |= job_status.state == "running"
+        if self._queues or (job_status.job_exit and job_status.job_exit.cause != "finished"):
+            self._tell(f"Job {job.name}{f' ({job_status.id})' if job_status.id else ''} {job_status}")
 
     def _tell(self, line: str) -> None:
         if self._bar.disable:
@@ -69,8 +69,8 @@ class RoundProgress:
         self._bar.update(self._bar.task_ids[0], completed=self._done, eta=eta)
         if attempt.summary.startswith(CUT_OFF):  # the job's own line says it once for all
             return
-        ending = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
-        line = " ".join(f"{attempt.stack} {attempt.task}: {ending}".split())
+        job_exit = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
+        line = " ".join(f"{attempt.stack} {attempt.task}: {job_exit}".split())
         if self._bar.disable:
             say(f"  [{self._done}/{self._total}] {line} in {attempt.seconds:.1f} s, {eta}")
         elif attempt.status not in ("ok", "unsupported"):

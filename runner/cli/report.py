@@ -32,8 +32,8 @@ def main(options: argparse.Namespace) -> int:
         require_a_cell(options.draw, [cell.id for cell in manifest.plan.cells], "--draw ")
     if job_cleanup.unended(run):
         # A folder that was copied off its cluster is still judged.
-        with contextlib.suppress(UsageError), JobInspector(run) as onlooker:
-            onlooker.live()
+        with contextlib.suppress(UsageError), JobInspector(run) as inspector:
+            inspector.live()
     try:
         status = conclude(run, manifest, criteria, draw=options.draw)
         if options.csv:

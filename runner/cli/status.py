@@ -26,15 +26,15 @@ from runner.store.job_exit import JobExit
 def main(options: argparse.Namespace) -> int:
     run = RunFolder(options.folder)
     manifest, collector, criteria = run.manifest(), Collector(run), files.stored_criteria(run)
-    with JobInspector(run) as onlooker:
-        live = onlooker.live()
-        show(_table(run, onlooker.standings, collector))
-    if not (live or onlooker.watched) and os.access(run.path, os.W_OK):
+    with JobInspector(run) as inspector:
+        live = inspector.live()
+        show(_table(run, inspector.job_statuses, collector))
+    if not (live or inspector.watched) and os.access(run.path, os.W_OK):
         verdict = report.store(run, manifest, criteria, collector)
         report.tell(run, manifest, verdict, collector.evidence())
     else:
         verdict = current_verdict(manifest, collector.evidence(), criteria)
-        if live or onlooker.watched:
+        if live or inspector.watched:
             show(f"\nStill at work. So far, {wording.tally(verdict.cells)}.")
             return verdict.exit_status or UNDECIDED
         show(terminal.render(manifest, verdict, collector.evidence()))
@@ -44,14 +44,14 @@ def main(options: argparse.Namespace) -> int:
 
 
 def left_behind(run: RunFolder, launcher: Launcher) -> str:
-    standings = {name: one for name, one in launcher.poll().items() if one.state != "ended"}
+    job_statuses = {name: one for name, one in launcher.poll().items() if one.state != "ended"}
     carry_on = f"repeat the command with out={_quoted(run)}"
-    if not (submitted := [one for one in standings.values() if one.id]):
-        why = "".join([f" No job could be submitted: {one.detail}." for one in standings.values() if one.detail][:1])
+    if not (submitted := [one for one in job_statuses.values() if one.id]):
+        why = "".join([f" No job could be submitted: {one.detail}." for one in job_statuses.values() if one.detail][:1])
         return f"Nothing is left running.{why} To carry on, {carry_on}"
     lines = [f"The cluster has {count(len(submitted), 'job')} of this run:"]
-    lines += [f"  job {name} ({one.id}) {one}" for name, one in standings.items() if one.id]
-    if held := [one for one in standings.values() if not one.id]:
+    lines += [f"  job {name} ({one.id}) {one}" for name, one in job_statuses.items() if one.id]
+    if held := [one for one in job_statuses.values() if not one.id]:
         lines.append(f"{len(held)} more will be submitted when the run is carried on: {held[0].detail}.")
     return "\n".join([*lines, ways_back(run), f"To wait for the verdict, or to redo lost work, {carry_on}"])
 
@@ -68,10 +68,10 @@ def _quoted(run: RunFolder) -> str:
 def _table(run: RunFolder, seen: dict[str, JobStatus], collector: Collector) -> Table:
     table = Table("job", "id", "nodes x ranks", "tasks done", "state", box=None, pad_edge=False, header_style="dim")
     for job in job_files.stored(run):
-        ending = JobExit.read(job.folder) or JobExit(cause="not_submitted")
-        standing = seen.get(job.name) or JobStatus("ended", ending.id, ending=ending)
+        job_exit = JobExit.read(job.folder) or JobExit(cause="not_submitted")
+        job_status = seen.get(job.name) or JobStatus("ended", job_exit.id, job_exit=job_exit)
         attempts = [collector.attempt(folder) for folder in job.attempts()]
         done = f"{sum(attempt.status != 'lost' for attempt in attempts)}/{len(attempts)}"
-        state = Text(str(standing).removeprefix("is "))
-        table.add_row(job.name, standing.id or "-", f"{job.nodes} x {job.procs_per_node}", done, state)
+        state = Text(str(job_status).removeprefix("is "))
+        table.add_row(job.name, job_status.id or "-", f"{job.nodes} x {job.procs_per_node}", done, state)
     return table

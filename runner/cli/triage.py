@@ -30,10 +30,10 @@ def chase(
         return UNDECIDED
     arguments = [*(f"--config-dir={one}" for one in options.config_dir), *options.overrides]
     try:
-        quarry = quarries.choose(folder.manifest(), verdict, options.cell, options.signal)
-        say(f"\nChasing, in {quarry.cell.id} on the {quarry.finding.stack}: {quarry.finding.summary}")
+        target = quarries.choose(folder.manifest(), verdict, options.cell, options.signal)
+        say(f"\nChasing, in {target.cell.id} on the {target.finding.stack}: {target.finding.summary}")
         with folder.owned():
-            return hunt(folder, quarry, Trials(request, folder.path / TRIALS, arguments))
+            return hunt(folder, target, Trials(request, folder.path / TRIALS, arguments))
     except NoFindingError as error:
         show(f"\n{error}")
     except KeyboardInterrupt:

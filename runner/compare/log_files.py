@@ -47,7 +47,7 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
     plain = request.read(["matrix.nodes=1", "procs_per_node=1", "device=cpu"]).plan
     own: dict[str, object] = {
         "id": _CELL,
-        "family": _CELL,
+        "reference_group": _CELL,
         "axes": axes.DEFAULTS | {"scenario": "command"},
         "ds_config": None,
         "shown": [],
@@ -67,12 +67,12 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
 
 
 def _write(run: RunFolder, stack: str, task: str, log: logs.Log, precision: str) -> None:
-    ticket = AttemptSpec(uuid.uuid4().hex, [1], cold=False, note="", spec={})
-    folder = run.path / run.new_attempt(stack, task, ticket)
+    attempt_spec = AttemptSpec(uuid.uuid4().hex, [1], cold=False, note="", spec={})
+    folder = run.path / run.new_attempt(stack, task, attempt_spec)
     with Path(os.devnull).open("wb") as unheard:
         recorder = Recorder(records_file(folder, 0), unheard.fileno())
-        recorder.write("start", format=FORMAT, token=ticket.token, rank=0)
+        recorder.write("start", format=FORMAT, token=attempt_spec.token, rank=0)
         recorder.write("facts", inputs="the logs' own", logged=True, precision=precision)
         logs.record(log, recorder.write, precision)
         recorder.end()
-    Result(ticket.token, "ok").write(folder)
+    Result(attempt_spec.token, "ok").write(folder)

@@ -82,7 +82,7 @@ def _shared_plan(first: Plan, second: Plan) -> Plan:
     others = {cell.id: cell for cell in second.cells}
     if not (cells := [cell for cell in first.cells if cell.id in others]):
         raise UsageError(f"The runs have no cell in common. {cure}")
-    if unlike := [cell.id for cell in cells if cell.family != others[cell.id].family]:
+    if unlike := [cell.id for cell in cells if cell.reference_group != others[cell.id].reference_group]:
         raise UsageError(f"{unlike[0]} has another global batch or optimizer in each run. {cure}")
     if first.own_controls() != second.own_controls():
         raise UsageError(f"The runs of this command have different control cells. {cure}")

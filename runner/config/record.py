@@ -7,13 +7,27 @@ import json
 import typing
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from runner.errors import UsageError, choose_from
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
+    """A frozen model that refuses unknown fields."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+
+def stored_as(key: str) -> Any:
+    """Declares a required field whose key in a run folder differs from its name."""
+    return Field(validation_alias=key, serialization_alias=key)
 
 
 _R = TypeVar("_R", bound=Record)

@@ -60,15 +60,15 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Assessor:
-    yardsticks: References
+    references: References
     steps: int
     user_bands: dict[str, float]
 
     def of_cell(self, cell: Cell, attempt: Attempt) -> Assessment:
-        target = self.yardsticks.target(cell, attempt)
-        own = self.yardsticks.is_the_control(cell)
+        target = self.references.target(cell, attempt)
+        own = self.references.is_the_control(cell)
         subject = Subject(attempt, cell, "the baseline" if own else f"the {target.kind}")
-        reference = self.yardsticks.reference("baseline" if own else attempt.stack, target)
+        reference = self.references.reference("baseline" if own else attempt.stack, target)
         assessment = self._assess(subject, target, reference, cell.lossy)
         seen = attempt.series("world_size").get(1, cell.ranks)
         if seen != cell.ranks:
@@ -104,12 +104,12 @@ class Assessor:
             if lacking := next((names for names in _essential(subject) if not names & whole), None):
                 assessment.gap = f"its {min(lacking)} is missing"
             elif reference and attempt.facts.get("logged"):
-                assessment.gap = _why_too_short(attempt, reference, self.yardsticks.steps_asked)
+                assessment.gap = _why_too_short(attempt, reference, self.references.steps_asked)
         assessment.findings = findings.in_order(assessment.findings)
         return assessment
 
     def _compared(self, subject: Subject, target: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
-        measured = self.yardsticks.bands(target)
+        measured = self.references.bands(target)
         assessment = Assessment(
             subject.attempt, target, bands=noise.adjust(measured.by_measure, self.user_bands, lossy)
         )
@@ -142,7 +142,7 @@ class Assessor:
             return f"it did not read the same weights and batches as its {target.kind}"
         if skipped_steps(subject.cell, subject.attempt) != skipped_steps(subject.cell, reference):
             return f"it skipped other fp16 steps than its {target.kind}"
-        bands = self.yardsticks.bands(target)
+        bands = self.references.bands(target)
         return bands.problem or (None if "loss" in self.user_bands else bands.too_wide)
 
 
@@ -169,7 +169,7 @@ def _essential(subject: Subject) -> list[set[str]]:
 
 def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
     attempt = subject.attempt
-    for name, (expected, band) in _yardsticks(assessment.bands, subject, reference).items():
+    for name, (expected, band) in _references(assessment.bands, subject, reference).items():
         observed = attempt.traces.get(name)
         if expected is None or observed is None or band is None:
             assessment.missing[name] = {(0, "")}
@@ -195,7 +195,7 @@ def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> No
             assessment.findings.append(findings.of_check(subject, name, check))
 
 
-def _yardsticks(
+def _references(
     bands: dict[str, Band], subject: Subject, reference: Attempt
 ) -> dict[str, tuple[Trace | None, Band | None]]:
     """For each measure, what it should be and how nearly."""

@@ -38,7 +38,7 @@ def remarks(attempt: Attempt, theirs: Attempt | None) -> Iterator[str]:
         measure = f"{place}_growth"
         if all((cost_figures.growth(one, measure) or 0) > LEAK_BYTES for one in (attempt, theirs) if one):
             yield f"Its {place} memory grows at every step{', on the baseline too' * bool(theirs)}."
-    if theirs and theirs.seats and "collectives" not in theirs.traces:
+    if theirs and theirs.rank_facts and "collectives" not in theirs.traces:
         yield "Collectives were not compared, since the baseline's could not be counted."
     if "collectives" in attempt.traces and cost_figures.growth(attempt, "host_growth") is None:
         steps = cost_figures.GROWTH_STEPS

@@ -25,9 +25,9 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
     steps = [list(run.series("step_time").values())[0 if timed else _WARM_UP_STEPS :] for run in runs]
     step_s = _median([statistics.median(times) for times in steps if times])
     speed = step_s and checked.facts["tokens_per_step"] / step_s
-    hardware = sorted({seat["hardware"] for run in runs for seat in run.seats})
+    hardware = sorted({facts["hardware"] for run in runs for facts in run.rank_facts})
     slowest = Counter(
-        max(run.seats, key=lambda seat: seat.get("forward_time", 0))["rank"] for run in timed if run.seats
+        max(run.rank_facts, key=lambda facts: facts.get("forward_time", 0))["rank"] for run in timed if run.rank_facts
     )
     return Costs.model_validate(
         {
@@ -40,7 +40,7 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
             "bus_bandwidth": _bus_bandwidth(timed, cell.ranks),
             "hardware": hardware,
             "transports": transports(checked),
-            "libraries": checked.seats[0]["libraries"] if checked.seats else {},
+            "libraries": checked.rank_facts[0]["libraries"] if checked.rank_facts else {},
         }
         | {name: _typical(runs, name) for name in (*_MEDIANS, *_PEAKS)}
         | {name: growth(checked, name) for name in ("device_growth", "host_growth")}
@@ -62,7 +62,7 @@ def growth(attempt: Attempt, measure: str) -> float | None:
 
 
 def transports(attempt: Attempt) -> list[str]:
-    return sorted({seat["transport"] for seat in attempt.seats if seat["transport"]})
+    return sorted({facts["transport"] for facts in attempt.rank_facts if facts["transport"]})
 
 
 def collective_times(attempt: Attempt) -> dict[str, tuple[str, int]]:

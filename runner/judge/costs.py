@@ -29,7 +29,7 @@ class Costed:
 def add(
     ruling: Ruling, cell: Cell, sides: Mapping[str, CellAttempts], timer: TimingJudge | None, bands: Mapping[str, float]
 ) -> Costed:
-    runs = [_sound(standing) for standing in sides.values()]
+    runs = [_sound(attempts_of_cell) for attempts_of_cell in sides.values()]
     if ruling.outcome in ("skipped", "incomplete") or not cell.scenario.trains:
         return Costed(ruling)
     if not all(runs):
@@ -66,18 +66,18 @@ def add(
 
 
 def _of_the_nodes(theirs: Attempt, ours: Attempt, timing: TimingResult) -> Iterator[str]:
-    before, after = (listing(sorted({seat["hardware"] for seat in one.seats})) for one in (theirs, ours))
+    before, after = (listing(sorted({facts["hardware"] for facts in one.rank_facts})) for one in (theirs, ours))
     if before != after and not timing.ratios:
         yield f"Its speeds are from different hardware: {before}, then {after}."
     before, after = (listing(cost_figures.transports(one)) or "unknown" for one in (theirs, ours))
     if before != after:
         yield f"The transport changed from {before} to {after}."
-    elif ours.seats and after == "unknown":
+    elif ours.rank_facts and after == "unknown":
         yield "NCCL did not say which transport it chose, so a fall back to sockets would not show."
 
 
-def _sound(standing: CellAttempts) -> list[Attempt]:
-    return [one.attempt for one in standing.assessments if one.attempt.status == "ok" and one.usable]
+def _sound(attempts_of_cell: CellAttempts) -> list[Attempt]:
+    return [one.attempt for one in attempts_of_cell.assessments if one.attempt.status == "ok" and one.usable]
 
 
 def _with(ruling: Ruling, found: list[Finding], sometimes: bool, gap: str, outcome: Outcome) -> Ruling:

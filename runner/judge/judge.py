@@ -41,25 +41,25 @@ def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Se
     timer = TimingJudge(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
     cells, crashed_on_both = list[CellVerdict](), dict[int, dict[str, CellAttempts]]()
     for cell in plan.cells:
-        standings = {
+        attempts_of_cells = {
             stack.name: CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
             for stack in manifest.stacks
         }
         for candidate in manifest.candidates:
-            sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(standings) > 1 else {})
-            standing = {side: standings[stack.name] for side, stack in sides.items()}
-            blind = _judge_cell(cell, candidate.label, standing, assessor, timer, plan, evidence)
-            blind = reruns.abort_at_exit(blind, standing, assessor.yardsticks.repeats_of(cell))
+            sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(attempts_of_cells) > 1 else {})
+            attempts_of_cell = {side: attempts_of_cells[stack.name] for side, stack in sides.items()}
+            blind = _judge_cell(cell, candidate.label, attempts_of_cell, assessor, timer, plan, evidence)
+            blind = reruns.abort_at_exit(blind, attempts_of_cell, assessor.references.repeats_of(cell))
             versions = {side: stack.versions for side, stack in sides.items()}
             ruled = known_issues.apply(blind, versions, issues, criteria.waivers)
             if ruled.reason == outcomes.CRASH_ON_BOTH:
-                crashed_on_both[len(cells)] = standing
+                crashed_on_both[len(cells)] = attempts_of_cell
             # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
             settled = ruled.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in ruled.ratios)
             cells.append(ruled.model_copy(update={"pairs_wanted": 0}) if settled else ruled)
     passing = {cell.candidate for cell in cells if cell.outcome in ("pass", "fixed")}
-    for index, standing in crashed_on_both.items():
-        cells[index] = reruns.shared_crash(cells[index], standing, cells[index].candidate in passing)
+    for index, attempts_of_cell in crashed_on_both.items():
+        cells[index] = reruns.shared_crash(cells[index], attempts_of_cell, cells[index].candidate in passing)
     return _conclude(manifest, evidence, cells, criteria, issues)
 
 
@@ -113,23 +113,25 @@ def _judge_cell(
         ruling = outcomes.rule(cell, baseline, candidate, assessor)
     else:
         ruling = outcomes.rule_alone(baseline)
-        by_control = baseline.telling is not None and baseline.telling.target.kind == "control"
-        if ruling.outcome == "pass" and by_control and plan.controls[cell.family].id == cell.id:
+        by_control = baseline.representative is not None and baseline.representative.target.kind == "control"
+        if ruling.outcome == "pass" and by_control and plan.controls[cell.reference_group].id == cell.id:
             ruling = Ruling("skipped", _CONTROL_ALONE)
     costed = costs.add(ruling, cell, sides, timer, assessor.user_bands)
     ruling = costed.ruling
-    reused = baseline.telling and baseline.telling.attempt.reused_from
+    reused = baseline.representative and baseline.representative.attempt.reused_from
     notes = [f"The baseline's result is reused from the run of {reused}, without its times."] * bool(reused)
     wrong = [one.attempt for one in judged.assessments if one.findings or one.attempt.status == "unsupported"]
     return CellVerdict(
         id=cell.id,
         candidate=label,
-        axes=cell.telling_axes,
+        axes=cell.relevant_axes,
         outcome=ruling.outcome,
         reason=ruling.reason,
         findings=ruling.findings,
-        notes=[*cell_notes.notes(cell, judged, assessor.yardsticks), *costed.notes, *notes],
-        stacks={side: cell_notes.result(standing, cell, plan, evidence) for side, standing in sides.items()},
+        notes=[*cell_notes.notes(cell, judged, assessor.references), *costed.notes, *notes],
+        stacks={
+            side: cell_notes.result(attempts_of_cell, cell, plan, evidence) for side, attempts_of_cell in sides.items()
+        },
         bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
         confirmed=costed.confirmed or (judged.right is None and any(attempt.cold for attempt in wrong[1:])),
         ratios=costed.timing.ratios,

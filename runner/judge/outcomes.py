@@ -42,7 +42,7 @@ class CellAttempts:
         return (orphaned or any(one.had_failed for one in attempts)) and not self.wrong
 
     @property
-    def telling(self) -> Assessment | None:
+    def representative(self) -> Assessment | None:
         """A retry never erases a wrong attempt."""
         return self.wrong or self.right or (self.assessments[-1] if self.assessments else None)
 
@@ -52,14 +52,18 @@ class CellAttempts:
 
     @property
     def unsupported(self) -> str | None:
-        telling = self.telling
-        return telling.attempt.summary if telling and telling.attempt.status == "unsupported" else None
+        representative = self.representative
+        return (
+            representative.attempt.summary
+            if representative and representative.attempt.status == "unsupported"
+            else None
+        )
 
     @property
     def gap(self) -> str:
         if self._has_lost_a_wrong_one:
             return "an attempt went wrong, and its records are damaged; restore them, or use another out="
-        return (self.telling.gap if self.telling else None) or "it has not run"
+        return (self.representative.gap if self.representative else None) or "it has not run"
 
 
 @dataclass(frozen=True)
@@ -90,13 +94,13 @@ def rule(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: 
 
 
 def _between_references(cell: Cell, candidate: CellAttempts, assessor: Assessor) -> Assessment | None:
-    if candidate.telling is None or assessor.yardsticks.is_the_control(cell):
+    if candidate.representative is None or assessor.references.is_the_control(cell):
         return None
-    target = candidate.telling.target
-    ours = assessor.yardsticks.reference(candidate.telling.attempt.stack, target)
-    theirs = assessor.yardsticks.reference("baseline", target)
+    target = candidate.representative.target
+    ours = assessor.references.reference(candidate.representative.attempt.stack, target)
+    theirs = assessor.references.reference("baseline", target)
     if ours is None or theirs is None:
-        return Assessment(candidate.telling.attempt, target, gap="one did not finish")
+        return Assessment(candidate.representative.attempt, target, gap="one did not finish")
     return assessor.of_reference(cell, target, ours, theirs) if is_sound(theirs) else None
 
 
@@ -108,7 +112,7 @@ def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) 
         return Ruling("incomplete", f"No evidence from the candidate: {candidate.gap}.", seen)
     if candidate.wrong and candidate.right:
         return Ruling("flaky", findings=[*_blocking(candidate.findings), *baseline.findings])
-    theirs, ours = baseline.wrong or baseline.right, candidate.telling
+    theirs, ours = baseline.wrong or baseline.right, candidate.representative
     assert ours is not None
     if theirs is None and candidate.wrong:
         theirs = next((one for one in baseline.assessments if one.nearly_right and one.attempt.status == "ok"), None)

@@ -29,12 +29,12 @@ class ReferenceKey:
     """One reference run, which every stack makes for itself."""
 
     kind: Kind
-    family: str
+    reference_group: str
     skipped_steps: tuple[int, ...] = ()
 
     def task(self, repeat: int = 0) -> str:
         skips = "_".join(map(str, self.skipped_steps))
-        parts = [self.kind, self.family, skips and f"skip{skips if len(skips) < 24 else digest(skips)}"]
+        parts = [self.kind, self.reference_group, skips and f"skip{skips if len(skips) < 24 else digest(skips)}"]
         return ".".join(filter(None, [*parts, f"repeat{repeat}" if repeat else ""]))
 
 
@@ -73,22 +73,22 @@ class References:
 
     def target(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
         """Whichever kind the run made. A control cannot be told to skip steps."""
-        control = ReferenceKey("control", cell.family)
+        control = ReferenceKey("control", cell.reference_group)
         if self._job or self._evidence.of(self._stacks[0], control.task()):
             return control
-        return ReferenceKey("reference", cell.family, skipped_steps(cell, attempt))
+        return ReferenceKey("reference", cell.reference_group, skipped_steps(cell, attempt))
 
     def reference(self, stack: str, target: ReferenceKey) -> Attempt | None:
-        return self._evidence.settled(stack, self._own_controls.get(target.family) or target.task())
+        return self._evidence.settled(stack, self._own_controls.get(target.reference_group) or target.task())
 
     def is_the_control(self, cell: Cell) -> bool:
         """Such a cell is held to the baseline's run of it."""
-        return self._own_controls.get(cell.family) == cell.id
+        return self._own_controls.get(cell.reference_group) == cell.id
 
     def repeats_of(self, cell: Cell) -> list[Attempt]:
         """The baseline's further runs of a command's control."""
         numbers = range(1, self.repeats + 1) if self.is_the_control(cell) else ()
-        tasks = [ReferenceKey("control", cell.family).task(number) for number in numbers]
+        tasks = [ReferenceKey("control", cell.reference_group).task(number) for number in numbers]
         return [attempt for task in tasks for attempt in self._evidence.of("baseline", task)]
 
     def repeats_on(self, target: ReferenceKey) -> str | None:

@@ -38,7 +38,7 @@ def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attem
 
 
 def _place(attempt: Attempt) -> object:
-    return attempt.job, attempt.cold, [(seat["machine"], seat["hardware"]) for seat in attempt.seats]
+    return attempt.job, attempt.cold, [(facts["machine"], facts["hardware"]) for facts in attempt.rank_facts]
 
 
 def _numbers(evidence: Evidence, cell_id: str) -> Iterator[int]:

@@ -87,8 +87,8 @@ class TimingJudge:
             return TimingResult(gap=f"{lacking[0].title} was not recorded in every timed run.")
         if all(one.signal == "memory" for one in quantities):
             return TimingResult(gap="No timed step applied an update. Raise timing.warm_up.")
-        telling = [one for one in quantities if any(one.of(run) != one.floor for pair in pairs for run in pair)]
-        found = [self._ratio(one, pairs, len(quantities)) for one in telling]
+        representative = [one for one in quantities if any(one.of(run) != one.floor for pair in pairs for run in pair)]
+        found = [self._ratio(one, pairs, len(quantities)) for one in representative]
         subject = Subject(pairs[0][1], cell, "the baseline")
         worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(found) if ratio.answer == "worse"}
         if unsure := [ratio for ratio in found if _is_open(ratio)]:

@@ -30,7 +30,7 @@ class Coverage:
         self._verdicts = {cell.id: cell for cell in cells}
         # With one stack a control is skipped. It is tested by the cells that agree with it.
         agreeing = [cell for cell in self._plan.runnable() if self._verdicts[cell.id].outcome == "pass"]
-        controls = {self._plan.controls[cell.family].id for cell in agreeing}
+        controls = {self._plan.controls[cell.reference_group].id for cell in agreeing}
         self._tested = {
             cell.id: cell
             for cell in self._plan.cells
@@ -101,7 +101,7 @@ class Coverage:
         if package in packages.USAGE and not self._plan.command:
             usage = packages.USAGE[package]
             return any(usage.holds(cell.axes) for cell in self._tested.values())
-        modules = self._evidence.survey(self._candidate.name).get("modules", {}).get(package)
+        modules = self._evidence.stack_facts(self._candidate.name).get("modules", {}).get(package)
         if modules is None or self._imported is None:
             return True
         return package in self._looked_up or not self._imported.isdisjoint(modules)

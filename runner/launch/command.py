@@ -14,39 +14,39 @@ _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHON
 
 
 def worker(
-    turn: JobStepLaunch, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True
+    job_step: JobStepLaunch, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True
 ) -> list[str]:
     """Variables go on the command line, where they win over an image's own and no runtime evaluates them."""
-    variables = {**defaults, "PYTHONNOUSERSITE": "1", **turn.variables}
+    variables = {**defaults, "PYTHONNOUSERSITE": "1", **job_step.variables}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER_FOLDER), variables.get("PYTHONPATH")]))
     command = ["env", *(f"{name}={value}" for name, value in variables.items())]
-    if "=" in str(turn.python):  # env would take it for one more variable
+    if "=" in str(job_step.python):  # env would take it for one more variable
         command += ["sh", "-c", 'exec "$@"', "sh"]
     return [
         *command,
-        str(turn.python),
+        str(job_step.python),
         "-s",
         "-m",
         WORKER_MODULE,
         "turn",
-        str(turn.turn_file),
+        str(job_step.step_file),
         *meeting,
         *["--lifeline"] * lifeline,
     ]
 
 
-def entry(job: Job, turn: JobStepLaunch, names: Sequence[str] = ()) -> list[str]:
+def entry(job: Job, job_step: JobStepLaunch, names: Sequence[str] = ()) -> list[str]:
     """What enters the turn's container, with `names` passed on beside its secrets."""
-    if turn.container is None:
+    if job_step.container is None:
         return []
-    return runtimes.prefix(turn.container, str(job.root), passed(turn, names), gpus=job.device == "cuda")
+    return runtimes.prefix(job_step.container, str(job.root), passed(job_step, names), gpus=job.device == "cuda")
 
 
-def passed(turn: JobStepLaunch, names: Sequence[str]) -> list[str]:
+def passed(job_step: JobStepLaunch, names: Sequence[str]) -> list[str]:
     """The variables that enter the turn's container by name."""
-    return list(dict.fromkeys([*names, *turn.passed, *turn.secrets]))
+    return list(dict.fromkeys([*names, *job_step.passed, *job_step.secrets]))
 
 
-def environment(turn: JobStepLaunch, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+def environment(job_step: JobStepLaunch, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
     kept = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
-    return runtimes.environment(turn.container, kept, passed(turn, names)) | turn.secrets
+    return runtimes.environment(job_step.container, kept, passed(job_step, names)) | job_step.secrets

@@ -21,8 +21,8 @@ def tail(logs: Iterable[Path]) -> str:
     return "\n".join(read_tail(log, _TAIL_BYTES) for log in sorted(logs))
 
 
-def step_logs(job: Job, turn: JobStepLaunch) -> list[Path]:
-    return list(job.folder.glob(f"{turn.turn_file.stem}.*log"))
+def step_logs(job: Job, job_step: JobStepLaunch) -> list[Path]:
+    return list(job.folder.glob(f"{job_step.step_file.stem}.*log"))
 
 
 def last_lines(text: str) -> str:
@@ -30,9 +30,9 @@ def last_lines(text: str) -> str:
 
 
 def exit_of_finished_job(job: Job) -> JobExit:
-    for turn in job.turns:
-        if not has_entry(job.folder, started_file(turn.turn_file).name):
-            logs = step_logs(job, turn) or job.folder.glob("*.out")
+    for job_step in job.job_steps:
+        if not has_entry(job.folder, started_file(job_step.step_file).name):
+            logs = step_logs(job, job_step) or job.folder.glob("*.out")
             own = [line for line in tail(logs).splitlines() if not _FALLOUT.search(line)]
-            return JobExit(cause="no_worker", detail=last_lines("\n".join(own) or tail(step_logs(job, turn))))
+            return JobExit(cause="no_worker", detail=last_lines("\n".join(own) or tail(step_logs(job, job_step))))
     return JobExit(cause="finished")

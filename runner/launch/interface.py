@@ -18,10 +18,10 @@ class JobStatus:
     state: Literal["held", "queued", "running", "ended"]  # a held job is not submitted yet
     id: str = ""  # the scheduler's
     detail: str = ""
-    ending: JobExit | None = None
+    job_exit: JobExit | None = None
 
     def __str__(self) -> str:
-        return str(self.ending) if self.ending else f"is {self.state}{f': {self.detail}' if self.detail else ''}"
+        return str(self.job_exit) if self.job_exit else f"is {self.state}{f': {self.detail}' if self.detail else ''}"
 
 
 class Launcher(Protocol):

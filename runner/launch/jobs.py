@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from runner.config.record import Record
+from runner.config.record import Record, stored_as
 from runner.protocol.files import write_atomically
 from runner.protocol.messages import JobStep, Task
 from runner.protocol.version import FORMAT
@@ -24,7 +24,7 @@ _FILE = "job.json"
 class JobStepLaunch(Record):
     """One turn: the worker, started once on every node of the job, in one stack."""
 
-    turn_file: Path
+    step_file: Path = stored_as("turn_file")
     python: Path
     variables: dict[str, str]
     secrets: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)  # never stored
@@ -43,7 +43,7 @@ class Job(Record):
     nodes: int
     procs_per_node: int
     device: str
-    turns: list[JobStepLaunch]
+    job_steps: list[JobStepLaunch] = stored_as("turns")
     seconds: float  # an estimate
     after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
     timed: bool = False  # it shares its cores and GPUs with no other job
@@ -55,14 +55,14 @@ class Job(Record):
 
     def attempts(self) -> list[Path]:
         """In about the order in which they end."""
-        tasks = [enumerate(self._tasks(turn)) for turn in self.turns]
+        tasks = [enumerate(self._tasks(job_step)) for job_step in self.job_steps]
         placed = sorted(itertools.chain(*tasks), key=lambda one: one[0] * self.together)
         folders, within = (self.root / task.folder for _, task in placed), self.root.resolve() / "attempts"
         return [one for one in folders if one.resolve().is_relative_to(within)]  # the folder may be a stranger's
 
-    def _tasks(self, turn: JobStepLaunch) -> list[Task]:
+    def _tasks(self, job_step: JobStepLaunch) -> list[Task]:
         try:
-            return JobStep.read(self.root / turn.turn_file).tasks
+            return JobStep.read(self.root / job_step.step_file).tasks
         except (OSError, ValueError, KeyError, TypeError):  # its attempts are still found by their own files
             return []
 

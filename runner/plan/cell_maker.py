@@ -21,7 +21,7 @@ from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
 
 _NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
-_FAMILY_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
+_REFERENCE_GROUP_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
 _PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
@@ -47,6 +47,9 @@ class CellMaker:
         ]:
             raise UsageError(f"matrix.{lacking[0]}=own needs a ds_config= that has a {overlay.SECTIONS[lacking[0]]}.")
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
+        reference_group = axes.label(_as_the_reference(point), _REFERENCE_GROUP_AXES)
+        if autocast:
+            reference_group += "-autocast"
         cell = Cell(
             id=axes.label(point),
             axes=point,
@@ -56,7 +59,7 @@ class CellMaker:
             max_grad_norm=keys.given(config, "gradient_clipping", clip),
             autocast=autocast,
             ds_config=config,
-            family=f"{axes.label(_as_the_reference(point), _FAMILY_AXES)}{'-autocast' * autocast}-b{global_batch}",
+            reference_group=f"{reference_group}-b{global_batch}",
             cannot_run=self._too_few_gpus(ranks),
         )
         if self.template:
@@ -67,7 +70,7 @@ class CellMaker:
         """The family's widest cell, since that is known to fit, with its risky options off."""
         widest = max(members, key=lambda cell: (cell.ranks, -int(cell.axes["grad_accum"])))
         chosen = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
-        if fixed := [name for name in chosen if name in _FAMILY_AXES]:
+        if fixed := [name for name in chosen if name in _REFERENCE_GROUP_AXES]:
             raise UsageError(f"control.{fixed[0]} would change the result, so it follows each cell. Leave it out.")
         if self.template:
             point = self.template.control(members) | chosen
@@ -94,7 +97,7 @@ class CellMaker:
         changed = self.make(point, cell.global_batch, config)
         if changed.unfollowed and not cell.unfollowed:
             raise UsageError(f"Plain PyTorch cannot follow {changed.unfollowed} in {config.path}. {cure}")
-        return changed.model_copy(update={"id": cell.id, "family": cell.family})
+        return changed.model_copy(update={"id": cell.id, "reference_group": cell.reference_group})
 
     def _too_few_gpus(self, ranks: int) -> str | None:
         if self.gpus is None or ranks <= self.gpus * self.settings.ranks_per_gpu:
@@ -131,12 +134,12 @@ def _following(cell: Cell, config: dict[str, Any], usual_clip: float) -> Cell:
     """Cells share a reference for as long as their configs agree on all that it follows."""
     follows, unfollowed = user_axes.to_follow(config), user_axes.why_unfollowed(config, str(cell.axes["precision"]))
     own = f"-{digest([follows, cell.max_grad_norm])[:6]}" if follows or cell.max_grad_norm != usual_clip else ""
-    family = cell.id if unfollowed else cell.family + own
-    return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "family": family})
+    reference_group = cell.id if unfollowed else cell.reference_group + own
+    return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "reference_group": reference_group})
 
 
 def _as_the_reference(point: Point) -> Point:
     scenario = SCENARIOS[str(point["scenario"])]
-    unused = [] if scenario.trains else [name for name in _FAMILY_AXES if name not in ("model", "precision")]
+    unused = [] if scenario.trains else [name for name in _REFERENCE_GROUP_AXES if name not in ("model", "precision")]
     same: Point = {"optimizer": "adamw"} if point["optimizer"] == "deepspeed" else {}
     return point | same | {name: axes.DEFAULTS[name] for name in unused} | {"scenario": scenario.reference}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from runner.config.record import Record
+from runner.config.record import Record, stored_as
 from runner.config.settings import CommandSettings, Recipe
 from runner.plan.axes import DEFAULTS, Value
 from runner.plan.models import Model
@@ -22,7 +22,8 @@ class Cell(Record):
     max_grad_norm: float
     autocast: bool  # its half precision is torch.autocast over fp32 weights
     ds_config: dict[str, Any] | None
-    family: str  # cells of one family must reach the same result, so they share a reference
+    # The cells of one group must reach the same result, so they share a reference.
+    reference_group: str = stored_as("family")
     cannot_run: str | None = None  # why this hardware is not enough
     follows: dict[str, Any] = Field(default_factory=dict)  # what the reference takes from the user's config
     unfollowed: str | None = None  # what it cannot take, so that the cell is its own control
@@ -34,7 +35,7 @@ class Cell(Record):
         return DEFAULTS | given
 
     @property
-    def telling_axes(self) -> dict[str, Value]:
+    def relevant_axes(self) -> dict[str, Value]:
         return {name: value for name, value in self.axes.items() if self.shown is None or name in self.shown}
 
     @property
@@ -126,7 +127,7 @@ class Plan(Record):
     def own_controls(self) -> dict[str, str]:
         """By family, the command's cell that is its control, and so is not run a second time."""
         ids = {cell.id for cell in self.cells} if self.command else set()
-        return {family: control.id for family, control in self.controls.items() if control.id in ids}
+        return {reference_group: control.id for reference_group, control in self.controls.items() if control.id in ids}
 
     def untestable(self) -> dict[str, str]:
         """By name, with the reason, what was requested and can be seen before the run to have no cell."""

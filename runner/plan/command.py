@@ -82,8 +82,10 @@ class Template:
         }
 
     def fitted(self, cell: Cell) -> Cell:
-        family = self._label(cell.axes, without=_CHANGE_NO_RESULT)
-        return cell.model_copy(update={"id": self._label(cell.axes), "family": family, "shown": self.reached})
+        reference_group = self._label(cell.axes, without=_CHANGE_NO_RESULT)
+        return cell.model_copy(
+            update={"id": self._label(cell.axes), "reference_group": reference_group, "shown": self.reached}
+        )
 
     def control(self, members: list[Cell]) -> Point:
         """At a stage that the user asked for, since their script may work at no other."""

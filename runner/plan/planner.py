@@ -76,13 +76,13 @@ def plan(
     maker = CellMaker(settings, setting, matrix, device, limit, global_batch, template)
     cells = [maker.make(valid[name]) for name in _chosen(list(valid), settings.cells)]
 
-    families: dict[str, list[Cell]] = {}
+    reference_groups: dict[str, list[Cell]] = {}
     for cell in cells:
         if cell.cannot_run is None:
-            families.setdefault(cell.family, []).append(cell)
-    controls = {family: maker.control(members) for family, members in families.items()}
+            reference_groups.setdefault(cell.reference_group, []).append(cell)
+    controls = {reference_group: maker.control(members) for reference_group, members in reference_groups.items()}
     by_stack = of_candidates or {}
-    measured = [*(cell for members in families.values() for cell in members), *controls.values()]
+    measured = [*(cell for members in reference_groups.values() for cell in members), *controls.values()]
     changed = {stack: {cell.id: maker.under(config, cell) for cell in measured} for stack, config in by_stack.items()}
     named = requested.Requests(settings, matrix, expansion, setting, template, cells)
     return Plan(

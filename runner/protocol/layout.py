@@ -8,9 +8,9 @@ RESULT_FILE = "result.json"
 STARTED_FILE = "started"  # claims an attempt, so that a job that is started again never repeats it
 
 
-def started_file(turn_file: Path) -> Path:
+def started_file(step_file: Path) -> Path:
     """Made once the worker is up on every node, which tells a site's trouble from a stack's."""
-    return turn_file.with_suffix(f".{STARTED_FILE}")
+    return step_file.with_suffix(f".{STARTED_FILE}")
 
 
 def phase_folder(folder: Path, phase: int) -> Path:

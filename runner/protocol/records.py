@@ -12,19 +12,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-PULSE_ALIVE = b"."
-PULSE_STEP = b"s"
-PULSE_SLOW = b"l"
-_PULSE_GAP_S = 0.2
+HEARTBEAT_ALIVE = b"."
+HEARTBEAT_STEP = b"s"
+HEARTBEAT_SLOW = b"l"
+_HEARTBEAT_GAP_S = 0.2
 
 
 class Recorder:
-    def __init__(self, path: Path, pulse_fd: int) -> None:
+    def __init__(self, path: Path, heartbeat_fd: int) -> None:
         self._file = path.open("ab")
-        self._pulse_fd = pulse_fd
+        self._heartbeat_fd = heartbeat_fd
         self._written = self._checksum = 0
         self._failure: OSError | None = None
-        self._phase, self._pulsed = b"", 0.0
+        self._phase, self._last_heartbeat = b"", 0.0
 
     def write(self, kind: str, **fields: Any) -> None:
         """After one failure every write fails, so that no `except` on the way can leave a gap in whole records."""
@@ -44,7 +44,7 @@ class Recorder:
     def doing(self, activity: str) -> Iterator[None]:
         """Names work between steps, for the account of a crash. Until the next step, silence may last longer."""
         self.write("facts", doing=activity)
-        self._pulse(PULSE_SLOW)
+        self._send_heartbeat(HEARTBEAT_SLOW)
         yield
         self.write("facts", doing=None)
 
@@ -52,18 +52,18 @@ class Recorder:
         self.write("end", records=self._written, crc32=self._checksum)
 
     def alive(self) -> None:
-        self._pulse(PULSE_ALIVE)
+        self._send_heartbeat(HEARTBEAT_ALIVE)
 
     def stepped(self) -> None:
         """From here on, silence is held to the limit for a step."""
-        self._pulse(PULSE_STEP)
+        self._send_heartbeat(HEARTBEAT_STEP)
 
-    def _pulse(self, kind: bytes) -> None:
+    def _send_heartbeat(self, kind: bytes) -> None:
         """Each wakes the parent, which may share a core with this rank, so one that is no news is seldom sent."""
-        is_news = kind not in (PULSE_ALIVE, self._phase)
-        if is_news or time.monotonic() - self._pulsed > _PULSE_GAP_S:
-            os.write(self._pulse_fd, kind)
-            self._phase, self._pulsed = kind if is_news else self._phase, time.monotonic()
+        is_news = kind not in (HEARTBEAT_ALIVE, self._phase)
+        if is_news or time.monotonic() - self._last_heartbeat > _HEARTBEAT_GAP_S:
+            os.write(self._heartbeat_fd, kind)
+            self._phase, self._last_heartbeat = kind if is_news else self._phase, time.monotonic()
 
 
 def _strict(value: Any) -> Any:

@@ -24,12 +24,12 @@ class DoctorCheck:
     detail: str
 
 
-def checks(job: Job, turn: JobStepLaunch, ending: JobExit, attempt: Attempt) -> Iterator[DoctorCheck]:
-    started = has_entry(job.folder, started_file(turn.turn_file).name)
-    if ending.cause == "impossible" or not (started or ending.cause == "no_worker"):
-        yield DoctorCheck("job", False, f"it {ending}.")
+def checks(job: Job, job_step: JobStepLaunch, job_exit: JobExit, attempt: Attempt) -> Iterator[DoctorCheck]:
+    started = has_entry(job.folder, started_file(job_step.step_file).name)
+    if job_exit.cause == "impossible" or not (started or job_exit.cause == "no_worker"):
+        yield DoctorCheck("job", False, f"it {job_exit}.")
         return
-    runtime = turn.container.runtime if turn.container else "no container"
+    runtime = job_step.container.runtime if job_step.container else "no container"
     if runtime == "pod":
         yield DoctorCheck("volume", True, "the job's files reach the claim, and come back")
     else:
@@ -37,13 +37,13 @@ def checks(job: Job, turn: JobStepLaunch, ending: JobExit, attempt: Attempt) -> 
 
     if not started and runtime == "pod":
         yield DoctorCheck(
-            "runtime", False, f"{ending.detail} Check the image, and that site.k8s.user can read its Python."
+            "runtime", False, f"{job_exit.detail} Check the image, and that site.k8s.user can read its Python."
         )
         return
     if not started:
-        cure = "site.containers and site.slurm.modules" if turn.container else "site.slurm.modules"
+        cure = "site.containers and site.slurm.modules" if job_step.container else "site.slurm.modules"
         detail = f"Check {cure}, and that the nodes see the runner's own Python and its cache (QUALIFY_CACHE)."
-        yield DoctorCheck("runtime", False, f"{ending.detail} {detail}")
+        yield DoctorCheck("runtime", False, f"{job_exit.detail} {detail}")
         return
     facts, trouble = attempt.facts, " ".join(attempt.summary.split())[:400].rstrip(".")
     if facts.get("doing") == "importing the stack":

@@ -30,7 +30,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"fenced": fenced, "made": _Markup, "figure": wording.figure}
-    facts = {stack.name: survey for stack in manifest.stacks if (survey := evidence.survey(stack.name))}
+    facts = {stack.name: stack_facts for stack in manifest.stacks if (stack_facts := evidence.stack_facts(stack.name))}
     template = environment.get_template("report.md.jinja")
     given = {"manifest": manifest, "verdict": verdict, "facts": facts, "in_full": _IN_FULL}
     given |= {"changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks}}

@@ -22,7 +22,7 @@ def sentence(manifest: Manifest, evidence: Evidence) -> str:
     cells = f"the {manifest.sweep} sweep" if manifest.sweep else "the cells that were named, with no sweep"
     if plan.command:
         cells = f"your command over the {manifest.sweep} sweep" if manifest.sweep else "your command"
-    hardware = sorted({evidence.survey(stack.name).get("hardware", "") for stack in manifest.stacks} - {""})
+    hardware = sorted({evidence.stack_facts(stack.name).get("hardware", "") for stack in manifest.stacks} - {""})
     device = "the CPU" if plan.device == "cpu" else "GPUs"
     if hardware:
         device += f" ({listing(hardware)})"

@@ -40,14 +40,14 @@ class Dispatcher:
 
     def pack(self, orders: list[TaskRequest], evidence: Evidence, limit_s: float | None) -> list[JobPlan]:
         """Each job that ran out of time doubles the estimates."""
-        endings = [JobExit.read(folder) for folder in self.run.job_folders()]
-        caution = min(_MOST_CAUTION, 2 ** sum(one is not None and one.cause == "time_limit" for one in endings))
+        job_exits = [JobExit.read(folder) for folder in self.run.job_folders()]
+        caution = min(_MOST_CAUTION, 2 ** sum(one is not None and one.cause == "time_limit" for one in job_exits))
         durations = Durations(self.manifest.plan, evidence, self.manifest.isolation == "spawn", caution)
         return packing.pack(orders, durations.of, limit_s) if orders else []
 
     def describe(self, packed: JobPlan, name: str, after: Sequence[str] = ()) -> Job:
         """Writes nothing."""
-        files = (Path("jobs", name, f"turn-{number}.json") for number in range(1, len(packed.turns) + 1))
+        files = (Path("jobs", name, f"turn-{number}.json") for number in range(1, len(packed.job_steps) + 1))
         return Job(
             name=name,
             label=f"qualify-{self.manifest.id if self._in_pods else digest(self.run.path)[:8]}-{name}",
@@ -56,7 +56,9 @@ class Dispatcher:
             nodes=packed.nodes,
             procs_per_node=packed.procs_per_node,
             device=self.manifest.plan.device,
-            turns=[self._start(file, orders[0].stack) for file, orders in zip(files, packed.turns, strict=True)],
+            job_steps=[
+                self._start(file, orders[0].stack) for file, orders in zip(files, packed.job_steps, strict=True)
+            ],
             seconds=packed.seconds,
             after=list(after),
             timed=packed.timed,
@@ -68,22 +70,24 @@ class Dispatcher:
         job = self.describe(packed, folder.name, after)
         spawns = self.manifest.isolation == "spawn"
         tasks = {
-            id(one): self._task(one, one.cold or spawns, evidence, folder) for turn in packed.turns for one in turn
+            id(one): self._task(one, one.cold or spawns, evidence, folder)
+            for job_step in packed.job_steps
+            for one in job_step
         }
         for before, order in itertools.pairwise(packed.alternating):
             tasks[id(order)] = replace(tasks[id(order)], after=tasks[id(before)].folder)
-        for start, orders in zip(job.turns, packed.turns, strict=True):
+        for start, orders in zip(job.job_steps, packed.job_steps, strict=True):
             stack = stacks[orders[0].stack]
-            turn = JobStep(
+            job_step = JobStep(
                 tasks=[tasks[id(order)] for order in orders],
                 nodes=packed.nodes,
                 device=self.manifest.plan.device,
                 isolation="spawn" if orders[0].cold or spawns else "fork",
                 versions={name: stack.versions[name] for name in stack.pinned},
-                together=[str(one.turn_file) for one in job.turns if job.together],
+                together=[str(one.step_file) for one in job.job_steps if job.together],
                 late_s=self.settings.site.slurm.late_files if job.launcher == "slurm" else 0,
             )
-            self.run.write(start.turn_file, json.dumps(asdict(turn), indent=1))
+            self.run.write(start.step_file, json.dumps(asdict(job_step), indent=1))
         job.write()
         return job
 
@@ -94,7 +98,7 @@ class Dispatcher:
     def _in_pods(self) -> bool:
         return any(environment.in_a_pod for environment in self.environments.values())
 
-    def _start(self, turn_file: Path, stack: str) -> JobStepLaunch:
+    def _start(self, step_file: Path, stack: str) -> JobStepLaunch:
         environment, site = self.environments[stack], self.settings.site
         variables = self.variables(stack)
         secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
@@ -114,7 +118,7 @@ class Dispatcher:
             more = filter(None, [site.nvme_path, job.folder if job and not job.files else None])
             container = container.seeing([self.run.path, *sources, *linked, *more])
         return JobStepLaunch(
-            turn_file=turn_file,
+            step_file=step_file,
             python=environment.python,
             variables={name: value for name, value in variables.items() if name not in secrets},
             secrets=secrets,
@@ -124,7 +128,7 @@ class Dispatcher:
 
     def _task(self, order: TaskRequest, cold: bool, evidence: Evidence, job: Path) -> Task:
         ranks = [order.nodes * one for one in order.ranks_per_node]
-        ticket = AttemptSpec(
+        attempt_spec = AttemptSpec(
             uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix(), confirms=order.confirms
         )
         parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
@@ -136,8 +140,8 @@ class Dispatcher:
         return Task(
             kind=order.kind,
             spec=order.spec | copied,
-            folder=self.run.new_attempt(order.stack, order.task, ticket).as_posix(),
-            token=ticket.token,
+            folder=self.run.new_attempt(order.stack, order.task, attempt_spec).as_posix(),
+            token=attempt_spec.token,
             ranks_per_node=list(order.ranks_per_node),
             start_limit_s=own.silence if own else self.settings.timeouts.start + allowance,
             step_limit_s=self.settings.timeouts.step,

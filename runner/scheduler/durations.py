@@ -8,7 +8,7 @@ from runner.plan.cells import Plan
 from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
 
-TURN_S = 20.0
+JOB_STEP_S = 20.0
 _SPAWN_S, _FORK_S, _STEP_S, _COMPILE_S = 20.0, 1.0, 0.05, 400.0
 _READ_S_A_BILLION_PARAMETERS = 20
 _FLOPS_A_RANK = {"cpu": 2e10, "cuda": 5e13}

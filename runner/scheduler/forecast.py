@@ -28,16 +28,16 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
         memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
     else:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    surveys = {
+    stack_facts_of_all = {
         (stack.name, STACK_CHECK): [Attempt(stack.name, STACK_CHECK, 0, "ok", facts={"memory_bytes": memory})]
         for stack in manifest.stacks
-        if not known.survey(stack.name)
+        if not known.stack_facts(stack.name)
     }
     weights = {
         task_requests.weights_folder(name): {"parameters": sizes.parameters(model, manifest.sources.get(name)) or 0}
         for name, model in manifest.plan.models.items()
     }
-    return replace(known, attempts=known.attempts | surveys, inputs=weights | known.inputs)
+    return replace(known, attempts=known.attempts | stack_facts_of_all, inputs=weights | known.inputs)
 
 
 def draft(request: Request, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:
@@ -67,6 +67,6 @@ def jobs(dispatcher: Dispatcher, limit_s: float | None) -> list[tuple[Job, list[
     ):
         after = [job.name for job, _ in found]
         for packed in dispatcher.pack(wanted_now, foreseen, limit_s):
-            tasks = list(dict.fromkeys(order.task for turn in packed.turns for order in turn))
+            tasks = list(dict.fromkeys(order.task for job_step in packed.job_steps for order in job_step))
             found.append((dispatcher.describe(packed, str(len(found) + 1), after), tasks))
     return found

@@ -21,12 +21,12 @@ def unended(run: RunFolder) -> list[Job]:
     return [job for job in job_files.stored(run) if JobExit.read(job.folder) is None]
 
 
-def record_exit(job: Job, standing: JobStatus) -> None:
-    if standing.state != "ended" or standing.ending is None or JobExit.read(job.folder):
+def record_exit(job: Job, job_status: JobStatus) -> None:
+    if job_status.state != "ended" or job_status.job_exit is None or JobExit.read(job.folder):
         return
     with contextlib.suppress(PermissionError):  # someone else's run
-        clean_up(job, [turn.secrets for turn in job.turns])
-        standing.ending.model_copy(update={"id": standing.id}).write(job.folder)
+        clean_up(job, [job_step.secrets for job_step in job.job_steps])
+        job_status.job_exit.model_copy(update={"id": job_status.id}).write(job.folder)
 
 
 def clean_up(job: Job, variables: Iterable[Mapping[str, str]]) -> None:
@@ -42,7 +42,7 @@ def clean_up(job: Job, variables: Iterable[Mapping[str, str]]) -> None:
 
 def cancel(run: RunFolder, launcher: Launcher) -> None:
     launcher.cancel()
-    standings = launcher.poll()
+    job_statuses = launcher.poll()
     for job in unended(run):
-        if job.name in standings:
-            record_exit(job, standings[job.name])
+        if job.name in job_statuses:
+            record_exit(job, job_statuses[job.name])

@@ -19,7 +19,7 @@ class JobInspector:
         jobs, every = unended(run), job_files.stored(run)
         self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
         self.jobs = {job.name: job for job in jobs}
-        self.standings: dict[str, JobStatus] = {}
+        self.job_statuses: dict[str, JobStatus] = {}
         self.launcher = LAUNCHERS[every[-1].launcher if every else "local"](Site())
         if trusting and isinstance(self.launcher, Remote):
             self.launcher.trust(run)
@@ -34,12 +34,12 @@ class JobInspector:
             self.launcher.close(self._run)
 
     def live(self) -> dict[str, JobStatus]:
-        self.standings = self.launcher.poll()
-        for name, standing in list(self.standings.items()):
-            if standing.ending and standing.state != "ended" and not self.watched:  # it would wait for ever
+        self.job_statuses = self.launcher.poll()
+        for name, job_status in list(self.job_statuses.items()):
+            if job_status.job_exit and job_status.state != "ended" and not self.watched:  # it would wait for ever
                 with contextlib.suppress(UsageError):  # someone else's job
                     self.launcher.cancel(name)
-                    standing = self.standings[name] = replace(standing, state="ended")
-            if standing.id:  # what has none may yet be submitted, by a controller whose lock this machine cannot see
-                record_exit(self.jobs[name], standing)
-        return {name: standing for name, standing in self.standings.items() if standing.state != "ended"}
+                    job_status = self.job_statuses[name] = replace(job_status, state="ended")
+            if job_status.id:  # what has none may yet be submitted, by a controller whose lock this machine cannot see
+                record_exit(self.jobs[name], job_status)
+        return {name: job_status for name, job_status in self.job_statuses.items() if job_status.state != "ended"}

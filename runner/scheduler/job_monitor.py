@@ -30,7 +30,7 @@ class Observer(Protocol):
 
     def attempt_ends(self, attempt: Attempt) -> None: ...
 
-    def job_changes(self, job: Job, standing: JobStatus) -> None: ...
+    def job_changes(self, job: Job, job_status: JobStatus) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -46,24 +46,24 @@ class JobMonitor:
         self.observer.round_begins(title, sum(map(len, awaited.values())))
         seen: dict[str, JobStatus] = {}
         while awaited:
-            standings = self.launcher.poll()
+            job_statuses = self.launcher.poll()
             if self.run.is_asked_to_stop():
                 raise StoppedError
             for job in [job for job in jobs if job.name in awaited]:
-                standing = standings[job.name]
-                if standing.ending and standing.state != "ended":  # it would wait for ever
+                job_status = job_statuses[job.name]
+                if job_status.job_exit and job_status.state != "ended":  # it would wait for ever
                     self.launcher.cancel(job.name)
-                    standing = replace(standing, state="ended")
-                record_exit(job, standing)
-                if standing.state in ("running", "ended"):
-                    for folder in awaited[job.name][: None if standing.state == "ended" else _LOOKED_AT]:
-                        if standing.state == "ended" or has_entry(folder, RESULT_FILE):
+                    job_status = replace(job_status, state="ended")
+                record_exit(job, job_status)
+                if job_status.state in ("running", "ended"):
+                    for folder in awaited[job.name][: None if job_status.state == "ended" else _LOOKED_AT]:
+                        if job_status.state == "ended" or has_entry(folder, RESULT_FILE):
                             awaited[job.name].remove(folder)
                             self.observer.attempt_ends(self.collector.attempt(folder))
-                if seen.get(job.name) != standing:
-                    seen[job.name] = standing
-                    self.observer.job_changes(job, standing)
-                if standing.ending:
+                if seen.get(job.name) != job_status:
+                    seen[job.name] = job_status
+                    self.observer.job_changes(job, job_status)
+                if job_status.job_exit:
                     del awaited[job.name]
-                    yield job, standing.ending
+                    yield job, job_status.job_exit
             time.sleep(_POLL_S[self.launcher.queues] * bool(awaited))

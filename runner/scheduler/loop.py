@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 class Scheduler:
     def __init__(self, dispatcher: Dispatcher, watch: JobMonitor, judge: Callable[[Evidence], Verdict]) -> None:
-        self._dispatcher, self._watch, self._judge = dispatcher, watch, judge
+        self._dispatcher, self._monitor, self._judge = dispatcher, watch, judge
         self._run, self._manifest, self._launcher = dispatcher.run, dispatcher.manifest, watch.launcher
         self._results = ResultCache(dispatcher)
         self._tries = Counter[tuple[str, str]]()
@@ -41,7 +41,7 @@ class Scheduler:
     def run(self) -> None:
         if live := self._still_live():
             self._await("Waiting for jobs that were submitted earlier", live, ours=False)
-        while self._round("Checking stacks and making inputs", self._groundwork) or self._train():
+        while self._round("Checking stacks and making inputs", self._setup_tasks) or self._train():
             pass
         self._clear_up()
         self._run.remove_partial_files()
@@ -53,7 +53,7 @@ class Scheduler:
             self._results.keep(evidence, wrong)
 
     def _train(self) -> bool:
-        if self._groundwork(self._evidence()):
+        if self._setup_tasks(self._evidence()):
             return False
         with _caching():
             input_cache.keep(self._run, self._manifest)
@@ -72,28 +72,28 @@ class Scheduler:
         def submit(orders: list[TaskRequest], after: Sequence[str] = ()) -> list[Job]:
             return self._submit([one for one in orders if (one.stack, one.task) not in taken], evidence, after)
 
-        groundwork, evidence = self._groundwork(evidence), self._evidence()
-        first = submit(groundwork)
-        awaited = {*(job.name for job in first), *(taken.get((one.stack, one.task), "") for one in groundwork)} - {""}
-        if groundwork:
+        setup, evidence = self._setup_tasks(evidence), self._evidence()
+        first = submit(setup)
+        awaited = {*(job.name for job in first), *(taken.get((one.stack, one.task), "") for one in setup)} - {""}
+        if setup:
             evidence = forecast.evidence(self._manifest, evidence, self._dispatcher.settings.site)
         measurements = self._measurements(evidence)
-        if measurements or groundwork:
+        if measurements or setup:
             then = submit(measurements, sorted(awaited))
             timings = pending.first_timings(self._manifest, evidence, self._dispatcher.settings.timing.repeats)
             then += submit(timings, [job.name for job in (*live, *first, *then) if not job.timed])
         else:
             then = submit(self._reruns(evidence) or self._confirmations(evidence) or self._timings(evidence))
-        standings = self._launcher.poll()
+        job_statuses = self._launcher.poll()
         for job in (*first, *then):
-            if (ending := standings[job.name].ending) and ending.cause == "impossible":
-                raise UsageError(f"Job {job.name} {ending}.")
+            if (job_exit := job_statuses[job.name].job_exit) and job_exit.cause == "impossible":
+                raise UsageError(f"Job {job.name} {job_exit}.")
         return [*live, *first, *then]
 
     def _evidence(self) -> Evidence:
-        return self._watch.collector.evidence()
+        return self._monitor.collector.evidence()
 
-    def _groundwork(self, evidence: Evidence) -> list[TaskRequest]:
+    def _setup_tasks(self, evidence: Evidence) -> list[TaskRequest]:
         if self._dispatcher.settings.cache and input_cache.restore(self._run, self._manifest):
             evidence = self._evidence()
         return pending.setup_tasks(self._manifest, evidence, self._earlier)
@@ -120,11 +120,11 @@ class Scheduler:
         return pending.confirmations(self._manifest, evidence, self._judge(evidence)) if confirms else []
 
     def _still_live(self) -> list[Job]:
-        standings = self._launcher.poll()
+        job_statuses = self._launcher.poll()
         for job in self._inherited:
-            record_exit(job, standings[job.name])
+            record_exit(job, job_statuses[job.name])
         self._clear_up()
-        return [job for job in self._inherited if standings[job.name].state != "ended"]
+        return [job for job in self._inherited if job_statuses[job.name].state != "ended"]
 
     def _clear_up(self) -> None:
         """A job's secrets are not stored, so whoever noted its ending may not have known them."""
@@ -148,7 +148,7 @@ class Scheduler:
 
         jobs = self._submit(orders, evidence)
         self._await(title, jobs, ours=True)
-        attempts = {folder: self._watch.collector.attempt(folder) for job in jobs for folder in job.attempts()}
+        attempts = {folder: self._monitor.collector.attempt(folder) for job in jobs for folder in job.attempts()}
         if any(attempt.status != "lost" for attempt in attempts.values()):
             # While the run gets on, a task that its job never reached has not had its try.
             begun = {_tried(one.stack, one.task) for at, one in attempts.items() if has_entry(at, STARTED_FILE)}
@@ -169,11 +169,11 @@ class Scheduler:
 
         What stopped an earlier command's job may have been mended since.
         """
-        for job, ending in self._watch.until_ended(title, jobs):
-            hopeless = ours and ending.cause in ("impossible", "no_worker")
+        for job, job_exit in self._monitor.until_ended(title, jobs):
+            hopeless = ours and job_exit.cause in ("impossible", "no_worker")
             if hopeless and not any(self._run.path.glob(f"jobs/*/*.{STARTED_FILE}")):
-                hint = f"\nIts logs are in {job.folder}. `doctor` checks the site." * (ending.cause == "no_worker")
-                raise UsageError(f"Job {job.name} {ending}{hint or '.'}")
+                hint = f"\nIts logs are in {job.folder}. `doctor` checks the site." * (job_exit.cause == "no_worker")
+                raise UsageError(f"Job {job.name} {job_exit}{hint or '.'}")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from runner.scheduler.durations import TURN_S
+from runner.scheduler.durations import JOB_STEP_S
 from runner.scheduler.task_requests import TaskRequest
 
 _WORTH_A_JOB = 15  # references, against the imports that a job pays
@@ -18,7 +18,7 @@ _FILLED_TO = 0.5  # of the time limit, since the times are estimates
 class JobPlan:
     nodes: int
     procs_per_node: int
-    turns: list[list[TaskRequest]]
+    job_steps: list[list[TaskRequest]]
     seconds: float
     timed: bool = False
     alternating: list[TaskRequest] = field(
@@ -68,7 +68,7 @@ def _for_a_queue(
             needed = sum(map(seconds, runs))
             if needed > room:
                 groups.append([])
-                room = _FILLED_TO * limit_s - TURN_S * len(runs)
+                room = _FILLED_TO * limit_s - JOB_STEP_S * len(runs)
             groups[-1] += runs
             room -= needed
     return groups
@@ -94,15 +94,19 @@ def _for_the_clock(
         shapes = [[order for order in orders if _shape(order) == shape] for shape in set(map(_shape, orders))]
         return [replace(_job(group, seconds), timed=True, alternating=group) for group in shapes]
     jobs = []
-    for group in _for_a_queue(orders, lambda order: seconds(order) + TURN_S / len(cells), limit_s):
-        turns = [list(run) for _, run in itertools.groupby(sorted(group, key=place), lambda one: (one.stack, one.cold))]
-        jobs.append(JobPlan(*_shape(group[0]), turns, TURN_S * len(turns) + sum(map(seconds, group)), timed=True))
+    for group in _for_a_queue(orders, lambda order: seconds(order) + JOB_STEP_S / len(cells), limit_s):
+        job_steps = [
+            list(run) for _, run in itertools.groupby(sorted(group, key=place), lambda one: (one.stack, one.cold))
+        ]
+        jobs.append(
+            JobPlan(*_shape(group[0]), job_steps, JOB_STEP_S * len(job_steps) + sum(map(seconds, group)), timed=True)
+        )
     return jobs
 
 
 def _job(orders: list[TaskRequest], seconds: Callable[[TaskRequest], float]) -> JobPlan:
-    turns: dict[object, list[TaskRequest]] = defaultdict(list)
+    job_steps: dict[object, list[TaskRequest]] = defaultdict(list)
     for order in orders:
-        turns[order.stack, order.cold].append(order)
+        job_steps[order.stack, order.cold].append(order)
     nodes, procs = max(map(_shape, orders))
-    return JobPlan(nodes, procs, list(turns.values()), TURN_S * len(turns) + sum(map(seconds, orders)))
+    return JobPlan(nodes, procs, list(job_steps.values()), JOB_STEP_S * len(job_steps) + sum(map(seconds, orders)))

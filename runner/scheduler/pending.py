@@ -33,11 +33,11 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
     evidence = replace(evidence, attempts=attempts)
     wanted = []
     for stack in manifest.stacks:
-        survey = evidence.settled(stack.name, STACK_CHECK)
-        if survey is None:
+        stack_facts = evidence.settled(stack.name, STACK_CHECK)
+        if stack_facts is None:
             wanted.append(task_requests.stack_check(stack.name))
-        elif survey.status == "unusable":
-            raise UsageError(f"The {stack.name} stack cannot be used: {survey.summary}")
+        elif stack_facts.status == "unusable":
+            raise UsageError(f"The {stack.name} stack cannot be used: {stack_facts.summary}")
     ops = [
         task_requests.op(stack.name, builder) for stack in manifest.stacks for builder in compiled_ops(manifest.plan)
     ]
@@ -58,17 +58,17 @@ def compiled_ops(plan: Plan) -> list[str]:
 
 def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
     plan, stacks = manifest.plan, [stack.name for stack in manifest.stacks]
-    yardsticks = References(evidence, stacks, plan)
+    references = References(evidence, stacks, plan)
     targets: dict[ReferenceKey, str] = {}
     for cell in plan.runnable():
         targets |= _targets(manifest, evidence, cell)
     wanted = []
     for target, note in targets.items():
         wanted += [task_requests.reference(stack, plan, target, 0, note) for stack in stacks]
-        if stack := yardsticks.repeats_on(target):
+        if stack := references.repeats_on(target):
             wanted += [
                 task_requests.reference(stack, plan, target, repeat, note)
-                for repeat in range(1, yardsticks.repeats + 1)
+                for repeat in range(1, references.repeats + 1)
             ]
     wanted += [task_requests.cell(stack, plan, cell, evidence) for cell in plan.runnable() for stack in stacks]
     distinct = {(order.stack, order.task): order for order in wanted}.values()  # a command's control is a cell too
@@ -178,17 +178,17 @@ def _inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[TaskRequ
 def _targets(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[ReferenceKey, str]:
     """With the note that the report shows for each."""
     if why := _why_a_control(manifest, evidence, cell):
-        control = manifest.plan.controls[cell.family].id
+        control = manifest.plan.controls[cell.reference_group].id
         note = (
             f"The control cell {control} and its reordered repeats stand in for the reference, {why}. A fault "
             "that the control shares on every stack cannot be seen."
         )
-        return {ReferenceKey("control", cell.family): note}
+        return {ReferenceKey("control", cell.reference_group): note}
     if cell.axes["precision"] != "fp16":
-        return {ReferenceKey("reference", cell.family): ""}
+        return {ReferenceKey("reference", cell.reference_group): ""}
     # Which steps overflow is known only once the cell has run.
     attempts = [one for stack in manifest.stacks for one in evidence.of(stack.name, cell.id) if one.status == "ok"]
-    return {ReferenceKey("reference", cell.family, skipped_steps(cell, attempt)): "" for attempt in attempts}
+    return {ReferenceKey("reference", cell.reference_group, skipped_steps(cell, attempt)): "" for attempt in attempts}
 
 
 def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
@@ -196,10 +196,10 @@ def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | 
         return f"since plain PyTorch cannot follow {cell.unfollowed or 'the command'}"
     if manifest.plan.reference != "auto":
         return "as asked" if manifest.plan.reference == "control" else None
-    if evidence.of(manifest.baseline.name, ReferenceKey("control", cell.family).task()):
+    if evidence.of(manifest.baseline.name, ReferenceKey("control", cell.reference_group).task()):
         return "as chosen when the run began"
-    surveys = [evidence.survey(stack.name) for stack in manifest.stacks]
-    memory = min((survey["memory_bytes"] for survey in surveys if survey), default=None)
+    stack_facts_of_all = [evidence.stack_facts(stack.name) for stack in manifest.stacks]
+    memory = min((stack_facts["memory_bytes"] for stack_facts in stack_facts_of_all if stack_facts), default=None)
     parameters = evidence.inputs.get(task_requests.weights_folder(cell.model), {}).get("parameters", 0)
     needed = parameters * _REFERENCE_BYTES_A_PARAMETER
     if memory is None or needed <= memory:

@@ -55,12 +55,12 @@ class ResultCache:
         """Only a task that ran through once, and rightly. What went wrong may have done so by chance."""
         for (stack, task), attempts in evidence.attempts.items():
             first, *others = [one for one in attempts if one.status != "lost"] or [attempts[0]]
-            hardware = {seat["hardware"] for seat in first.seats}
+            hardware = {facts["hardware"] for facts in first.rank_facts}
             if (
                 first.status != "ok"
                 or others
                 or first.reused_from
-                or hardware != {evidence.survey(stack).get("hardware")}
+                or hardware != {evidence.stack_facts(stack).get("hardware")}
             ):
                 continue
             if (
@@ -70,16 +70,16 @@ class ResultCache:
             ):
                 continue
             folder = self._run.path / first.folder
-            ticket = AttemptSpec.read(folder)
-            usual = ticket.cold == (self._manifest.isolation == "spawn")
-            if usual and (key := self._key(stack, task, ticket.spec, ticket.ranks, evidence)):
-                cache.ensure(_KIND, key, functools.partial(self._copy_out, folder, ticket))
+            attempt_spec = AttemptSpec.read(folder)
+            usual = attempt_spec.cold == (self._manifest.isolation == "spawn")
+            if usual and (key := self._key(stack, task, attempt_spec.spec, attempt_spec.ranks, evidence)):
+                cache.ensure(_KIND, key, functools.partial(self._copy_out, folder, attempt_spec))
 
     def _key(self, name: str, task: str, spec: dict[str, Any], ranks: list[int], evidence: Evidence) -> str | None:
         """All that the result depends on. None for what must be run afresh: timings, and the cells being judged."""
         stack = next(stack for stack in self._manifest.stacks if stack.name == name)
-        survey, inputs = (
-            evidence.survey(name),
+        stack_facts, inputs = (
+            evidence.stack_facts(name),
             [evidence.inputs.get(spec.get(key, "")) for key in ("weights", "batches")],
         )
         variables = run_setup.site_env(self._settings)
@@ -91,10 +91,10 @@ class ResultCache:
         networked = self._manifest.plan.device == "cuda" and task in self._between_nodes
         if not self._settings.cache or networked or spec.get("timed_steps") or judged or may_be_edited:
             return None
-        if "hardware" not in survey or not all(facts and "digest" in facts for facts in inputs):
+        if "hardware" not in stack_facts or not all(facts and "digest" in facts for facts in inputs):
             return None
         software = [self._worker, stack.lock.model_dump(), stack.image, stack.env, public(variables)]
-        site = [survey[key] for key in ("hardware", "libraries", "switches")]
+        site = [stack_facts[key] for key in ("hardware", "libraries", "switches")]
         site += [self._settings.launcher.name, self._manifest.isolation, self._manifest.plan.device]
         site += [self._manifest.plan.ranks_per_gpu]
         site += [
@@ -102,9 +102,9 @@ class ResultCache:
         ]
         return digest([software, site, task, spec, ranks, [facts["digest"] for facts in inputs if facts]])
 
-    def _copy_out(self, folder: Path, ticket: AttemptSpec, kept: Path) -> None:
+    def _copy_out(self, folder: Path, attempt_spec: AttemptSpec, kept: Path) -> None:
         shutil.copytree(folder, kept / _ATTEMPT, ignore=_large_logs)
-        noted = replace(ticket, job="", reused_from=self._manifest.started)
+        noted = replace(attempt_spec, job="", reused_from=self._manifest.started)
         write_atomically(kept / _ATTEMPT / ATTEMPT_SPEC_FILE, json.dumps(asdict(noted), indent=1))
 
     def _copy_in(self, kept: Path, order: TaskRequest) -> None:

@@ -114,13 +114,15 @@ def timed(stack: str, plan: Plan, planned: Cell, number: int) -> TaskRequest:
 
 def reference(stack: str, plan: Plan, target: ReferenceKey, repeat: int, note: str) -> TaskRequest:
     """Repeat 0 is the reference itself. The others round differently, and are otherwise the same."""
-    control = plan.on(stack, plan.controls[target.family])
+    control = plan.on(stack, plan.controls[target.reference_group])
     if plan.command:
-        own = plan.own_controls().get(target.family) if repeat == 0 else None
+        own = plan.own_controls().get(target.reference_group) if repeat == 0 else None
         return command(stack, own or target.task(repeat), plan, control)
     if target.kind == "control":
         spec = _training(plan, control, row_order=repeat)
-        kernels = {member.axes["attention"] for member in plan.runnable() if member.family == target.family}
+        kernels = {
+            member.axes["attention"] for member in plan.runnable() if member.reference_group == target.reference_group
+        }
         if repeat == 1 and "eager" in kernels:  # which rounds the scores, where the fused kernels do not
             spec["attention"] = "eager"
         if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds
@@ -132,7 +134,7 @@ def reference(stack: str, plan: Plan, target: ReferenceKey, repeat: int, note: s
             stack, target.task(repeat), "training", spec, control.nodes, (control.procs_per_node,), note=note
         )
 
-    sizes = [member.micro_batch for member in plan.runnable() if member.family == target.family]
+    sizes = [member.micro_batch for member in plan.runnable() if member.reference_group == target.reference_group]
     largest, smallest = max(sizes), min(sizes)
     sizes_by_repeat = {
         2: smallest,
@@ -168,7 +170,7 @@ def command(stack: str, task: str, plan: Plan, planned: Cell) -> TaskRequest:
         config=f"{COMMAND_CONFIG}/{Path(job.config).name}" if job.config else None,
         ds_config=planned.ds_config or {},
         values={name: str(value) for name, value in values.items()},
-        precision=str(precision) if "precision" in planned.telling_axes else "unknown",
+        precision=str(precision) if "precision" in planned.relevant_axes else "unknown",
     )
     weights = {"weights": weights_folder(planned.model)} if "model" in job.uses else {}
     return TaskRequest(stack, task, "command", asdict(spec) | weights, planned.nodes, (1, planned.procs_per_node, 1))

@@ -66,7 +66,7 @@ class Attempt:
     checksums: dict[str, int] = field(default_factory=dict)  # of rank 0's final weights
     failed_probes: dict[str, str] = field(default_factory=dict)
     job: str = ""  # its folder
-    seats: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
+    rank_facts: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
     had_failed: bool = False  # its records are damaged, but for its result, which is a crash or a hang
@@ -91,7 +91,7 @@ class Evidence:
     def of(self, stack: str, task: str) -> list[Attempt]:
         return self.attempts.get((stack, task), [])
 
-    def survey(self, stack: str) -> dict[str, Any]:
+    def stack_facts(self, stack: str) -> dict[str, Any]:
         """What the stack said of itself and its machine, if it could."""
         return next((attempt.facts for attempt in self.of(stack, STACK_CHECK) if attempt.status == "ok"), {})
 

@@ -59,18 +59,18 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
     stack, task, number = folder.parts[-3:]
     attempt = Attempt(stack, task, int(number), "lost")
     try:
-        ticket = AttemptSpec.read(folder)
-        if seal and ticket.seal != seal:
+        attempt_spec = AttemptSpec.read(folder)
+        if seal and attempt_spec.seal != seal:
             return replace(attempt, summary=FOREIGN)
-        attempt = replace(attempt, confirms=ticket.confirms)
-        result = _result(folder, ticket)
+        attempt = replace(attempt, confirms=attempt_spec.confirms)
+        result = _result(folder, attempt_spec)
         ending = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
-        attempt = replace(attempt, cold=ticket.cold, note=ticket.note, job=ticket.job, **ending)
-        for phase, ranks in enumerate(ticket.ranks, start=1):
-            attempt = _with_phase(attempt, _records(phase_folder(folder, phase), ticket.token, ranks), ranks)
-        if ticket.reused_from:  # another day's times say nothing of today's
+        attempt = replace(attempt, cold=attempt_spec.cold, note=attempt_spec.note, job=attempt_spec.job, **ending)
+        for phase, ranks in enumerate(attempt_spec.ranks, start=1):
+            attempt = _with_phase(attempt, _records(phase_folder(folder, phase), attempt_spec.token, ranks), ranks)
+        if attempt_spec.reused_from:  # another day's times say nothing of today's
             traces = {name: trace for name, trace in attempt.traces.items() if not name.endswith("_time")}
-            attempt = replace(attempt, traces=traces, reused_from=ticket.reused_from)
+            attempt = replace(attempt, traces=traces, reused_from=attempt_spec.reused_from)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         summary = f"{DAMAGED} ({type(error).__name__}: {error})"
         return Attempt(stack, task, int(number), "lost", summary, confirms=attempt.confirms, had_failed=_failed(folder))
@@ -96,7 +96,7 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
         traces=attempt.traces | scalars | _tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
-        seats=attempt.seats or tuple(records["seat"]),
+        rank_facts=attempt.rank_facts or tuple(records["seat"]),
         failed_probes=attempt.failed_probes | {one["probe"]: one["reason"] for one in records["probe_failed"]},
     )
     failed = Counter(record["probe"] for record in records["probe_failed"])
@@ -109,13 +109,13 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
     return attempt
 
 
-def _result(folder: Path, ticket: AttemptSpec) -> Result:
+def _result(folder: Path, attempt_spec: AttemptSpec) -> Result:
     if not has_entry(folder, RESULT_FILE):
-        ending = JobExit.read(folder.parents[3] / ticket.job) if ticket.job else None
+        ending = JobExit.read(folder.parents[3] / attempt_spec.job) if attempt_spec.job else None
         cut_off = ending and ending.cause != "finished"
-        return Result(ticket.token, "lost", f"{CUT_OFF} {ending}" if cut_off else "it has no result")
+        return Result(attempt_spec.token, "lost", f"{CUT_OFF} {ending}" if cut_off else "it has no result")
     result = Result(**formats.load(folder / RESULT_FILE))
-    if result.token != ticket.token or result.status not in typing.get_args(Status):
+    if result.token != attempt_spec.token or result.status not in typing.get_args(Status):
         raise ValueError(f"{RESULT_FILE} belongs to another attempt")
     return result
 

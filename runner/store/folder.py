@@ -143,10 +143,10 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text)
 
-    def new_attempt(self, stack: str, task: str, ticket: AttemptSpec) -> Path:
+    def new_attempt(self, stack: str, task: str, attempt_spec: AttemptSpec) -> Path:
         folder = self._next_numbered(Path("attempts", stack, task))
         self.write(
-            folder / ATTEMPT_SPEC_FILE, json.dumps(asdict(replace(ticket, seal=self.seal(stack, task))), indent=1)
+            folder / ATTEMPT_SPEC_FILE, json.dumps(asdict(replace(attempt_spec, seal=self.seal(stack, task))), indent=1)
         )
         return folder
 

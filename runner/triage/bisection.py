@@ -47,8 +47,8 @@ class Edge:
 
 @dataclass
 class Bisection:
-    quarry: TargetFinding
-    prober: StackTrials
+    target: TargetFinding
+    stack_trials: StackTrials
     home: Path
     width: int = 1
     pre: bool = False
@@ -57,10 +57,10 @@ class Bisection:
 
     def run(self) -> list[Edge]:
         """One for each change that is needed."""
-        ends = [("the baseline", {}), ("the candidate", self.prober.changes)]
-        if self.prober.like_the_candidate(ends) != [False, True]:
+        ends = [("the baseline", {}), ("the candidate", self.stack_trials.changes)]
+        if self.stack_trials.like_the_candidate(ends) != [False, True]:
             raise NoFindingError("Both ends are alike: when repeated, the end that looked clear is not.")
-        needed = self._needed(self.prober.changes)
+        needed = self._needed(self.stack_trials.changes)
         if whole := [key for key in needed if key in _WHOLE_STACKS]:
             needed = self._inside(whole, needed)
         return [self._locate(key, needed) for key in needed]
@@ -68,10 +68,10 @@ class Bisection:
     def _inside(self, whole: list[str], needed: dict[str, str]) -> dict[str, str]:
         """Is it one of the packages in an image or a requirements file? A vendor's builds are on no index."""
         others, every = {key: needed[key] for key in needed if key not in whole}, self._versions_that_differ()
-        public = {name: one for name, one in every.items() if name in self.quarry.candidate.pinned and "+" not in one}
+        public = {name: one for name, one in every.items() if name in self.target.candidate.pinned and "+" not in one}
         like: bool | None = False
         for versions in filter(None, (every, public)):
-            (like,) = self.prober.like_the_candidate(
+            (like,) = self.stack_trials.like_the_candidate(
                 [(f"the candidate's {count(len(versions), 'version')}", others | versions)]
             )
             if like:
@@ -84,26 +84,26 @@ class Bisection:
         return needed
 
     def _needed(self, changes: Pins) -> dict[str, str]:
-        keys = [key for key in changes if changes[key] != self.prober.baseline.get(key)] or list(changes)
+        keys = [key for key in changes if changes[key] != self.stack_trials.baseline.get(key)] or list(changes)
 
         def probe(sets: list[frozenset[int]]) -> Sequence[bool | None]:
             points = [{keys[at]: changes[keys[at]] for at in sorted(chosen)} for chosen in sets]
-            return self.prober.like_the_candidate([(name_of(point), point) for point in points])
+            return self.stack_trials.like_the_candidate([(name_of(point), point) for point in points])
 
         return {keys[at]: changes[keys[at]] for at in search.needed(len(keys), probe, self.width)}
 
     def _versions_that_differ(self) -> dict[str, str]:
-        ours, theirs = self.quarry.candidate.versions, self.quarry.manifest.baseline.versions
+        ours, theirs = self.target.candidate.versions, self.target.manifest.baseline.versions
         return {name: version for name, version in ours.items() if version != theirs.get(name)}
 
     def _locate(self, key: str, needed: Pins) -> Edge:
         held = {other: value for other, value in needed.items() if other != key}
-        given = self.prober.baseline.get(key) or self.quarry.manifest.baseline.versions.get(key)
+        given = self.stack_trials.baseline.get(key) or self.target.manifest.baseline.versions.get(key)
         shown = [fit_to_show(f"candidate.{key}", value) if value else "absent" for value in (given, needed[key])]
-        edge = Edge(key, Revision(shown[0], None), Revision(shown[1], needed[key]), begins=not self.quarry.fixed)
+        edge = Edge(key, Revision(shown[0], None), Revision(shown[1], needed[key]), begins=not self.target.fixed)
         if key in _NO_PACKAGES or key.startswith("env.") or not given:
             return edge
-        if held and (alone := self.prober.like_the_candidate([(name_of(held), held)])[0]) is not False:
+        if held and (alone := self.stack_trials.like_the_candidate([(name_of(held), held)])[0]) is not False:
             why = "cannot be tried" if alone is None else "does it too"
             self.notes.append(f"{name_of(held)} {why} without the change of {key}, which is so not narrowed down.")
             return edge
@@ -119,7 +119,7 @@ class Bisection:
 
     def _among_releases(self, edge: Edge, held: Pins, before: Version, after: Version) -> Edge:
         edge = edge if before < after else _reversed(edge)
-        index = {**self.prober.baseline, **held}.get("torch_index") if edge.package == "torch" else None
+        index = {**self.stack_trials.baseline, **held}.get("torch_index") if edge.package == "torch" else None
         names = releases.between(edge.package, min(before, after), max(before, after), self.pre, index)
         _log.info(f"{count(len(names), 'release')} of {edge.package} between {edge.early.name} and {edge.late.name}")
         return self._search(edge, held, [Revision(name, name) for name in names])
@@ -167,7 +167,7 @@ class Bisection:
 
     def _search(self, edge: Edge, held: Pins, between: list[Revision]) -> Edge:
         points = [edge.early, *between, edge.late]
-        late_is_like_the_candidate = edge.begins != self.quarry.fixed
+        late_is_like_the_candidate = edge.begins != self.target.fixed
 
         def probe(picks: list[int]) -> list[bool | None]:
             asked = [
@@ -175,7 +175,7 @@ class Bisection:
             ]
             return [
                 None if like is None else like == late_is_like_the_candidate
-                for like in self.prober.like_the_candidate(asked)
+                for like in self.stack_trials.like_the_candidate(asked)
             ]
 
         found = search.boundary(len(points), probe, self.width)

@@ -26,12 +26,12 @@ class FailingRun:
     """The finding in one cell of one run."""
 
     run: RunFolder
-    quarry: TargetFinding
+    target: TargetFinding
 
 
 @dataclass(frozen=True)
 class Shrinker:
-    quarry: TargetFinding
+    target: TargetFinding
     trials: Trials
     repeats: int
 
@@ -39,7 +39,7 @@ class Shrinker:
         """At the end, no single axis or key can be taken away."""
         best, settled = self._fewest_steps(), set[str]()
         while True:
-            shape, steps = Shape.of(best.quarry.cell), best.quarry.manifest.plan.steps
+            shape, steps = Shape.of(best.target.cell), best.target.manifest.plan.steps
             reductions = list(shape.reductions())
             if (key := digest([shape.needed_axes(), list(shape.needed_keys())])) in settled or not reductions:
                 return best
@@ -58,13 +58,13 @@ class Shrinker:
 
     def _fewest_steps(self) -> FailingRun:
         """This also shows that the cell, as it is rewritten for shrinking, still has the finding."""
-        steps, first = self.quarry.manifest.plan.steps, self.quarry.finding.step
+        steps, first = self.target.manifest.plan.steps, self.target.finding.step
         fewer = (
-            {max(one, first) for one in _STEPS_TO_TRY} | {steps // 2} if not self.quarry.timed else {_STEPS_TO_TRY[0]}
+            {max(one, first) for one in _STEPS_TO_TRY} | {steps // 2} if not self.target.timed else {_STEPS_TO_TRY[0]}
         )
         for tried in (*sorted(one for one in fewer if 2 <= one < steps), steps):
             _log.info(f"Trying {tried} steps")
-            if seen := self._look([Shape.of(self.quarry.cell)], tried)[0]:
+            if seen := self._look([Shape.of(self.target.cell)], tried)[0]:
                 return seen
         raise NoFindingError(
             f"The finding did not show again. If it is flaky, raise --repeats. The runs are in {self.trials.home}."
@@ -108,9 +108,9 @@ class Shrinker:
             for point in points
         )
         more = [f"only=[{only}]", f"ds_config=[{files}]", "cells=[]", f"steps={steps}", "global_batch=null"]
-        more += [f"micro_batch={self.quarry.cell.micro_batch}", *["timing.enabled=false"] * (not self.quarry.timed)]
+        more += [f"micro_batch={self.target.cell.micro_batch}", *["timing.enabled=false"] * (not self.target.timed)]
         return self.trials.command(
-            *self.trials.ends(self.quarry.manifest, self.quarry.candidate), *more, without=_REPLACED
+            *self.trials.ends(self.target.manifest, self.target.candidate), *more, without=_REPLACED
         )
 
     def _sightings(self, trial: Trial) -> dict[str, FailingRun]:
@@ -123,7 +123,7 @@ class Shrinker:
             judged.id: FailingRun(
                 trial.run,
                 replace(
-                    self.quarry, manifest=manifest, candidate=manifest.candidates[0], judged=judged, finding=finding
+                    self.target, manifest=manifest, candidate=manifest.candidates[0], judged=judged, finding=finding
                 ),
             )
             for judged in trial.verdict.cells
@@ -132,9 +132,9 @@ class Shrinker:
 
     def _finding_in(self, judged: CellVerdict) -> Finding | None:
         """The other stack must stay as good as it was, or this would slide into a fault that both have."""
-        quarry = self.quarry
-        others = [side for side in judged.stacks if side != quarry.finding.stack]
-        if any(quarry.judged.stacks[side].status == "ok" != judged.stacks[side].status for side in others):
+        target = self.target
+        others = [side for side in judged.stacks if side != target.finding.stack]
+        if any(target.judged.stacks[side].status == "ok" != judged.stacks[side].status for side in others):
             return None
-        counts = [one for one in judged.findings if (judged.outcome == "fixed" if quarry.fixed else one.blocks)]
-        return next((one for one in counts if one.stack == quarry.finding.stack and quarry.resembles(one)), None)
+        counts = [one for one in judged.findings if (judged.outcome == "fixed" if target.fixed else one.blocks)]
+        return next((one for one in counts if one.stack == target.finding.stack and target.resembles(one)), None)

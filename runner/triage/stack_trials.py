@@ -24,12 +24,12 @@ class Tried(Record):
 class StackTrials:
     """A point is the baseline with some changes laid over it."""
 
-    def __init__(self, quarry: TargetFinding, trials: Trials, repeats: int | None) -> None:
-        self._quarry, self._trials = quarry, trials
-        self.baseline, self.changes = trials.ends(quarry.manifest, quarry.candidate)
-        self.repeats = repeats_for(quarry, repeats)
+    def __init__(self, target: TargetFinding, trials: Trials, repeats: int | None) -> None:
+        self._target, self._trials = target, trials
+        self.baseline, self.changes = trials.ends(target.manifest, target.candidate)
+        self.repeats = repeats_for(target, repeats)
         self.tried: list[Tried] = []
-        ends = ({}, self.changes) if quarry.fixed else (self.changes, {})
+        ends = ({}, self.changes) if target.fixed else (self.changes, {})
         self._read = {self._key(ends[0]): Reading("shows")}
         if self.repeats == 1:
             self._read[self._key(ends[1])] = Reading("clear")
@@ -48,10 +48,10 @@ class StackTrials:
                 if reading.state != "clear":
                     del open_[key]
         states = [self._read[self._key(pins)].state for _, pins in points]
-        return [None if state == "unknown" else (state == "shows") != self._quarry.fixed for state in states]
+        return [None if state == "unknown" else (state == "shows") != self._target.fixed for state in states]
 
     def _reading(self, name: str, trial: Trial) -> Reading:
-        reading = self._quarry.read(trial.verdict.cells[0]) if trial.verdict else Reading("unknown", trial.problem)
+        reading = self._target.read(trial.verdict.cells[0]) if trial.verdict else Reading("unknown", trial.problem)
         folder = trial.run.path.relative_to(self._trials.home.parent).as_posix()
         self.tried.append(Tried(point=name, state=reading.state, why=reading.why, folder=folder))
         told = {"shows": "shows it", "clear": "is clear of it", "unknown": f"is stepped over. {reading.why}"}
@@ -62,14 +62,14 @@ class StackTrials:
         return digest({**self.baseline, **changes})
 
     def _command(self, changes: Pins) -> list[str]:
-        more = [f"cells={self._quarry.cell.id}", *["timing.enabled=false"] * (not self._quarry.timed)]
-        if self._quarry.relative:
+        more = [f"cells={self._target.cell.id}", *["timing.enabled=false"] * (not self._target.timed)]
+        if self._target.relative:
             return self._trials.command(self.baseline, changes or {"env.QUALIFY_UNCHANGED": "1"}, *more)
         return self._trials.command({**self.baseline, **changes}, {}, *more)
 
 
-def repeats_for(quarry: TargetFinding, asked: int | None) -> int:
-    return asked or (_REPEATS_IF_FLAKY if quarry.judged.outcome == "flaky" else 1)
+def repeats_for(target: TargetFinding, asked: int | None) -> int:
+    return asked or (_REPEATS_IF_FLAKY if target.judged.outcome == "flaky" else 1)
 
 
 def name_of(changes: Pins) -> str:

@@ -28,7 +28,7 @@ def main() -> None:
     parent.add_argument("--lifeline", action="store_true", help="end when standard input is closed")
     child = roles.add_parser("rank")
     child.add_argument("file", type=Path)
-    child.add_argument("seat", type=json.loads)
+    child.add_argument("rank_info", type=json.loads)
     arguments = parser.parse_args()
 
     if arguments.role == "rank":
@@ -36,7 +36,7 @@ def main() -> None:
             own = JobStep.read(arguments.file)
         except (OSError, ValueError):
             raise SystemExit(exit_codes.NO_FOLDER) from None
-        rank.run(own, rank.RankInfo(**arguments.seat))
+        rank.run(own, rank.RankInfo(**arguments.rank_info))
     if arguments.lifeline:
         parent_death.die_when_stdin_closes()
     node.run(

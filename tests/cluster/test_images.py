@@ -69,9 +69,9 @@ def test_a_tag_is_resolved_once_and_a_rank_killed_for_memory_is_no_regression(im
     again = qualify(tmp_path / "run", *arguments, "site.containers.options=['--memory=900m','--memory-swap=900m']")
     assert (again.status, stacks(again.out)) == (3, [pinned]), again.stderr
     used = {
-        turn["container"]["image"]
+        job_step["container"]["image"]
         for path in again.out.glob("jobs/*/job.json")
-        for turn in json.loads(path.read_text())["turns"]
+        for job_step in json.loads(path.read_text())["turns"]
     }
     assert used == {pinned["image"]}
 

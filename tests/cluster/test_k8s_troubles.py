@@ -29,12 +29,12 @@ def on_a_site(rig, **settings):
     rig.launcher = KubernetesLauncher(Site(k8s={"cpus_per_proc": 0.25} | settings))
 
 
-def ending(rig, job):
-    return eventually(lambda: rig.launcher.poll()[job.name].ending, seconds=120)
+def job_exit(rig, job):
+    return eventually(lambda: rig.launcher.poll()[job.name].job_exit, seconds=120)
 
 
 def says(rig, job, words):
-    return eventually(lambda: words in (standing := rig.launcher.poll()[job.name]).detail and standing, seconds=60)
+    return eventually(lambda: words in (job_status := rig.launcher.poll()[job.name]).detail and job_status, seconds=60)
 
 
 def test_a_pod_that_can_never_start_is_named_with_the_cause(rig, k8s):
@@ -53,11 +53,11 @@ def test_a_pod_that_can_never_start_is_named_with_the_cause(rig, k8s):
         on_a_site(rig, **settings)
         submitted.append((rig.launcher, rig.submit(nodes=1, container=absent if "pulled" in cause else sound)))
     rig.launcher.adopt([job for _, job in submitted[:-1]], watched=False)
-    standings = lambda: [rig.launcher.poll()[job.name] for _, job in submitted]  # noqa: E731
+    job_statuses = lambda: [rig.launcher.poll()[job.name] for _, job in submitted]  # noqa: E731
     with contextlib.suppress(AssertionError):
-        eventually(lambda: all(one.ending for one in standings()), seconds=60)
-    for cause, one in zip(causes, standings(), strict=True):
-        assert (one.ending and one.ending.cause, cause in one.detail) == ("impossible", True), one
+        eventually(lambda: all(one.job_exit for one in job_statuses()), seconds=60)
+    for cause, one in zip(causes, job_statuses(), strict=True):
+        assert (one.job_exit and one.job_exit.cause, cause in one.detail) == ("impossible", True), one
 
 
 def test_a_quota_in_use_means_waiting_and_one_that_is_too_small_is_named(rig, k8s):
@@ -69,9 +69,9 @@ def test_a_quota_in_use_means_waiting_and_one_that_is_too_small_is_named(rig, k8
         rig.until(first, "running")
         second = rig.submit(nodes=1)
         waiting = says(rig, second, "the namespace's quota is in use")
-        assert (waiting.state, waiting.ending) == ("queued", None)
+        assert (waiting.state, waiting.job_exit) == ("queued", None)
         rig.launcher.cancel(second.name)
-        assert "larger than the namespace's quota" in ending(rig, rig.submit(nodes=3)).detail
+        assert "larger than the namespace's quota" in job_exit(rig, rig.submit(nodes=3)).detail
     finally:
         k8s.kubectl("delete", "quota", "team")
 
@@ -85,7 +85,7 @@ def test_an_eviction_ends_the_whole_gang_and_another_run_is_not_touched(rig, k8s
     pod = next(name for name in k8s.training_pods() if name.startswith(f"{job.label}-1-"))
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
     k8s.kubectl("create", f"--raw=/api/v1/namespaces/qualify/pods/{pod}/eviction", "--filename=-", given=eviction)
-    assert ending(rig, job).cause == "evicted"
+    assert job_exit(rig, job).cause == "evicted"
     rig.close()
     assert [name.rpartition("-0-")[0] for name in k8s.training_pods()] == [theirs.label]
     assert other.seen(theirs)
@@ -97,7 +97,7 @@ def test_a_kill_for_memory_is_named(rig):
         "worker/runner_worker/worker/runtime/node.py", STAND_IN.replace("    seen =", "    b'x' * 2**30; seen =")
     )
     on_a_site(rig, memory_gb_per_proc=0.1)
-    told = ending(rig, rig.submit({}, {}, nodes=1))
+    told = job_exit(rig, rig.submit({}, {}, nodes=1))
     assert (told.cause, "Raise site.k8s.memory_gb_per_proc" in told.detail) == ("out_of_memory", True)
 
 
@@ -113,7 +113,7 @@ def test_a_suspended_job_is_queued_and_runs_when_its_queue_admits_it(rig, k8s):
     eventually(lambda: rig.launcher.poll() and not k8s.items("pods", "--selector=qualify/role=training"))
     rig.let_go()
     k8s.kubectl("patch", "job", job.label, "--patch", json.dumps({"spec": {"suspend": False}}))
-    assert ending(rig, job).cause == "finished"
+    assert job_exit(rig, job).cause == "finished"
 
 
 def test_a_token_from_a_secret_reaches_the_pod_and_no_log_and_large_files_travel_whole(rig, k8s, tmp_path):
@@ -127,7 +127,7 @@ def test_a_token_from_a_secret_reaches_the_pod_and_no_log_and_large_files_travel
     on_a_site(rig, secrets={"HF_TOKEN": "hub/token"}, keep_models=True)
     mounts = [Mount(source=str(tmp_path / "m"), target="/qualify/models/m")]
     job = rig.submit(nodes=1, container=rig.container.model_copy(update={"mounts": mounts}))
-    assert ending(rig, job).cause == "finished"
+    assert job_exit(rig, job).cause == "finished"
     assert (job.folder / "turn-1.node-0.log").read_text() == "*" * len("hf_from_the_cluster") + "\n"
     assert (rig.run.path / "inputs/big").read_bytes() == big
     rig.close()
@@ -145,9 +145,9 @@ def test_a_lost_node_is_named_and_its_pod_is_not_left_behind(rig, k8s):
     (lost,) = {pod["spec"]["nodeName"] for pod in k8s.items("pods", "--selector=qualify/role=courier")}
     k8s.do("kill-node", lost)
     try:
-        onlooker = rig.launcher = rig.another()
-        onlooker.adopt([Job.read(job.folder)], watched=False)
-        told = ending(rig, job)
+        inspector = rig.launcher = rig.another()
+        inspector.adopt([Job.read(job.folder)], watched=False)
+        told = job_exit(rig, job)
         assert (told.cause, f"on {lost}" in told.detail) == ("node_failure", True), told
         rig.close()
         assert k8s.items("pods") == []
@@ -174,7 +174,7 @@ def test_a_server_that_is_down_is_named_and_never_reads_as_the_end_of_a_job(rig,
     finally:
         k8s.do("start-api")
     monkeypatch.setattr(api, "PATIENCE_S", 30)
-    assert [ending(rig, one).cause for one in (job, later)] == ["finished", "finished"]
+    assert [job_exit(rig, one).cause for one in (job, later)] == ["finished", "finished"]
     assert rig.seen(job)
 
 
@@ -183,12 +183,12 @@ def test_looking_at_a_run_from_elsewhere_starts_no_pod_of_its_choosing(rig, k8s)
     eventually(lambda: [one for one in k8s.items("jobs") if "completionTime" in one["status"]])
     address = json.loads((rig.run.path / "cluster.json").read_text())
     rig.run.write("cluster.json", json.dumps(address | {"python": "planted"}))
-    with JobInspector(rig.run) as onlooker:
-        assert onlooker.live() == {}
-    assert "submitted from elsewhere" in onlooker.standings[job.name].detail
+    with JobInspector(rig.run) as inspector:
+        assert inspector.live() == {}
+    assert "submitted from elsewhere" in inspector.job_statuses[job.name].detail
     assert "planted" not in json.dumps(k8s.items("jobs"))
 
     rig.run.write("cluster.json", json.dumps(address | {"site": address["site"] | {"time_limit": 7}}))
-    with JobInspector(rig.run, trusting=True) as onlooker:
-        assert (onlooker.live(), onlooker.standings[job.name].ending.cause) == ({}, "finished")
+    with JobInspector(rig.run, trusting=True) as inspector:
+        assert (inspector.live(), inspector.job_statuses[job.name].job_exit.cause) == ({}, "finished")
     assert not (rig.run.path / "cluster.json").exists()

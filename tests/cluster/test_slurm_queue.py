@@ -29,7 +29,7 @@ def ending_seen_later(rig, job):
     eventually(lambda: not queue("--states=all", f"--name={job.label}"))
     later = rig.another()
     later.adopt([Job.read(job.folder)], watched=False)
-    return later.poll()[job.name].ending.cause
+    return later.poll()[job.name].job_exit.cause
 
 
 @pytest.mark.parametrize("slurm", ["accounting", "no-accounting"], indirect=True)
@@ -38,13 +38,13 @@ def test_preemption_and_node_failure_are_told_apart_also_after_slurm_has_forgott
     preempted = rig.submit()
     rig.seen(preempted)
     sh("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
-    assert rig.until(preempted, "ended").ending.cause == "preempted"
+    assert rig.until(preempted, "ended").job_exit.cause == "preempted"
 
     stranded = rig.submit()
     rig.seen(stranded)
     slurm.do("kill-node", "n2")
     try:
-        assert rig.until(stranded, "ended").ending.cause == "node_failure"
+        assert rig.until(stranded, "ended").job_exit.cause == "node_failure"
     finally:
         slurm.do("start-node", "n2")
     assert [ending_seen_later(rig, job) for job in (preempted, stranded)] == ["preempted", "node_failure"]
@@ -57,7 +57,7 @@ def test_a_job_asks_for_no_more_than_the_partitions_limit_and_reaching_it_is_nam
     assert rig.launcher.time_limit_s() == 60
     rig.seen(job)
     sh("scontrol", "update", f"JobId={queue()[0]}", "EndTime=now+1")
-    assert rig.until(job, "ended").ending.cause == "time_limit"
+    assert rig.until(job, "ended").job_exit.cause == "time_limit"
     assert ending_seen_later(rig, job) == "time_limit"
 
 
@@ -68,7 +68,7 @@ def test_jobs_beyond_a_submit_limit_are_held_back_until_there_is_room(rig, site)
     rig.seen(first)
     assert (rig.launcher.poll()[second.name].state, len(queue())) == ("held", 1)
     rig.let_go()
-    assert rig.until(second, "ended").ending.cause == "finished"
+    assert rig.until(second, "ended").job_exit.cause == "finished"
 
 
 def test_a_cap_on_nodes_holds_with_no_controller_and_one_query_covers_every_job(rig, slurm):
@@ -77,10 +77,10 @@ def test_a_cap_on_nodes_holds_with_no_controller_and_one_query_covers_every_job(
     eventually(lambda: len(queue("--states=running")) == 2)
     assert sh("squeue", "--noheader", "--states=pending", "--format=%r").split() == ["Dependency"] * 2
 
-    onlooker = rig.another()
-    onlooker.adopt(jobs, watched=False)
+    inspector = rig.another()
+    inspector.adopt(jobs, watched=False)
     (slurm.folder / "calls").write_text("")
-    assert [standing.state for standing in onlooker.poll().values()] == ["running", "running", "queued", "queued"]
+    assert [job_status.state for job_status in inspector.poll().values()] == ["running", "running", "queued", "queued"]
     assert [call.split()[0] for call in (slurm.folder / "calls").read_text().splitlines()] == ["squeue"]
 
 
@@ -89,8 +89,8 @@ def test_a_job_that_can_never_start_says_why(rig):
     job = rig.submit()
     sh("scontrol", "update", f"JobId={queue()[0]}", "Partition=brief")
     sh("scontrol", "release", queue()[0])
-    ending = eventually(lambda: rig.launcher.poll()[job.name].ending, seconds=60)
-    assert (ending.cause, "Lower site.slurm.time_limit" in ending.detail) == ("impossible", True)
+    job_exit = eventually(lambda: rig.launcher.poll()[job.name].job_exit, seconds=60)
+    assert (job_exit.cause, "Lower site.slurm.time_limit" in job_exit.detail) == ("impossible", True)
 
 
 def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypatch, tmp_path):
@@ -100,10 +100,10 @@ def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypa
     (tmp_path / "empty.conf").touch()
     with monkeypatch.context() as broken:
         broken.setenv("SLURM_CONF", str(tmp_path / "empty.conf"))
-        standing = eventually(lambda: "does not answer" in (one := rig.launcher.poll()[job.name]).detail and one)
-    assert standing.ending is None
+        job_status = eventually(lambda: "does not answer" in (one := rig.launcher.poll()[job.name]).detail and one)
+    assert job_status.job_exit is None
     rig.let_go()
-    assert rig.until(job, "ended").ending.cause == "finished"
+    assert rig.until(job, "ended").job_exit.cause == "finished"
 
 
 def test_a_job_whose_files_appear_late_is_waited_for(rig):
@@ -114,4 +114,4 @@ def test_a_job_whose_files_appear_late_is_waited_for(rig):
     hidden = (job.folder / "turn-1.started").rename(job.folder / "hidden")
     assert "files have yet to appear" in rig.until(job, "running").detail
     hidden.rename(job.folder / "turn-1.started")
-    assert rig.until(job, "ended").ending.cause == "finished"
+    assert rig.until(job, "ended").job_exit.cause == "finished"

@@ -38,8 +38,10 @@ def test_bug_a_is_caught_across_two_nodes_in_pinned_images_with_the_local_verdic
     for stack in ("baseline", "candidate"):
         records = sorted(out.glob(f"attempts/{stack}/tiny-llama-z3-hpz2-n2-fp32/1/rank-*.jsonl"))
         assert [json.loads(path.read_text().partition("\n")[0])["host"] for path in records] == ["n1", "n1", "n2", "n2"]
-    turns = [turn for path in out.glob("jobs/*/job.json") for turn in json.loads(path.read_text())["turns"]]
-    assert {(turn["container"]["runtime"], turn["python"][:11]) for turn in turns} == {("apptainer", "/opt/stack/")}
+    job_steps = [job_step for path in out.glob("jobs/*/job.json") for job_step in json.loads(path.read_text())["turns"]]
+    assert {(job_step["container"]["runtime"], job_step["python"][:11]) for job_step in job_steps} == {
+        ("apptainer", "/opt/stack/")
+    }
     assert [stack["image"] for stack in json.loads((out / "run.json").read_text())["stacks"]] == images
     assert all(image in (out / "report.md").read_text() for image in images)
     assert not [path for path in out.rglob("*") if path.is_file() and b"hf_planted" in path.read_bytes()]

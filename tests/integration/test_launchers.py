@@ -51,20 +51,20 @@ class Rig:
     def another(self):
         return LAUNCHERS[self.kind](Site(k8s={"cpus_per_proc": 0.25}))
 
-    def submit(self, *turns, nodes=2, after=(), **changes):
+    def submit(self, *job_steps, nodes=2, after=(), **changes):
         folder = self.run.new_job()
         usual = {"python": Path("/usr/bin/python3" if self.container else sys.executable), "container": self.container}
         starts = [
             JobStepLaunch(
-                turn_file=folder / f"turn-{number}.json", variables={"NODES": str(nodes), **own}, **usual | changes
+                step_file=folder / f"turn-{number}.json", variables={"NODES": str(nodes), **own}, **usual | changes
             )
-            for number, own in enumerate(turns or [{}], start=1)
+            for number, own in enumerate(job_steps or [{}], start=1)
         ]
         shape = {"nodes": nodes, "procs_per_node": 1, "device": "cpu", "turns": starts, "seconds": 1, "after": after}
         label = f"test-{abs(hash(self.run.path))}-{folder.name}"
         job = Job(name=folder.name, label=label, launcher=self.kind, root=self.run.path, **shape)
         for start in starts:
-            self.run.write(start.turn_file, json.dumps(asdict(JobStep([], nodes, "cpu", "fork", {}))))
+            self.run.write(start.step_file, json.dumps(asdict(JobStep([], nodes, "cpu", "fork", {}))))
         job.write()
         self.launcher.submit(job)
         return job
@@ -86,8 +86,8 @@ class Rig:
     def until(self, job, state):
         return eventually(lambda: (one := self.launcher.poll()[job.name]).state == state and one)
 
-    def seen(self, job, turn=1, node=0):
-        path = job.folder / f"turn-{turn}.seen-{node}"
+    def seen(self, job, job_step=1, node=0):
+        path = job.folder / f"turn-{job_step}.seen-{node}"
         return json.loads(eventually(lambda: self.launcher.poll() and path.exists() and path.read_text(), seconds=60))
 
 
@@ -118,7 +118,7 @@ def rig(request, tmp_path):
 
 def test_turns_run_in_order_on_every_node_and_one_that_fails_does_not_stop_the_next(rig):
     job = rig.submit({"EXIT": "3"}, {})
-    assert rig.until(job, "ended").ending.cause == "finished"
+    assert rig.until(job, "ended").job_exit.cause == "finished"
     first, second = rig.seen(job), [rig.seen(job, 2, node) for node in (0, 1)]
     assert [(one["peers"], one["in_image"] or not rig.container) for one in second] == [(1, True), (1, True)]
     assert first["began"] < min(one["began"] for one in second)
@@ -152,7 +152,7 @@ def test_under_pyxis_a_step_gets_only_the_variables_that_are_passed(slurm, tmp_p
         monkeypatch.setenv(name, value)
     rig = Rig("slurm", tmp_path / "run", Container(runtime="pyxis", image="unused"))
     job = rig.submit(secrets={"MY_TOKEN": "s3cr3t, value"}, passed=["HF_TOKEN"])
-    assert rig.until(job, "ended").ending.cause == "finished"
+    assert rig.until(job, "ended").job_exit.cause == "finished"
     env = rig.seen(job, node=1)["env"]
     assert (env["HF_TOKEN"], env["MY_TOKEN"]) == ("hf_passed", "s3cr3t, value")
     assert [name for name in env if env[name] == "kept back"] == []
@@ -165,7 +165,7 @@ def test_jobs_side_by_side_get_their_own_ports_and_cancel_leaves_no_process(rig)
     assert rig.seen(one)["port"] != rig.seen(other)["port"]
     assert rig.processes()
     rig.launcher.cancel()
-    assert {standing.ending.cause for standing in rig.launcher.poll().values()} == {"cancelled"}
+    assert {job_status.job_exit.cause for job_status in rig.launcher.poll().values()} == {"cancelled"}
     assert eventually(lambda: not rig.processes(), seconds=20)
     assert not list(behind.folder.glob("*.seen-*"))
 
@@ -176,15 +176,15 @@ def test_another_command_sees_a_job_run_and_a_job_waits_for_the_one_before(rig):
     second = rig.submit(nodes=1, after=[first.name])
     rig.seen(first)
     rig.until(first, "running")
-    onlooker = rig.another()
-    onlooker.adopt([Job.read(job.folder) for job in (first, second)], watched=True)
-    assert [standing.state for standing in onlooker.poll().values()] == ["running", "queued"]
+    inspector = rig.another()
+    inspector.adopt([Job.read(job.folder) for job in (first, second)], watched=True)
+    assert [job_status.state for job_status in inspector.poll().values()] == ["running", "queued"]
     rig.let_go()
-    assert rig.until(second, "ended").ending.cause == "finished"
+    assert rig.until(second, "ended").job_exit.cause == "finished"
 
 
 def test_a_worker_that_cannot_start_is_named_with_the_cause(rig):
     shutil.rmtree(rig.run.path / "worker")
-    ending = rig.until(rig.submit(), "ended").ending
-    assert ending.cause == "no_worker"
-    assert "No module named 'runner_worker'" in ending.detail
+    job_exit = rig.until(rig.submit(), "ended").job_exit
+    assert job_exit.cause == "no_worker"
+    assert "No module named 'runner_worker'" in job_exit.detail

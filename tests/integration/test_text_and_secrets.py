@@ -85,9 +85,9 @@ def test_reading_a_strangers_folder_runs_nothing_of_it_and_writes_nothing_outsid
         for one in (*stored.get("turns", []), *(stack["lock"] for stack in stored.get("stacks", []))):
             one["python"] = str(program)
         path.write_text(json.dumps(stored))
-    turn = json.loads((out / "jobs/1/turn-1.json").read_text())
-    turn["tasks"][0]["folder"] = str(mine)
-    (out / "jobs/1/turn-1.json").write_text(json.dumps(turn))
+    job_step = json.loads((out / "jobs/1/turn-1.json").read_text())
+    job_step["tasks"][0]["folder"] = str(mine)
+    (out / "jobs/1/turn-1.json").write_text(json.dumps(job_step))
     (out / "jobs/1/ending.json").unlink()
 
     readings = ["status .", "logs .", "report . --csv", "history .", "compare .:baseline . out=../both", "cancel ."]

@@ -74,9 +74,9 @@ class Run:
         for cell in self.plan.cells:
             for number, stack in enumerate(stacks):
                 self.set(stack, healthy(10 + number), task=cell.id)
-                self.set(stack, healthy(), task=ReferenceKey("reference", cell.family).task())
+                self.set(stack, healthy(), task=ReferenceKey("reference", cell.reference_group).task())
             for repeat in range(1, REPEATS + 1):
-                self.set("baseline", healthy(repeat), task=ReferenceKey("reference", cell.family).task(repeat))
+                self.set("baseline", healthy(repeat), task=ReferenceKey("reference", cell.reference_group).task(repeat))
 
     def changing(self, package, before, after, named=True):
         """The stacks differ in this package too."""
@@ -92,7 +92,7 @@ class Run:
         return self.set("baseline", *attempts, task=task).set("candidate", *attempts, task=task)
 
     def reference(self, repeat=0):
-        return ReferenceKey("reference", self.plan.cells[0].family).task(repeat)
+        return ReferenceKey("reference", self.plan.cells[0].reference_group).task(repeat)
 
     def set(self, stack, *attempts, task=None):
         task = task or self.plan.cells[0].id

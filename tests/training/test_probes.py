@@ -59,8 +59,8 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
 
 def test_gpus_that_torch_cannot_use_are_never_swapped_for_the_cpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    (survey,) = (
+    (stack_facts,) = (
         Bench(tmp_path, "matrix.nodes=1", gpus=2).run([task_requests.stack_check("baseline")]).of("baseline", "survey")
     )
-    assert survey.status == "unusable"
-    assert "the run is on GPUs, but torch" in survey.summary
+    assert stack_facts.status == "unusable"
+    assert "the run is on GPUs, but torch" in stack_facts.summary

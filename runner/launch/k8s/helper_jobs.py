@@ -56,12 +56,12 @@ def once_unpacked(command: Sequence[str]) -> list[str]:
 
 
 def output_of(api: Api, site: Kubernetes, image: str, command: Sequence[str]) -> str:
-    errand = HelperJob(api, site, f"qualify-{uuid.uuid4().hex[:12]}", "inspection")
+    helper = HelperJob(api, site, f"qualify-{uuid.uuid4().hex[:12]}", "inspection")
     try:
-        errand.start(image, command, spec={"ttlSecondsAfterFinished": 60, "activeDeadlineSeconds": int(_WAIT_S)})
-        return api.log(errand.pod_once("Succeeded")).strip()
+        helper.start(image, command, spec={"ttlSecondsAfterFinished": 60, "activeDeadlineSeconds": int(_WAIT_S)})
+        return api.log(helper.pod_once("Succeeded")).strip()
     finally:
-        errand.end()
+        helper.end()
 
 
 class HelperJob:
@@ -99,17 +99,17 @@ class HelperJob:
             if job is None or gate.outcome(job) == "failed":
                 raise self._failure(own)
             waited = time.monotonic() - began
-            obstacle = pending_reasons.find(
+            pending_reason = pending_reasons.find(
                 job, own, self._api.find("events", fields="type=Warning"), self._site.autoscales
             )
-            if obstacle and waited - since.setdefault(obstacle.kind, waited) >= obstacle.patience_s:
-                raise UsageError(f"A pod cannot start: {obstacle.detail}.")
+            if pending_reason and waited - since.setdefault(pending_reason.kind, waited) >= pending_reason.patience_s:
+                raise UsageError(f"A pod cannot start: {pending_reason.detail}.")
             if job["spec"].get("suspend"):
-                obstacle = pending_reasons.PendingReason(
+                pending_reason = pending_reasons.PendingReason(
                     "busy", "a queue has suspended it. Exempt Jobs that name no queue"
                 )
-            detail = obstacle.detail if obstacle else "its image is being pulled"
-            if waited > (busy_s if obstacle and obstacle.kind == "busy" else _WAIT_S):
+            detail = pending_reason.detail if pending_reason else "its image is being pulled"
+            if waited > (busy_s if pending_reason and pending_reason.kind == "busy" else _WAIT_S):
                 raise UnavailableError(f"The {self._role} pod does not start: {detail}.")
             if waited > _QUIET_S and told != detail:
                 _log.info(f"Waiting for the {self._role} pod: {(told := detail)}")

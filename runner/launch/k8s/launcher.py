@@ -32,12 +32,12 @@ class KubernetesLauncher:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._jobs: dict[str, Job] = {}
-        self._standings: dict[str, JobStatus] = {}
+        self._statuses: dict[str, JobStatus] = {}
         self._held: list[str] = []  # ours to submit
         self._cancelled: set[str] = set()
         self._watched = self._has_submitted = False
-        self._lodging: RunResources | None = None
-        self._tracker, self._pace = JobTracker(site.k8s.autoscales), PollBackoff(_LONGEST_GAP_S)
+        self._resources: RunResources | None = None
+        self._tracker, self._backoff = JobTracker(site.k8s.autoscales), PollBackoff(_LONGEST_GAP_S)
 
     def gpus(self) -> int:
         return preflight.gpus(self._site.k8s)
@@ -67,119 +67,119 @@ class KubernetesLauncher:
             address.trust()
 
     def submit(self, job: Job) -> None:
-        if self._lodging is None or not self._has_submitted:  # an adopted run's site may have been mended since
-            self._lodging, self._has_submitted = RunResources(job.root, RunLocation.of(job, self._site.k8s)), True
-        self._jobs[job.name], self._standings[job.name] = job, JobStatus("held", detail="an earlier job is held")
+        if self._resources is None or not self._has_submitted:  # an adopted run's site may have been mended since
+            self._resources, self._has_submitted = RunResources(job.root, RunLocation.of(job, self._site.k8s)), True
+        self._jobs[job.name], self._statuses[job.name] = job, JobStatus("held", detail="an earlier job is held")
         self._held.append(job.name)
         if len(self._held) == 1:
-            self._submit_held(self._lodging)
+            self._submit_held(self._resources)
 
     def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
         self._watched = watched
         for job in jobs:
-            if self._lodging is None and (address := RunLocation.read(job.root)):
-                self._lodging, self._tracker = RunResources(job.root, address), JobTracker(address.site.autoscales)
+            if self._resources is None and (address := RunLocation.read(job.root)):
+                self._resources, self._tracker = RunResources(job.root, address), JobTracker(address.site.autoscales)
             self._jobs[job.name] = job
-            gone = JobStatus("ended", job.label, ending=JobExit(cause="unknown")) if _id(job) else self._unsubmitted()
-            self._standings[job.name] = JobStatus("queued", _id(job)) if self._lodging else gone
+            gone = JobStatus("ended", job.label, job_exit=JobExit(cause="unknown")) if _id(job) else self._unsubmitted()
+            self._statuses[job.name] = JobStatus("queued", _id(job)) if self._resources else gone
 
     def poll(self) -> dict[str, JobStatus]:
-        if self._lodging and self._pace.is_due():
-            before = dict(self._standings)
-            self._submit_held(self._lodging)
+        if self._resources and self._backoff.is_due():
+            before = dict(self._statuses)
+            self._submit_held(self._resources)
             try:
-                self._query(self._lodging)
+                self._query(self._resources)
             except ClusterError as error:  # which must never read as the end of a job
                 for name in self._live():
-                    self._standings[name] = replace(self._standings[name], detail=_clause(error), ending=None)
-            self._pace.asked(changed=self._standings != before)
-        return dict(self._standings)
+                    self._statuses[name] = replace(self._statuses[name], detail=_clause(error), job_exit=None)
+            self._backoff.asked(changed=self._statuses != before)
+        return dict(self._statuses)
 
     def cancel(self, only: str | None = None) -> None:
         for name in [name for name in self._held if only in (None, name)]:
-            self._standings[name] = JobStatus("ended", ending=JobExit(cause="not_submitted"))
+            self._statuses[name] = JobStatus("ended", job_exit=JobExit(cause="not_submitted"))
             self._held.remove(name)
-        if self._lodging is None or not (chosen := [name for name in self._live() if only in (None, name)]):
+        if self._resources is None or not (chosen := [name for name in self._live() if only in (None, name)]):
             return
         # Those that wait go first, or the end of the one before would let them start.
         labels = [self._jobs[name].label for name in reversed(chosen)]
         for label in labels:
-            self._lodging.delete(label)
-        self._lodging.await_no_pod(f"{gate.JOB} in ({','.join(labels)})")
+            self._resources.delete(label)
+        self._resources.await_no_pod(f"{gate.JOB} in ({','.join(labels)})")
         self._cancelled.update(chosen)
-        self._query(self._lodging)
+        self._query(self._resources)
 
     def close(self, run: RunFolder) -> None:
         if self._watched:
             return
         try:
             address = RunLocation.read(run.path)
-            lodging = self._lodging or (address and RunResources(run.path, address))
-            if lodging and self._may_act(lodging):
+            resources = self._resources or (address and RunResources(run.path, address))
+            if resources and self._may_act(resources):
                 unended = any(JobExit.read(job.folder) is None and _id(job) for job in job_files.stored(run))
-                (lodging.leave_for_now if unended or self._live() else lodging.leave_for_good)()
+                (resources.leave_for_now if unended or self._live() else resources.leave_for_good)()
         except UsageError as error:
             _log.warning(f"warning: the cluster could not be tidied; `cancel` on this run tries again. {error}")
 
-    def _may_act(self, lodging: RunResources) -> bool:
-        return self._has_submitted or lodging.address.is_trusted()
+    def _may_act(self, resources: RunResources) -> bool:
+        return self._has_submitted or resources.address.is_trusted()
 
     def _live(self) -> list[str]:
-        return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
+        return [name for name, one in self._statuses.items() if one.state != "ended" and name not in self._held]
 
     def _unsubmitted(self) -> JobStatus:
-        return JobStatus("held") if self._watched else JobStatus("ended", ending=JobExit(cause="not_submitted"))
+        return JobStatus("held") if self._watched else JobStatus("ended", job_exit=JobExit(cause="not_submitted"))
 
-    def _submit_held(self, lodging: RunResources) -> None:
+    def _submit_held(self, resources: RunResources) -> None:
         for name in list(self._held):
             try:
-                lodging.submit(self._jobs[name])
-                self._standings[name] = JobStatus("queued", self._jobs[name].label)
+                resources.submit(self._jobs[name])
+                self._statuses[name] = JobStatus("queued", self._jobs[name].label)
             except KeyboardInterrupt:  # or the next look at the jobs would begin a long copy again
-                self._standings |= dict.fromkeys(self._held, self._unsubmitted())
+                self._statuses |= dict.fromkeys(self._held, self._unsubmitted())
                 self._held.clear()
                 raise
             except UsageError as error:
                 if isinstance(error, UnavailableError) or (
                     isinstance(error, RefusedError) and preflight.is_full(error)
                 ):
-                    self._standings[name] = JobStatus("held", detail=_clause(error))
+                    self._statuses[name] = JobStatus("held", detail=_clause(error))
                     return
-                self._standings[name] = JobStatus("ended", ending=JobExit(cause="impossible", detail=_clause(error)))
+                self._statuses[name] = JobStatus("ended", job_exit=JobExit(cause="impossible", detail=_clause(error)))
             self._held.remove(name)
-            self._pace.hurry()
+            self._backoff.hurry()
 
-    def _query(self, lodging: RunResources) -> None:
-        look = ClusterSnapshot(lodging.api, *lodging.look())
-        if not self._watched and self._may_act(lodging):
+    def _query(self, resources: RunResources) -> None:
+        look = ClusterSnapshot(resources.api, *resources.look())
+        if not self._watched and self._may_act(resources):
             if released := gate.releases(look.jobs, look.pods):
                 for label, patch in released.items():
-                    lodging.api.patch("jobs", label, patch)
-                look = ClusterSnapshot(lodging.api, *lodging.look())
+                    resources.api.patch("jobs", label, patch)
+                look = ClusterSnapshot(resources.api, *resources.look())
             # Not at the poll that found it ended, so that its ending is on disk before the cluster forgets it.
-            for name, standing in self._standings.items():
-                if standing.state == "ended" and look.of(self._jobs[name]):
-                    lodging.delete(self._jobs[name].label)
+            for name, job_status in self._statuses.items():
+                if job_status.state == "ended" and look.of(self._jobs[name]):
+                    resources.delete(self._jobs[name].label)
         seen = {name: self._tracker.live(self._jobs[name], look) for name in self._live()}
         for name, live in seen.items():
-            self._standings[name] = self._settled(self._jobs[name], live, look, lodging)
+            self._statuses[name] = self._settled(self._jobs[name], live, look, resources)
 
-    def _settled(self, job: Job, live: JobStatus | None, look: ClusterSnapshot, lodging: RunResources) -> JobStatus:
+    def _settled(self, job: Job, live: JobStatus | None, look: ClusterSnapshot, resources: RunResources) -> JobStatus:
         if not (look.of(job) or _id(job)):
             return self._unsubmitted()
         if self._watched:  # the files and the ending are the other command's to bring
             noted = JobExit.read(job.folder)
-            return JobStatus("ended", job.label, ending=noted) if noted else live or JobStatus("running", job.label)
-        if not self._may_act(lodging):
-            return replace(live, ending=None) if live else JobStatus("ended", job.label, _NOT_OURS)
+            return JobStatus("ended", job.label, job_exit=noted) if noted else live or JobStatus("running", job.label)
+        if not self._may_act(resources):
+            return replace(live, job_exit=None) if live else JobStatus("ended", job.label, _NOT_OURS)
         if live and live.state != "running":
             return live
         try:
-            lodging.fetch(job, ended=live is None)
+            resources.fetch(job, ended=live is None)
         except UsageError as error:
             return live or JobStatus("running", job.label, f"it has ended, and its files wait. {error}".rstrip("."))
-        ending = None if live else JobExit(cause="cancelled") if job.name in self._cancelled else None
-        return live or JobStatus("ended", job.label, ending=ending or self._tracker.ending(job, look))
+        job_exit = None if live else JobExit(cause="cancelled") if job.name in self._cancelled else None
+        return live or JobStatus("ended", job.label, job_exit=job_exit or self._tracker.job_exit(job, look))
 
 
 def _id(job: Job) -> str:

@@ -24,7 +24,7 @@ _NODE = "JOB_COMPLETION_INDEX"
 _START_S = 1800  # for pulling images and for the last pod to be placed, beyond the time limit
 _PORTS = range(20_000, 30_000)
 # A turn that was started lets the next one begin, however it ended. One that was not would leave the others waiting.
-_TURN = (
+_JOB_STEP = (
     f'log=$1 started=$2; shift 2; "$@" 2>&1 | tee -a "$log.node-${_NODE}.log"; ls "${{log%/*}}" | grep -qxF "$started"'
 )
 
@@ -41,14 +41,16 @@ def service(job: Job, site: Kubernetes) -> K8sObject:
 
 def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject | None:
     values = {
-        _secret_key(turn, name): value for turn in job.turns for name, value in _secrets(turn, site, shell).items()
+        _secret_key(job_step, name): value
+        for job_step in job.job_steps
+        for name, value in _secrets(job_step, site, shell).items()
     }
     body = {"apiVersion": "v1", "kind": "Secret", "metadata": _metadata(job, site), "stringData": values}
     return body if values else None
 
 
 def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
-    *earlier, last = (_turn(job, number, site, shell) for number in range(len(job.turns)))
+    *earlier, last = (_job_step(job, number, site, shell) for number in range(len(job.job_steps)))
     # Pods share their node's cores whatever they request, so a timed job keeps all our others off its nodes.
     others = {gate.ROLE: "training"} if job.timed else {gate.JOB: job.label}
     apart = {"labelSelector": {"matchLabels": others}, "topologyKey": "kubernetes.io/hostname"}
@@ -86,27 +88,30 @@ def text(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> str:
     return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
 
 
-def _turn(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
-    turn = job.turns[number]
+def _job_step(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
+    job_step = job.job_steps[number]
     # A port for each turn, so that a node that is ahead cannot join another stack's ranks. A pod may share its host's.
     port = _PORTS[(zlib.crc32(job.label.encode()) + number) % len(_PORTS)]
     host = f"{job.label}-0.{job.label}" if job.nodes > 1 else "127.0.0.1"
     listen = "" if job.nodes > 1 else host
     meeting = [f"--node-from={_NODE}", f"--host={host}", f"--listen={listen}", f"--port={port}"]
-    worker = command.worker(turn, [*meeting, f"--wait={_deadline_s(site)}"], {}, lifeline=False)
-    files = [str(turn.turn_file.with_suffix("")), started_file(turn.turn_file).name]
+    worker = command.worker(job_step, [*meeting, f"--wait={_deadline_s(site)}"], {}, lifeline=False)
+    files = [str(job_step.step_file.with_suffix("")), started_file(job_step.step_file).name]
     mounts = [
         {"name": "claim", "mountPath": str(in_pods.ROOT), "subPath": run_of(job)},
         *[{"name": "claim", "mountPath": str(in_pods.MODELS), "subPath": KEPT_MODELS}] * site.keep_models,
         {"name": "shm", "mountPath": "/dev/shm"},
     ]
     made = pods.container(
-        turn.turn_file.stem,
-        turn.container.image if turn.container else "IMAGE",
-        ["sh", "-c", _TURN, "sh", *files, *worker],
+        job_step.step_file.stem,
+        job_step.container.image if job_step.container else "IMAGE",
+        ["sh", "-c", _JOB_STEP, "sh", *files, *worker],
         site,
         workingDir=str(in_pods.RUN),
-        env=[pods.secret_variable(name, job.label, _secret_key(turn, name)) for name in _secrets(turn, site, shell)],
+        env=[
+            pods.secret_variable(name, job.label, _secret_key(job_step, name))
+            for name in _secrets(job_step, site, shell)
+        ],
         resources=_resources(job, site),
         volumeMounts=mounts,
     )
@@ -123,12 +128,14 @@ def _resources(job: Job, site: Kubernetes) -> K8sObject:
     return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
 
 
-def _secrets(turn: JobStepLaunch, site: Kubernetes, shell: Mapping[str, str]) -> dict[str, str]:
-    return {name: shell[name] for name in turn.passed if name in shell and name not in site.secrets} | turn.secrets
+def _secrets(job_step: JobStepLaunch, site: Kubernetes, shell: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: shell[name] for name in job_step.passed if name in shell and name not in site.secrets
+    } | job_step.secrets
 
 
-def _secret_key(turn: JobStepLaunch, name: str) -> str:
-    return f"{turn.turn_file.stem}.{name}"
+def _secret_key(job_step: JobStepLaunch, name: str) -> str:
+    return f"{job_step.step_file.stem}.{name}"
 
 
 def _metadata(job: Job, site: Kubernetes) -> K8sObject:

@@ -25,38 +25,40 @@ _log = logging.getLogger(__name__)
 
 
 class Mirror:
-    def __init__(self, courier: TransferClient, root: Path, run: str, keep_models: bool) -> None:
-        self._courier, self._root, self._run, self._keep_models = courier, root, run, keep_models
+    def __init__(self, transfer: TransferClient, root: Path, run: str, keep_models: bool) -> None:
+        self._transfer, self._root, self._run, self._keep_models = transfer, root, run, keep_models
         self._copy = self._on_the_claim(in_pods.RUN)
 
     def send(self, job: Job) -> None:
         """Only what is missing there, so that nothing newer is overwritten."""
-        mounts = {one.target: one for turn in job.turns if turn.container for one in turn.container.mounts}
+        mounts = {
+            one.target: one for job_step in job.job_steps if job_step.container for one in job_step.container.mounts
+        }
         trees = {self._copy / name: self._root / name for name in (WORKER_FOLDER, _INPUTS)}
         trees |= {self._on_the_claim(PurePosixPath(target)): Path(one.source) for target, one in mounts.items()}
         models = [
             self._on_the_claim(PurePosixPath(one)) for one in mounts if in_pods.MODELS in PurePosixPath(one).parents
         ]
-        files = {self._copy / turn.turn_file: self._root / turn.turn_file for turn in job.turns}
+        files = {self._copy / job_step.step_file: self._root / job_step.step_file for job_step in job.job_steps}
         for there, here in trees.items():
             if there in models:  # the hub's cache holds links, and a checkpoint's subfolders are not the model
                 files |= {there / path.name: path.resolve() for path in here.iterdir() if path.is_file()}
             else:
                 files |= {there / name: here / name for name in transfer_protocol.scan(here, ["."])}
-        present = self._courier.scan(map(str, [*trees, self._copy / job.folder.relative_to(self._root)]))
+        present = self._transfer.scan(map(str, [*trees, self._copy / job.folder.relative_to(self._root)]))
         missing = {str(name): path for name, path in files.items() if str(name) not in present}
         missing |= {str(self._copy / folder.relative_to(self._root)): folder for folder in job.attempts()}
         if (size := sum(path.lstat().st_size for path in missing.values())) > _WORTH_TELLING:
             _log.info(f"Copying {size / GIB:,.1f} GiB to the cluster")
-        self._courier.put((name, missing[name]) for name in _in_order(missing))
+        self._transfer.put((name, missing[name]) for name in _in_order(missing))
 
-    def fetch(self, job: Job, ended: bool, blot: bool) -> None:
+    def fetch(self, job: Job, ended: bool, redact: bool) -> None:
         awaited = [folder for folder in job.attempts() if ended or not has_entry(folder, RESULT_FILE)]
         folders = [path.relative_to(self._root).as_posix() for path in (job.folder, *awaited)]
-        if blot:
-            self._courier.blot(str(self._copy / folder) for folder in folders)
+        if redact:
+            self._transfer.redact(str(self._copy / folder) for folder in folders)
         folders += [_INPUTS] * ended
-        listed = self._courier.scan(str(self._copy / folder) for folder in folders)
+        listed = self._transfer.scan(str(self._copy / folder) for folder in folders)
         there = {name.removeprefix(f"{self._copy}/"): stamp for name, stamp in listed.items()}
         here = transfer_protocol.scan(self._root, folders)
         over = tuple(name.removesuffix(RESULT_FILE) for name in there if name.endswith(f"/{RESULT_FILE}"))
@@ -68,13 +70,13 @@ class Mirror:
             and (ended or stamp[0] <= _GROWING_BYTES or name.startswith(over))
         }
         if wanted:
-            self._courier.get(_in_order(wanted), lambda parcel: self._unpack(parcel, wanted))
+            self._transfer.get(_in_order(wanted), lambda incoming: self._unpack(incoming, wanted))
 
     def remove(self) -> None:
-        self._courier.remove(self._run)
+        self._transfer.remove(self._run)
 
-    def _unpack(self, parcel: transfer_protocol.IncomingFile, wanted: Collection[str]) -> None:
-        label, chunks = parcel
+    def _unpack(self, incoming: transfer_protocol.IncomingFile, wanted: Collection[str]) -> None:
+        label, chunks = incoming
         name = label["name"].removeprefix(f"{self._copy}/")
         # A link could make `logs` show, or a later copy send, any file of this machine.
         harmless = "link" not in label or (name.startswith(f"{_INPUTS}/") and in_pods.is_a_models(label["link"]))

@@ -46,7 +46,7 @@ class RunLocation(Record):
 
     @classmethod
     def of(cls, job: Job, site: Kubernetes) -> RunLocation:
-        server, container = api.of(site), job.turns[0].container
+        server, container = api.of(site), job.job_steps[0].container
         assert container is not None
         return cls(
             run=manifests.run_of(job),
@@ -84,8 +84,8 @@ class RunResources:
     def __init__(self, root: Path, address: RunLocation) -> None:
         self.address, self._root, self._site = address, root, address.site
         self.api, self._is_there = api.of(address.site), False
-        self._courier = TransferClient(self.api, address.site, address.run, address.image, address.python)
-        self._mirror = Mirror(self._courier, root, address.run, address.site.keep_models)
+        self._transfer = TransferClient(self.api, address.site, address.run, address.image, address.python)
+        self._mirror = Mirror(self._transfer, root, address.run, address.site.keep_models)
 
     def look(self) -> tuple[list[K8sObject], list[K8sObject]]:
         """The run's Jobs, and their pods."""
@@ -108,7 +108,7 @@ class RunResources:
         write_atomically(job.folder / MANIFEST, f"# format {FORMAT}\n{manifests.text(job, self._site, os.environ)}")
 
     def fetch(self, job: Job, ended: bool) -> None:
-        self._mirror.fetch(job, ended, blot=bool(self._site.secrets))
+        self._mirror.fetch(job, ended, redact=bool(self._site.secrets))
 
     def delete(self, label: str) -> None:
         self._check_cluster()
@@ -125,7 +125,7 @@ class RunResources:
 
     def leave_for_now(self) -> None:
         """Jobs that still wait at their gates get a steward."""
-        self._courier.dismiss()
+        self._transfer.dismiss()
         stewards = self.api.find("jobs", f"{gate.RUN}={self.address.run},{gate.ROLE}=steward")
         if not any(map(gate.is_gated, self.look()[0])) or not all(map(gate.outcome, stewards)):
             return
@@ -148,7 +148,7 @@ class RunResources:
         try:
             self._mirror.remove()
         finally:
-            self._courier.dismiss()
+            self._transfer.dismiss()
             self._delete_all(run)
         (self._root / CLUSTER_FILE).unlink(missing_ok=True)
 

@@ -55,18 +55,18 @@ class JobTracker:
         if gate.outcome(found) or (suffered and suffered.cause == "out_of_memory"):
             return None
         running = len(pods) == job.nodes and all(map(pending_reasons.has_begun, pods))
-        obstacle = pending_reasons.find(found, pods, [] if running else look.warnings, self.autoscales)
-        if obstacle is None:
+        pending_reason = pending_reasons.find(found, pods, [] if running else look.warnings, self.autoscales)
+        if pending_reason is None:
             self._since.pop(job.name, None)
             nodes = listing(sorted(pod["spec"].get("nodeName", "") for pod in pods))
             return JobStatus("running", job.label, f"on {nodes}") if running else JobStatus("queued", job.label)
-        if self._since.get(job.name, ("", 0))[0] != obstacle.kind:
-            self._since[job.name] = obstacle.kind, time.monotonic()
-        hopeless = time.monotonic() - self._since[job.name][1] >= obstacle.patience_s
-        ending = JobExit(cause="impossible", detail=obstacle.detail) if hopeless else None
-        return JobStatus("running" if running else "queued", job.label, obstacle.detail, ending)
+        if self._since.get(job.name, ("", 0))[0] != pending_reason.kind:
+            self._since[job.name] = pending_reason.kind, time.monotonic()
+        hopeless = time.monotonic() - self._since[job.name][1] >= pending_reason.patience_s
+        job_exit = JobExit(cause="impossible", detail=pending_reason.detail) if hopeless else None
+        return JobStatus("running" if running else "queued", job.label, pending_reason.detail, job_exit)
 
-    def ending(self, job: Job, look: ClusterSnapshot) -> JobExit:
+    def job_exit(self, job: Job, look: ClusterSnapshot) -> JobExit:
         """The job's files must have been fetched."""
         found = look.of(job)
         if job.name in self._suffered:

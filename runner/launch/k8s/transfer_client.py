@@ -63,7 +63,7 @@ class TransferClient:
     def __init__(self, api: Api, site: Kubernetes, run: str, image: str, python: str) -> None:
         self._api, self._site, self._run, self._image, self._python = api, site, run, image, python
         self._busy_s = _BUSY_S * (10 if site.autoscales else 1)
-        self._errand: HelperJob | None = None
+        self._helper: HelperJob | None = None
         self._socket: _Socket | None = None
         self._line: io.BufferedRWPair | None = None
 
@@ -78,10 +78,10 @@ class TransferClient:
 
     def get(self, names: Iterable[str], take: Callable[[transfer_protocol.IncomingFile], None]) -> None:
         with self._asking("send", names) as line:
-            for parcel in transfer_protocol.incoming_files(line):
-                take(parcel)
+            for incoming in transfer_protocol.incoming_files(line):
+                take(incoming)
 
-    def blot(self, folders: Iterable[str]) -> None:
+    def redact(self, folders: Iterable[str]) -> None:
         """The values of site.k8s.secrets are known only in the cluster."""
         with self._asking("blot", folders) as line:
             self._answer(line)
@@ -92,9 +92,9 @@ class TransferClient:
 
     def dismiss(self) -> None:
         self._hang_up()
-        if self._errand:
-            self._errand.end()
-            self._errand = None
+        if self._helper:
+            self._helper.end()
+            self._helper = None
 
     def _answer(self, line: transfer_protocol.Stream) -> Any:
         line.flush()
@@ -133,16 +133,16 @@ class TransferClient:
         return self._line is not None
 
     def _connect(self) -> io.BufferedRWPair:
-        if self._errand:
+        if self._helper:
             with contextlib.suppress(UnavailableError):
-                return self._enter(self._errand.pod_once("Running", self._busy_s))
+                return self._enter(self._helper.pod_once("Running", self._busy_s))
             self.dismiss()  # it has idled out, or its node may be lost
-        self._errand = HelperJob(self._api, self._site, self._run, "courier")
+        self._helper = HelperJob(self._api, self._site, self._run, "courier")
         command = helper_jobs.unpacking(self._python, helper_jobs.module(self._python, "transfer_server"))
         mounts = [{"name": "claim", "mountPath": _MOUNTED_AT}]
         pod = {"volumes": [pods.claim(self._site)], "terminationGracePeriodSeconds": 0}
-        self._errand.start(self._image, command, pod, {"ttlSecondsAfterFinished": 10}, volumeMounts=mounts)
-        return self._enter(self._errand.pod_once("Running", self._busy_s))
+        self._helper.start(self._image, command, pod, {"ttlSecondsAfterFinished": 10}, volumeMounts=mounts)
+        return self._enter(self._helper.pod_once("Running", self._busy_s))
 
     def _enter(self, pod: str) -> io.BufferedRWPair:
         from kubernetes import client, stream

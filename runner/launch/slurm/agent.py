@@ -23,7 +23,7 @@ _GLOBAL_GPUS = 'CUDA_VISIBLE_DEVICES="${SLURM_STEP_GPUS:-$CUDA_VISIBLE_DEVICES}"
 
 
 def carrying_secrets(job: Job) -> dict[str, str]:
-    return {_SECRETS: json.dumps([turn.secrets for turn in job.turns])}
+    return {_SECRETS: json.dumps([job_step.secrets for job_step in job.job_steps])}
 
 
 def run(folder: str) -> None:
@@ -32,38 +32,38 @@ def run(folder: str) -> None:
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         print(f"{RESTARTED}. Tasks that were begun are passed over.", flush=True)
     first_node = submitit.JobEnvironment().hostnames[0]
-    for turn, secrets in zip(job.turns, json.loads(os.environ.pop(_SECRETS)), strict=True):
-        _take(job, turn.model_copy(update={"secrets": secrets}), first_node)
+    for job_step, secrets in zip(job.job_steps, json.loads(os.environ.pop(_SECRETS)), strict=True):
+        _take(job, job_step.model_copy(update={"secrets": secrets}), first_node)
     output_wait.note(job)
 
 
-def step(job: Job, turn: JobStepLaunch, host: str, port: object, cpus: object) -> list[str]:
+def step(job: Job, job_step: JobStepLaunch, host: str, port: object, cpus: object) -> list[str]:
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
-    runtime, names = turn.container and turn.container.runtime, _of_the_step(job, turn)
+    runtime, names = job_step.container and job_step.container.runtime, _of_the_step(job, job_step)
     exported = ["ALL"]
     if runtime == "pyxis":  # which hands all that is exported to the container
         capabilities = ["NVIDIA_DRIVER_CAPABILITIES"] if job.device == "cuda" else []
-        exported = runtimes.exported_to_pyxis(os.environ, [*command.passed(turn, names), *capabilities])
+        exported = runtimes.exported_to_pyxis(os.environ, [*command.passed(job_step, names), *capabilities])
     srun += ["--kill-on-bad-exit=1", f"--export={','.join(exported)}", "--label", f"--chdir={job.root}"]
     if job.device == "cuda" and runtime == "docker":
         srun += ["sh", "-c", _GLOBAL_GPUS, "sh"]
     meeting = [f"--node-from={_NODE}", f"--host={host}", "--listen=", f"--port={port}"]
-    return [*srun, *command.entry(job, turn, names), *command.worker(turn, meeting, {})]
+    return [*srun, *command.entry(job, job_step, names), *command.worker(job_step, meeting, {})]
 
 
-def _of_the_step(job: Job, turn: JobStepLaunch) -> list[str]:
+def _of_the_step(job: Job, job_step: JobStepLaunch) -> list[str]:
     """The variables that tell the worker its node and its GPUs."""
     if job.device != "cuda":
         return [_NODE]
-    under_pyxis = turn.container is not None and turn.container.runtime == "pyxis"
+    under_pyxis = job_step.container is not None and job_step.container.runtime == "pyxis"
     return [_NODE, "CUDA_VISIBLE_DEVICES", *(["NVIDIA_VISIBLE_DEVICES"] if under_pyxis else [])]
 
 
-def _take(job: Job, turn: JobStepLaunch, first_node: str) -> None:
-    variables = command.environment(turn, os.environ, _of_the_step(job, turn))
+def _take(job: Job, job_step: JobStepLaunch, first_node: str) -> None:
+    variables = command.environment(job_step, os.environ, _of_the_step(job, job_step))
     if job.device == "cuda":  # enroot wires GPUs in only where this is set, and most images do not set it
         variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables
-    with ports.reserve("") as port, (job.root / turn.turn_file.with_suffix(".log")).open("ab") as log:
-        srun = step(job, turn, first_node, port.getsockname()[1], os.environ.get("SLURM_CPUS_PER_TASK", 1))
+    with ports.reserve("") as port, (job.root / job_step.step_file.with_suffix(".log")).open("ab") as log:
+        srun = step(job, job_step, first_node, port.getsockname()[1], os.environ.get("SLURM_CPUS_PER_TASK", 1))
         with subprocess.Popen(srun, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log) as running:
-            print(f"{turn.turn_file}: srun exited with status {running.wait()}", flush=True)
+            print(f"{job_step.step_file}: srun exited with status {running.wait()}", flush=True)

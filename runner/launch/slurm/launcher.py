@@ -38,12 +38,12 @@ class SlurmLauncher:
     def __init__(self, site: Site) -> None:
         self._site = site.slurm
         self._jobs: dict[str, Job] = {}
-        self._standings: dict[str, JobStatus] = {}
+        self._statuses: dict[str, JobStatus] = {}
         self._held: dict[str, list[str]] = {}  # ours to submit, each with the jobs that it must wait for
         self._watched = False
         self._silence: str | None = None
-        self._lanes = NodeLimiter(self._site.max_nodes)
-        self._pace, self._arrivals = PollBackoff(_LONGEST_GAP_S), OutputWait(self._site.late_files)
+        self._node_limiter = NodeLimiter(self._site.max_nodes)
+        self._backoff, self._output_wait = PollBackoff(_LONGEST_GAP_S), OutputWait(self._site.late_files)
 
     def gpus(self) -> int:
         self._require_an_answer()  # a Slurm that does not answer must not pass for one without GPUs
@@ -69,13 +69,15 @@ class SlurmLauncher:
         for job in jobs:
             text = self._script(job, [f"ID_OF_JOB_{name}" for name in lanes.place(job)])
             cpus = script.options(job, self._site, self._minutes, ()).get("cpus-per-task", 1)
-            steps = "\n".join(shlex.join(agent.step(job, turn, "FIRST_NODE", "PORT", cpus)) for turn in job.turns)
+            steps = "\n".join(
+                shlex.join(agent.step(job, job_step, "FIRST_NODE", "PORT", cpus)) for job_step in job.job_steps
+            )
             texts.append(f"{text}\n# That command runs these in turn:\n" + re.sub(r"(?m)^", "#   ", steps))
         return texts
 
     def submit(self, job: Job) -> None:
-        self._jobs[job.name], self._held[job.name] = job, self._lanes.place(job)
-        self._standings[job.name] = JobStatus("held", detail="an earlier job is held")
+        self._jobs[job.name], self._held[job.name] = job, self._node_limiter.place(job)
+        self._statuses[job.name] = JobStatus("held", detail="an earlier job is held")
         if len(self._held) == 1:
             self._release()
 
@@ -83,26 +85,26 @@ class SlurmLauncher:
         self._watched = watched
         for job in jobs:
             client.require("squeue")
-            self._lanes.place(job)
+            self._node_limiter.place(job)
             self._jobs[job.name] = job
-            self._standings[job.name] = JobStatus("queued", script.submitted_id(job) or "")
+            self._statuses[job.name] = JobStatus("queued", script.submitted_id(job) or "")
 
     def poll(self) -> dict[str, JobStatus]:
-        if self._pace.is_due():
-            before = dict(self._standings)
+        if self._backoff.is_due():
+            before = dict(self._statuses)
             self._query()
             self._release()
-            self._pace.asked(changed=self._standings != before)
-        return dict(self._standings)
+            self._backoff.asked(changed=self._statuses != before)
+        return dict(self._statuses)
 
     def cancel(self, only: str | None = None) -> None:
         for name in [name for name in self._held if only in (None, name)]:
-            self._standings[name] = JobStatus("ended", ending=JobExit(cause="not_submitted"))
+            self._statuses[name] = JobStatus("ended", job_exit=JobExit(cause="not_submitted"))
             del self._held[name]
 
         def ids() -> list[str]:
             self._query()
-            return [id for name in self._live() if only in (None, name) and (id := self._standings[name].id)]
+            return [id for name in self._live() if only in (None, name) and (id := self._statuses[name].id)]
 
         deadline = time.monotonic() + _CANCEL_WAIT_S
         if live := ids():
@@ -140,28 +142,28 @@ class SlurmLauncher:
         return script.text(job, self._site, self._minutes, after)
 
     def _live(self) -> list[str]:
-        return [name for name, one in self._standings.items() if one.state != "ended" and name not in self._held]
+        return [name for name, one in self._statuses.items() if one.state != "ended" and name not in self._held]
 
     def _release(self) -> None:
         for name, after in list(self._held.items()):
             live = self._live()
             if len(live) >= (self._site.max_jobs or len(live) + 1):
-                self._standings[name] = JobStatus("held", detail=f"site.slurm.max_jobs is {self._site.max_jobs}")
+                self._statuses[name] = JobStatus("held", detail=f"site.slurm.max_jobs is {self._site.max_jobs}")
                 return
-            job, ids = self._jobs[name], [self._standings[other].id for other in after if other in live]
+            job, ids = self._jobs[name], [self._statuses[other].id for other in after if other in live]
             try:
-                if _SILENT.search(self._standings[name].detail):  # Slurm may have taken it, and not said so in time
+                if _SILENT.search(self._statuses[name].detail):  # Slurm may have taken it, and not said so in time
                     client.ask("scancel", f"--name={job.label}", f"--user={os.getuid()}")
-                self._standings[name] = JobStatus("queued", script.submit(job, self._site, self._minutes, ids))
+                self._statuses[name] = JobStatus("queued", script.submit(job, self._site, self._minutes, ids))
             except SlurmError as error:
                 if _FULL.search(str(error)) or _SILENT.search(str(error)):
-                    self._standings[name] = JobStatus("held", detail=f"Slurm takes no more jobs for now ({error})")
+                    self._statuses[name] = JobStatus("held", detail=f"Slurm takes no more jobs for now ({error})")
                     return
-                self._standings[name] = JobStatus(
-                    "ended", ending=JobExit(cause="impossible", detail=_refusal(job, error))
+                self._statuses[name] = JobStatus(
+                    "ended", job_exit=JobExit(cause="impossible", detail=_refusal(job, error))
                 )
             del self._held[name]
-            self._pace.asked(changed=True)
+            self._backoff.asked(changed=True)
 
     def _query(self) -> None:
         """By name, since ids are reused, and since a controller can die before it has noted one."""
@@ -171,35 +173,33 @@ class SlurmLauncher:
         try:
             rows = states.rows(client.ask("squeue", "--all", "--noheader", "--states=all", names, states.SQUEUE_FORMAT))
         except SlurmError as error:  # which must never read as the end of a job
-            self._standings |= {
-                name: JobStatus(
-                    self._standings[name].state, self._standings[name].id, f"Slurm does not answer ({error})"
-                )
+            self._statuses |= {
+                name: JobStatus(self._statuses[name].state, self._statuses[name].id, f"Slurm does not answer ({error})")
                 for name in live
             }
             return
-        known = {self._standings[name].id for name in live} - {""}
+        known = {self._statuses[name].id for name in live} - {""}
         if forgotten := known - {row.id for row in rows}:
             with contextlib.suppress(SlurmError):  # a site without accounting
                 wanted = ("--allocations", "--noheader", "--parsable2", f"--jobs={','.join(sorted(forgotten))}")
                 rows += [row for row in states.rows(client.ask("sacct", *wanted, states.SACCT_FORMAT)) if row.is_final]
         for name in live:
-            self._standings[name] = self._standing(self._jobs[name], self._standings[name].id, rows)
+            self._statuses[name] = self._status(self._jobs[name], self._statuses[name].id, rows)
 
-    def _standing(self, job: Job, id: str, rows: list[states.Row]) -> JobStatus:
+    def _status(self, job: Job, id: str, rows: list[states.Row]) -> JobStatus:
         own = [row for row in rows if row.name == job.label and (row.id == id if id else not row.is_final)]
         if own and not own[0].is_final:
             return states.of_a_live_job(own[0])
         if not id:
-            return JobStatus("held") if self._watched else JobStatus("ended", ending=JobExit(cause="not_submitted"))
+            return JobStatus("held") if self._watched else JobStatus("ended", job_exit=JobExit(cause="not_submitted"))
         state = own[0].state if own else None
-        ending = states.of_an_ended_job(job, state)
-        seen_running = self._standings[job.name].state == "running"
-        forgotten = state is None and seen_running and ending.cause in _OF_ITS_FILES  # between two looks
-        if (state == "COMPLETED" or forgotten) and self._arrivals.are_awaited(job, seen_running):
-            self._pace.hurry()
+        job_exit = states.of_an_ended_job(job, state)
+        seen_running = self._statuses[job.name].state == "running"
+        forgotten = state is None and seen_running and job_exit.cause in _OF_ITS_FILES  # between two looks
+        if (state == "COMPLETED" or forgotten) and self._output_wait.are_awaited(job, seen_running):
+            self._backoff.hurry()
             return JobStatus("running", id, "it has ended, and its files have yet to appear here")
-        return JobStatus("ended", id, ending=ending)
+        return JobStatus("ended", id, job_exit=job_exit)
 
 
 def _refusal(job: Job, error: SlurmError) -> str:

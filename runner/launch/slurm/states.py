@@ -72,7 +72,7 @@ def of_a_live_job(row: Row) -> JobStatus:
     reason = row.state.lower() if row.state != "PENDING" else "" if row.reason == "None" else row.reason
     for pattern, meaning in _NEVER.items():
         if re.search(pattern, reason):
-            return JobStatus("queued", row.id, ending=JobExit(cause="impossible", detail=f"{meaning} ({reason})"))
+            return JobStatus("queued", row.id, job_exit=JobExit(cause="impossible", detail=f"{meaning} ({reason})"))
     return JobStatus("queued", row.id, reason)
 
 

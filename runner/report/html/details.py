@@ -38,7 +38,7 @@ def of(judged: CellVerdict, cell: Cell, stacks: dict[str, str], evidence: Eviden
         side: CellAttempts([assessor.of_cell(cell, one) for one in evidence.of(stack, cell.id)])
         for side, stack in stacks.items()
     }
-    sides = {side: standing.telling for side, standing in standings.items() if standing.telling}
+    sides = {side: standing.representative for side, standing in standings.items() if standing.representative}
     norm = "grad_norm" if all("grad_norm" in one.attempt.traces for one in sides.values()) else "measured_grad_norm"
     lead = [judged.lead.measure] if judged.lead and measures.find(judged.lead.measure) else []
     drawn = [_curves(name, judged, sides) for name in dict.fromkeys([*lead, "loss", norm])]

@@ -87,7 +87,7 @@ def render(
         "told": {anchor(story.example) for story in stories if story.example.findings},
         "details": {anchor(cell): in_detail(cell) for cell in _to_draw(verdict, stories, draw)},
         "counts": Counter(cell.outcome for cell in verdict.cells),
-        "surveys": {stack.name: evidence.survey(stack.name) for stack in manifest.stacks},
+        "surveys": {stack.name: evidence.stack_facts(stack.name) for stack in manifest.stacks},
         "changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks},
         "jobs": _jobs(run),
         "cost_charts": _cost_charts,

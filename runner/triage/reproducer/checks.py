@@ -30,15 +30,15 @@ class ScriptCheck:
         return abs(float(found[1]) - self.observed) <= abs(float(found[2]) - self.observed) / 2
 
 
-def of(quarry: TargetFinding) -> list[ScriptCheck]:
+def of(target: TargetFinding) -> list[ScriptCheck]:
     """The chased finding's comes first. Without one for it, those that went wrong with it stand in."""
-    own = [one for one in quarry.judged.findings if one.stack == quarry.finding.stack and (one.blocks or quarry.fixed)]
-    checks = filter(None, map(_check, [quarry.finding, *own]))
+    own = [one for one in target.judged.findings if one.stack == target.finding.stack and (one.blocks or target.fixed)]
+    checks = filter(None, map(_check, [target.finding, *own]))
     return list({check.name.partition(" of ")[0]: check for check in checks}.values())
 
 
-def why_no_script(quarry: TargetFinding) -> str | None:
-    axes = quarry.cell.axes
+def why_no_script(target: TargetFinding) -> str | None:
+    axes = target.cell.axes
     written = {
         "parallel": ("zero",),
         "adapter": ("none",),
@@ -47,8 +47,8 @@ def why_no_script(quarry: TargetFinding) -> str | None:
     }
     if name := next((name for name, values in written.items() if axes[name] not in values), None):
         return f"there is no standalone script for {name}={axes[name]} with driver={axes['driver']}"
-    if not of(quarry) and quarry.finding.signal not in ("crash", "hang"):
-        return f"a standalone script cannot measure its {quarry.finding.measure}"
+    if not of(target) and target.finding.signal not in ("crash", "hang"):
+        return f"a standalone script cannot measure its {target.finding.measure}"
     return None
 
 

@@ -44,56 +44,56 @@ class Reproducer:
 
 
 def make(into: RunFolder, seen: FailingRun, trials: Trials, ends: tuple[Pins, Pins]) -> Reproducer:
-    quarry, folder = seen.quarry, RunFolder(into.path / NAME)
-    spec = AttemptSpec.read(seen.run.path / "attempts" / _stacks(quarry)["bad"].name / quarry.cell.id / "1").spec
-    for role, stack in _stacks(quarry).items():
+    target, folder = seen.target, RunFolder(into.path / NAME)
+    spec = AttemptSpec.read(seen.run.path / "attempts" / _stacks(target)["bad"].name / target.cell.id / "1").spec
+    for role, stack in _stacks(target).items():
         pins = {name: f"=={version}" for name, version in stack.lock.inherited.items()} | stack.lock.install
         _write(folder, f"requirements-{role}.txt", "".join(f"{name}{pins[name]}\n" for name in sorted(pins)))
-    if config := Shape.of(quarry.cell).config:
+    if config := Shape.of(target.cell).config:
         _write(folder, "ds_config.json", json.dumps(config, indent=2) + "\n")
-    if why := checks.why_no_script(quarry):
+    if why := checks.why_no_script(target):
         made = Reproducer(False, why)
     else:
-        _write(folder, "train.py", script(quarry, spec, _copy_inputs(seen, spec, folder.path)))
-        made = _try(quarry, trials, ends, folder.path)
+        _write(folder, "train.py", script(target, spec, _copy_inputs(seen, spec, folder.path)))
+        made = _try(target, trials, ends, folder.path)
     evidence = Collector(seen.run).evidence()
     given = {
-        "quarry": quarry,
+        "target": target,
         "made": made,
-        "stacks": _stacks(quarry),
-        "shape": Shape.of(quarry.cell),
+        "stacks": _stacks(target),
+        "shape": Shape.of(target.cell),
         "scripted": not why,
     }
-    given |= {"survey": evidence.survey("baseline"), "wording": wording}
-    given |= {"steps": {role: _steps(quarry, role, stack) for role, stack in _stacks(quarry).items()}}
+    given |= {"stack_facts": evidence.stack_facts("baseline"), "wording": wording}
+    given |= {"steps": {role: _steps(target, role, stack) for role, stack in _stacks(target).items()}}
     _write(folder, "ISSUE.md", _templates(finalize=markdown.escape).get_template("issue.md.jinja").render(given))
     return made
 
 
-def torchrun(quarry: TargetFinding) -> str:
-    cell = quarry.cell
+def torchrun(target: TargetFinding) -> str:
+    cell = target.cell
     where = (
         f"--nnodes {cell.nodes} --rdzv-backend c10d --rdzv-endpoint FIRST_NODE" if cell.nodes > 1 else "--standalone"
     )
     return f"torchrun {where} --nproc-per-node {cell.procs_per_node} train.py"
 
 
-def _steps(quarry: TargetFinding, role: str, stack: Stack) -> str:
+def _steps(target: TargetFinding, role: str, stack: Stack) -> str:
     """All that sets the stack apart, since it may be no package."""
-    variables = quarry.manifest.asked.get("site", {}).get("env", {}) | stack.env
+    variables = target.manifest.asked.get("site", {}).get("env", {}) | stack.env
     lines = [f"# in the image {stack.lock.image}"] * bool(stack.lock.image)
     lines += [f"pip install -r requirements-{role}.txt  # on Python {stack.lock.python_version}"]
     setting = "".join(
         f"{name}={shlex.quote(value)} " for name, value in variables.items() if not SECRET_NAME.search(name)
     )
-    return "\n".join([*lines, setting + torchrun(quarry)])
+    return "\n".join([*lines, setting + torchrun(target)])
 
 
-def _stacks(quarry: TargetFinding) -> dict[str, Stack]:
-    baseline, candidate = quarry.manifest.baseline, quarry.candidate
+def _stacks(target: TargetFinding) -> dict[str, Stack]:
+    baseline, candidate = target.manifest.baseline, target.candidate
     if candidate is baseline:
         return {"bad": baseline}
-    return {"bad": baseline, "good": candidate} if quarry.fixed else {"bad": candidate, "good": baseline}
+    return {"bad": baseline, "good": candidate} if target.fixed else {"bad": candidate, "good": baseline}
 
 
 def _write(folder: RunFolder, name: str, text: str) -> None:
@@ -106,7 +106,7 @@ def _write(folder: RunFolder, name: str, text: str) -> None:
 def _copy_inputs(seen: FailingRun, spec: dict[str, Any], folder: Path) -> str | None:
     """Returns the model's name or folder, where it is a real one and too large to copy."""
     shutil.copy2(seen.run.path / spec["batches"] / "rows.safetensors", folder / "batches.safetensors")
-    if source := seen.quarry.manifest.plan.models[seen.quarry.cell.model].source:
+    if source := seen.target.manifest.plan.models[seen.target.cell.model].source:
         return source
     shutil.copytree(
         seen.run.path / spec["weights"], folder / "model", ignore=shutil.ignore_patterns(FACTS_FILE), dirs_exist_ok=True
@@ -114,11 +114,11 @@ def _copy_inputs(seen: FailingRun, spec: dict[str, Any], folder: Path) -> str | 
     return None
 
 
-def script(quarry: TargetFinding, spec: dict[str, Any], source: str | None) -> str:
-    config, own = quarry.cell.ds_config or {}, checks.of(quarry)
-    given = {"spec": spec, "cell": quarry.cell, "config": config, "source": source, "checks": own, "mark": _MARK}
-    given |= {"device": quarry.manifest.plan.device, "torchrun": torchrun(quarry)}
-    given |= {"shares_a_gpu": quarry.manifest.plan.ranks_per_gpu > 1}
+def script(target: TargetFinding, spec: dict[str, Any], source: str | None) -> str:
+    config, own = target.cell.ds_config or {}, checks.of(target)
+    given = {"spec": spec, "cell": target.cell, "config": config, "source": source, "checks": own, "mark": _MARK}
+    given |= {"device": target.manifest.plan.device, "torchrun": torchrun(target)}
+    given |= {"shares_a_gpu": target.manifest.plan.ranks_per_gpu > 1}
     given |= {"watched": [one.name.removeprefix("update of ") for one in own if one.name.startswith("update of ")]}
     given |= {"auto": [key for key in auto_sizes.of(0) if config["zero_optimization"].get(key) == "auto"]}
     return _templates().get_template("train.py.jinja").render(given)
@@ -141,7 +141,7 @@ def _templates(**options: Any) -> jinja2.Environment:
     return environment
 
 
-def _try(quarry: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder: Path) -> Reproducer:
+def _try(target: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder: Path) -> Reproducer:
     """As a command of the user's, so that it runs on the same launcher with none of the worker's help."""
     _log.info("Running the reproducer")
     files = ",".join(
@@ -150,7 +150,7 @@ def _try(quarry: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder:
         if path.suffix not in (".md", ".txt")
     )
     more = [
-        f"only=[{{nodes:{quarry.cell.nodes},procs_per_node:{quarry.cell.procs_per_node}}}]",
+        f"only=[{{nodes:{target.cell.nodes},procs_per_node:{target.cell.procs_per_node}}}]",
         "ds_config=[]",
         "cells=[]",
     ]
@@ -161,22 +161,22 @@ def _try(quarry: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder:
     if trial.verdict is None:
         return Reproducer(False, f"it could not be run. {trial.problem}")
     evidence, cell = Collector(trial.run).evidence(), trial.verdict.cells[0].id
-    attempts = {role: evidence.of(stack.name, cell)[-1] for role, stack in _stacks(quarry).items()}
+    attempts = {role: evidence.of(stack.name, cell)[-1] for role, stack in _stacks(target).items()}
     printed = {role: _printed(trial.run, attempt) for role, attempt in attempts.items()}
-    if not _fails_alike(quarry, attempts["bad"]):
+    if not _fails_alike(target, attempts["bad"]):
         return Reproducer(False, f"on the bad stack it {_ending(attempts['bad'])}", printed)
     if "good" in attempts and attempts["good"].status != "ok":
         return Reproducer(False, f"on the good stack it {_ending(attempts['good'])}", printed)
     return Reproducer(True, printed=printed)
 
 
-def _fails_alike(quarry: TargetFinding, attempt: Attempt) -> bool:
-    finding = quarry.finding
+def _fails_alike(target: TargetFinding, attempt: Attempt) -> bool:
+    finding = target.finding
     if finding.signal == "crash":
         return attempt.status == "crash" and (finding.signature or "")[:60] in findings.signature(attempt.traceback)
     if finding.signal == "hang":
         return attempt.status == "hang"
-    return attempt.status == "crash" and any(check.is_seen_in(attempt.traceback) for check in checks.of(quarry))
+    return attempt.status == "crash" and any(check.is_seen_in(attempt.traceback) for check in checks.of(target))
 
 
 def _ending(attempt: Attempt) -> str:

@@ -56,9 +56,9 @@ class AccelerateLoop(Driver):
             self.model, optimizer, loader, *for_the_engine
         )
         if self._on_deepspeed:
-            zero.watch(self.wrapped, self.watcher, self.context, spec, accelerator.num_processes)
+            zero.watch(self.wrapped, self.probes, self.context, spec, accelerator.num_processes)
         else:
-            self.watcher.loaded(StateReader(self.model, optimizer), accelerator.num_processes)
+            self.probes.loaded(StateReader(self.model, optimizer), accelerator.num_processes)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         accelerator, step = self._accelerator, resume_at
@@ -93,7 +93,7 @@ class AccelerateLoop(Driver):
 
     def _step(self, step: int, batches: Any) -> None:
         accelerator, total, norm = self._accelerator, 0.0, None
-        self.watcher.step_begins()
+        self.probes.step_begins()
         for planned in self.rows.training(step):
             micro = MicroBatch(next(batches), 1.0 if epochs.shuffles(self.spec) else planned.weight)
             with accelerator.accumulate(self.wrapped):
@@ -101,7 +101,7 @@ class AccelerateLoop(Driver):
                 total += loss.item() / self.rows.accumulation
                 accelerator.backward(loss)
                 if accelerator.sync_gradients and not self._on_deepspeed:
-                    self.watcher.before_update()
+                    self.probes.before_update()
                     norm = accelerator.clip_grad_norm_(self.wrapped.parameters(), self.spec.max_grad_norm or torch.inf)
                 self._optimizer.step()
                 self._optimizer.zero_grad()
@@ -109,6 +109,4 @@ class AccelerateLoop(Driver):
         applied = not accelerator.optimizer_step_was_skipped
         if applied and self._schedule:
             self._schedule.step()
-        self.watcher.step_ends(
-            step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied
-        )
+        self.probes.step_ends(step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied)

@@ -29,7 +29,7 @@ class Driver(ABC):
 
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         self.context, self.spec, self.rows = context, spec, rows
-        self.watcher = (StepTimer if spec.timed_steps else ProbeRunner)(context, spec)
+        self.probes = (StepTimer if spec.timed_steps else ProbeRunner)(context, spec)
         support.require_of_transformers(spec, rows.packed and spec.driver != "reference")
 
     @abstractmethod

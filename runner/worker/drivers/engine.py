@@ -42,7 +42,7 @@ class Engine(Driver):
             given["lr_scheduler"] = schedule(given["optimizer"]) if "optimizer" in given else schedule
         self.wrapped, *_ = deepspeed.initialize(model=self.model, config=self._config, **given)
         world_size = self.wrapped.dp_world_size * self.wrapped.mp_world_size
-        zero.watch(self.wrapped, self.watcher, self.context, self.spec, world_size)
+        zero.watch(self.wrapped, self.probes, self.context, self.spec, world_size)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         engine = self.wrapped
@@ -51,12 +51,12 @@ class Engine(Driver):
         for step in range(resume_at + 1, self.spec.steps + 1):
             micro_batches = self.rows.training(step)
             skipped_before = engine.skipped_steps
-            self.watcher.step_begins()
+            self.probes.step_begins()
             total = 0.0
             for micro in micro_batches:
                 total += self.take(micro, last=micro is micro_batches[-1]) / len(micro_batches)
                 self.context.recorder.alive()
-            self.watcher.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
+            self.probes.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
             after_step(step)
 
     def take(self, micro: MicroBatch, last: bool) -> float:

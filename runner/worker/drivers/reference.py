@@ -36,17 +36,17 @@ class ReferenceDriver(Driver):
         self._never_used = set(self._masters)  # the trainable parameters that have had no gradient
         self._optimizer = recipe.build_optimizer([(name, self._masters[one]) for name, one in named.items()], self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        self.watcher.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
+        self.probes.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         for step in range(1, self.spec.steps + 1):
-            self.watcher.step_begins()
+            self.probes.step_begins()
             loss = self._accumulate(self.rows.training(step))
             self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
-            self.watcher.before_update()
+            self.probes.before_update()
             applied = step not in self.spec.skipped_steps
             with torch.no_grad():
-                self.watcher.step_ends(step, loss, self._update() if applied else None, applied)
+                self.probes.step_ends(step, loss, self._update() if applied else None, applied)
             after_step(step)
         unused = [name for name, one in self.model.named_parameters() if one in self._never_used]
         self.context.recorder.write("facts", unused=unused)

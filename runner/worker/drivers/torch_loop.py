@@ -34,15 +34,15 @@ class TorchLoop(Driver):
         self.distribute()
         self._optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        view = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
-        self.watcher.loaded(view, torch.distributed.get_world_size())
+        state_reader = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
+        self.probes.loaded(state_reader, torch.distributed.get_world_size())
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         if resume_at:
             self._load_checkpoint(resume_at)
         for step in range(resume_at + 1, self.spec.steps + 1):
             micro_batches = self.rows.training(step)
-            self.watcher.step_begins()
+            self.probes.step_begins()
             total = 0.0
             for micro in micro_batches:
                 with self.accumulating(last=micro is micro_batches[-1]):
@@ -50,12 +50,12 @@ class TorchLoop(Driver):
                     loss.backward()
                 total += loss.item()
                 self.context.recorder.alive()
-            self.watcher.before_update()
+            self.probes.before_update()
             norm = self.clip(self.spec.max_grad_norm or torch.inf)
             self._optimizer.step()
             self._schedule.step()
             self._optimizer.zero_grad()
-            self.watcher.step_ends(step, total, norm)
+            self.probes.step_ends(step, total, norm)
             after_step(step)
 
     def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
@@ -137,7 +137,7 @@ class TensorParallel(TorchLoop):
     def clip(self, limit: float) -> None:
         """By hand, since torch's clipping cannot mix split gradients with whole ones. So no norm is reported."""
         trained = [parameter for parameter in self.model.parameters() if parameter.grad is not None]
-        norm = math.hypot(*(torch.linalg.norm(self.watcher.view.gradient(one)).item() for one in trained))
+        norm = math.hypot(*(torch.linalg.norm(self.probes.state_reader.gradient(one)).item() for one in trained))
         for parameter in trained:
             parameter.grad.mul_(min(1.0, limit / (norm + 1e-6)))
 

@@ -106,7 +106,7 @@ class _WatchedTrainer(Trainer):  # type: ignore[misc]
         loss = super().training_step(*arguments, **options)
         self.step_loss += loss.item()  # what Trainer logs, before some versions round it to four places
         if self.accelerator.sync_gradients and not self.is_deepspeed_enabled:
-            self._driver.watcher.before_update()
+            self._driver.probes.before_update()
         self._driver.context.recorder.alive()
         return loss
 
@@ -119,18 +119,18 @@ class _Progress(TrainerCallback):  # type: ignore[misc]
         driver, trainer = self._driver, self._trainer
         driver.wrapped = trainer.model_wrapped
         if trainer.is_deepspeed_enabled:
-            zero.watch(trainer.model_wrapped, driver.watcher, driver.context, driver.spec, args.world_size)
+            zero.watch(trainer.model_wrapped, driver.probes, driver.context, driver.spec, args.world_size)
         else:
-            driver.watcher.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
+            driver.probes.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.step_loss = 0.0
-        self._driver.watcher.step_begins()
+        self._driver.probes.step_begins()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if "loss" not in logs:  # an evaluation, or the closing summary
             return
         applied = not self._trainer.accelerator.optimizer_step_was_skipped
-        self._driver.watcher.step_ends(state.global_step, self._trainer.step_loss, logs.get("grad_norm"), applied)
-        self._driver.watcher.loss("logged_loss", state.global_step, logs["loss"])
+        self._driver.probes.step_ends(state.global_step, self._trainer.step_loss, logs.get("grad_norm"), applied)
+        self._driver.probes.loss("logged_loss", state.global_step, logs["loss"])
         self._after_step(state.global_step)

@@ -33,13 +33,16 @@ def config(context: Context, spec: TrainingSpec) -> dict[str, Any]:
     return fitted
 
 
-def watch(engine: Any, watcher: ProbeRunner, context: Context, spec: TrainingSpec, world_size: int) -> None:
+def watch(engine: Any, probes: ProbeRunner, context: Context, spec: TrainingSpec, world_size: int) -> None:
     """Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to look."""
     step, load_checkpoint = engine.step, engine.load_checkpoint
 
     def choose_view() -> None:
-        view = checked_reader(engine, context)
-        watcher.loaded(SplitReader(view, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else view, world_size)
+        state_reader = checked_reader(engine, context)
+        probes.loaded(
+            SplitReader(state_reader, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else state_reader,
+            world_size,
+        )
 
     def watched_load(*arguments: Any, **options: Any) -> Any:
         loaded = load_checkpoint(*arguments, **options)
@@ -48,11 +51,11 @@ def watch(engine: Any, watcher: ProbeRunner, context: Context, spec: TrainingSpe
 
     def watched_step(*arguments: Any, **options: Any) -> Any:
         if engine.is_gradient_accumulation_boundary():
-            watcher.before_update()
+            probes.before_update()
         return step(*arguments, **options)
 
     choose_view()
-    watcher.configured(engine)
+    probes.configured(engine)
     engine.step, engine.load_checkpoint = watched_step, watched_load
 
 

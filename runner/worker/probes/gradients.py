@@ -20,30 +20,30 @@ class GradientReader:
     may be held by several ranks. So they serve only once they have added up to the whole tensors' norm in this run.
     """
 
-    def __init__(self, context: Context, view: StateReader) -> None:
-        self._context, self._view = context, view
+    def __init__(self, context: Context, state_reader: StateReader) -> None:
+        self._context, self._state_reader = context, state_reader
         self._shards_add_up = False
 
     def read(self, whole: bool) -> tuple[float | None, Prints]:
         """This rank's part of the squared norm, or None where there are no gradients; and its tensors' fingerprints."""
         if self._shards_add_up and not whole:
-            return self._view.shard_squares(), {}
+            return self._state_reader.shard_squares(), {}
         prints, readable = {}, False
-        for index, (name, parameter) in enumerate(self._view.parameters()):
-            gradient = self._view.gradient(parameter)
+        for index, (name, parameter) in enumerate(self._state_reader.parameters()):
+            gradient = self._state_reader.gradient(parameter)
             readable |= gradient is not None
             if self._context.owns(index):
                 prints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
             self._context.recorder.alive()
         squares = sum(numbers[0] ** 2 for numbers in prints.values())
-        if self._view.shards_gradients:
+        if self._state_reader.shards_gradients:
             self._shards_add_up = self._agrees(squares)
         return squares if readable else None, prints
 
     def _agrees(self, squares: float) -> bool:
         """Every rank gets the same answer, whatever fails on one."""
         try:
-            of_shards = self._view.shard_squares()
+            of_shards = self._state_reader.shard_squares()
         except Exception:
             of_shards = math.nan
         sums = torch.tensor([squares, of_shards], dtype=torch.float64, device=self._context.device)

@@ -11,14 +11,14 @@ from ..state.reader import StateReader
 _TOO_FEW_TO_TELL = 8
 
 
-def untied(view: StateReader) -> list[str]:
-    if not getattr(view.model.config, "tie_word_embeddings", False):
+def untied(state_reader: StateReader) -> list[str]:
+    if not getattr(state_reader.model.config, "tie_word_embeddings", False):
         return []
-    into, out_of = view.model.get_input_embeddings().weight, view.model.get_output_embeddings().weight
+    into, out_of = state_reader.model.get_input_embeddings().weight, state_reader.model.get_output_embeddings().weight
     if into is out_of:
         return []
-    apart = (view.live(into) != view.live(out_of)).any()
-    return [name for name, parameter in view.parameters() if parameter is out_of and apart]
+    apart = (state_reader.live(into) != state_reader.live(out_of)).any()
+    return [name for name, parameter in state_reader.parameters() if parameter is out_of and apart]
 
 
 def lags_its_master(live: Any, master: Any) -> bool:

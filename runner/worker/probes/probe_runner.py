@@ -34,7 +34,7 @@ def update_steps(steps: int) -> set[int]:
 
 
 class ProbeRunner:
-    view: StateReader
+    state_reader: StateReader
 
     def __init__(self, context: Context, spec: TrainingSpec) -> None:
         self._context, self._spec = context, spec
@@ -47,16 +47,16 @@ class ProbeRunner:
         self._gradients: Prints = {}
         self._settings: dict[str, float] = {}
         self._began = 0.0
-        self._meter = ResourceMonitor(context)
+        self._monitor = ResourceMonitor(context)
         self._metered = context.phase == 1 and spec.driver != "reference"
 
-    def loaded(self, view: StateReader, world_size: int) -> None:
+    def loaded(self, state_reader: StateReader, world_size: int) -> None:
         """`world_size` is the driver's own belief, which can differ from what was launched."""
-        self.view, self._reader = view, GradientReader(self._context, view)
+        self.state_reader, self._reader = state_reader, GradientReader(self._context, state_reader)
         if self._context.phase > 1:
             self._initial = self._recall_initial()
             return
-        self._meter.loaded()
+        self._monitor.loaded()
         self._recorder.write("values", step=1, same={"world_size": world_size})
         with self._probe("weights") as enabled:
             if enabled:
@@ -77,27 +77,27 @@ class ProbeRunner:
         self._squares, self._settings = None, {}
         with self._probe("collectives") as enabled:
             if enabled and self._metered:
-                self._meter.count_from_here()
+                self._monitor.count_from_here()
         self._began = self._now()
 
     def before_update(self) -> None:
         """Call once the step's gradients are complete, and before anything clips or applies them."""
         paused = self._now()
-        self._meter.count(False)
+        self._monitor.count(False)
         with self._probe("optimizer") as enabled:
             if enabled:
-                self._settings = _optimizer_settings(self.view.optimizer)
+                self._settings = _optimizer_settings(self.state_reader.optimizer)
         with self._probe("gradients") as enabled:
             if enabled:
                 self._squares, self._gradients = self._reader.read(whole=not self._has_gradients)
-        self._meter.count(True)
+        self._monitor.count(True)
         self._began += self._now() - paused
 
     def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
-        costs = {"step_time": self._now() - self._began, **self._meter.counted()}
+        costs = {"step_time": self._now() - self._began, **self._monitor.counted()}
         with self._probe("memory") as enabled:
             if enabled and self._metered:
-                costs |= self._meter.growth()
+                costs |= self._monitor.growth()
         same, squares = {"applied": float(applied), **self._settings}, {}
         if applied and reported_norm is not None:
             same["grad_norm"] = float(reported_norm)
@@ -107,7 +107,7 @@ class ProbeRunner:
                 self._has_gradients = True
                 self._write_tensors("gradients", step, self._gradients)
         with self._probe("optimizer") as enabled:
-            if enabled and (taken := _optimizer_steps(self.view.optimizer)):
+            if enabled and (taken := _optimizer_steps(self.state_reader.optimizer)):
                 same["optimizer_steps"] = taken
         self._write_values(step, mean={"loss": loss}, same=same, squares=squares, most=costs)
         with self._probe("update") as enabled:
@@ -122,17 +122,17 @@ class ProbeRunner:
     def finished(self) -> None:
         """Training is over, so from here on a probe may use means that would have disturbed it."""
         step = self._spec.steps
-        self._meter.finished(step)
+        self._monitor.finished(step)
         with self._probe("second_moment") as enabled:
             if enabled:
                 self._inspect_optimizer(step)
         with self._probe("live_weights"):
             self._inspect_weights(step)
         with self._probe("tied"):
-            self._recorder.write("check", measure="tied", step=step, broken=invariants.untied(self.view))
+            self._recorder.write("check", measure="tied", step=step, broken=invariants.untied(self.state_reader))
 
     def _recall_initial(self) -> dict[str, Any]:
-        own = {name for index, (name, _) in enumerate(self.view.parameters()) if self._context.owns(index)}
+        own = {name for index, (name, _) in enumerate(self.state_reader.parameters()) if self._context.owns(index)}
         initial: dict[str, Any] = {}
         for path in self._context.scratch.glob("initial-*.safetensors"):
             with safe_open(path, "pt") as file:
@@ -146,8 +146,14 @@ class ProbeRunner:
 
     def _inspect_optimizer(self, step: int) -> None:
         prints, rounded = {}, []
-        state = self.view.moments("exp_avg"), self.view.moments("exp_avg_sq"), self.view.masters()
-        for index, ((name, _), first, second, master) in enumerate(zip(self.view.parameters(), *state, strict=True)):
+        state = (
+            self.state_reader.moments("exp_avg"),
+            self.state_reader.moments("exp_avg_sq"),
+            self.state_reader.masters(),
+        )
+        for index, ((name, _), first, second, master) in enumerate(
+            zip(self.state_reader.parameters(), *state, strict=True)
+        ):
             if self._context.owns(index) and first is not None and second is not None:
                 prints[name] = fingerprint(second.double().sqrt())
                 if second.any() and any(map(invariants.kept_in_half_precision, (first, second, master))):
@@ -158,8 +164,8 @@ class ProbeRunner:
 
     def _inspect_weights(self, step: int) -> None:
         checksums, stale = {}, []
-        for (name, parameter), master in zip(self.view.parameters(), self.view.masters(), strict=True):
-            live = self.view.live(parameter)
+        for (name, parameter), master in zip(self.state_reader.parameters(), self.state_reader.masters(), strict=True):
+            live = self.state_reader.live(parameter)
             checksums[name] = checksum(live)
             if invariants.lags_its_master(live, master):
                 stale.append(name)
@@ -168,7 +174,9 @@ class ProbeRunner:
         self._recorder.write("check", measure="live_weights", step=step, broken=stale)
 
     def _own_masters(self) -> Iterator[tuple[str, Any]]:
-        for index, ((name, _), master) in enumerate(zip(self.view.parameters(), self.view.masters(), strict=True)):
+        for index, ((name, _), master) in enumerate(
+            zip(self.state_reader.parameters(), self.state_reader.masters(), strict=True)
+        ):
             if self._context.owns(index):
                 yield name, master
             self._recorder.alive()

@@ -21,9 +21,9 @@ class StepTimer(ProbeRunner):
         self._ended = self._entered = self._forward = self._updating = 0.0
         self._in_phases = False
 
-    def loaded(self, view: StateReader, world_size: int) -> None:
-        self.view = view
-        self._meter.loaded()
+    def loaded(self, state_reader: StateReader, world_size: int) -> None:
+        self.state_reader = state_reader
+        self._monitor.loaded()
         self._ended = self._now()
 
     def step_begins(self) -> None:
@@ -57,7 +57,7 @@ class StepTimer(ProbeRunner):
         for step, times in self._times.items():
             self._recorder.write("values", step=step, mean=times)
         forward = [times["forward_time"] for times in self._times.values() if "forward_time" in times]
-        self._meter.finished(self._spec.steps, forward_time=statistics.median(forward or [0.0]))
+        self._monitor.finished(self._spec.steps, forward_time=statistics.median(forward or [0.0]))
 
     def _time_phases(self) -> None:
         def enter(*_: Any) -> None:
@@ -67,5 +67,5 @@ class StepTimer(ProbeRunner):
             self._forward += self._now() - self._entered
 
         self._in_phases = True
-        self.view.model.register_forward_pre_hook(enter, prepend=True)  # before ZeRO gathers its weights
-        self.view.model.register_forward_hook(leave)
+        self.state_reader.model.register_forward_pre_hook(enter, prepend=True)  # before ZeRO gathers its weights
+        self.state_reader.model.register_forward_hook(leave)

@@ -29,40 +29,40 @@ _WARM = ".warm"
 _FULL_BELOW = 1 << 20  # bytes free
 
 
-def run(turn_file: Path, at: peers.Rendezvous) -> None:
-    turn = JobStep.read(turn_file)
-    devices.set_environment(turn.device)
-    lines = peers.connect(at, turn.nodes)
+def run(step_file: Path, at: peers.Rendezvous) -> None:
+    job_step = JobStep.read(step_file)
+    devices.set_environment(job_step.device)
+    lines = peers.connect(at, job_step.nodes)
     if at.node == 0:
-        started_file(turn_file).touch()
-        if all(Path(task.folder, STARTED_FILE).exists() for task in turn.tasks):  # before the job was requeued
+        started_file(step_file).touch()
+        if all(Path(task.folder, STARTED_FILE).exists() for task in job_step.tasks):  # before the job was requeued
             peers.send(lines, over=True)
             return
-    if turn.isolation == "fork" and not _warm_up(turn):
-        turn = replace(turn, isolation="spawn")
-    if turn.isolation == "fork" and not devices.can_fork(turn.device):
+    if job_step.isolation == "fork" and not _warm_up(job_step):
+        job_step = replace(job_step, isolation="spawn")
+    if job_step.isolation == "fork" and not devices.can_fork(job_step.device):
         print("The stack's imports may have initialised CUDA, so its ranks are spawned.", flush=True)
-        turn = replace(turn, isolation="spawn")
+        job_step = replace(job_step, isolation="spawn")
     if at.node != 0:
-        _follow(turn_file, turn, at, lines[0])
+        _follow(step_file, job_step, at, lines[0])
         return
-    if turn.together:
-        turn_file.with_suffix(_WARM).touch()
-        _await(*(Path(other).with_suffix(_WARM) for other in turn.together))
-    patience_ends = time.monotonic() + turn.late_s
-    for index, task in enumerate(turn.tasks):
+    if job_step.together:
+        step_file.with_suffix(_WARM).touch()
+        _await(*(Path(other).with_suffix(_WARM) for other in job_step.together))
+    patience_ends = time.monotonic() + job_step.late_s
+    for index, task in enumerate(job_step.tasks):
         while time.monotonic() < patience_ends and _lacking(task):
             time.sleep(1)
         if task.after:
             _await(Path(task.after, RESULT_FILE))
         began, folder = time.monotonic(), Path(task.folder)
         if not _claim(task):
-            if turn.together:
+            if job_step.together:
                 sys.exit("The other turns would wait for that task for ever.")
             continue
         scratch_folder(folder).mkdir()
         for phase in range(1, len(task.ranks_per_node) + 1):
-            result = result_of(task.token, _lead(turn_file, turn, index, phase, at, lines))
+            result = result_of(task.token, _lead(step_file, job_step, index, phase, at, lines))
             if result.status != "ok":
                 break
         if doubt := _doubt(task, result):
@@ -105,14 +105,14 @@ def _claim(task: Task) -> bool:
     return True
 
 
-def _warm_up(turn: JobStep) -> bool:
+def _warm_up(job_step: JobStep) -> bool:
     # An import that hangs ends this turn. The tasks' last try is spawned, where it shows as their own hang.
-    faulthandler.dump_traceback_later(turn.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
+    faulthandler.dump_traceback_later(job_step.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
     gc.disable()  # imports make little garbage, and much to search through
     try:
         from .preload import import_libraries
 
-        import_libraries(turn)
+        import_libraries(job_step)
     except Exception:
         # Each spawned rank will meet the same error, where it is recorded as that task's crash.
         traceback.print_exc()
@@ -125,20 +125,22 @@ def _warm_up(turn: JobStep) -> bool:
 
 
 def _lead(
-    turn_file: Path, turn: JobStep, index: int, phase: int, at: peers.Rendezvous, followers: list[Connection]
+    step_file: Path, job_step: JobStep, index: int, phase: int, at: peers.Rendezvous, followers: list[Connection]
 ) -> list[RankExit]:
     # The system picks the port, and rank 0 inherits the bound socket, so no other job can take it in between.
     with socket.create_server((at.listen, 0)) as store:
         port = store.getsockname()[1]
         peers.send(followers, start=[index, phase, port])
-        gang = LocalRankGroup(turn_file, turn, RankInfo(index, phase, 0, at.host, port, store.fileno()))
+        rank_group = LocalRankGroup(step_file, job_step, RankInfo(index, phase, 0, at.host, port, store.fileno()))
 
     ends: list[RankExit] = []
     awaited, running, stop = list(followers), True, None
     while awaited or running:
         reported: list[RankExit] = []
-        ready = wait([*awaited, *gang.pulses()], _EXITING_S if running and not gang.pulses() else _POLL_S)
-        if running and (own := gang.advance(stop)) is not None:
+        ready = wait(
+            [*awaited, *rank_group.heartbeats()], _EXITING_S if running and not rank_group.heartbeats() else _POLL_S
+        )
+        if running and (own := rank_group.advance(stop)) is not None:
             running, reported = False, own
         for line in [line for line in awaited if line in ready]:
             awaited.remove(line)
@@ -150,14 +152,14 @@ def _lead(
     return ends
 
 
-def _follow(turn_file: Path, turn: JobStep, at: peers.Rendezvous, leader: Connection) -> None:
+def _follow(step_file: Path, job_step: JobStep, at: peers.Rendezvous, leader: Connection) -> None:
     while "over" not in (message := peers.receive(leader)):
         if "start" not in message:
             continue  # an order to stop that crossed with our last report
         index, phase, port = message["start"]
-        gang = LocalRankGroup(turn_file, turn, RankInfo(index, phase, at.node, at.host, port))
+        rank_group = LocalRankGroup(step_file, job_step, RankInfo(index, phase, at.node, at.host, port))
         stop = None
-        while (ends := gang.advance(stop)) is None:
-            if leader in wait([leader, *gang.pulses()], _POLL_S):
+        while (ends := rank_group.advance(stop)) is None:
+            if leader in wait([leader, *rank_group.heartbeats()], _POLL_S):
                 stop = peers.receive(leader)["stop"]
         peers.send([leader], ends=[asdict(end) for end in ends])

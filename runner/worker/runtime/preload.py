@@ -28,14 +28,14 @@ _BY_NEED = {
 }
 
 
-def import_libraries(turn: JobStep) -> None:
+def import_libraries(job_step: JobStep) -> None:
     import_module("torch")
-    if any(task.kind == "weights" for task in turn.tasks):
+    if any(task.kind == "weights" for task in job_step.tasks):
         _try_to_import(*_FOR_WEIGHTS)
-    specs = [task.spec for task in turn.tasks if task.kind == "training"]
+    specs = [task.spec for task in job_step.tasks if task.kind == "training"]
     if not specs:
         return
-    patches.apply(turn.device)
+    patches.apply(job_step.device)
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
     needed = [module for (key, value), module in _BY_NEED.items() if any(spec[key] == value for spec in specs)]

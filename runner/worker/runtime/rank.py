@@ -54,10 +54,10 @@ class RankInfo:
     store_fd: int | None = None
     rank: int = 0
     local_rank: int = 0
-    pulse_fd: int = -1
+    heartbeat_fd: int = -1
 
-    def folder(self, turn: JobStep) -> Path:
-        return phase_folder(Path(turn.tasks[self.task].folder), self.phase)
+    def folder(self, job_step: JobStep) -> Path:
+        return phase_folder(Path(job_step.tasks[self.task].folder), self.phase)
 
 
 def log_file(folder: Path, rank: int) -> Path:
@@ -76,19 +76,19 @@ def mark(task: Task, number: int) -> str:
     return f"{task.token}.{number}"
 
 
-def run(turn: JobStep, seat: RankInfo) -> NoReturn:
-    folder = seat.folder(turn)
-    task, exit_code = turn.tasks[seat.task], 0
+def run(job_step: JobStep, rank_info: RankInfo) -> NoReturn:
+    folder = rank_info.folder(job_step)
+    task, exit_code = job_step.tasks[rank_info.task], 0
     try:
-        stacks = stack_file(folder, seat.rank).open("w")
+        stacks = stack_file(folder, rank_info.rank).open("w")
         faulthandler.enable(stacks)
         faulthandler.register(DUMP_STACK, stacks)
-        _guard = task.kind in START_OTHERS and child_reaper.guard(mark(task, seat.rank), seat.port)
-        _work(turn, seat, folder)
+        _guard = task.kind in START_OTHERS and child_reaper.guard(mark(task, rank_info.rank), rank_info.port)
+        _work(job_step, rank_info, folder)
     except BaseException as error:
         exit_code = exit_codes.NO_FOLDER
         with contextlib.suppress(OSError):
-            write_atomically(error_file(folder, seat.rank), json.dumps(_describe(error)))
+            write_atomically(error_file(folder, rank_info.rank), json.dumps(_describe(error)))
             exit_code = 1
             traceback.print_exc()
     with contextlib.suppress(OSError):
@@ -97,32 +97,39 @@ def run(turn: JobStep, seat: RankInfo) -> NoReturn:
     os._exit(exit_code)  # finalisers of process groups can wait for ever on a peer that is gone
 
 
-def _work(turn: JobStep, seat: RankInfo, folder: Path) -> None:
-    task, began = turn.tasks[seat.task], time.perf_counter()
-    ranks_per_node = task.ranks_per_node[seat.phase - 1]
-    world_size = turn.nodes * ranks_per_node
-    recorder = Recorder(records_file(folder, seat.rank), seat.pulse_fd)
+def _work(job_step: JobStep, rank_info: RankInfo, folder: Path) -> None:
+    task, began = job_step.tasks[rank_info.task], time.perf_counter()
+    ranks_per_node = task.ranks_per_node[rank_info.phase - 1]
+    world_size = job_step.nodes * ranks_per_node
+    recorder = Recorder(records_file(folder, rank_info.rank), rank_info.heartbeat_fd)
     recorder.write(
-        "start", format=FORMAT, token=task.token, rank=seat.rank, host=socket.gethostname(), isolation=turn.isolation
+        "start",
+        format=FORMAT,
+        token=task.token,
+        rank=rank_info.rank,
+        host=socket.gethostname(),
+        isolation=job_step.isolation,
     )
-    version_check.check(turn.versions)
+    version_check.check(job_step.versions)
     # Ops are built with the stack's own ninja.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.environ.update(_torchrun_environment(seat, world_size, ranks_per_node))
-    if turn.device == "cuda":
-        network.listen_to_nccl(folder / f"rank-{seat.rank}.nccl.log")
+    os.environ.update(_torchrun_environment(rank_info, world_size, ranks_per_node))
+    if job_step.device == "cuda":
+        network.listen_to_nccl(folder / f"rank-{rank_info.rank}.nccl.log")
     if os.environ.get(SHARED_GPUS):
-        devices.share_a_gpu(seat.rank, seat.local_rank)
+        devices.share_a_gpu(rank_info.rank, rank_info.local_rank)
     if task.kind != "command":  # whose own processes take the device
-        devices.claim(turn.device)
+        devices.claim(job_step.device)
     store = None
-    if task.kind in ("training", "doctor") or (task.spec.get("per"), seat.phase) == ("rank", 2):
-        store = _serve_store(seat)
-    elif seat.store_fd is not None:  # so that a command's own launcher can have the port
-        os.close(seat.store_fd)
+    if task.kind in ("training", "doctor") or (task.spec.get("per"), rank_info.phase) == ("rank", 2):
+        store = _serve_store(rank_info)
+    elif rank_info.store_fd is not None:  # so that a command's own launcher can have the port
+        os.close(rank_info.store_fd)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
-    context = Context(seat.rank, seat.local_rank, world_size, turn.device, seat.phase, scratch, recorder, began)
+    context = Context(
+        rank_info.rank, rank_info.local_rank, world_size, job_step.device, rank_info.phase, scratch, recorder, began
+    )
     import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
     recorder.end()
 
@@ -132,29 +139,31 @@ def _work(turn: JobStep, seat: RankInfo, folder: Path) -> None:
     del store
 
 
-def _torchrun_environment(seat: RankInfo, world_size: int, ranks_per_node: int) -> dict[str, str]:
+def _torchrun_environment(rank_info: RankInfo, world_size: int, ranks_per_node: int) -> dict[str, str]:
     values = {
-        "RANK": seat.rank,
-        "LOCAL_RANK": seat.local_rank,
-        "GROUP_RANK": seat.node,
+        "RANK": rank_info.rank,
+        "LOCAL_RANK": rank_info.local_rank,
+        "GROUP_RANK": rank_info.node,
         "WORLD_SIZE": world_size,
         "LOCAL_WORLD_SIZE": ranks_per_node,
         "LOCAL_SIZE": ranks_per_node,  # from DeepSpeed's own launcher; without it, old versions need numactl
-        "MASTER_ADDR": seat.host,
-        "MASTER_PORT": seat.port,
+        "MASTER_ADDR": rank_info.host,
+        "MASTER_PORT": rank_info.port,
         "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store below
         "TORCHELASTIC_RESTART_COUNT": 0,
     }
     return {name: str(value) for name, value in values.items()}
 
 
-def _serve_store(seat: RankInfo) -> Any:
+def _serve_store(rank_info: RankInfo) -> Any:
     """Left to itself, torch would listen on every interface."""
-    if seat.store_fd is None:
+    if rank_info.store_fd is None:
         return None
     from torch.distributed import TCPStore
 
-    return TCPStore(seat.host, seat.port, is_master=True, wait_for_workers=False, master_listen_fd=seat.store_fd)
+    return TCPStore(
+        rank_info.host, rank_info.port, is_master=True, wait_for_workers=False, master_listen_fd=rank_info.store_fd
+    )
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

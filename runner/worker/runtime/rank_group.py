@@ -15,7 +15,7 @@ from pathlib import Path
 from ...protocol import exit_codes, parent_death, process_table, redaction
 from ...protocol.files import read_tail
 from ...protocol.messages import WORKER_MODULE, JobStep
-from ...protocol.records import PULSE_SLOW, PULSE_STEP
+from ...protocol.records import HEARTBEAT_SLOW, HEARTBEAT_STEP
 from . import child_reaper, log_truncation, oom_killer, rank
 from .root_cause import RankExit
 
@@ -30,7 +30,7 @@ _INSPECTION_S = 0.5
 class _Child:
     rank: int
     pid: int
-    pulse: int | None
+    heartbeat: int | None
     mark: str | None  # of what it starts
     exit_code: int | None = None
     stopped_for: str | None = None
@@ -42,10 +42,10 @@ class _Child:
 
 
 class LocalRankGroup:
-    def __init__(self, turn_file: Path, turn: JobStep, first: rank.RankInfo) -> None:
+    def __init__(self, step_file: Path, job_step: JobStep, first: rank.RankInfo) -> None:
         """`first` is the seat of this node's first rank, but for its numbers and its pulse."""
-        self._task = turn.tasks[first.task]
-        self._folder = first.folder(turn)
+        self._task = job_step.tasks[first.task]
+        self._folder = first.folder(job_step)
         self._folder.mkdir(exist_ok=True)
         self._port = first.port
         self._heard = self._looked = self._inspected = time.monotonic()
@@ -57,17 +57,17 @@ class LocalRankGroup:
         self._children: list[_Child] = []
         count = self._task.ranks_per_node[first.phase - 1]
         for local_rank in range(count):
-            pulse, pulse_fd = os.pipe()
+            heartbeat, heartbeat_fd = os.pipe()
             number = first.node * count + local_rank
             store_fd = first.store_fd if number == 0 else None
-            seat = replace(first, rank=number, local_rank=local_rank, pulse_fd=pulse_fd, store_fd=store_fd)
+            rank_info = replace(first, rank=number, local_rank=local_rank, heartbeat_fd=heartbeat_fd, store_fd=store_fd)
             mark = rank.mark(self._task, number) if self._task.kind in rank.START_OTHERS else None
-            self._children.append(_Child(number, _start(turn_file, turn, seat), pulse, mark))
-            os.close(pulse_fd)
+            self._children.append(_Child(number, _start(step_file, job_step, rank_info), heartbeat, mark))
+            os.close(heartbeat_fd)
 
-    def pulses(self) -> list[int]:
+    def heartbeats(self) -> list[int]:
         """Descriptors that become readable when a rank has news."""
-        return [child.pulse for child in self._children if child.pulse is not None]
+        return [child.heartbeat for child in self._children if child.heartbeat is not None]
 
     def advance(self, stop: str | None) -> list[RankExit] | None:
         """How every rank ended, or None while they run. `stop` is another node's reason to end them now."""
@@ -114,19 +114,19 @@ class LocalRankGroup:
 
     def _listen(self) -> None:
         for child in self._children:
-            if child.pulse is None:
+            if child.heartbeat is None:
                 continue
-            os.set_blocking(child.pulse, False)
+            os.set_blocking(child.heartbeat, False)
             try:
-                news = os.read(child.pulse, 1 << 16)
+                news = os.read(child.heartbeat, 1 << 16)
             except BlockingIOError:
                 continue
             if not news:
-                os.close(child.pulse)
-                child.pulse = None
+                os.close(child.heartbeat)
+                child.heartbeat = None
                 continue
             now = time.monotonic()
-            last_step, last_slow = news.rfind(PULSE_STEP), news.rfind(PULSE_SLOW)
+            last_step, last_slow = news.rfind(HEARTBEAT_STEP), news.rfind(HEARTBEAT_SLOW)
             if self._stepping or last_step >= 0:
                 self._longest_silence = max(self._longest_silence, now - self._heard)
             if last_step != last_slow:
@@ -151,9 +151,9 @@ class LocalRankGroup:
                 _finish(child)
                 if child not in dying and (reason == "hang" or child.exit_code == -signal.SIGKILL):
                     child.stopped_for = reason
-            if child.pulse is not None:
-                os.close(child.pulse)
-                child.pulse = None
+            if child.heartbeat is not None:
+                os.close(child.heartbeat)
+                child.heartbeat = None
         self._cut_logs_back()
         child_reaper.free_shared_memory(self._port)
 
@@ -190,7 +190,7 @@ def _take(path: Path) -> str:
         path.unlink(missing_ok=True)
 
 
-def _start(turn_file: Path, turn: JobStep, seat: rank.RankInfo) -> int:
+def _start(step_file: Path, job_step: JobStep, rank_info: rank.RankInfo) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
     parent = os.getpid()
@@ -200,17 +200,17 @@ def _start(turn_file: Path, turn: JobStep, seat: rank.RankInfo) -> int:
     try:
         os.setsid()
         parent_death.die_with_parent(parent)
-        log = rank.log_file(seat.folder(turn), seat.rank)
+        log = rank.log_file(rank_info.folder(job_step), rank_info.rank)
         output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        if turn.isolation == "fork":
-            rank.run(turn, seat)
-        for descriptor in (seat.pulse_fd, seat.store_fd):
+        if job_step.isolation == "fork":
+            rank.run(job_step, rank_info)
+        for descriptor in (rank_info.heartbeat_fd, rank_info.store_fd):
             if descriptor is not None:
                 os.set_inheritable(descriptor, True)
         os.execv(
-            sys.executable, [sys.executable, "-m", WORKER_MODULE, "rank", str(turn_file), json.dumps(asdict(seat))]
+            sys.executable, [sys.executable, "-m", WORKER_MODULE, "rank", str(step_file), json.dumps(asdict(rank_info))]
         )
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -13,5 +13,5 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     driver = drivers.make(context, spec, rows)
     driver.start()
     with context.recorder.doing("evaluating before training"):
-        driver.watcher.loss("initial_loss", 1, driver.evaluate())
+        driver.probes.loss("initial_loss", 1, driver.evaluate())
     train_and_evaluate(driver)

@@ -44,10 +44,10 @@ def _train_and_save(driver: Driver) -> None:
     train_and_evaluate(driver, save_at_the_end)
     with context.recorder.doing("saving the model"):
         driver.save_model(context.scratch / "model")
-        view = driver.watcher.view
+        state_reader = driver.probes.state_reader
         sums = {
-            kind: {name: checksum(read(parameter).float()) for name, parameter in view.parameters()}
-            for kind, read in (("live", view.live), ("master", view.master))
+            kind: {name: checksum(read(parameter).float()) for name, parameter in state_reader.parameters()}
+            for kind, read in (("live", state_reader.live), ("master", state_reader.master))
         }
     if context.rank == 0:
         (context.scratch / "checksums.json").write_text(json.dumps(sums))

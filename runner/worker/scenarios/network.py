@@ -23,16 +23,16 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     if not spec.timed_steps:
         train.run(context, spec, rows)
         return
-    meter, ranks = ResourceMonitor(context), context.world_size
+    monitor, ranks = ResourceMonitor(context), context.world_size
     dist.init_process_group(devices.backend(context.device))
-    meter.loaded()
+    monitor.loaded()
     for size in spec.message_bytes:
         whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)
         for name, call in _collectives(whole, ranks).items():
             times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context)
             for sample, seconds in enumerate(times, start=1):
                 context.recorder.write("values", step=sample, most={f"collective_time.{name}.{size}": seconds})
-    meter.finished(spec.timed_steps)
+    monitor.finished(spec.timed_steps)
 
 
 def _collectives(whole: torch.Tensor, ranks: int) -> dict[str, Callable[[], object]]:

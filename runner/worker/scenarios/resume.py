@@ -28,7 +28,7 @@ def _unbroken(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     driver = drivers.make(context, spec, rows)
     driver.start()
     train_and_evaluate(driver, save_halfway)
-    driver.watcher.keep_initial()
+    driver.probes.keep_initial()
 
 
 def _resumed(context: Context, spec: TrainingSpec, rows: Rows) -> None:

@@ -19,8 +19,8 @@ def train_and_evaluate(driver: Driver, also: AfterStep = lambda step: None) -> N
     def after_step(step: int) -> None:
         if step in (driver.spec.steps // 2, driver.spec.steps) and not driver.spec.timed_steps:
             with driver.context.recorder.doing("evaluating"):
-                driver.watcher.loss("eval_loss", step, driver.evaluate())
+                driver.probes.loss("eval_loss", step, driver.evaluate())
         also(step)
 
     driver.train(after_step)
-    driver.watcher.finished()
+    driver.probes.finished()

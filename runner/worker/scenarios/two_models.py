@@ -13,7 +13,7 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     def score_the_next_batch(done: int) -> None:
         if done < spec.steps:
             with context.recorder.doing("running the frozen model"):
-                driver.watcher.loss("frozen_loss", done + 1, driver.mean_loss(frozen, rows.training(done + 1)))
+                driver.probes.loss("frozen_loss", done + 1, driver.mean_loss(frozen, rows.training(done + 1)))
 
     driver = drivers.make(context, spec, rows)
     frozen = driver.load_frozen()

@@ -27,12 +27,12 @@ def costing(calls=60, sent=MIB, growth=(0,) * 12, attempt=None, **seat):
     attempt = attempt or healthy(20)
     traces = {"collectives": [calls] * 12, "collectives.all_gather": [calls - 2] * 12, "collective_bytes": [sent] * 12}
     traces = {name: series(values) for name, values in (traces | {"host_growth": growth}).items()}
-    return replace(attempt, traces=attempt.traces | traces, seats=(SEAT | seat,))
+    return replace(attempt, traces=attempt.traces | traces, rank_facts=(SEAT | seat,))
 
 
 def clocked(times, peak=1000 * MIB, job="jobs/1", measure="step_time", **seat):
     traces = {measure: series(np.broadcast_to(times, 20)), "peak_device_bytes": series([peak])}
-    return Attempt("", "", 1, "ok", traces=traces, job=job, seats=(SEAT | seat,))
+    return Attempt("", "", 1, "ok", traces=traces, job=job, rank_facts=(SEAT | seat,))
 
 
 def timed(pairs, *arguments):
@@ -86,7 +86,7 @@ def test_a_fix_may_cost_more_and_a_count_that_only_the_baseline_has_is_no_pass()
 def test_a_fix_excuses_no_leak_and_what_the_baseline_could_not_count_is_said():
     wrong = costing(attempt=scaled(healthy(), 0.25, "grad_norm"))
     assert both(wrong, costing(growth=[MIB] * 12)).outcome == "regression"
-    cell = both(replace(healthy(20), seats=(SEAT,)), costing(growth=[9 * MIB] * 12))
+    cell = both(replace(healthy(20), rank_facts=(SEAT,)), costing(growth=[9 * MIB] * 12))
     assert (cell.lead.signal, "Collectives were not compared" in " ".join(cell.notes)) == ("memory", True)
     assert both(costing(), costing(transport=None)).outcome == "incomplete"
 
@@ -167,7 +167,7 @@ def test_timed_runs_alternate_in_one_job_that_holds_nothing_else():
     orders = pending.first_timings(run.manifest, run.evidence, budget=3)
     (here,), (queued,) = (packing.pack(orders, lambda order: 1.0, limit) for limit in (None, 3600))
     assert [one.stack[0] for one in here.alternating] == list("bccbbc")
-    assert ([[one.stack[0] for one in turn] for turn in queued.turns], queued.timed) == (
+    assert ([[one.stack[0] for one in job_step] for job_step in queued.job_steps], queued.timed) == (
         [["b"], ["c", "c"], ["b", "b"], ["c"]],
         True,
     )

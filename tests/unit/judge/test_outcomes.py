@@ -279,7 +279,7 @@ def test_without_the_repeat_in_higher_precision_only_what_no_rounding_explains_b
 def test_the_repeat_in_higher_precision_takes_half_the_rows_and_a_kernel_that_has_fp32():
     plan = Run("matrix.precision=bf16", "matrix.attention=flash").plan
     specs = {
-        kind: task_requests.reference("baseline", plan, ReferenceKey(kind, plan.cells[0].family), 4, "").spec
+        kind: task_requests.reference("baseline", plan, ReferenceKey(kind, plan.cells[0].reference_group), 4, "").spec
         for kind in ("reference", "control")
     }
     assert specs["reference"]["micro_batch"] == plan.cells[0].micro_batch // 2

@@ -28,25 +28,27 @@ def jobs(cli, *arguments):
 def test_the_restricted_example_asks_for_all_that_its_site_names(cli):
     (first, *_, widest), printed = jobs(cli, *EXAMPLE, "site=restricted", "baseline.env.MY_TOKEN=s3cr3t-value")
     pod = widest["spec"]["template"]["spec"]
-    turns = [*pod["initContainers"], *pod["containers"]]
+    job_steps = [*pod["initContainers"], *pod["containers"]]
     assert [widest["spec"][key] for key in ("completionMode", "completions", "backoffLimit")] == ["Indexed", 2, 0]
-    assert [turn["image"] for turn in turns] == ["IMAGE_OF_BASELINE", "IMAGE_OF_CANDIDATE"]
+    assert [job_step["image"] for job_step in job_steps] == ["IMAGE_OF_BASELINE", "IMAGE_OF_CANDIDATE"]
     limits = {"nvidia.com/gpu": "8", "memory": "819200Mi"}
-    assert [turn["resources"] for turn in turns] == [{"requests": {"cpu": "96000m"} | limits, "limits": limits}] * 2
+    assert [job_step["resources"] for job_step in job_steps] == [
+        {"requests": {"cpu": "96000m"} | limits, "limits": limits}
+    ] * 2
     assert (pod["imagePullSecrets"], pod["tolerations"][0]["key"]) == ([{"name": "my-registry"}], "nvidia.com/gpu")
     assert pod["nodeSelector"] == {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]
-    assert turns[0]["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "hugging-face", "key": "token"}}
-    assert (turns[0]["env"][1]["name"], "s3cr3t" in printed) == ("MY_TOKEN", False)
+    assert job_steps[0]["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "hugging-face", "key": "token"}}
+    assert (job_steps[0]["env"][1]["name"], "s3cr3t" in printed) == ("MY_TOKEN", False)
     queue = "kueue.x-k8s.io/queue-name"
     assert (first["metadata"]["labels"][queue], "suspend" in first["spec"]) == ("my-team", False)
     assert (queue in widest["metadata"]["labels"], widest["spec"]["suspend"]) == (False, True)
 
 
 def test_the_rdma_example_adds_its_device_and_capability_and_keeps_the_rest(cli):
-    (turn,) = jobs(cli, *EXAMPLE, "site=rdma")[0][-1]["spec"]["template"]["spec"]["containers"]
-    assert turn["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["IPC_LOCK"]}
-    assert turn["resources"]["limits"]["rdma/rdma_shared_device_a"] == "1"
+    (job_step,) = jobs(cli, *EXAMPLE, "site=rdma")[0][-1]["spec"]["template"]["spec"]["containers"]
+    assert job_step["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["IPC_LOCK"]}
+    assert job_step["resources"]["limits"]["rdma/rdma_shared_device_a"] == "1"
 
 
 def test_the_nightly_jobs_arguments_plan(cli, config_dir):
@@ -152,8 +154,8 @@ def test_only_a_pod_that_waiting_cannot_place_is_given_up(message, autoscales, h
     ],
 )
 def test_what_befell_a_pod_is_named(status, cause):
-    ending = failure_causes.of_a_pod({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status})
-    assert (ending and ending.cause) == cause
+    job_exit = failure_causes.of_a_pod({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status})
+    assert (job_exit and job_exit.cause) == cause
 
 
 def test_a_throttled_or_failing_server_is_asked_again_and_a_refusal_is_not(tmp_path, monkeypatch):

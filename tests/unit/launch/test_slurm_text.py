@@ -127,8 +127,8 @@ def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(jo
 
 @pytest.fixture
 def job(tmp_path):
-    turn = JobStepLaunch(turn_file=Path("jobs/1/turn-1.json"), python=Path("python"), variables={})
-    shape = {"nodes": 1, "procs_per_node": 1, "device": "cpu", "turns": [turn], "seconds": 1}
+    job_step = JobStepLaunch(step_file=Path("jobs/1/turn-1.json"), python=Path("python"), variables={})
+    shape = {"nodes": 1, "procs_per_node": 1, "device": "cpu", "turns": [job_step], "seconds": 1}
     job = Job(name="1", label="x", launcher="slurm", root=tmp_path, **shape)
     job.folder.mkdir(parents=True)
     return job
@@ -137,7 +137,7 @@ def job(tmp_path):
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "COMPLETING", "A_NEW_STATE"])
 def test_only_a_final_state_ends_a_job(state):
     (row,) = states.rows(f"7|x|{state}|n1|None")
-    assert (row.is_final, states.of_a_live_job(row).ending) == (False, None)
+    assert (row.is_final, states.of_a_live_job(row).job_exit) == (False, None)
 
 
 def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypatch):

@@ -165,7 +165,9 @@ def test_named_axes_override_it_and_what_they_make_idle_gives_way(saved):
         ["offload_optimizer"],
         ["offload_optimizer", "offload_param"],
     ]
-    assert {(cell.ds_config["bf16"]["enabled"], cell.family) for cell in cells} == {(False, cells[0].family)}
+    assert {(cell.ds_config["bf16"]["enabled"], cell.reference_group) for cell in cells} == {
+        (False, cells[0].reference_group)
+    }
 
 
 def test_auto_is_filled_in_as_transformers_does(saved):
@@ -194,7 +196,7 @@ def test_accelerates_yaml_inline_or_pointing(saved):
 
 def test_where_the_reference_cannot_follow_each_cell_is_its_own_control(saved):
     plan = planned(saved(CLEAN | {"optimizer": {"type": "Lion"}}), "matrix.zero_stage=1,2")
-    assert [plan.controls[cell.family] for cell in plan.cells] == plan.cells
+    assert [plan.controls[cell.reference_group] for cell in plan.cells] == plan.cells
 
 
 def test_a_candidate_can_have_a_config_of_its_own(saved):

@@ -41,13 +41,13 @@ def test_every_cell_has_the_same_global_batch_whatever_its_ranks_and_accumulatio
     planned = plan("matrix.nodes=1,2,3", "matrix.grad_accum=[1,4]")
     for cell in planned.cells:
         assert cell.micro_batch * cell.axes["nodes"] * 2 * cell.axes["grad_accum"] == 48
-    assert len({cell.family for cell in planned.cells}) == 1
+    assert len({cell.reference_group for cell in planned.cells}) == 1
 
 
 def test_a_named_micro_batch_is_kept_and_each_global_batch_gets_its_own_reference():
     planned = plan("matrix.nodes=1,2", "micro_batch=3")
     assert [(cell.micro_batch, cell.global_batch) for cell in planned.cells] == [(3, 6), (3, 12)]
-    assert len({cell.family for cell in planned.cells}) == 2
+    assert len({cell.reference_group for cell in planned.cells}) == 2
 
 
 @pytest.mark.parametrize(

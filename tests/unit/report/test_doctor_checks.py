@@ -21,17 +21,17 @@ STAGES = {"runtime": "importing the stack", "devices": "using its device", "all-
 @pytest.mark.parametrize("fails_at", STAGES)
 def test_the_check_of_the_rank_that_failed_is_blamed(tmp_path, fails_at, others_at, failing_rank):
     folder = tmp_path / RunFolder(tmp_path).new_attempt("baseline", "doctor", AttemptSpec("ours", [2], False, "", {}))
-    with open(os.devnull, "wb") as pulse:  # noqa: PTH123
+    with open(os.devnull, "wb") as heartbeat:  # noqa: PTH123
         for rank in (0, 1):
             reached = fails_at if rank == failing_rank else others_at
-            recorder = Recorder(records_file(folder, rank), pulse.fileno())
+            recorder = Recorder(records_file(folder, rank), heartbeat.fileno())
             recorder.write("start", token="ours", rank=rank)
             if reached == "all-reduce":
                 recorder.write("facts", device="CPU", memory_bytes=1)
             recorder.write("facts", doing=STAGES[reached])
     Result("ours", "crash", "it broke", failing_rank).write(folder)
     job = SimpleNamespace(folder=tmp_path, root=tmp_path, nodes=2)
-    turn = SimpleNamespace(turn_file=tmp_path / "turn-1.json", container=None)
-    started_file(turn.turn_file).touch()
-    checks = doctor_checks.checks(job, turn, JobExit(cause="finished"), read_attempt(folder))
+    job_step = SimpleNamespace(step_file=tmp_path / "turn-1.json", container=None)
+    started_file(job_step.step_file).touch()
+    checks = doctor_checks.checks(job, job_step, JobExit(cause="finished"), read_attempt(folder))
     assert [check.name for check in checks if not check.passed] == [fails_at]

@@ -35,7 +35,7 @@ def test_two_hundred_cells_are_a_handful_of_jobs_within_the_limit_with_both_stac
     assert (len(cells), len(jobs) <= most_jobs, max(job.seconds for job in jobs) < 60 * minutes) == (216, True, True)
     placed = []
     for job in jobs:
-        runs = Counter(order.task for turn in job.turns for order in turn if order.task in cells)
+        runs = Counter(order.task for job_step in job.job_steps for order in job_step if order.task in cells)
         assert set(runs.values()) <= {2}
         assert {(cells[name].nodes, 8) for name in runs} == ({(job.nodes, job.procs_per_node)} if runs else set())
         assert runs or (job.nodes, job.procs_per_node) == (1, 1)

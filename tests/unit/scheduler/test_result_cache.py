@@ -12,17 +12,17 @@ from runner.scheduler.result_cache import ResultCache
 from runner.store.collect import Collector
 from runner.store.folder import AttemptSpec, RunFolder
 
-SURVEY = {"hardware": "A100", "libraries": {"NCCL": "2.27"}, "switches": "none", "memory_bytes": 2**36}
+STACK_CHECK = {"hardware": "A100", "libraries": {"NCCL": "2.27"}, "switches": "none", "memory_bytes": 2**36}
 SEAT = {"kind": "seat", "machine": "m", "hardware": "A100", "transport": "IB", "libraries": {}}
 
 
 class Stored:
-    def __init__(self, path, *arguments, survey=SURVEY, digest="same"):
+    def __init__(self, path, *arguments, stack_facts=STACK_CHECK, digest="same"):
         asked = request.read(["matrix.zero_stage=2", "procs_per_node=1", "candidate.deepspeed=1", *arguments])
         self.run = RunFolder(path)
         self.draft = forecast.draft(asked, self.run, {})
         for stack in ("baseline", "candidate"):
-            self.ran(task_requests.stack_check(stack), {"kind": "facts", **survey})
+            self.ran(task_requests.stack_check(stack), {"kind": "facts", **stack_facts})
         for key in ("weights", "batches"):
             self.run.write(f"{self.order().spec[key]}/facts.json", json.dumps({"digest": digest}))
 
@@ -67,9 +67,9 @@ def test_a_baselines_cell_is_copied_in_and_a_candidates_or_a_timed_one_never_is(
         (["site.env.NCCL_ALGO=Ring"], {}),
         (["isolation=spawn"], {}),
         ([], {"digest": "other weights"}),
-        ([], {"survey": SURVEY | {"hardware": "H100"}}),
-        ([], {"survey": SURVEY | {"libraries": {"NCCL": "2.28"}}}),
-        ([], {"survey": SURVEY | {"switches": "other"}}),
+        ([], {"survey": STACK_CHECK | {"hardware": "H100"}}),
+        ([], {"survey": STACK_CHECK | {"libraries": {"NCCL": "2.28"}}}),
+        ([], {"survey": STACK_CHECK | {"switches": "other"}}),
     ],
 )
 def test_nothing_is_reused_across_a_change(first, tmp_path, arguments, changes):

@@ -17,9 +17,9 @@ from tests.support.fake_evidence import Run
 def folder(tmp_path):
     run = RunFolder(tmp_path)
     folder = tmp_path / run.new_attempt("baseline", "cell", AttemptSpec("ours", [2], False, "", {}))
-    with open(os.devnull, "wb") as pulse:  # noqa: PTH123
+    with open(os.devnull, "wb") as heartbeat:  # noqa: PTH123
         for rank, (loss, squares, lr) in enumerate([(1.0, 9.0, 0.1), (3.0, 16.0, 0.2)]):
-            recorder = Recorder(records_file(folder, rank), pulse.fileno())
+            recorder = Recorder(records_file(folder, rank), heartbeat.fileno())
             recorder.write("start", token="ours", rank=rank)
             recorder.write("values", step=1, mean={"loss": loss}, squares={"norm": squares}, same={"lr": 0.1})
             recorder.write("values", step=2, mean={"loss": math.nan if rank else 1.0}, same={"lr": lr})

@@ -124,9 +124,9 @@ def bisected(home, baseline, changes, shows, fixed=False, **options):
         readings = [shows(baseline | dict(pins)) for _, pins in points]
         return [None if one is None else one != fixed for one in readings]
 
-    prober = SimpleNamespace(baseline=baseline, changes=changes, like_the_candidate=like_the_candidate)
+    stack_trials = SimpleNamespace(baseline=baseline, changes=changes, like_the_candidate=like_the_candidate)
     found = chased(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
-    bisection = Bisection(found, prober, home / "trials", **options)
+    bisection = Bisection(found, stack_trials, home / "trials", **options)
     return bisection.run(), bisection.notes
 
 

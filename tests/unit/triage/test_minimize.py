@@ -37,7 +37,7 @@ def shrunk(home, arguments, wrong):
 
     first = made_up(arguments, wrong)
     trials = Pretended(request.read([*arguments, "candidate.deepspeed=2.0"]), home / "a, b", arguments)
-    return Shrinker(target.choose(first.manifest, first.verdict()), trials, 1).run().quarry.cell
+    return Shrinker(target.choose(first.manifest, first.verdict()), trials, 1).run().target.cell
 
 
 def test_all_that_is_needless_goes(tmp_path):

@@ -67,8 +67,8 @@ def incoming_files(stream: Stream) -> Iterator[IncomingFile]:
             pass
 
 
-def unpack(root: Path, parcel: IncomingFile) -> None:
-    label, chunks = parcel
+def unpack(root: Path, incoming: IncomingFile) -> None:
+    label, chunks = incoming
     path = root / label["name"]
     if ".." in PurePosixPath(label["name"]).parts or not path.parent.resolve().is_relative_to(root.resolve()):
         raise PermissionError(f"{label['name']} lies outside the run")

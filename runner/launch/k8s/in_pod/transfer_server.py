@@ -61,8 +61,8 @@ def _answer(
     if verb == "take":
         arriving = transfer_protocol.incoming_files(asked)
         try:
-            for parcel in arriving:
-                transfer_protocol.unpack(root, parcel)
+            for incoming in arriving:
+                transfer_protocol.unpack(root, incoming)
         finally:
             for _ in arriving:  # or the sender would never get to hear why
                 pass
