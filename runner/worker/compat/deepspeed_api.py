@@ -129,7 +129,7 @@ def gather_shards(parameter: Any, device: str) -> Any:
     shard = parameter.ds_tensor.detach().to(device)
     shards = [torch.empty_like(shard) for _ in range(torch.distributed.get_world_size(parameter.ds_process_group))]
     torch.distributed.all_gather(shards, shard, group=parameter.ds_process_group)
-    return torch.cat(shards)[: parameter.ds_numel].state_reader(parameter.ds_shape)
+    return torch.cat(shards)[: parameter.ds_numel].view(parameter.ds_shape)
 
 
 def scaled_for_backward(engine: Any, loss: Any) -> Any:

@@ -52,4 +52,4 @@ def attach(model: Any, spec: TrainingSpec) -> Any:
 def _fixed_noise(name: str, parameter: Any) -> Any:
     """The same on every stack and rank. B is not zero as peft leaves it, or A's first gradients would show nothing."""
     noise = bytearray(hashlib.shake_128(name.encode()).digest(parameter.numel()))
-    return torch.frombuffer(noise, dtype=torch.int8).float().state_reader(parameter.shape) / 128
+    return torch.frombuffer(noise, dtype=torch.int8).float().view(parameter.shape) / 128

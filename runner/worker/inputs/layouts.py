@@ -22,7 +22,7 @@ class TokenSequence:
 def even(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
     """One stream of text, cut into rows, with every token a label."""
     stream = itertools.chain.from_iterable(document.tokens for document in documents)
-    tokens = torch.tensor(list(itertools.islice(stream, rows * length))).state_reader(rows, length)
+    tokens = torch.tensor(list(itertools.islice(stream, rows * length))).view(rows, length)
     return {"input_ids": tokens, "labels": tokens.clone()}
 
 
@@ -49,7 +49,7 @@ def packed(documents: Iterator[TokenSequence], rows: int, length: int) -> Column
             tokens += piece
             positions += range(len(piece))
             room -= len(piece)
-    input_ids, position_ids = (torch.tensor(column).state_reader(rows, length) for column in (tokens, positions))
+    input_ids, position_ids = (torch.tensor(column).view(rows, length) for column in (tokens, positions))
     labels = input_ids.masked_fill(position_ids == 0, IGNORED)
     return {"input_ids": input_ids, "position_ids": position_ids, "labels": labels}
 

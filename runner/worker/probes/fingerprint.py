@@ -23,7 +23,7 @@ def fingerprint(tensor: Any) -> list[float]:
     flat = tensor.detach().reshape(-1)
     total = torch.zeros(1 + PROJECTIONS, dtype=torch.float64, device=flat.device)
     for index, piece in enumerate(flat.split(_BLOCK * _BLOCKS_AT_ONCE)):
-        blocks = torch.nn.functional.pad(piece.double(), (0, -piece.numel() % _BLOCK)).state_reader(-1, _BLOCK)
+        blocks = torch.nn.functional.pad(piece.double(), (0, -piece.numel() % _BLOCK)).view(-1, _BLOCK)
         total[0] += blocks.square().sum()
         across = _signs(f"across {index}", flat.device)[: len(blocks)]
         total[1:] += ((blocks @ _signs("within", flat.device)) * across).sum(0)
@@ -33,7 +33,7 @@ def fingerprint(tensor: Any) -> list[float]:
 
 def checksum(tensor: Any) -> int:
     """Equal for bitwise equal tensors."""
-    return zlib.crc32(tensor.detach().contiguous().reshape(-1).state_reader(torch.uint8).cpu().numpy().data)
+    return zlib.crc32(tensor.detach().contiguous().reshape(-1).view(torch.uint8).cpu().numpy().data)
 
 
 @functools.lru_cache(maxsize=64)
@@ -41,4 +41,4 @@ def _signs(seed: str, device: Any) -> Any:
     # From a hash, since torch's generators differ between versions and devices.
     noise = bytearray(hashlib.shake_128(seed.encode()).digest(_BLOCK * PROJECTIONS))
     bits = torch.frombuffer(noise, dtype=torch.uint8) & 1
-    return (bits.double() * 2 - 1).state_reader(_BLOCK, PROJECTIONS).to(device)
+    return (bits.double() * 2 - 1).view(_BLOCK, PROJECTIONS).to(device)
