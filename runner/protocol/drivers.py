@@ -1,7 +1,7 @@
 """The drivers that `matrix.driver` can name, each with its module and class in worker/drivers/."""
 
 DRIVERS = {
-    "reference": "reference.Reference",
+    "reference": "reference.ReferenceDriver",
     "engine": "engine.Engine",
     "engine_autograd": "engine.AutogradEngine",
     "engine_manual": "engine.ManualEngine",

@@ -1,4 +1,4 @@
-"""What a process's exit code says. A negative one is a signal's. Both sides import this module."""
+"""What a process's exit code says. A negative one is the number of a signal."""
 
 from __future__ import annotations
 
@@ -10,4 +10,5 @@ _OWN_DOING = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, sign
 
 
 def is_from_outside(code: int) -> bool:
+    """Whether the process was killed by a signal that its own faults do not raise."""
     return code < 0 and -code not in _OWN_DOING

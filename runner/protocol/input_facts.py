@@ -13,11 +13,13 @@ FACTS_FILE = "facts.json"  # written last into a folder of weights or batches, s
 
 
 def write_facts(folder: Path, **facts: Any) -> None:
+    """Marks the folder as complete, and records the size of each of its files."""
     sizes = {path.name: path.stat().st_size for path in input_files(folder) if not path.is_symlink()}
     write_atomically(folder / FACTS_FILE, json.dumps({"format": FORMAT, **facts, "sizes": sizes}, indent=1))
 
 
 def input_files(folder: Path) -> list[Path]:
+    """The folder's files, without the facts and temporary files."""
     return sorted(path for path in folder.iterdir() if path.name != FACTS_FILE and not path.name.startswith("."))
 
 
@@ -31,5 +33,6 @@ def is_whole(folder: Path) -> bool:
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
+    """What `write_facts` stored. Raises OSError or ValueError if it is missing or damaged."""
     facts: dict[str, Any] = json.loads((folder / FACTS_FILE).read_bytes())
     return facts

@@ -31,7 +31,7 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Task:
-    """Work for a fresh set of ranks, or for one set after another where a scenario has phases."""
+    """One attempt at a task, as the worker gets it. Each of its phases runs in a fresh set of ranks."""
 
     kind: TaskKind
     spec: dict[str, Any]
@@ -41,12 +41,12 @@ class Task:
     start_limit_s: float
     step_limit_s: float
     needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
-    after: str = ""  # the folder of a task that must end first, where turns run together
+    after: str = ""  # the folder of a task that must end first, where job steps run together
 
 
 @dataclass(frozen=True)
 class JobStep:
-    """One start of the worker on each node. Paths are relative to the worker's working directory."""
+    """One start of the worker on each node, in one stack. Paths are relative to the run folder."""
 
     tasks: list[Task]
     nodes: int
@@ -54,11 +54,12 @@ class JobStep:
     isolation: Literal["fork", "spawn"]
     versions: dict[str, str]  # what the stack must turn out to hold
     format: int = FORMAT
-    together: list[str] = field(default_factory=list)  # the files of turns that are up at once, and alternate
+    together: list[str] = field(default_factory=list)  # the files of job steps that are up at once, and alternate
     late_s: float = 0.0  # how long a file that another machine wrote may take to appear
 
     @classmethod
     def read(cls, path: Path) -> JobStep:
+        """Reads a `turn-N.json`. Raises OSError or ValueError if it is missing or damaged."""
         fields = json.loads(path.read_bytes())
         return cls(**{**fields, "tasks": [Task(**task) for task in fields["tasks"]]})
 
@@ -76,4 +77,5 @@ class Result:
     format: int = FORMAT
 
     def write(self, folder: Path) -> None:
+        """Writes it into the attempt's folder."""
         write_atomically(folder / RESULT_FILE, json.dumps(asdict(self), indent=1))

@@ -16,7 +16,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 def die_with_parent(parent: int) -> None:
-    """For a process that has just been forked."""
+    """Has the kernel kill this process when its parent dies. Call it just after the fork."""
     if sys.platform == "linux":
         _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
@@ -24,14 +24,15 @@ def die_with_parent(parent: int) -> None:
 
 
 def die_when_stdin_closes() -> None:
-    """A signal would not reach into a container, but a closed pipe does.
+    """Has this process killed when its launcher goes.
 
-    The launcher keeps our standard input open and never writes to it. Its closing raises SIGIO, which kills.
+    A signal would not reach into a container, but a closed pipe does. The launcher keeps our standard input open and
+    never writes to it. Its closing raises SIGIO, which kills.
     """
-    line = os.dup(0)
+    pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a library that prompts must not wait for an answer
     signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(line, fcntl.F_SETFL, fcntl.fcntl(line, fcntl.F_GETFL) | os.O_ASYNC)
-    if select.select([line], [], [], 0)[0]:
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+    if select.select([pipe], [], [], 0)[0]:
         sys.exit("The launcher has gone.")

@@ -9,43 +9,44 @@ _EXITING = 0x4  # among a process's flags
 
 
 def machine_id() -> str:
-    """The same in every container of one host, unlike its name."""
+    """An id that is the same in every container of one host, unlike the host name."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return boot.read_text()[:8] if boot.exists() else platform.node()
 
 
 def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger has stopped the process."""
     return _status(pid)[0] in ("T", "t")
 
 
 def is_dying(pid: int) -> bool:
-    """Its sockets close before it can be reaped, so its peers may be seen to fail first."""
+    """Whether the process has begun to exit. Its sockets close then, so its peers may be seen to fail first."""
     state, flags = _status(pid)
     return state == "Z" or bool(flags & _EXITING)
 
 
 def with_variable(name: str, value: str) -> list[int]:
-    """Those that were started with it."""
+    """The processes that were started with that environment variable."""
     wanted = f"{name}={value}".encode()
     return [pid for pid in _all() if wanted in _read(Path(f"/proc/{pid}/environ")).split(b"\0")]
 
 
 def descendants(pid: int) -> list[int]:
-    """It, and all below it."""
-    parents = {one: int(fields[1]) for one in _all() if (fields := _stat(one))}
+    """The process, and all below it."""
+    parents = {child: int(fields[1]) for child in _all() if (fields := _stat(child))}
     found = [pid]
     for member in found:
-        found += [one for one, parent in parents.items() if parent == member and one not in found]
+        found += [child for child, parent in parents.items() if parent == member and child not in found]
     return found
 
 
 def has_a_parked_torch_thread(pid: int) -> bool:
-    """A recent Python that is exiting parks, in pause(), each thread that asks for the GIL."""
+    """Whether one of torch's threads is in pause(), where an exiting Python parks threads that ask for the GIL."""
     try:
         threads = list(Path(f"/proc/{pid}/task").iterdir())
     except OSError:
         return False
-    return any(_read(one / "comm").startswith(b"pt_") and b"pause" in _read(one / "wchan") for one in threads)
+    return any(_read(thread / "comm").startswith(b"pt_") and b"pause" in _read(thread / "wchan") for thread in threads)
 
 
 def _all() -> list[int]:

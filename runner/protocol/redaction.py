@@ -13,11 +13,14 @@ TOKEN_IN_QUERY = re.compile(
     r"([?&][\w-]*(?:token|key|sig|signature|credential|password|secret)=)([^\s&#]+)", re.IGNORECASE
 )
 _IN_A_URL = re.compile(r"https?://(?:[^/\s:]*:)?([^/\s]+)@")
-_SHORTEST = 8  # a shorter value is a switch, and would blot out ordinary words
+_SHORTEST = 8  # a shorter value is a switch, and would hide ordinary words
 
 
 def redact(path: Path, variables: Mapping[str, str]) -> None:
-    """In place and at the same length, since a log can be larger than memory."""
+    """Overwrites in a file the secrets that those variables hold.
+
+    It works in place and keeps the length, since a log can be larger than memory.
+    """
     secret = [value for name, value in variables.items() if SECRET_NAME.search(name)]
     secret += [password for value in variables.values() for password in _IN_A_URL.findall(value)]
     secret += [token for value in variables.values() for _, token in TOKEN_IN_QUERY.findall(value)]
@@ -26,6 +29,6 @@ def redact(path: Path, variables: Mapping[str, str]) -> None:
         return
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         for value in values:
-            at = -1
-            while (at := text.find(value, at + 1)) >= 0:
-                os.pwrite(file.fileno(), b"*" * len(value), at)
+            position = -1
+            while (position := text.find(value, position + 1)) >= 0:
+                os.pwrite(file.fileno(), b"*" * len(value), position)

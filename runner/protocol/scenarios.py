@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Scenario:
+    """What the controller must know of a scenario."""
+
     reference: str  # the scenario that the reference runs, with plain PyTorch as its driver
     shows: tuple[str, ...] = ()  # measures without which a pass would mean nothing, beside those of training
     trains: bool = True

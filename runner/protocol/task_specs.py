@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-PHASED_STEPS = 3  # end a timed run. Telling their parts apart costs synchronisation, so they are not among the timed
+# The last steps of a timed run, in which forward, backward and optimizer are timed apart. That costs synchronisation,
+# so they do not count towards the step time.
+PHASED_STEPS = 3
+_CAUSAL_LM = "causal_lm"  # a module of worker/objectives/
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class WeightsSpec:
     steps: int
     source: str | None = None
     for_a_command: bool = False  # which may train it for any task
+    objective: str = _CAUSAL_LM
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,12 @@ class BatchesSpec:
     eval_rows: int
     layout: str = "even"
     documents: str | None = None  # a JSON file of the user's [prompt, text] pairs, in place of the built-in text
+    objective: str = _CAUSAL_LM
 
 
 @dataclass(frozen=True)
 class TrainingSpec:
-    """A cell, a reference or one of its repeats."""
+    """Asks for one training run: a cell, a reference, or one of a reference's repeats."""
 
     weights: str
     batches: str
@@ -56,6 +61,7 @@ class TrainingSpec:
     max_grad_norm: float
     warmup_steps: int
     ds_config: dict[str, Any] | None = None
+    objective: str = _CAUSAL_LM
     parallel: str = "zero"
     adapter: str = "none"
     optimizer: str = "adamw"
@@ -68,7 +74,7 @@ class TrainingSpec:
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
     wider: bool = False  # the reference's repeat in higher precision
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
-    timed_steps: int = 0  # above 0, the run is for the clock: no probes, and no deterministic mode
+    timed_steps: int = 0  # above 0, it is a timed run: no probes, and no deterministic mode
     message_bytes: list[int] = field(default_factory=list)  # for the network scenario
     # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
     follows: dict[str, Any] = field(default_factory=dict)
@@ -76,7 +82,7 @@ class TrainingSpec:
 
 @dataclass(frozen=True)
 class CommandSpec:
-    """One run of the user's own job."""
+    """Asks for one run of the user's own command. docs/own-job.md explains the fields of `command.*`."""
 
     run: str
     per: str

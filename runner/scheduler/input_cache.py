@@ -34,7 +34,7 @@ def keep(run: RunFolder, manifest: Manifest) -> None:
 
 
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
-    maker = worker_source.version("worker/inputs")
+    maker = worker_source.version("worker/inputs", "worker/objectives", "worker/tasks")
     for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
         for order in task_requests.inputs(manifest.baseline.name, manifest, model)[:1]:
             yield digest([order.spec, maker]), run.path / order.spec["folder"]

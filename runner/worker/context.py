@@ -11,17 +11,19 @@ from ..protocol.records import Recorder
 
 @dataclass(frozen=True)
 class Context:
+    """Where this rank stands in its task, and where it writes."""
+
     rank: int
     local_rank: int
     world_size: int
     device: str
-    phase: int
-    scratch: Path
+    phase: int  # from 1. Each phase of a task has fresh processes
+    scratch: Path  # shared by the ranks and phases, and removed when the attempt ends
     recorder: Recorder
     began: float = 0.0  # the rank's start, by `time.perf_counter`
 
     def owns(self, index: int) -> bool:
-        """Whether this rank is the one to do that share of work that all could do."""
+        """Whether this rank takes item `index` of work that is spread over the ranks."""
         return index % self.world_size == self.rank
 
     def place_nvme(self, ds_config: dict[str, Any]) -> None:

@@ -11,12 +11,13 @@ from typing import Any
 
 from . import network
 from .errors import UnusableError
+from .host_memory import MemoryUse
 
 _CUDA_ERROR_NOT_INITIALIZED = 3
 
 
 def set_environment(device: str) -> None:
-    """Must run before torch or DeepSpeed is imported."""
+    """Sets the variables that choose the device. It must run before torch or DeepSpeed is imported."""
     os.environ["DS_ACCELERATOR"] = device
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # repeatable sums, and no thread pool to lose in a fork
     if device == "cuda":
@@ -26,7 +27,7 @@ def set_environment(device: str) -> None:
 
 
 def can_fork(device: str) -> bool:
-    """A child cannot use CUDA once its parent has initialised the driver, as some libraries do when imported."""
+    """Whether a forked child could use the device. It cannot once the CUDA driver is initialised, as by an import."""
     if device != "cuda":
         return True
     try:
@@ -47,7 +48,8 @@ def share_a_gpu(rank: int, local_rank: int) -> None:
     os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1", LOCAL_SIZE="1")
 
 
-def claim(device: str) -> None:
+def select_device(device: str) -> None:
+    """Makes this rank's GPU the current one. Raises `UnusableError` if torch cannot use it."""
     import torch
 
     if device != "cuda":
@@ -65,10 +67,12 @@ def claim(device: str) -> None:
 
 
 def backend(device: str) -> str:
+    """The backend of `torch.distributed`."""
     return "nccl" if device == "cuda" else "gloo"
 
 
 def synchronize(device: str) -> None:
+    """Waits for all the work that is queued on the device."""
     if device == "cuda":
         import torch
 
@@ -76,14 +80,14 @@ def synchronize(device: str) -> None:
 
 
 def hardware(device: str) -> str:
-    """Results and times from different hardware are never mixed."""
-    listed = re.search(r"^(?:model name|CPU part)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    cpu = listed[1] if listed else platform.machine()
+    """The models of the GPU and CPU. Results and times from different hardware are never mixed."""
+    model = re.search(r"^(?:model name|CPU part)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    cpu = model[1] if model else platform.machine()
     return f"{describe(device)['device']} with {cpu}" if device == "cuda" else cpu
 
 
 def libraries(device: str) -> dict[str, str]:
-    """Those that were loaded at run time, and that no lock shows."""
+    """The versions of the GPU libraries that were loaded at run time, which no lock shows."""
     if device != "cuda":
         return {}
     import torch
@@ -97,21 +101,22 @@ def libraries(device: str) -> dict[str, str]:
 
 
 def _driver() -> dict[str, str]:
-    told = Path("/proc/driver/nvidia/version")
-    found = re.search(r"\s(\d{3}\.[\d.]+)\s", told.read_text()) if told.exists() else None
+    version_file = Path("/proc/driver/nvidia/version")
+    found = re.search(r"\s(\d{3}\.[\d.]+)\s", version_file.read_text()) if version_file.exists() else None
     return {"driver": found[1]} if found else {}
 
 
-def held_bytes(device: str) -> tuple[int, int] | None:
-    """By tensors on the GPU: now, and at the most."""
+def allocated_bytes(device: str) -> MemoryUse | None:
+    """The GPU memory that tensors hold. None on the CPU."""
     if device != "cuda":
         return None
     import torch
 
-    return torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+    return MemoryUse(torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated())
 
 
 def describe(device: str) -> dict[str, Any]:
+    """The device's name and its memory."""
     if device == "cuda":
         import torch
 

@@ -1,4 +1,4 @@
-"""The ways in which a task ends by its own word, and not by an error in the libraries under test."""
+"""The errors that the worker raises on purpose, as opposed to those of the libraries under test."""
 
 
 class UnsupportedError(Exception):
@@ -14,4 +14,5 @@ class CommandError(Exception):
 
     def __init__(self, message: str, output: str, from_outside: bool) -> None:
         super().__init__(message)
-        self.output, self.from_outside = output, from_outside
+        self.output = output  # the end of what it printed
+        self.from_outside = from_outside  # it was killed, which says nothing about the stack

@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def modules_by_package() -> dict[str, list[str]]:
+    """By normalised package name, the top-level modules that it installs."""
     found: dict[str, list[str]] = {}
     for distribution in metadata.distributions():
         name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
@@ -20,7 +21,7 @@ def modules_by_package() -> dict[str, list[str]]:
 
 
 def loaded() -> list[str]:
-    """Top-level modules, and those from whose folders a shared library is loaded, as NCCL is."""
+    """The top-level modules that are imported, and those from whose folders a shared library such as NCCL is loaded."""
     names = {name.partition(".")[0] for name, module in list(sys.modules.items()) if module is not None}
     maps = Path("/proc/self/maps").read_text(errors="replace")
     names.update(re.findall(r"/(?:site|dist)-packages/(\w+)/", maps))

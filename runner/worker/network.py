@@ -13,8 +13,8 @@ _LOG_READ = 1 << 22
 _RDMA_DEVICES = Path("/dev/infiniband")
 
 
-def listen_to_nccl(log: Path) -> None:
-    """Must run before the first collective. NCCL says which network it chose only in its log."""
+def capture_nccl_log(log: Path) -> None:
+    """Has NCCL log which network it chose, which it says nowhere else. Call it before the first collective."""
     if os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=str(log.absolute()))
     elif (chosen := os.environ.get("NCCL_DEBUG_SUBSYS")) and not chosen.startswith("^"):
@@ -22,17 +22,17 @@ def listen_to_nccl(log: Path) -> None:
 
 
 def transport(device: str) -> str | None:
-    """Such as `IB`, `Socket` or a plugin's name. None where NCCL has not said."""
+    """What carries the collectives: `gloo`, `IB`, `Socket` or a plugin's name. None where NCCL has not said."""
     return read_log(_nccl_log())[0] if device == "cuda" else "gloo"
 
 
 def nccl_version() -> str | None:
-    """Of the library that was loaded, which need not be the one that torch was built with."""
+    """The version of the NCCL that was loaded, which need not be the one that torch was built with."""
     return read_log(_nccl_log())[1]
 
 
 def read_log(log: str) -> tuple[str | None, str | None]:
-    """The network and the version that it names."""
+    """The network and the version that an NCCL log names."""
     networks = re.findall(r"NCCL INFO Using network (.+?)\s*$", log, re.MULTILINE)
     version = re.search(r"NCCL version (\S+)", log)
     return networks[-1] if networks else None, version[1] if version else None
@@ -48,7 +48,7 @@ def _nccl_log() -> str:
 
 
 def describe() -> dict[str, Any]:
-    """`locked_bytes` is None where there is no limit, as for a process that holds IPC_LOCK."""
+    """The limit on locked memory, and the number of RDMA devices. The limit is None where there is none."""
     held = re.search(r"^CapEff:\s*(\w+)", Path("/proc/self/status").read_text(), re.MULTILINE)
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     unlimited = limit == resource.RLIM_INFINITY or (held and int(held[1], 16) >> _CAP_IPC_LOCK & 1)

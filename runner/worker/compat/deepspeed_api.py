@@ -18,7 +18,7 @@ from ..errors import UnsupportedError
 _CHECKS_OF_A_CONFIG = re.compile(r"_do_(\w+_)?(sanity|error)_check|_assert_valid_\w+_config")
 
 
-def is_a_refusal_of_the_config(error: Exception) -> bool:
+def is_config_rejection(error: Exception) -> bool:
     """Whether one of DeepSpeed's checks raised it on purpose. Any other error in a check is a crash."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     on_purpose = isinstance(error, (AssertionError, NotImplementedError, ValueError))
@@ -26,13 +26,14 @@ def is_a_refusal_of_the_config(error: Exception) -> bool:
 
 
 def default_clipping() -> float:
+    """The limit on the gradient norm where a config names none."""
     from deepspeed.runtime.constants import GRADIENT_CLIPPING_DEFAULT
 
     return float(GRADIENT_CLIPPING_DEFAULT)
 
 
 def scheduler(section: dict[str, Any], optimizer: Any) -> Any:
-    """As the engine builds it from a config."""
+    """The learning-rate scheduler of a config's `scheduler` section, as the engine builds it."""
     from deepspeed.runtime import lr_schedules
 
     kind = getattr(lr_schedules, section["type"], None) or getattr(torch.optim.lr_scheduler, section["type"])
@@ -48,11 +49,12 @@ def torch_optimizer(engine: Any) -> Any:
 
 
 def loss_scale(engine: Any) -> float:
+    """The factor by which fp16 has multiplied the loss and the gradients, or 1."""
     return float(getattr(engine.optimizer, "loss_scale", None) or getattr(engine.optimizer, "cur_scale", 1.0))
 
 
 def unsharded_masters(engine: Any) -> dict[Any, Any]:
-    """Stage 0 in half precision keeps an fp32 copy of each parameter that the `safe_get` functions do not know."""
+    """By parameter, the fp32 copy that stage 0 keeps in half precision. The `safe_get` functions do not know it."""
     wrapper = engine.optimizer
     if not hasattr(wrapper, "fp32_groups"):
         return {}
@@ -60,7 +62,10 @@ def unsharded_masters(engine: Any) -> dict[Any, Any]:
 
 
 def accumulated_gradients(engine: Any) -> dict[Any, Any]:
-    """BF16_Optimizer reduces fp32 copies. `safe_get_full_grad` gives this rank's last micro-batch in their place."""
+    """By parameter, the fp32 gradients that BF16_Optimizer reduces. Empty for any other optimizer.
+
+    `safe_get_full_grad` gives this rank's last micro-batch in their place.
+    """
     wrapper = engine.optimizer
     if not hasattr(wrapper, "fp32_groups_gradients"):
         return {}
@@ -73,7 +78,10 @@ def _by_parameter(half_groups: Any, fp32_groups: Any) -> dict[Any, Any]:
 
 
 def partitioned_moment(engine: Any, parameter: Any, key: str) -> Any | None:
-    """At stages 1 and 2, whole. `safe_get_full_optimizer_state` raises for every parameter group but the first."""
+    """At stages 1 and 2, one of Adam's moments, whole.
+
+    `safe_get_full_optimizer_state` raises for every parameter group but the first.
+    """
     if (whole := moment_fragment(engine, parameter, key)) is not None:
         torch.distributed.all_reduce(whole, group=fragment_group(parameter))
     return whole
@@ -85,27 +93,35 @@ def fragment_group(parameter: Any) -> Any | None:
 
 
 def master_fragment(parameter: Any) -> Any:
-    return _among_zeros(parameter, lambda mapping: mapping.hp_fragment.detach())
+    """At stages 1 and 2, this rank's part of the master weights, in a tensor of zeros of the whole shape."""
+    return _padded_with_zeros(parameter, lambda mapping: mapping.hp_fragment.detach())
+
+
+def uses_bf16_optimizer(engine: Any) -> bool:
+    """Whether the optimizer is BF16_Optimizer, which stage 1 takes to accumulate gradients in fp32."""
+    return hasattr(engine.optimizer, "bf16_groups")
 
 
 def master_partitions(engine: Any) -> list[Any]:
     """At stages 1 and 2, this rank's flat master weights for each parameter group."""
-    if hasattr(engine.optimizer, "bf16_groups"):  # BF16_Optimizer, which stage 1 takes to accumulate in fp32
+    if uses_bf16_optimizer(engine):
         return list(engine.optimizer.fp32_groups_flat_partition)
     return list(engine.optimizer.single_partition_of_fp32_groups)
 
 
 def moment_fragment(engine: Any, parameter: Any, key: str) -> Any | None:
-    partitions, states = master_partitions(engine), torch_optimizer(engine).state
+    """The same as `master_fragment` for one of Adam's moments. None if the optimizer has no such state."""
+    partitions = master_partitions(engine)
+    states = torch_optimizer(engine).state
 
     def fragment(mapping: Any) -> Any:
-        out_of = mapping.hp_fragment_address
-        return states[partitions[mapping.param_group_index]][key].narrow(0, out_of.start, out_of.numel)
+        address = mapping.hp_fragment_address
+        return states[partitions[mapping.param_group_index]][key].narrow(0, address.start, address.numel)
 
-    return _among_zeros(parameter, fragment) if key in states.get(partitions[0], {}) else None
+    return _padded_with_zeros(parameter, fragment) if key in states.get(partitions[0], {}) else None
 
 
-def _among_zeros(parameter: Any, fragment: Callable[[Any], Any]) -> Any:
+def _padded_with_zeros(parameter: Any, fragment: Callable[[Any], Any]) -> Any:
     whole = torch.zeros(parameter.numel(), dtype=torch.float32, device=parameter.device)
     if (mapping := parameter._hp_mapping) is not None:
         into = mapping.lp_fragment_address
@@ -133,7 +149,7 @@ def gather_shards(parameter: Any, device: str) -> Any:
 
 
 def scaled_for_backward(engine: Any, loss: Any) -> Any:
-    """For a script that calls `loss.backward()` itself. Only fp16 has a scale to apply."""
+    """The loss with fp16's scale applied, for a script that calls `loss.backward()` itself."""
     if not engine.fp16_enabled():
         return loss
     if not hasattr(engine, "scale"):
@@ -142,7 +158,7 @@ def scaled_for_backward(engine: Any, loss: Any) -> Any:
 
 
 def export_fp32(checkpoint: Path, into: Path) -> None:
-    """Older versions write one file, and newer ones a folder of them."""
+    """Runs zero_to_fp32 into a new folder. Older versions write one file, and newer ones several."""
     from deepspeed.utils.zero_to_fp32 import convert_zero_checkpoint_to_fp32_state_dict as convert
 
     into.mkdir()

@@ -27,25 +27,31 @@ class Fragment:
 
 
 def exist_in(engine: Any) -> bool:
+    """Whether the engine keeps its weights in such buffers."""
     is_sharded = engine.zero_optimization_stage() in (1, 2)
-    return is_sharded and any(hasattr(engine.optimizer, name) for name in ("bit16_groups", "bf16_groups"))
+    return is_sharded and (hasattr(engine.optimizer, "bit16_groups") or deepspeed_api.uses_bf16_optimizer(engine))
 
 
 def mapped_masters_match(parameters: Iterable[Any]) -> bool:
     """Whether, on this rank, the fragments that DeepSpeed's map points to hold the weights in use."""
     for parameter in parameters:
         mapping = getattr(parameter, "_hp_mapping", None)
-        if mapping is not None and not _holds(mapping.hp_fragment, parameter, mapping.lp_fragment_address.start):
+        if mapping is not None and not _equals_live_weights(
+            mapping.hp_fragment, parameter, mapping.lp_fragment_address.start
+        ):
             return False
     return True
 
 
 class FlatPartitions:
+    """Reads this rank's fragment of each trained parameter from the engine's flat buffers."""
+
     def __init__(self, engine: Any) -> None:
-        self._zero, self._states = engine.optimizer, deepspeed_api.torch_optimizer(engine).state
+        self._zero = engine.optimizer
+        self._states = deepspeed_api.torch_optimizer(engine).state
         self._partitions = deepspeed_api.master_partitions(engine)
         self.fragments: dict[Any, Fragment] = {}
-        if hasattr(self._zero, "bf16_groups"):
+        if deepspeed_api.uses_bf16_optimizer(engine):
             groups, buffers = self._zero.bf16_groups, self._zero.bf16_groups_flat
         else:
             groups, buffers = self._zero.bit16_groups, self._zero.bit16_groups_flat
@@ -55,7 +61,8 @@ class FlatPartitions:
             first = size * torch.distributed.get_rank(ranks)
             for parameter in parameters:
                 offset = (parameter.data_ptr() - flat.data_ptr()) // flat.element_size()
-                start, end = max(offset, first), min(offset + parameter.numel(), first + size)
+                start = max(offset, first)
+                end = min(offset + parameter.numel(), first + size)
                 self.fragments[parameter] = (
                     Fragment(group, start - offset, start - first, end - start)
                     if start < end
@@ -65,19 +72,24 @@ class FlatPartitions:
     def masters_match(self) -> bool:
         """Whether, on this rank, the fragments hold the weights in use."""
         return all(
-            _holds(self.master(parameter), parameter, fragment.start_in_parameter)
+            _equals_live_weights(self.master(parameter), parameter, fragment.start_in_parameter)
             for parameter, fragment in self.fragments.items()
         )
 
     def master(self, parameter: Any) -> Any:
+        """This rank's fragment of the master weights."""
         return self._cut(parameter, self._masters(parameter).detach())
 
     def moment(self, parameter: Any, key: str) -> Any | None:
+        """This rank's fragment of one of Adam's moments, or None if the optimizer has no such state."""
         state = self._states.get(self._masters(parameter), {})
         return self._cut(parameter, state[key]) if key in state else None
 
     def gradient(self, parameter: Any) -> Any:
-        """With the loss scale. Without offload, the partition's gradient is a list of its fragments and paddings."""
+        """This rank's fragment of the gradient, with the loss scale.
+
+        Without offload, the partition's gradient is a list of its fragments and paddings.
+        """
         fragment = self.fragments[parameter]
         if self._zero.cpu_offload:
             return self._cut(parameter, self._masters(parameter).grad)
@@ -104,6 +116,6 @@ class FlatPartitions:
         return partition.narrow(0, fragment.start_in_partition, fragment.size)
 
 
-def _holds(masters: Any, parameter: Any, start: int) -> bool:
+def _equals_live_weights(masters: Any, parameter: Any, start: int) -> bool:
     live = parameter.detach().flatten().narrow(0, start, masters.numel())
     return bool(torch.equal(masters.detach().to(live), live))

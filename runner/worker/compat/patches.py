@@ -29,15 +29,15 @@ def apply(device: str) -> list[str]:
     return made
 
 
-def forget_collectives() -> None:
-    """Must run before a process group is made. A size that the user has set stands."""
+def disable_flight_recorder() -> None:
+    """Turns torch's record of collectives off, unless the user has set its size. Call it before any process group."""
     sizes = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
     if not any(name in os.environ for name in sizes):
         os.environ.update(dict.fromkeys(sizes, "0"))
 
 
 def use_one_gloo_thread() -> None:
-    """Must run before a process group is made. Options that a caller gives stand.
+    """Gives each gloo group one worker thread, unless its caller gives options. Call it before any process group.
 
     Each of a group's threads stores the name of the collective it has finished in one string, with no lock. Two that
     store a long name at once free the old one twice. DTensor's gathers have such a name, ALLGATHER_COALESCED.
@@ -50,7 +50,8 @@ def use_one_gloo_thread() -> None:
             construct(group, *arguments, **named)
             return
         options = gloo._Options()
-        options._devices, options._threads = _gloo_devices(gloo), 1
+        options._devices = _gloo_devices(gloo)
+        options._threads = 1
         options._timeout = named.pop("timeout")
         if "enable_reconfigure" in named:  # since torch 2.14
             options.enable_reconfigure = named.pop("enable_reconfigure")

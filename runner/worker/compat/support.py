@@ -12,6 +12,7 @@ from ..errors import UnsupportedError
 
 
 def require(module: str, attribute: str, purpose: str) -> Any:
+    """Imports an attribute of a module. Raises `UnsupportedError`, naming the purpose, if the stack lacks it."""
     try:
         return getattr(import_module(module), attribute)
     except (ImportError, AttributeError, RuntimeError) as error:  # transformers' lazy imports raise the last
@@ -20,6 +21,7 @@ def require(module: str, attribute: str, purpose: str) -> Any:
 
 
 def require_of_transformers(spec: TrainingSpec, packed: bool) -> None:
+    """Raises `UnsupportedError` if transformers cannot run the cell's attention here."""
     if spec.attention == "flash" and not transformers.utils.is_flash_attn_2_available():
         raise UnsupportedError("flash attention needs a GPU and the flash-attn package")
     if packed and spec.attention != "flash":
@@ -27,6 +29,7 @@ def require_of_transformers(spec: TrainingSpec, packed: bool) -> None:
 
 
 def require_of_deepspeed(spec: TrainingSpec) -> None:
+    """Raises `UnsupportedError` if DeepSpeed lacks the cell's precision here, or one of its ZeRO settings."""
     from deepspeed.accelerator import get_accelerator
     from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 
@@ -41,6 +44,7 @@ def require_of_deepspeed(spec: TrainingSpec) -> None:
 
 
 def op_builder(name: str) -> Any:
+    """DeepSpeed's builder of that name. Raises `UnsupportedError` if the op cannot be built here."""
     from deepspeed.accelerator import get_accelerator
 
     accelerator = get_accelerator()

@@ -11,17 +11,18 @@ from ..errors import UnsupportedError
 
 
 def dtype_argument(dtype: Any) -> dict[str, Any]:
-    """4.56 renamed the argument of `from_pretrained` and `from_config`."""
+    """The argument of `from_pretrained` and `from_config` that sets the dtype. 4.56 renamed it."""
     release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
     return {"dtype" if release >= (4, 56) else "torch_dtype": dtype}
 
 
 def plain_experts(config: Any) -> dict[str, Any]:
-    """Version 5 batches a mixture's experts in a kernel that has no fp64. The reference takes the plain loop."""
+    """The argument that runs a mixture's experts in a plain loop. Version 5's batched kernel has no fp64."""
     return {"experts_implementation": "eager"} if hasattr(config, "_experts_implementation") else {}
 
 
 def tensor_parallel_arguments(ranks: int) -> dict[str, Any]:
+    """The arguments of `from_pretrained` that split a model over that many ranks."""
     if not hasattr(transformers.PreTrainedModel, "supports_tp_plan"):
         raise UnsupportedError("this transformers has no tensor parallelism")
     config = getattr(getattr(transformers, "distributed", None), "DistributedConfig", None)
@@ -31,6 +32,6 @@ def tensor_parallel_arguments(ranks: int) -> dict[str, Any]:
 
 
 def training_arguments(optional: dict[str, Any], **arguments: Any) -> Any:
-    """`optional` holds those that only some versions have."""
+    """Builds `TrainingArguments`. `optional` holds the arguments that only some versions have."""
     known = inspect.signature(transformers.TrainingArguments).parameters
     return transformers.TrainingArguments(**arguments, **{key: optional[key] for key in optional if key in known})

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _RAW_LOOPS = {"ddp": "torch_loop.Ddp", "fsdp2": "torch_loop.Fsdp2", "tp": "torch_loop.TensorParallel"}
 
 
-def make(context: Context, spec: TrainingSpec, rows: Rows) -> Driver:
-    """Imported on demand, so that a library which one driver needs cannot break another."""
+def create(context: Context, spec: TrainingSpec, rows: Rows) -> Driver:
+    """The cell's driver. It is imported on demand, so that a library which one driver needs cannot break another."""
     raw = _RAW_LOOPS.get(spec.parallel) if spec.driver == "engine" else None
     module, _, attribute = (raw or DRIVERS[spec.driver]).partition(".")
     driver: Driver = getattr(import_module(f".{module}", __name__), attribute)(context, spec, rows)

@@ -19,12 +19,14 @@ from .driver import AfterStep, Driver
 
 
 class AccelerateLoop(Driver):
+    """A loop with `accelerator.accumulate`, as accelerate's examples write it."""
+
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         self._on_deepspeed = spec.parallel == "zero"
         plugin = None
         if self._on_deepspeed:
-            config = zero.config(context, spec)
+            config = zero.set_up(context, spec)
             plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=config["zero_optimization"]["stage"] == 3)
         if context.device == "cpu":
             PartialState(cpu=True)  # `Accelerator(cpu=True)` would drop DeepSpeed, and with neither it is one process
@@ -36,32 +38,35 @@ class AccelerateLoop(Driver):
         )
 
     def start(self) -> None:
-        accelerator, spec = self._accelerator, self.spec
+        accelerator = self._accelerator
+        spec = self.spec
         self.model = recipe.load_model(spec)
-        own = spec.ds_config or {}
-        if "optimizer" in own:
-            optimizer = DummyOptim([one for one in self.model.parameters() if one.requires_grad])
+        ds_config = spec.ds_config or {}
+        if "optimizer" in ds_config:
+            optimizer = DummyOptim([weight for weight in self.model.parameters() if weight.requires_grad])
         else:
             optimizer = recipe.build_optimizer(self.model.named_parameters(), spec)
-        self._schedule, for_the_engine = None, []
-        if "optimizer" in own or "scheduler" in own:
-            build = None if "scheduler" in own else functools.partial(recipe.build_schedule, spec=spec)
-            for_the_engine.append(DummyScheduler(optimizer, lr_scheduler_callable=build))
+        self._schedule = None
+        schedulers_to_prepare = []
+        if "optimizer" in ds_config or "scheduler" in ds_config:
+            build = None if "scheduler" in ds_config else functools.partial(recipe.build_schedule, spec=spec)
+            schedulers_to_prepare.append(DummyScheduler(optimizer, lr_scheduler_callable=build))
         else:  # left unprepared: a prepared one would step once for each process
             self._schedule = recipe.build_schedule(optimizer, spec)
             accelerator.register_for_checkpointing(self._schedule)
         dataset = self.rows.training_set(epochs.steps_per_epoch(spec))
         loader = torch.utils.data.DataLoader(dataset, batch_size=spec.micro_batch, shuffle=epochs.shuffles(spec))
         self.wrapped, self._optimizer, self._loader, *_ = accelerator.prepare(
-            self.model, optimizer, loader, *for_the_engine
+            self.model, optimizer, loader, *schedulers_to_prepare
         )
         if self._on_deepspeed:
-            zero.watch(self.wrapped, self.probes, self.context, spec, accelerator.num_processes)
+            zero.observe(self.wrapped, self.observer, self.context, spec, accelerator.num_processes)
         else:
-            self.probes.loaded(StateReader(self.model, optimizer), accelerator.num_processes)
+            self.observer.loaded(StateReader(self.model, optimizer), accelerator.num_processes)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
-        accelerator, step = self._accelerator, resume_at
+        accelerator = self._accelerator
+        step = resume_at
         if resume_at:
             accelerator.load_state(str(self.checkpoint(resume_at)))
         while step < self.spec.steps:
@@ -92,8 +97,10 @@ class AccelerateLoop(Driver):
         return zero.load_frozen(self.context, self.spec)
 
     def _step(self, step: int, batches: Any) -> None:
-        accelerator, total, norm = self._accelerator, 0.0, None
-        self.probes.step_begins()
+        accelerator = self._accelerator
+        total = 0.0
+        norm = None
+        self.observer.step_begins()
         for planned in self.rows.training(step):
             micro = MicroBatch(next(batches), 1.0 if epochs.shuffles(self.spec) else planned.weight)
             with accelerator.accumulate(self.wrapped):
@@ -101,7 +108,7 @@ class AccelerateLoop(Driver):
                 total += loss.item() / self.rows.accumulation
                 accelerator.backward(loss)
                 if accelerator.sync_gradients and not self._on_deepspeed:
-                    self.probes.before_update()
+                    self.observer.before_update()
                     norm = accelerator.clip_grad_norm_(self.wrapped.parameters(), self.spec.max_grad_norm or torch.inf)
                 self._optimizer.step()
                 self._optimizer.zero_grad()
@@ -109,4 +116,6 @@ class AccelerateLoop(Driver):
         applied = not accelerator.optimizer_step_was_skipped
         if applied and self._schedule:
             self._schedule.step()
-        self.probes.step_ends(step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied)
+        self.observer.step_ends(
+            step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied
+        )

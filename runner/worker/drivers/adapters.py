@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..compat import support
 
 _RANK = 4
@@ -17,6 +18,7 @@ _SPREAD = {"lora_A": 1.0, "lora_B": 0.02}
 
 
 def loading_options(spec: TrainingSpec, dtype: Any) -> dict[str, Any]:
+    """The further arguments of `from_pretrained` that the adapter needs."""
     if spec.adapter != "qlora":
         return {}
     support.require("bitsandbytes.nn", "Linear4bit", "QLoRA")
@@ -30,16 +32,23 @@ def loading_options(spec: TrainingSpec, dtype: Any) -> dict[str, Any]:
 
 
 def attach(model: Any, spec: TrainingSpec) -> Any:
+    """The model with the cell's adapter, whose weights are the same on every stack and rank."""
     if spec.adapter == "none":
         return model
-    get_peft_model, config = (support.require("peft", name, "LoRA") for name in ("get_peft_model", "LoraConfig"))
+    get_peft_model = support.require("peft", "get_peft_model", "LoRA")
+    lora_config = support.require("peft", "LoraConfig", "LoRA")
     if spec.checkpointing == "reentrant":
         model.enable_input_require_grads()
     # The adapters take the model's precision. A peft without this argument always leaves them so.
     can_upcast = "autocast_adapter_dtype" in inspect.signature(get_peft_model).parameters
     model = get_peft_model(
         model,
-        config(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
+        lora_config(
+            r=_RANK,
+            lora_alpha=2 * _RANK,
+            target_modules="all-linear",
+            task_type=objectives.find(spec.objective).peft_task_type,
+        ),
         **({"autocast_adapter_dtype": False} if can_upcast else {}),
     )
     for name, parameter in model.named_parameters():
@@ -50,6 +59,6 @@ def attach(model: Any, spec: TrainingSpec) -> Any:
 
 
 def _fixed_noise(name: str, parameter: Any) -> Any:
-    """The same on every stack and rank. B is not zero as peft leaves it, or A's first gradients would show nothing."""
+    """Values that depend only on the name. B is not left at zero, or A's first gradients would all be zero."""
     noise = bytearray(hashlib.shake_128(name.encode()).digest(parameter.numel()))
     return torch.frombuffer(noise, dtype=torch.int8).float().view(parameter.shape) / 128

@@ -14,22 +14,30 @@ from ...protocol.task_specs import TrainingSpec
 from ..compat import support
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
-from ..probes.probe_runner import ProbeRunner
-from ..probes.step_timer import StepTimer
+from ..probes.base import ProbeConfig
+from ..recording.observer import TrainingObserver
+from ..recording.probe_runner import ProbeRunner
+from ..recording.step_timer import StepTimer
 from . import recipe
 
 AfterStep = Callable[[int], None]
 
 
 class Driver(ABC):
-    """Building one joins the process group and does what a script does before it loads a model."""
+    """One way of writing a training loop.
+
+    Creating one joins the process group, and does what a script does before it loads a model. It raises
+    `UnsupportedError` if the stack cannot run the cell, and so may `start`.
+    """
 
     model: Any  # the transformers or peft model, without the wrappers that distribute it
     wrapped: Any  # what a forward pass is called on
 
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
-        self.context, self.spec, self.rows = context, spec, rows
-        self.probes = (StepTimer if spec.timed_steps else ProbeRunner)(context, spec)
+        self.context = context
+        self.spec = spec
+        self.rows = rows
+        self.observer = _observer(context, spec)
         support.require_of_transformers(spec, rows.packed and spec.driver != "reference")
 
     @abstractmethod
@@ -38,28 +46,31 @@ class Driver(ABC):
 
     @abstractmethod
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
-        """Takes every step, or those after the checkpoint of `resume_at`, and reports each to the watcher."""
+        """Takes every step, or those after the checkpoint of `resume_at`, and reports each to `observer`."""
 
     def save_checkpoint(self, step: int) -> None:
-        """Into `checkpoint(step)`. Call it from `after_step`."""
+        """Saves the training state into `checkpoint(step)`. Call it from `after_step`."""
         raise NotImplementedError
 
     def save_model(self, folder: Path) -> None:
-        """For `from_pretrained`, once training is over."""
+        """Saves the model for `from_pretrained`, once training is over."""
         raise NotImplementedError
 
     def checkpoint(self, step: int) -> Path:
+        """The folder of that step's checkpoint."""
         return self.context.scratch / f"checkpoint-{step}"
 
     def load_frozen(self) -> Any:
-        """A second model that only runs forward."""
+        """Loads a second model, which only runs forward."""
         raise NotImplementedError
 
     def loss(self, model: Any, micro: MicroBatch) -> Any:
+        """The weighted loss of one micro-batch."""
         with self.autocast():
             return model(**micro.inputs).loss * micro.weight
 
     def mean_loss(self, model: Any, micro_batches: list[MicroBatch]) -> float:
+        """The loss over several micro-batches, without gradients."""
         with torch.no_grad():
             return float(sum(self.loss(model, micro).item() for micro in micro_batches) / len(micro_batches))
 
@@ -69,19 +80,29 @@ class Driver(ABC):
             return self.mean_loss(self.wrapped, self.rows.evaluation())
 
     def generate(self, prompts: Any, **options: Any) -> Any:
+        """Calls the model's `generate` with those options."""
         with self.evaluating(), self.autocast():
             return self.model.generate(input_ids=prompts, attention_mask=torch.ones_like(prompts), **options)
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
+        """Puts the model in evaluation mode for the block."""
         self.wrapped.eval()
         yield
         self.wrapped.train()
 
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
+        """The autocast that the cell asks for, if any."""
         if not self.spec.autocast or self.spec.wider:
             return contextlib.nullcontext()
         cast: contextlib.AbstractContextManager[Any] = torch.autocast(
             self.context.device, recipe.DTYPES[self.spec.precision]
         )
         return cast
+
+
+def _observer(context: Context, spec: TrainingSpec) -> TrainingObserver:
+    if spec.timed_steps:
+        return StepTimer(context, spec.steps, spec.timed_steps)
+    measures_costs = context.phase == 1 and spec.driver != "reference"
+    return ProbeRunner(context, ProbeConfig(spec.steps, spec.probes, measures_costs))

@@ -20,9 +20,11 @@ from .driver import AfterStep, Driver
 
 
 class Engine(Driver):
+    """The script calls `engine.backward()` and `engine.step()` for every micro-batch."""
+
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
-        self._config = zero.config(context, spec)
+        self._config = zero.set_up(context, spec)
         # While this lives, `from_pretrained` loads a stage-3 model under `zero.Init`. transformers holds it weakly.
         # AutoTP must split whole weights.
         self._integration = HfDeepSpeedConfig(self._config) if spec.parallel == "zero" else None
@@ -32,17 +34,17 @@ class Engine(Driver):
         if self.spec.parallel == "autotp":
             tp_model_init = support.require("deepspeed", "tp_model_init", "training with AutoTP")
             self.model = tp_model_init(self.model, self.context.world_size, recipe.weights_dtype(self.spec))
-        given: dict[str, Any] = {}
+        arguments: dict[str, Any] = {}
         if "optimizer" in self._config:
-            given["model_parameters"] = [one for one in self.model.parameters() if one.requires_grad]
+            arguments["model_parameters"] = [weight for weight in self.model.parameters() if weight.requires_grad]
         else:
-            given["optimizer"] = recipe.build_optimizer(self.model.named_parameters(), self.spec)
+            arguments["optimizer"] = recipe.build_optimizer(self.model.named_parameters(), self.spec)
         if "scheduler" not in self._config:
             schedule = functools.partial(recipe.build_schedule, spec=self.spec)
-            given["lr_scheduler"] = schedule(given["optimizer"]) if "optimizer" in given else schedule
-        self.wrapped, *_ = deepspeed.initialize(model=self.model, config=self._config, **given)
+            arguments["lr_scheduler"] = schedule(arguments["optimizer"]) if "optimizer" in arguments else schedule
+        self.wrapped, *_ = deepspeed.initialize(model=self.model, config=self._config, **arguments)
         world_size = self.wrapped.dp_world_size * self.wrapped.mp_world_size
-        zero.watch(self.wrapped, self.probes, self.context, self.spec, world_size)
+        zero.observe(self.wrapped, self.observer, self.context, self.spec, world_size)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         engine = self.wrapped
@@ -51,15 +53,16 @@ class Engine(Driver):
         for step in range(resume_at + 1, self.spec.steps + 1):
             micro_batches = self.rows.training(step)
             skipped_before = engine.skipped_steps
-            self.probes.step_begins()
+            self.observer.step_begins()
             total = 0.0
             for micro in micro_batches:
-                total += self.take(micro, last=micro is micro_batches[-1]) / len(micro_batches)
+                total += self.run_micro_batch(micro, last=micro is micro_batches[-1]) / len(micro_batches)
                 self.context.recorder.alive()
-            self.probes.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
+            self.observer.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
             after_step(step)
 
-    def take(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
+        """Runs one micro-batch forward and backward, and returns its loss. `last` ends the step's accumulation."""
         loss = self.loss(self.wrapped, micro)
         value: float = loss.item()
         self.wrapped.backward(loss)
@@ -88,7 +91,7 @@ class AutogradEngine(Engine):
         if getattr(self.wrapped, "_support_torch_style_backward", None) is False:
             raise UnsupportedError("DeepSpeed says that it does not support loss.backward() in this configuration")
 
-    def take(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
         loss = self.loss(self.wrapped, micro)
         deepspeed_api.scaled_for_backward(self.wrapped, loss).backward()
         self.wrapped.step()
@@ -98,7 +101,7 @@ class AutogradEngine(Engine):
 class ManualEngine(Engine):
     """The script says where accumulation ends, and steps only there."""
 
-    def take(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
         self.wrapped.set_gradient_accumulation_boundary(last)
         loss = self.loss(self.wrapped, micro)
         value: float = loss.item()

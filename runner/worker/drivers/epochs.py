@@ -1,4 +1,4 @@
-"""Where a run is broken for a resume, and how long an epoch is for the drivers that have a data loader."""
+"""Where a run is interrupted for a resume, and how long an epoch is for the drivers that have a data loader."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from ...protocol.task_specs import TrainingSpec
 
 
 def break_step(spec: TrainingSpec) -> int:
+    """The step after which the checkpoint is saved."""
     return spec.steps // 2
 
 
 def shuffles(spec: TrainingSpec) -> bool:
+    """Whether the library's own sampler orders the rows."""
     return spec.scenario == "resume" and spec.resume_from == "epoch"
 
 

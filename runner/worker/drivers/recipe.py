@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..compat import deepspeed_api, transformers_api
 from . import adapters
 
@@ -17,12 +18,18 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|jitter")
 
 
+def auto_class(spec: TrainingSpec) -> Any:
+    """The transformers class that builds and loads the model."""
+    return objectives.find(spec.objective).auto_class
+
+
 def weights_dtype(spec: TrainingSpec) -> Any:
+    """The dtype of the weights in use. Under autocast they stay in fp32."""
     return torch.float32 if spec.autocast else DTYPES[spec.precision]
 
 
 def load_config(spec: TrainingSpec) -> Any:
-    """Without dropout, which no two ways of dealing out a batch would share."""
+    """The model's config, with dropout off: two ways of splitting a batch would not draw the same masks."""
     config = AutoConfig.from_pretrained(spec.weights)
     for key, value in config.to_dict().items():
         if _RANDOMNESS.search(key) and isinstance(value, float) and value:
@@ -32,8 +39,9 @@ def load_config(spec: TrainingSpec) -> Any:
 
 
 def load_base_model(spec: TrainingSpec, **options: Any) -> Any:
+    """The model with no adapter. `options` go to `from_pretrained`."""
     config = load_config(spec)
-    return AutoModelForCausalLM.from_pretrained(
+    return auto_class(spec).from_pretrained(
         spec.weights,
         config=config,
         attn_implementation="flash_attention_2" if spec.attention == "flash" else spec.attention,
@@ -44,6 +52,7 @@ def load_base_model(spec: TrainingSpec, **options: Any) -> Any:
 
 
 def load_model(spec: TrainingSpec, **options: Any) -> Any:
+    """The model ready to train, with its adapter and activation checkpointing."""
     model = load_base_model(spec, **adapters.loading_options(spec, weights_dtype(spec)), **options)
     if spec.checkpointing != "none":
         model.gradient_checkpointing_enable({"use_reentrant": spec.checkpointing == "reentrant"})
@@ -51,14 +60,19 @@ def load_model(spec: TrainingSpec, **options: Any) -> Any:
 
 
 def whole_shapes(spec: TrainingSpec) -> dict[str, Any]:
+    """The shape of each parameter before any splitting, by name."""
     with torch.device("meta"):
-        return {name: one.shape for name, one in AutoModelForCausalLM.from_config(load_config(spec)).named_parameters()}
+        model = auto_class(spec).from_config(load_config(spec))
+    return {name: parameter.shape for name, parameter in model.named_parameters()}
 
 
 def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: TrainingSpec) -> Any:
+    """The optimizer of the user's config if it has one, and otherwise that of `matrix.optimizer`."""
     trained = [(name, parameter) for name, parameter in named_parameters if parameter.requires_grad]
-    if own := spec.follows.get("optimizer"):  # DeepSpeed puts every parameter in one group
-        return getattr(torch.optim, own["type"])([parameter for _, parameter in trained], **own["params"])
+    if from_config := spec.follows.get("optimizer"):  # DeepSpeed puts every parameter in one group
+        return getattr(torch.optim, from_config["type"])(
+            [parameter for _, parameter in trained], **from_config["params"]
+        )
     every_group = [
         {"params": [parameter for name, parameter in trained if _decays(name) == decays], "weight_decay": decay}
         for decays, decay in ((True, spec.weight_decay), (False, 0.0))
@@ -72,9 +86,9 @@ def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: TrainingS
 
 
 def build_schedule(optimizer: Any, spec: TrainingSpec) -> Any:
-    """The warm-up and the decay are linear, and neither reaches zero: every step must update."""
-    if own := spec.follows.get("scheduler"):
-        return deepspeed_api.scheduler(own, optimizer)
+    """The user's scheduler, or a linear warm-up and decay. Ours never reaches zero, so that every step updates."""
+    if from_config := spec.follows.get("scheduler"):
+        return deepspeed_api.scheduler(from_config, optimizer)
 
     def factor(done: int) -> float:
         if spec.schedule == "constant":

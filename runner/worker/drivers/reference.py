@@ -1,7 +1,7 @@
-"""The yardstick: the same weights, batches and optimizer in one process of plain PyTorch.
+"""The reference: the same weights, batches and optimizer in one process of plain PyTorch.
 
 In half precision it computes with half-precision weights and updates fp32 masters, or it uses autocast where the
-cell does. Its wider repeat computes in fp32 on those same weights, or for fp32 in fp64 throughout.
+cell does. Its repeat in higher precision computes in fp32 on those same weights, or for fp32 in fp64 throughout.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..context import Context
-from ..inputs import layouts
 from ..inputs.rows import MicroBatch, Rows
 from ..state.reader import StateReader
 from . import recipe
@@ -22,50 +22,57 @@ _FP16_SCALE = 2.0**16
 
 
 class ReferenceDriver(Driver):
+    """A plain training loop, which every cell is compared with."""
+
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         in_fp64 = spec.wider and spec.precision == "fp32"
-        self._exact = torch.float64 if in_fp64 else torch.float32
-        self._rounding = torch.float64 if in_fp64 else recipe.weights_dtype(spec)
+        self._master_dtype = torch.float64 if in_fp64 else torch.float32
+        self._weights_dtype = torch.float64 if in_fp64 else recipe.weights_dtype(spec)
         self._scale = _FP16_SCALE if spec.precision == "fp16" else 1.0
 
     def start(self) -> None:
         self.model = self.wrapped = self._widen(recipe.load_model(self.spec).to(self.context.device))
-        named = {name: one for name, one in self.model.named_parameters() if one.requires_grad}
-        self._masters = {one: one.detach().to(self._exact, copy=True).requires_grad_() for one in named.values()}
+        trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self._masters = {
+            weight: weight.detach().to(self._master_dtype, copy=True).requires_grad_() for weight in trained.values()
+        }
         self._never_used = set(self._masters)  # the trainable parameters that have had no gradient
-        self._optimizer = recipe.build_optimizer([(name, self._masters[one]) for name, one in named.items()], self.spec)
+        named_masters = [(name, self._masters[weight]) for name, weight in trained.items()]
+        self._optimizer = recipe.build_optimizer(named_masters, self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        self.probes.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
+        self.observer.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         for step in range(1, self.spec.steps + 1):
-            self.probes.step_begins()
+            self.observer.step_begins()
             loss = self._accumulate(self.rows.training(step))
             self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
-            self.probes.before_update()
+            self.observer.before_update()
             applied = step not in self.spec.skipped_steps
             with torch.no_grad():
-                self.probes.step_ends(step, loss, self._update() if applied else None, applied)
+                self.observer.step_ends(step, loss, self._update() if applied else None, applied)
             after_step(step)
-        unused = [name for name, one in self.model.named_parameters() if one in self._never_used]
+        unused = [name for name, weight in self.model.named_parameters() if weight in self._never_used]
         self.context.recorder.write("facts", unused=unused)
 
     def load_frozen(self) -> Any:
         return self._widen(recipe.load_base_model(self.spec).to(self.context.device).eval())
 
     def loss(self, model: Any, micro: MicroBatch) -> Any:
-        """From the logits, and from packed documents one by one, so that no fault in the model's code is shared."""
-        inputs = layouts.unpacked(micro.inputs) if "position_ids" in micro.inputs else dict(micro.inputs)
-        labels = inputs.pop("labels")
-        with self.autocast():
-            logits = model(**inputs).logits
-        predicted, expected = logits[:, :-1].flatten(0, 1).to(self._exact), labels[:, 1:].flatten()
-        return torch.nn.functional.cross_entropy(predicted, expected, ignore_index=layouts.IGNORED) * micro.weight
+        """The objective's own loss, so that a fault in the model's loss code is not shared."""
+
+        def forward(**inputs: Any) -> Any:
+            with self.autocast():
+                return model(**inputs)
+
+        objective = objectives.find(self.spec.objective)
+        return objective.reference_loss(forward, micro.inputs, self._master_dtype) * micro.weight
 
     def _widen(self, model: Any) -> Any:
-        for _, parameter in StateReader(model, None).parameters() if self.spec.wider else []:
-            parameter.data = parameter.data.to(self._exact)
+        if self.spec.wider:
+            for _, parameter in StateReader(model, None).parameters():
+                parameter.data = parameter.data.to(self._master_dtype)
         return model
 
     def _accumulate(self, micro_batches: list[MicroBatch]) -> float:
@@ -78,8 +85,8 @@ class ReferenceDriver(Driver):
                 total += loss.item()
                 self.context.recorder.alive()
             for parameter, master in self._masters.items():
-                master.grad = None if parameter.grad is None else parameter.grad.to(self._exact) / self._scale
-            if self._scale == 1.0 or all(one.grad.isfinite().all() for one in self._used_masters()):
+                master.grad = None if parameter.grad is None else parameter.grad.to(self._master_dtype) / self._scale
+            if self._scale == 1.0 or all(master.grad.isfinite().all() for master in self._used_masters()):
                 return total
             self._scale /= 2  # an fp16 overflow of our own: take the same step again, since only a cell's are skipped
 
@@ -91,5 +98,5 @@ class ReferenceDriver(Driver):
         self._optimizer.step()
         self._schedule.step()
         for parameter, master in self._masters.items():
-            parameter.copy_(master.to(self._rounding))
+            parameter.copy_(master.to(self._weights_dtype))
         return float(norm)

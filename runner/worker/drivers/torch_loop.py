@@ -22,6 +22,8 @@ from .driver import AfterStep, Driver
 
 
 class TorchLoop(Driver):
+    """The loop that the three strategies share."""
+
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         torch.distributed.init_process_group(devices.backend(context.device))
@@ -34,15 +36,15 @@ class TorchLoop(Driver):
         self.distribute()
         self._optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
         self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        state_reader = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
-        self.probes.loaded(state_reader, torch.distributed.get_world_size())
+        state = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
+        self.observer.loaded(state, torch.distributed.get_world_size())
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         if resume_at:
             self._load_checkpoint(resume_at)
         for step in range(resume_at + 1, self.spec.steps + 1):
             micro_batches = self.rows.training(step)
-            self.probes.step_begins()
+            self.observer.step_begins()
             total = 0.0
             for micro in micro_batches:
                 with self.accumulating(last=micro is micro_batches[-1]):
@@ -50,18 +52,20 @@ class TorchLoop(Driver):
                     loss.backward()
                 total += loss.item()
                 self.context.recorder.alive()
-            self.probes.before_update()
+            self.observer.before_update()
             norm = self.clip(self.spec.max_grad_norm or torch.inf)
             self._optimizer.step()
             self._schedule.step()
             self._optimizer.zero_grad()
-            self.probes.step_ends(step, total, norm)
+            self.observer.step_ends(step, total, norm)
             after_step(step)
 
     def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
+        """The context of one micro-batch's forward and backward. `last` ends the step's accumulation."""
         return contextlib.nullcontext()
 
     def clip(self, limit: float) -> Any:
+        """Clips the gradients, and returns their norm from before."""
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit)
         return norm.full_tensor() if hasattr(norm, "full_tensor") else norm
 
@@ -97,6 +101,8 @@ class TorchLoop(Driver):
 
 
 class Ddp(TorchLoop):
+    """`DistributedDataParallel`, with `no_sync` while it accumulates."""
+
     def distribute(self) -> None:
         self.model = recipe.load_model(self.spec).to(self.context.device)
         self.wrapped = torch.nn.parallel.DistributedDataParallel(self.model)
@@ -106,6 +112,8 @@ class Ddp(TorchLoop):
 
 
 class Fsdp2(TorchLoop):
+    """`fully_shard` on each layer, with fp32 master weights."""
+
     def distribute(self) -> None:
         fully_shard = support.require("torch.distributed.fsdp", "fully_shard", "FSDP2")
         policy = torch.distributed.fsdp.MixedPrecisionPolicy(
@@ -113,7 +121,9 @@ class Fsdp2(TorchLoop):
         )
         mesh = torch.distributed.device_mesh.init_device_mesh(self.context.device, (self.context.world_size,))
         self.model = self.wrapped = recipe.load_model(self.spec).float()
-        layers = [one for one in self.model.modules() if type(one).__name__ in (self.model._no_split_modules or ())]
+        layers = [
+            module for module in self.model.modules() if type(module).__name__ in (self.model._no_split_modules or ())
+        ]
         for module in (*layers, self.model):
             fully_shard(module, mesh=mesh, mp_policy=policy)
 
@@ -130,6 +140,8 @@ class Fsdp2(TorchLoop):
 
 
 class TensorParallel(TorchLoop):
+    """transformers' own tensor parallelism."""
+
     def distribute(self) -> None:
         options = transformers_api.tensor_parallel_arguments(self.context.world_size)
         self.model = self.wrapped = recipe.load_model(self.spec, **options)
@@ -137,7 +149,7 @@ class TensorParallel(TorchLoop):
     def clip(self, limit: float) -> None:
         """By hand, since torch's clipping cannot mix split gradients with whole ones. So no norm is reported."""
         trained = [parameter for parameter in self.model.parameters() if parameter.grad is not None]
-        norm = math.hypot(*(torch.linalg.norm(self.probes.state_reader.gradient(one)).item() for one in trained))
+        norm = math.hypot(*(torch.linalg.norm(self.observer.state.gradient(parameter)).item() for parameter in trained))
         for parameter in trained:
             parameter.grad.mul_(min(1.0, limit / (norm + 1e-6)))
 

@@ -1,4 +1,4 @@
-"""The transformers Trainer, over DeepSpeed or DDP. It builds its own optimizer, and deals out the data itself."""
+"""The transformers Trainer, over DeepSpeed or DDP. It builds its own optimizer, and splits the data itself."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from .driver import AfterStep, Driver
 
 
 class TransformersTrainer(Driver):
+    """`Trainer.train()`, observed through a callback."""
+
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         # Made before the model, since at stage 3 it is what makes `from_pretrained` load under `zero.Init`.
         self._arguments = transformers_api.training_arguments(
             optional={"average_tokens_across_devices": True},
             output_dir=str(context.scratch),
-            deepspeed=zero.config(context, spec) if spec.parallel == "zero" else None,
+            deepspeed=zero.set_up(context, spec) if spec.parallel == "zero" else None,
             use_cpu=context.device == "cpu",  # without it, each rank silently trains alone
             max_steps=spec.steps,
             per_device_train_batch_size=spec.micro_batch,
@@ -52,11 +54,12 @@ class TransformersTrainer(Driver):
         )
         if {"optimizer", "scheduler"} & {*(spec.ds_config or {})}:  # the user's values stand, whatever ours are
             integration = self._arguments.hf_deepspeed_config
-            integration.mismatches, integration.fill_match = [], integration.fill_only
+            integration.mismatches = []
+            integration.fill_match = integration.fill_only
 
     def start(self) -> None:
         self.model = self.wrapped = recipe.load_model(self.spec)
-        self._trainer = _WatchedTrainer(
+        self._trainer = _ObservedTrainer(
             self,
             model=self.model,
             args=self._arguments,
@@ -65,7 +68,7 @@ class TransformersTrainer(Driver):
         )
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
-        self._trainer.add_callback(_Progress(self, self._trainer, after_step))
+        self._trainer.add_callback(_ObserverCallback(self, self._trainer, after_step))
         self._trainer.train(resume_from_checkpoint=str(self.checkpoint(resume_at)) if resume_at else None)
 
     def evaluate(self) -> float:
@@ -82,7 +85,7 @@ class TransformersTrainer(Driver):
         return zero.load_frozen(self.context, self.spec)
 
 
-class _WatchedTrainer(Trainer):  # type: ignore[misc]
+class _ObservedTrainer(Trainer):  # type: ignore[misc]
     def __init__(self, driver: Driver, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._driver = driver
@@ -106,31 +109,34 @@ class _WatchedTrainer(Trainer):  # type: ignore[misc]
         loss = super().training_step(*arguments, **options)
         self.step_loss += loss.item()  # what Trainer logs, before some versions round it to four places
         if self.accelerator.sync_gradients and not self.is_deepspeed_enabled:
-            self._driver.probes.before_update()
+            self._driver.observer.before_update()
         self._driver.context.recorder.alive()
         return loss
 
 
-class _Progress(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, driver: Driver, trainer: _WatchedTrainer, after_step: AfterStep) -> None:
-        self._driver, self._trainer, self._after_step = driver, trainer, after_step
+class _ObserverCallback(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, driver: Driver, trainer: _ObservedTrainer, after_step: AfterStep) -> None:
+        self._driver = driver
+        self._trainer = trainer
+        self._after_step = after_step
 
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
-        driver, trainer = self._driver, self._trainer
+        driver = self._driver
+        trainer = self._trainer
         driver.wrapped = trainer.model_wrapped
         if trainer.is_deepspeed_enabled:
-            zero.watch(trainer.model_wrapped, driver.probes, driver.context, driver.spec, args.world_size)
+            zero.observe(trainer.model_wrapped, driver.observer, driver.context, driver.spec, args.world_size)
         else:
-            driver.probes.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
+            driver.observer.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.step_loss = 0.0
-        self._driver.probes.step_begins()
+        self._driver.observer.step_begins()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         if "loss" not in logs:  # an evaluation, or the closing summary
             return
         applied = not self._trainer.accelerator.optimizer_step_was_skipped
-        self._driver.probes.step_ends(state.global_step, self._trainer.step_loss, logs.get("grad_norm"), applied)
-        self._driver.probes.loss("logged_loss", state.global_step, logs["loss"])
+        self._driver.observer.step_ends(state.global_step, self._trainer.step_loss, logs.get("grad_norm"), applied)
+        self._driver.observer.loss("logged_loss", state.global_step, logs["loss"])
         self._after_step(state.global_step)

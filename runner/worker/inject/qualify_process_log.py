@@ -19,34 +19,39 @@ EARLIER_VARIABLE = "QUALIFY_EARLIER_LOGS"  # a JSON file: by path, when an earli
 
 
 class ProcessLog:
-    """It stands on `sys.meta_path` to be told of imports and of look-ups of metadata, and finds nothing itself."""
+    """Writes the notes. It joins `sys.meta_path` to be told of imports and metadata look-ups, and finds nothing."""
 
     def __init__(self, path: str, earlier: dict[str, int]) -> None:
-        self._path, self._earlier = Path(path), earlier
+        self._path = Path(path)
+        self._earlier = earlier
         self._imported: set[str] = set()
 
     def note(self, kind: str, value: str | None, **more: str | None) -> None:
+        """Appends one line to the log."""
         line = json.dumps({"pid": os.getpid(), "prefix": sys.prefix, "kind": kind, "value": value, **more})
         with contextlib.suppress(OSError), self._path.open("a", encoding="utf-8") as file:
             file.write(f"{line}\n")
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        """A library may only look whether a package is there. Once a submodule is sought, it has been imported."""
+        """Notes an import once a submodule is sought. Before that, a library may only be testing for the package."""
         if "." in name:
             self._note_import(name.partition(".")[0])
 
     def find_distributions(self, context: Any = None) -> list[Any]:
+        """Notes that a package's metadata was looked up."""
         if getattr(context, "name", None):
             self.note("looked_up", context.name)
         return []
 
     def on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Notes that a log which an earlier run wrote is opened for reading."""
         if event == "open" and isinstance(arguments[0], (str, os.PathLike)) and "r" in (arguments[1] or ""):
             path = os.path.realpath(arguments[0])
             if path in self._earlier and Path(path).exists() and Path(path).stat().st_mtime_ns == self._earlier[path]:
                 self.note("read_earlier_log", path)
 
     def on_exit(self) -> None:
+        """Notes every module that was imported, and an exception that nothing caught."""
         for name in list(sys.modules):
             if "." not in name:
                 self._note_import(name)

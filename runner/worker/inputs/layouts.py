@@ -15,6 +15,8 @@ Columns = dict[str, Any]
 
 @dataclass(frozen=True)
 class TokenSequence:
+    """One tokenised document."""
+
     tokens: Sequence[int]  # at least two
     prompt: int = 0  # how many of them are not learnt from, in a padded row
 
@@ -28,13 +30,16 @@ def even(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
 
 def padded(documents: Iterator[TokenSequence], rows: int, length: int) -> Columns:
     """A document to a row, so that rows have uneven numbers of labels."""
-    tokens, mask = torch.zeros(rows, length, dtype=torch.long), torch.zeros(rows, length, dtype=torch.long)
+    tokens = torch.zeros(rows, length, dtype=torch.long)
+    mask = torch.zeros(rows, length, dtype=torch.long)
     labels = torch.full((rows, length), IGNORED)
     for row, document in zip(range(rows), documents, strict=False):
         start = max(0, min(document.prompt - length // 2, len(document.tokens) - length))  # keep the answer in view
         kept = torch.tensor(list(document.tokens[start : start + length]))
         prompt = min(document.prompt - start, len(kept) - 1)
-        tokens[row, : len(kept)], mask[row, : len(kept)], labels[row, prompt : len(kept)] = kept, 1, kept[prompt:]
+        tokens[row, : len(kept)] = kept
+        mask[row, : len(kept)] = 1
+        labels[row, prompt : len(kept)] = kept[prompt:]
     return {"input_ids": tokens, "attention_mask": mask, "labels": labels}
 
 

@@ -13,13 +13,14 @@ import torch
 from safetensors.torch import load_file
 
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..context import Context
-from .layouts import IGNORED
 
 ROWS_FILE = "rows.safetensors"
 
 
 def file_digest(paths: Iterable[Path]) -> str:
+    """One digest of the contents of all these files."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -30,71 +31,87 @@ def file_digest(paths: Iterable[Path]) -> str:
 
 @dataclass(frozen=True)
 class MicroBatch:
+    """The input of one forward pass."""
+
     inputs: dict[str, Any]
     # Its labels over those of an average micro-batch of the step, across ranks. A mean of losses weighted by this
-    # is the mean over the global batch's tokens, however the rows were dealt.
+    # is the mean over the global batch's tokens, however the rows were split.
     weight: float
 
 
 class Rows:
+    """Gives this rank its share of each global batch. Every way of sharing gives a step the same rows."""
+
     def __init__(self, context: Context, spec: TrainingSpec) -> None:
         path = Path(spec.batches) / ROWS_FILE
         self.digest = file_digest([path])
         self._columns = load_file(path)
-        self._device, self._spec = context.device, spec
+        self._device = context.device
+        self._spec = spec
+        self._objective = objectives.find(spec.objective)
         one_replica = spec.parallel in ("tp", "autotp")  # every rank works on the same rows
-        self._replica, self.replicas = (0, 1) if one_replica else (context.rank, context.world_size)
-        self._dealt: dict[int, list[MicroBatch]] = {}
-        if spec.timed_steps:  # the runner's own work stays off the clock
-            self._dealt = {step: self.training(step) for step in range(1, spec.steps + 1)}
+        self._replica = 0 if one_replica else context.rank
+        self.replicas = 1 if one_replica else context.world_size
+        self._prepared: dict[int, list[MicroBatch]] = {}
+        if spec.timed_steps:  # so that making the batches is not timed
+            self._prepared = {step: self.training(step) for step in range(1, spec.steps + 1)}
 
     @property
     def tokens_per_step(self) -> int:
+        """Over all ranks, with padding."""
         return self._spec.global_batch * int(self._columns["train.input_ids"].shape[1])
 
     @property
     def packed(self) -> bool:
+        """Whether a row holds several documents."""
         return "train.position_ids" in self._columns
 
     @property
     def accumulation(self) -> int:
+        """How many micro-batches this rank takes in a step."""
         return self._spec.global_batch // (self._spec.micro_batch * self.replicas)
 
     def training(self, step: int) -> list[MicroBatch]:
-        return self._dealt.get(step) or self._deal("train", self._of_step(step))
+        """This rank's micro-batches for a step, counted from 1."""
+        return self._prepared.get(step) or self._micro_batches("train", self._rows_of_step(step))
 
     def evaluation(self) -> list[MicroBatch]:
-        return self._deal("eval", list(range(self._spec.global_batch)))
+        """This rank's micro-batches of the held-out rows."""
+        return self._micro_batches("eval", list(range(self._spec.global_batch)))
 
     def held_out(self, count: int) -> Any:
-        """The same token rows on every rank."""
+        """The tokens of the first held-out rows, the same on every rank."""
         return self._columns["eval.input_ids"][:count].to(self._device)
 
     def training_set(self, steps: int) -> list[dict[str, Any]]:
-        """For a data loader, which gives each step the same global batch if it keeps this order."""
-        return [self._take("train", row) for step in range(1, steps + 1) for row in self._of_step(step)]
+        """All rows, for a data loader. If it keeps this order, each step gets the same global batch."""
+        return [self._take("train", row) for step in range(1, steps + 1) for row in self._rows_of_step(step)]
 
     def evaluation_set(self) -> list[dict[str, Any]]:
+        """All held-out rows, for a data loader."""
         return [self._take("eval", row) for row in range(self._spec.global_batch)]
 
-    def _of_step(self, step: int) -> list[int]:
-        size, stored = self._spec.global_batch, len(self._columns["train.input_ids"])
+    def _rows_of_step(self, step: int) -> list[int]:
+        size = self._spec.global_batch
+        stored = len(self._columns["train.input_ids"])
         rows = [row % stored for row in range((step - 1) * size, step * size)]  # a timed run can outlast the rows
         if self._spec.row_order:
             random.Random(f"{self._spec.row_order} {rows[0]}").shuffle(rows)
         return rows
 
-    def _deal(self, split: str, rows: list[int]) -> list[MicroBatch]:
+    def _micro_batches(self, split: str, rows: list[int]) -> list[MicroBatch]:
         parts = torch.tensor(rows).split(self._spec.micro_batch)
-        labelled = [int((self._columns[f"{split}.labels"][part, 1:] != IGNORED).sum()) for part in parts]
+        label_counts = [self._objective.count_labels(self._columns[f"{split}.labels"][part]) for part in parts]
         return [
             MicroBatch(
                 {name: column.to(self._device) for name, column in self._take(split, parts[index]).items()},
-                labelled[index] * len(parts) / sum(labelled),
+                label_counts[index] * len(parts) / sum(label_counts),
             )
             for index in range(self._replica, len(parts), self.replicas)
         ]
 
     def _take(self, split: str, rows: Any) -> dict[str, Any]:
         prefix = f"{split}."
-        return {name.removeprefix(prefix): one[rows] for name, one in self._columns.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): column[rows] for name, column in self._columns.items() if name.startswith(prefix)
+        }

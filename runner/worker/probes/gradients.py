@@ -1,4 +1,4 @@
-"""Reads a step's gradients: each tensor whole at first, and then only their norm, from each rank's own shards."""
+"""Records each gradient tensor at the first applied step, and the gradient norm at every step."""
 
 from __future__ import annotations
 
@@ -7,46 +7,71 @@ import math
 import torch
 
 from ..context import Context
-from ..state.reader import StateReader
-from .fingerprint import fingerprint
+from ..state.fingerprint import fingerprint
+from .base import Fingerprints, Probe, ProbeConfig
 
-Prints = dict[str, list[float]]
-
-_AGREE_WITHIN = 1e-9
+_RELATIVE_TOLERANCE = 1e-9
 
 
-class GradientReader:
-    """A whole tensor costs a collective, and a shard none. But shards are read through what a release may change, and
-    may be held by several ranks. So they serve only once they have added up to the whole tensors' norm in this run.
+class GradientsProbe(Probe):
+    """Reads whole tensors at first, and later only this rank's shards, which costs no collective.
+
+    Shards are read through internals that a release may change, and several ranks may hold the same shard. So they
+    are used only once they have added up to the norm of the whole tensors in this run.
     """
 
-    def __init__(self, context: Context, state_reader: StateReader) -> None:
-        self._context, self._state_reader = context, state_reader
+    name = "gradients"
+    order = 40
+
+    def __init__(self, context: Context, config: ProbeConfig) -> None:
+        super().__init__(context, config)
+        self._needs_fingerprints = not self.is_resumed
+        self._shards_add_up = False
+        self._fingerprints: Fingerprints = {}
+        self._squares: float | None = None  # this rank's part of the squared norm; None if there are no gradients
+
+    def on_loaded(self) -> None:
         self._shards_add_up = False
 
-    def read(self, whole: bool) -> tuple[float | None, Prints]:
-        """This rank's part of the squared norm, or None where there are no gradients; and its tensors' fingerprints."""
-        if self._shards_add_up and not whole:
-            return self._state_reader.shard_squares(), {}
-        prints, readable = {}, False
-        for index, (name, parameter) in enumerate(self._state_reader.parameters()):
-            gradient = self._state_reader.gradient(parameter)
-            readable |= gradient is not None
-            if self._context.owns(index):
-                prints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
-            self._context.recorder.alive()
-        squares = sum(numbers[0] ** 2 for numbers in prints.values())
-        if self._state_reader.shards_gradients:
-            self._shards_add_up = self._agrees(squares)
-        return squares if readable else None, prints
+    def on_step_begin(self) -> None:
+        self._squares = None
 
-    def _agrees(self, squares: float) -> bool:
-        """Every rank gets the same answer, whatever fails on one."""
+    def before_update(self) -> None:
+        if self._shards_add_up and not self._needs_fingerprints:
+            self._squares = self.state.shard_squares()
+        else:
+            self._read_whole_tensors()
+
+    def on_step_end(self, step: int, applied: bool) -> None:
+        if not applied or self._squares is None:
+            return
+        if self._needs_fingerprints:
+            self._needs_fingerprints = False
+            self.record_tensors("gradients", step, self._fingerprints)
+        self.record_values(step, squares={"measured_grad_norm": self._squares})
+
+    def _read_whole_tensors(self) -> None:
+        fingerprints = {}
+        has_gradients = False
+        for index, (name, parameter) in enumerate(self.state.parameters()):
+            gradient = self.state.gradient(parameter)
+            has_gradients |= gradient is not None
+            if self.context.owns(index):
+                fingerprints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
+            self.context.recorder.alive()
+        squares = sum(norm**2 for norm, *_ in fingerprints.values())
+        if self.state.shards_gradients:
+            self._shards_add_up = self._shards_agree_with(squares)
+        self._fingerprints = fingerprints
+        self._squares = squares if has_gradients else None
+
+    def _shards_agree_with(self, whole_squares: float) -> bool:
+        """Every rank gets the same answer, even if reading the shards fails on one."""
         try:
-            of_shards = self._state_reader.shard_squares()
+            shard_squares = self.state.shard_squares()
         except Exception:
-            of_shards = math.nan
-        sums = torch.tensor([squares, of_shards], dtype=torch.float64, device=self._context.device)
+            shard_squares = math.nan
+        sums = torch.tensor([whole_squares, shard_squares], dtype=torch.float64, device=self.context.device)
         torch.distributed.all_reduce(sums)
-        expected, found = sums.tolist()
-        return 0 < expected < math.inf and math.isclose(found, expected, rel_tol=_AGREE_WITHIN)
+        of_tensors, of_shards = sums.tolist()
+        return 0 < of_tensors < math.inf and math.isclose(of_shards, of_tensors, rel_tol=_RELATIVE_TOLERANCE)

@@ -1,6 +1,7 @@
-"""What a rank starts, such as a compiler or the user's launcher. These leave its process group, and outlive it.
+"""Kills what a rank has started, such as a compiler or the user's launcher, which would otherwise outlive it.
 
-They are known by a variable that they inherit. Run as a program, this ends them once its standard input is closed.
+Such programs leave the rank's process group, so they are found by a variable that they inherit. Run as a program,
+this module kills them once its standard input is closed.
 """
 
 from __future__ import annotations
@@ -20,21 +21,26 @@ _SHARED_MEMORY = Path("/dev/shm")
 _DYING_S = 10.0
 
 
-def guard(mark: str, port: int) -> subprocess.Popen[bytes]:
-    """Marks all that this process starts from now on. The guard acts when it dies, even together with its parent."""
+def start(mark: str, port: int) -> subprocess.Popen[bytes]:
+    """Marks all that this process starts from now on, and starts a reaper.
+
+    The reaper kills those programs when this process dies, even if its parent dies with it.
+    """
     command = [sys.executable, "-S", "-m", __name__, mark, str(port)]
-    watching = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
     os.environ[_MARK] = mark
-    return watching
+    return reaper
 
 
-def of(mark: str) -> list[int]:
+def marked_with(mark: str) -> list[int]:
+    """The ids of the processes that bear the mark."""
     return process_table.with_variable(_MARK, mark)
 
 
-def end(mark: str) -> None:
+def kill_all(mark: str) -> None:
+    """Kills the processes that bear the mark, and waits a while for them to go."""
     deadline = time.monotonic() + _DYING_S
-    while (left := of(mark)) and time.monotonic() < deadline:
+    while (left := marked_with(mark)) and time.monotonic() < deadline:
         for pid in left:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -42,12 +48,12 @@ def end(mark: str) -> None:
 
 
 def free_shared_memory(port: int) -> None:
-    """DeepSpeed's all-reduce on the CPU never removes its buffers, which it names for the rendezvous port."""
+    """Removes the buffers that DeepSpeed's CPU all-reduce leaves behind. It names them for the rendezvous port."""
     for path in _SHARED_MEMORY.glob(f"deepspeed_allreduce_buffer_{os.getuid()}_*_{port}_*"):
         path.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
     sys.stdin.read()
-    end(sys.argv[1])
+    kill_all(sys.argv[1])
     free_shared_memory(int(sys.argv[2]))

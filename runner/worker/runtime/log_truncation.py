@@ -12,7 +12,7 @@ _GAP = b"\n[The runner has cut out a part of this log, for its size.]\n"
 
 
 def truncate(log: Path) -> None:
-    """Between lines, where there are any. The rank appends, so it goes on at the new end."""
+    """Cuts the middle out of a log that is too large, between lines if it can. The rank goes on at the new end."""
     with contextlib.suppress(OSError):
         if log.stat().st_size <= _MOST_BYTES:
             return

@@ -1,4 +1,7 @@
-"""One node's parent: warm up once, then take the turn's tasks in order, in step with the other nodes."""
+"""The parent process on one node. It imports the libraries once, then runs a job step's tasks in order.
+
+Node 0 leads: it claims each task, tells the other nodes when to start and stop its ranks, and writes its result.
+"""
 
 from __future__ import annotations
 
@@ -18,95 +21,39 @@ from ...protocol.layout import RESULT_FILE, STARTED_FILE, scratch_folder, starte
 from ...protocol.messages import JobStep, Result, Task
 from .. import devices
 from . import peers
+from .peers import Rendezvous
 from .rank import RankInfo
 from .rank_group import LocalRankGroup
 from .root_cause import RankExit, result_of
 
 _POLL_S = 0.05
-_EXITING_S = 0.002  # a rank closes its pipe a moment before it can be reaped
+_POLL_WHILE_EXITING_S = 0.002  # a rank closes its heartbeat pipe a moment before it can be reaped
 _SLOW_IMPORTS_S = 120
-_WARM = ".warm"
-_FULL_BELOW = 1 << 20  # bytes free
+_READY_SUFFIX = ".warm"  # of the file that says a job step has done its imports
+_DISK_FULL_BELOW = 1 << 20  # bytes free
 
 
-def run(step_file: Path, at: peers.Rendezvous) -> None:
+def run(step_file: Path, rendezvous: Rendezvous) -> None:
+    """Runs the job step of that file on this node, in step with the other nodes."""
     job_step = JobStep.read(step_file)
     devices.set_environment(job_step.device)
-    lines = peers.connect(at, job_step.nodes)
-    if at.node == 0:
+    connections = peers.connect(rendezvous, job_step.nodes)
+    if rendezvous.node == 0:
         started_file(step_file).touch()
         if all(Path(task.folder, STARTED_FILE).exists() for task in job_step.tasks):  # before the job was requeued
-            peers.send(lines, over=True)
+            peers.send(connections, over=True)
             return
-    if job_step.isolation == "fork" and not _warm_up(job_step):
+    if job_step.isolation == "fork" and not _prepare_to_fork(job_step):
         job_step = replace(job_step, isolation="spawn")
-    if job_step.isolation == "fork" and not devices.can_fork(job_step.device):
-        print("The stack's imports may have initialised CUDA, so its ranks are spawned.", flush=True)
-        job_step = replace(job_step, isolation="spawn")
-    if at.node != 0:
-        _follow(step_file, job_step, at, lines[0])
-        return
-    if job_step.together:
-        step_file.with_suffix(_WARM).touch()
-        _await(*(Path(other).with_suffix(_WARM) for other in job_step.together))
-    patience_ends = time.monotonic() + job_step.late_s
-    for index, task in enumerate(job_step.tasks):
-        while time.monotonic() < patience_ends and _lacking(task):
-            time.sleep(1)
-        if task.after:
-            _await(Path(task.after, RESULT_FILE))
-        began, folder = time.monotonic(), Path(task.folder)
-        if not _claim(task):
-            if job_step.together:
-                sys.exit("The other turns would wait for that task for ever.")
-            continue
-        scratch_folder(folder).mkdir()
-        for phase in range(1, len(task.ranks_per_node) + 1):
-            result = result_of(task.token, _lead(step_file, job_step, index, phase, at, lines))
-            if result.status != "ok":
-                break
-        if doubt := _doubt(task, result):
-            result = replace(result, status="lost", summary=doubt)
-        shutil.rmtree(scratch_folder(folder), ignore_errors=True)
-        replace(result, seconds=round(time.monotonic() - began, 3)).write(folder)
-        print(f"{folder}: {result.status} in {time.monotonic() - began:.1f} s", flush=True)
-    peers.send(lines, over=True)
+    if rendezvous.node == 0:
+        _Leader(step_file, job_step, rendezvous, connections).run()
+    else:
+        _follow(step_file, job_step, rendezvous, leader=connections[0])
 
 
-def _await(*files: Path) -> None:
-    """A turn that dies ends its whole job, so this needs no limit."""
-    while not all(map(Path.exists, files)):
-        time.sleep(_POLL_S)
-
-
-def _lacking(task: Task) -> list[str]:
-    return [name for name in task.needs if not is_whole(Path(name))]
-
-
-def _doubt(task: Task, result: Result) -> str | None:
-    """What may have caused a failure without saying so. A command can also lose a part of its log and go on."""
-    if result.status == "ok" and task.kind != "command":
-        return None
-    disk = shutil.disk_usage(task.folder)
-    if disk.total and disk.free < _FULL_BELOW:
-        return "the disk is full"
-    return next((f"{name} was damaged" for name in _lacking(task)), None)
-
-
-def _claim(task: Task) -> bool:
-    """A task that was begun and cut off is left for the controller, which gives it a new attempt."""
-    if lacking := _lacking(task):
-        print(f"{task.folder}: not begun, since {lacking[0]} is missing or damaged", flush=True)
-        return False
-    try:
-        Path(task.folder, STARTED_FILE).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
-def _warm_up(job_step: JobStep) -> bool:
-    # An import that hangs ends this turn. The tasks' last try is spawned, where it shows as their own hang.
+def _prepare_to_fork(job_step: JobStep) -> bool:
+    """Imports the libraries, and says whether ranks can now be forked from this process."""
+    # An import that hangs ends this job step. Each task's last try is spawned, where it shows as that task's hang.
     faulthandler.dump_traceback_later(job_step.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
     gc.disable()  # imports make little garbage, and much to search through
     try:
@@ -120,46 +67,131 @@ def _warm_up(job_step: JobStep) -> bool:
     finally:
         faulthandler.cancel_dump_traceback_later()
         gc.enable()
+    if not devices.can_fork(job_step.device):
+        print("The stack's imports may have initialised CUDA, so its ranks are spawned.", flush=True)
+        return False
     gc.freeze()  # DeepSpeed collects garbage often, and would walk all that was imported each time
     return True
 
 
-def _lead(
-    step_file: Path, job_step: JobStep, index: int, phase: int, at: peers.Rendezvous, followers: list[Connection]
-) -> list[RankExit]:
-    # The system picks the port, and rank 0 inherits the bound socket, so no other job can take it in between.
-    with socket.create_server((at.listen, 0)) as store:
-        port = store.getsockname()[1]
-        peers.send(followers, start=[index, phase, port])
-        rank_group = LocalRankGroup(step_file, job_step, RankInfo(index, phase, 0, at.host, port, store.fileno()))
+class _Leader:
+    def __init__(self, step_file: Path, job_step: JobStep, rendezvous: Rendezvous, followers: list[Connection]) -> None:
+        self._step_file = step_file
+        self._job_step = job_step
+        self._rendezvous = rendezvous
+        self._followers = followers
 
-    ends: list[RankExit] = []
-    awaited, running, stop = list(followers), True, None
-    while awaited or running:
-        reported: list[RankExit] = []
-        ready = wait(
-            [*awaited, *rank_group.heartbeats()], _EXITING_S if running and not rank_group.heartbeats() else _POLL_S
-        )
-        if running and (own := rank_group.advance(stop)) is not None:
-            running, reported = False, own
-        for line in [line for line in awaited if line in ready]:
-            awaited.remove(line)
-            reported += [RankExit(**end) for end in peers.receive(line)["ends"]]
-        ends += reported
-        if stop is None and not all(end.succeeded for end in reported):
-            stop = "hang" if any(end.stopped_for == "hang" for end in reported) else "peer"
-            peers.send(awaited, stop=stop)
-    return ends
+    def run(self) -> None:
+        if self._job_step.together:
+            self._step_file.with_suffix(_READY_SUFFIX).touch()
+            _wait_for(*(Path(other).with_suffix(_READY_SUFFIX) for other in self._job_step.together))
+        inputs_deadline = time.monotonic() + self._job_step.late_s
+        for index, task in enumerate(self._job_step.tasks):
+            while time.monotonic() < inputs_deadline and _missing_inputs(task):
+                time.sleep(1)
+            if task.after:
+                _wait_for(Path(task.after, RESULT_FILE))
+            if _claim(task):
+                self._run_task(index, task)
+            elif self._job_step.together:
+                sys.exit("The other job steps would wait for that task for ever.")
+        peers.send(self._followers, over=True)
+
+    def _run_task(self, index: int, task: Task) -> None:
+        began = time.monotonic()
+        folder = Path(task.folder)
+        scratch_folder(folder).mkdir()
+        for phase in range(1, len(task.ranks_per_node) + 1):
+            result = result_of(task.token, self._run_phase(index, phase))
+            if result.status != "ok":
+                break
+        if cause := _hidden_outside_cause(task, result):
+            result = replace(result, status="lost", summary=cause)
+        shutil.rmtree(scratch_folder(folder), ignore_errors=True)
+        seconds = time.monotonic() - began
+        replace(result, seconds=round(seconds, 3)).write(folder)
+        print(f"{folder}: {result.status} in {seconds:.1f} s", flush=True)
+
+    def _run_phase(self, index: int, phase: int) -> list[RankExit]:
+        """Starts the ranks on every node and waits for them all. One rank's failure stops the others."""
+        local_ranks: LocalRankGroup | None = self._start_ranks(index, phase)
+        running_nodes = list(self._followers)
+        exits: list[RankExit] = []
+        stop_reason = None
+        while running_nodes or local_ranks:
+            heartbeats = local_ranks.heartbeats() if local_ranks else []
+            timeout = _POLL_WHILE_EXITING_S if local_ranks and not heartbeats else _POLL_S
+            readable = wait([*running_nodes, *heartbeats], timeout)
+
+            new_exits: list[RankExit] = []
+            if local_ranks and (local_exits := local_ranks.poll(stop_reason)) is not None:
+                new_exits += local_exits
+                local_ranks = None
+            for node in [node for node in running_nodes if node in readable]:
+                running_nodes.remove(node)
+                new_exits += [RankExit(**fields) for fields in peers.receive(node)["exits"]]
+            exits += new_exits
+
+            if stop_reason is None and not all(rank.succeeded for rank in new_exits):
+                stop_reason = "hang" if any(rank.stopped_for == "hang" for rank in new_exits) else "peer"
+                peers.send(running_nodes, stop=stop_reason)
+        return exits
+
+    def _start_ranks(self, index: int, phase: int) -> LocalRankGroup:
+        # The system picks the port, and rank 0 inherits the bound socket, so no other job can take it in between.
+        with socket.create_server((self._rendezvous.listen, 0)) as store:
+            port = store.getsockname()[1]
+            peers.send(self._followers, start=[index, phase, port])
+            shared = RankInfo(index, phase, node=0, host=self._rendezvous.host, port=port, store_fd=store.fileno())
+            return LocalRankGroup(self._step_file, self._job_step, shared)
 
 
-def _follow(step_file: Path, job_step: JobStep, at: peers.Rendezvous, leader: Connection) -> None:
-    while "over" not in (message := peers.receive(leader)):
+def _follow(step_file: Path, job_step: JobStep, rendezvous: Rendezvous, leader: Connection) -> None:
+    while True:
+        message = peers.receive(leader)
+        if "over" in message:
+            return
         if "start" not in message:
-            continue  # an order to stop that crossed with our last report
+            continue  # a stop message that crossed with our last report
         index, phase, port = message["start"]
-        rank_group = LocalRankGroup(step_file, job_step, RankInfo(index, phase, at.node, at.host, port))
-        stop = None
-        while (ends := rank_group.advance(stop)) is None:
-            if leader in wait([leader, *rank_group.heartbeats()], _POLL_S):
-                stop = peers.receive(leader)["stop"]
-        peers.send([leader], ends=[asdict(end) for end in ends])
+        shared = RankInfo(index, phase, node=rendezvous.node, host=rendezvous.host, port=port)
+        local_ranks = LocalRankGroup(step_file, job_step, shared)
+        stop_reason = None
+        while (exits := local_ranks.poll(stop_reason)) is None:
+            if leader in wait([leader, *local_ranks.heartbeats()], _POLL_S):
+                stop_reason = peers.receive(leader)["stop"]
+        peers.send([leader], exits=[asdict(rank) for rank in exits])
+
+
+def _wait_for(*files: Path) -> None:
+    """It needs no time limit, since a job step that dies ends its whole job."""
+    while not all(file.exists() for file in files):
+        time.sleep(_POLL_S)
+
+
+def _missing_inputs(task: Task) -> list[str]:
+    return [folder for folder in task.needs if not is_whole(Path(folder))]
+
+
+def _claim(task: Task) -> bool:
+    """Whether the task may start. One that was started and cut off is left for the controller to try again."""
+    if missing := _missing_inputs(task):
+        print(f"{task.folder}: not begun, since {missing[0]} is missing or damaged", flush=True)
+        return False
+    try:
+        Path(task.folder, STARTED_FILE).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _hidden_outside_cause(task: Task, result: Result) -> str | None:
+    """A full disk or a damaged input, which can cause a failure whose error does not say so."""
+    if result.status == "ok" and task.kind != "command":  # a command can lose a part of its log and still succeed
+        return None
+    disk = shutil.disk_usage(task.folder)
+    if disk.total and disk.free < _DISK_FULL_BELOW:
+        return "the disk is full"
+    if missing := _missing_inputs(task):
+        return f"{missing[0]} was damaged"
+    return None

@@ -9,8 +9,8 @@ from pathlib import Path
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-def kills() -> int:
-    """How many processes of our own control group it has ended so far."""
+def kill_count() -> int:
+    """How many processes of our own control group the kernel has killed for memory so far."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)

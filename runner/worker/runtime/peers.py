@@ -1,4 +1,4 @@
-"""The link between a turn's parents, one on each node. Node 0 leads; the others each hold one line to it."""
+"""The connections between a job step's parent processes. Node 0 leads, and every other node connects to it."""
 
 from __future__ import annotations
 
@@ -14,44 +14,51 @@ JOIN_LIMIT_S = 600.0
 
 @dataclass(frozen=True)
 class Rendezvous:
+    """Which node this is, and where the nodes meet."""
+
     node: int
-    host: str
+    host: str  # at which node 0 is reached
     port: int
-    listen: str
+    listen: str  # the address that node 0 binds; empty for all of its own
     limit_s: float = JOIN_LIMIT_S  # to wait for the other nodes
 
 
-def connect(at: Rendezvous, nodes: int) -> list[Connection]:
-    """The leader's lines to every other node, or a follower's single line to the leader."""
-    if at.node != 0:
-        return [_join(at)]
-    with socket.create_server((at.listen, at.port)) as listener:
-        listener.settimeout(at.limit_s)
-        return [_line(listener.accept()[0]) for _ in range(nodes - 1)]
+def connect(rendezvous: Rendezvous, nodes: int) -> list[Connection]:
+    """The leader's connections to every other node, or a follower's one connection to the leader.
+
+    Raises OSError if a node does not come within the limit.
+    """
+    if rendezvous.node != 0:
+        return [_connect_to_leader(rendezvous)]
+    with socket.create_server((rendezvous.listen, rendezvous.port)) as listener:
+        listener.settimeout(rendezvous.limit_s)
+        return [_as_connection(listener.accept()[0]) for _ in range(nodes - 1)]
 
 
-def send(lines: list[Connection], **message: Any) -> None:
-    for line in lines:
-        line.send_bytes(json.dumps(message).encode())
+def send(connections: list[Connection], **message: Any) -> None:
+    """Sends the same message on each, as JSON."""
+    for connection in connections:
+        connection.send_bytes(json.dumps(message).encode())
 
 
-def receive(line: Connection) -> dict[str, Any]:
-    message: dict[str, Any] = json.loads(line.recv_bytes())
+def receive(connection: Connection) -> dict[str, Any]:
+    """Waits for the next message. Raises EOFError if the other node has gone."""
+    message: dict[str, Any] = json.loads(connection.recv_bytes())
     return message
 
 
-def _join(at: Rendezvous) -> Connection:
-    deadline = time.monotonic() + at.limit_s
+def _connect_to_leader(rendezvous: Rendezvous) -> Connection:
+    deadline = time.monotonic() + rendezvous.limit_s
     while True:
         try:
-            return _line(socket.create_connection((at.host, at.port)))
+            return _as_connection(socket.create_connection((rendezvous.host, rendezvous.port)))
         except OSError:  # the leader may not be up yet, or its name may not resolve yet
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.2)
 
 
-def _line(connected: socket.socket) -> Connection:
+def _as_connection(connected: socket.socket) -> Connection:
     connected.setblocking(True)
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return Connection(connected.detach())

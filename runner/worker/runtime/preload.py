@@ -1,25 +1,26 @@
-"""What a parent pays once, so that no forked rank pays it again."""
+"""Imports in the parent process what its tasks will need, so that no forked rank pays for it again."""
 
 from __future__ import annotations
 
 import contextlib
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from ...protocol.messages import JobStep
+from .. import objectives
 from ..compat import patches
 
-# Some versions lack some of these, and others import them on first use.
-_LAZY = (
+# The libraries import these on first use. Some versions lack some of them.
+_IMPORTED_LATE = (
     "torch._inductor.compile_fx",
     "transformers.integrations.deepspeed",
     "deepspeed.runtime.zero.muon.muon_optimizer",
     "deepspeed.runtime.superoffload.superoffload_stage3",
     "deepspeed.module_inject.auto_ep_layer",
 )
-_OWN = ("..tasks.training", "..scenarios.train", "..drivers.engine", "..drivers.reference")
-_FOR_WEIGHTS = ("..inputs.weights", "transformers.modeling_utils")
-_BY_NEED = {
+# By a field of the spec and its value, a module that only such tasks need.
+_NEEDED_FOR = {
     ("driver", "trainer"): "transformers.trainer",
     ("driver", "accelerate"): "accelerate",
     ("adapter", "lora"): "peft",
@@ -29,27 +30,43 @@ _BY_NEED = {
 
 
 def import_libraries(job_step: JobStep) -> None:
+    """Raises if torch, DeepSpeed or transformers cannot be imported.
+
+    Any other failure is passed over. It happens again in the ranks that need the module, where it is recorded.
+    """
     import_module("torch")
     if any(task.kind == "weights" for task in job_step.tasks):
-        _try_to_import(*_FOR_WEIGHTS)
-    specs = [task.spec for task in job_step.tasks if task.kind == "training"]
-    if not specs:
-        return
-    patches.apply(job_step.device)
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
-
-    needed = [module for (key, value), module in _BY_NEED.items() if any(spec[key] == value for spec in specs)]
-    _try_to_import(*_LAZY, *_OWN, *needed)
-    for weights in {spec["weights"] for spec in specs}:
         with contextlib.suppress(Exception):
-            config = AutoConfig.from_pretrained(Path(weights))
-            MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-            # transformers 5 compiles a thousand patterns here.
-            import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping(config.model_type)
+            from ..tasks import weights  # noqa: F401
+        _try_to_import("transformers.modeling_utils")
+    specs = [task.spec for task in job_step.tasks if task.kind == "training"]
+    if specs:
+        _import_for_training(specs, job_step.device)
+
+
+def _import_for_training(specs: list[dict[str, Any]], device: str) -> None:
+    patches.apply(device)
+    _try_to_import(*_IMPORTED_LATE)
+    with contextlib.suppress(Exception):  # as statements, so that mypy finds a module that has been renamed
+        from ..drivers import engine, reference  # noqa: F401
+        from ..scenarios import train  # noqa: F401
+        from ..tasks import training  # noqa: F401
+    for (field, value), module in _NEEDED_FOR.items():
+        if any(spec[field] == value for spec in specs):
+            _try_to_import(module)
+    for weights, objective in {(spec["weights"], spec["objective"]) for spec in specs}:
+        with contextlib.suppress(Exception):
+            _import_model_code(Path(weights), objective)
+
+
+def _import_model_code(weights: Path, objective: str) -> None:
+    config = import_module("transformers").AutoConfig.from_pretrained(weights)
+    objectives.find(objective).import_model_code(config)
+    # transformers 5 compiles a thousand patterns here.
+    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping(config.model_type)
 
 
 def _try_to_import(*names: str) -> None:
-    """Whatever fails here fails again in the ranks that need it, where it is recorded."""
     for name in names:
         with contextlib.suppress(Exception):
-            import_module(name, __package__)
+            import_module(name)

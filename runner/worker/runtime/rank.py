@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from ...protocol import exit_codes
 from ...protocol.files import write_atomically
 from ...protocol.layout import phase_folder, records_file, scratch_folder
-from ...protocol.messages import SHARED_GPUS, JobStep, Task
+from ...protocol.messages import SHARED_GPUS, JobStep, Status, Task, TaskKind
 from ...protocol.records import Recorder
 from ...protocol.version import FORMAT
 from .. import devices, network
@@ -29,66 +29,78 @@ from ..errors import CommandError, UnsupportedError, UnusableError
 from . import child_reaper, version_check
 
 DUMP_STACK = signal.SIGUSR1
-START_OTHERS = ("command", "ops")  # the kinds of task that run other programs
+KINDS_THAT_START_PROGRAMS = ("command", "ops")
 
-_TASKS = {
-    "survey": "tasks.stack_check",
-    "doctor": "tasks.doctor",
-    "ops": "tasks.ops",
-    "weights": "inputs.weights",
-    "batches": "inputs.batches",
-    "training": "tasks.training",
-    "command": "tasks.command",
+# Each has `run(context, spec)`.
+_TASK_MODULES: dict[TaskKind, str] = {
+    "survey": "..tasks.stack_check",
+    "doctor": "..tasks.doctor",
+    "ops": "..tasks.ops",
+    "weights": "..tasks.weights",
+    "batches": "..tasks.batches",
+    "training": "..tasks.training",
+    "command": "..tasks.command",
 }
-_LONGEST_MESSAGE, _LONGEST_TRACEBACK = 10_000, 100_000
-_WORKER_SOURCE = Path(__file__).resolve().parents[2]
+_MAX_MESSAGE_LENGTH = 10_000
+_MAX_TRACEBACK_LENGTH = 100_000
+_OUR_SOURCE = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)
 class RankInfo:
-    task: int
-    phase: int
+    """What a parent tells a rank that it starts."""
+
+    task: int  # the index among the job step's tasks
+    phase: int  # from 1
     node: int
-    host: str
+    host: str  # with `port`, where the ranks meet
     port: int
-    store_fd: int | None = None
+    store_fd: int | None = None  # rank 0's socket, which is bound to that port
     rank: int = 0
     local_rank: int = 0
     heartbeat_fd: int = -1
 
     def folder(self, job_step: JobStep) -> Path:
+        """Where this phase's records and logs go."""
         return phase_folder(Path(job_step.tasks[self.task].folder), self.phase)
 
 
 def log_file(folder: Path, rank: int) -> Path:
+    """All that the rank prints."""
     return folder / f"rank-{rank}.log"
 
 
 def error_file(folder: Path, rank: int) -> Path:
+    """The exception that ended the rank, as JSON. Its parent moves it into the result."""
     return folder / f"rank-{rank}.error"
 
 
 def stack_file(folder: Path, rank: int) -> Path:
+    """The rank's Python stack, at a fatal signal or at `DUMP_STACK`. Its parent moves it into the result."""
     return folder / f"rank-{rank}.stack"
 
 
-def mark(task: Task, number: int) -> str:
-    return f"{task.token}.{number}"
+def child_mark(task: Task, rank: int) -> str:
+    """The value by which `child_reaper` knows the programs that this rank starts."""
+    return f"{task.token}.{rank}"
 
 
-def run(job_step: JobStep, rank_info: RankInfo) -> NoReturn:
-    folder = rank_info.folder(job_step)
-    task, exit_code = job_step.tasks[rank_info.task], 0
+def run(job_step: JobStep, info: RankInfo) -> NoReturn:
+    """Runs this rank's part of one phase of a task, and exits."""
+    folder = info.folder(job_step)
+    task = job_step.tasks[info.task]
+    exit_code = 0
     try:
-        stacks = stack_file(folder, rank_info.rank).open("w")
+        stacks = stack_file(folder, info.rank).open("w")
         faulthandler.enable(stacks)
         faulthandler.register(DUMP_STACK, stacks)
-        _guard = task.kind in START_OTHERS and child_reaper.guard(mark(task, rank_info.rank), rank_info.port)
-        _work(job_step, rank_info, folder)
+        if task.kind in KINDS_THAT_START_PROGRAMS:
+            _reaper = child_reaper.start(child_mark(task, info.rank), info.port)  # it acts once this is dropped
+        _run_task(job_step, task, info)
     except BaseException as error:
         exit_code = exit_codes.NO_FOLDER
         with contextlib.suppress(OSError):
-            write_atomically(error_file(folder, rank_info.rank), json.dumps(_describe(error)))
+            write_atomically(error_file(folder, info.rank), json.dumps(_describe(error)))
             exit_code = 1
             traceback.print_exc()
     with contextlib.suppress(OSError):
@@ -97,93 +109,97 @@ def run(job_step: JobStep, rank_info: RankInfo) -> NoReturn:
     os._exit(exit_code)  # finalisers of process groups can wait for ever on a peer that is gone
 
 
-def _work(job_step: JobStep, rank_info: RankInfo, folder: Path) -> None:
-    task, began = job_step.tasks[rank_info.task], time.perf_counter()
-    ranks_per_node = task.ranks_per_node[rank_info.phase - 1]
+def _run_task(job_step: JobStep, task: Task, info: RankInfo) -> None:
+    began = time.perf_counter()
+    folder = info.folder(job_step)
+    ranks_per_node = task.ranks_per_node[info.phase - 1]
     world_size = job_step.nodes * ranks_per_node
-    recorder = Recorder(records_file(folder, rank_info.rank), rank_info.heartbeat_fd)
-    recorder.write(
-        "start",
-        format=FORMAT,
-        token=task.token,
-        rank=rank_info.rank,
-        host=socket.gethostname(),
-        isolation=job_step.isolation,
-    )
+
+    recorder = Recorder(records_file(folder, info.rank), info.heartbeat_fd)
+    host = socket.gethostname()
+    recorder.write("start", format=FORMAT, token=task.token, rank=info.rank, host=host, isolation=job_step.isolation)
     version_check.check(job_step.versions)
+
     # Ops are built with the stack's own ninja.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    os.environ.update(_torchrun_environment(rank_info, world_size, ranks_per_node))
+    os.environ.update(_torchrun_environment(info, world_size, ranks_per_node))
     if job_step.device == "cuda":
-        network.listen_to_nccl(folder / f"rank-{rank_info.rank}.nccl.log")
+        network.capture_nccl_log(folder / f"rank-{info.rank}.nccl.log")
     if os.environ.get(SHARED_GPUS):
-        devices.share_a_gpu(rank_info.rank, rank_info.local_rank)
+        devices.share_a_gpu(info.rank, info.local_rank)
     if task.kind != "command":  # whose own processes take the device
-        devices.claim(job_step.device)
-    store = None
-    if task.kind in ("training", "doctor") or (task.spec.get("per"), rank_info.phase) == ("rank", 2):
-        store = _serve_store(rank_info)
-    elif rank_info.store_fd is not None:  # so that a command's own launcher can have the port
-        os.close(rank_info.store_fd)
+        devices.select_device(job_step.device)
+    store = _serve_store(task, info)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
-    context = Context(
-        rank_info.rank, rank_info.local_rank, world_size, job_step.device, rank_info.phase, scratch, recorder, began
-    )
-    import_module(f"..{_TASKS[task.kind]}", __package__).run(context, task.spec)
+    context = Context(info.rank, info.local_rank, world_size, job_step.device, info.phase, scratch, recorder, began)
+    import_module(_TASK_MODULES[task.kind], __package__).run(context, task.spec)
     recorder.end()
 
-    if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_initialized():
         with contextlib.suppress(RuntimeError):  # a peer that leaves the barrier first may already be gone
             distributed.barrier()
-    del store
+    del store  # only now, since the other ranks need it until the barrier
 
 
-def _torchrun_environment(rank_info: RankInfo, world_size: int, ranks_per_node: int) -> dict[str, str]:
+def _torchrun_environment(info: RankInfo, world_size: int, ranks_per_node: int) -> dict[str, str]:
     values = {
-        "RANK": rank_info.rank,
-        "LOCAL_RANK": rank_info.local_rank,
-        "GROUP_RANK": rank_info.node,
+        "RANK": info.rank,
+        "LOCAL_RANK": info.local_rank,
+        "GROUP_RANK": info.node,
         "WORLD_SIZE": world_size,
         "LOCAL_WORLD_SIZE": ranks_per_node,
         "LOCAL_SIZE": ranks_per_node,  # from DeepSpeed's own launcher; without it, old versions need numactl
-        "MASTER_ADDR": rank_info.host,
-        "MASTER_PORT": rank_info.port,
-        "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store below
+        "MASTER_ADDR": info.host,
+        "MASTER_PORT": info.port,
+        "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store that `_serve_store` starts
         "TORCHELASTIC_RESTART_COUNT": 0,
     }
     return {name: str(value) for name, value in values.items()}
 
 
-def _serve_store(rank_info: RankInfo) -> Any:
-    """Left to itself, torch would listen on every interface."""
-    if rank_info.store_fd is None:
+def _serve_store(task: Task, info: RankInfo) -> Any:
+    """On rank 0, starts the store at which the ranks meet. Left to itself, torch would listen on every interface."""
+    if info.store_fd is None:
+        return None
+    runs_a_command_per_rank = task.spec.get("per") == "rank" and info.phase == 2
+    if task.kind not in ("training", "doctor") and not runs_a_command_per_rank:
+        os.close(info.store_fd)  # so that a command's own launcher can have the port
         return None
     from torch.distributed import TCPStore
 
-    return TCPStore(
-        rank_info.host, rank_info.port, is_master=True, wait_for_workers=False, master_listen_fd=rank_info.store_fd
-    )
+    return TCPStore(info.host, info.port, is_master=True, wait_for_workers=False, master_listen_fd=info.store_fd)
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
+    """The fields of `RankExit` that say why the rank raised."""
     if isinstance(error, CommandError):
         status = "lost" if error.from_outside else "crash"
         return {"status": status, "message": str(error), "traceback": error.output, "failed_at": time.time()}
-    if isinstance(error, (UnsupportedError, UnusableError)):
-        status, message = "unsupported" if isinstance(error, UnsupportedError) else "unusable", str(error)
-    else:
-        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
-        status = "worker_fault" if raised_in.is_relative_to(_WORKER_SOURCE) else "crash"
-        message = f"{type(error).__name__}: {error}"
-    if outside := _outside_cause(error):
-        status, message = "lost", outside
-    told = {"message": message[:_LONGEST_MESSAGE], "traceback": traceback.format_exc()[:_LONGEST_TRACEBACK]}
-    return {"status": status, **told, "failed_at": time.time()}
+    status, message = _classify(error)
+    return {
+        "status": status,
+        "message": message[:_MAX_MESSAGE_LENGTH],
+        "traceback": traceback.format_exc()[:_MAX_TRACEBACK_LENGTH],
+        "failed_at": time.time(),
+    }
+
+
+def _classify(error: BaseException) -> tuple[Status, str]:
+    if cause := _outside_cause(error):
+        return "lost", cause
+    if isinstance(error, UnsupportedError):
+        return "unsupported", str(error)
+    if isinstance(error, UnusableError):
+        return "unusable", str(error)
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
+    status: Status = "worker_fault" if raised_in.is_relative_to(_OUR_SOURCE) else "crash"
+    return status, f"{type(error).__name__}: {error}"
 
 
 def _outside_cause(error: BaseException | None) -> str | None:
-    """Libraries wrap these in errors of their own."""
+    """An interrupt or a full disk anywhere in the chain of causes, since libraries wrap them in errors of their own."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""The ranks of one task on one node: start them, notice a crash or a hang, and leave none behind."""
+"""The ranks of one task on one node: starts them, notices a crash or a hang, and leaves none behind."""
 
 from __future__ import annotations
 
@@ -15,173 +15,174 @@ from pathlib import Path
 from ...protocol import exit_codes, parent_death, process_table, redaction
 from ...protocol.files import read_tail
 from ...protocol.messages import WORKER_MODULE, JobStep
-from ...protocol.records import HEARTBEAT_SLOW, HEARTBEAT_STEP
 from . import child_reaper, log_truncation, oom_killer, rank
+from .hang_detector import HangDetector
+from .rank import RankInfo
 from .root_cause import RankExit
 
-_SLOWER_THAN_EVER = 10  # a step may take this many times the longest silence between steps so far
 _STACK_DUMP_S = 0.5
-_TAIL_BYTES = 8000
-_PAUSE_S = 3.0  # we look many times a second, so a longer gap means that the whole job was suspended
-_INSPECTION_S = 0.5
+_LOG_TAIL_BYTES = 8000
+_INSPECTION_INTERVAL_S = 0.5
 
 
 @dataclass
-class _Child:
+class _RankProcess:
     rank: int
     pid: int
-    heartbeat: int | None
-    mark: str | None  # of what it starts
+    heartbeat_fd: int | None  # None once it is closed
+    child_mark: str | None  # by which the programs that it starts are found
     exit_code: int | None = None
     stopped_for: str | None = None
     halted: bool = False
 
     def is_halted(self) -> bool:
-        """By a signal such as SIGSTOP."""
-        return any(map(process_table.is_stopped, [self.pid, *(child_reaper.of(self.mark) if self.mark else ())]))
+        """Whether a signal such as SIGSTOP has stopped it, or a program that it started."""
+        children = child_reaper.marked_with(self.child_mark) if self.child_mark else []
+        return any(process_table.is_stopped(pid) for pid in (self.pid, *children))
+
+    def kill_and_reap(self) -> None:
+        """Also kills whatever it started, such as a compiler. Until it is reaped, no other process can have its id."""
+        os.kill(self.pid, signal.SIGKILL)  # it may not lead its own group yet
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        if self.child_mark:
+            child_reaper.kill_all(self.child_mark)
+
+    def close_heartbeat(self) -> None:
+        if self.heartbeat_fd is not None:
+            os.close(self.heartbeat_fd)
+            self.heartbeat_fd = None
 
 
 class LocalRankGroup:
-    def __init__(self, step_file: Path, job_step: JobStep, first: rank.RankInfo) -> None:
-        """`first` is the seat of this node's first rank, but for its numbers and its pulse."""
-        self._task = job_step.tasks[first.task]
-        self._folder = first.folder(job_step)
+    """Creating one starts the ranks. Call `poll` many times a second until it returns their exits."""
+
+    def __init__(self, step_file: Path, job_step: JobStep, shared: RankInfo) -> None:
+        """`shared` has the fields that are the same for all of this node's ranks."""
+        self._task = job_step.tasks[shared.task]
+        self._folder = shared.folder(job_step)
         self._folder.mkdir(exist_ok=True)
-        self._port = first.port
-        self._heard = self._looked = self._inspected = time.monotonic()
-        self._seen_halted = 0  # inspections in a row
-        self._paused_s = 0.0
-        self._kills = oom_killer.kills()
-        self._stepping = False
-        self._longest_silence = 0.0
-        self._children: list[_Child] = []
-        count = self._task.ranks_per_node[first.phase - 1]
+        self._port = shared.port
+        self._hang_detector = HangDetector(self._task.start_limit_s, self._task.step_limit_s)
+        self._last_inspection = time.monotonic()
+        self._inspections_halted = 0  # in a row
+        self._oom_kills_before = oom_killer.kill_count()
+        self._processes: list[_RankProcess] = []
+
+        count = self._task.ranks_per_node[shared.phase - 1]
+        starts_programs = self._task.kind in rank.KINDS_THAT_START_PROGRAMS
         for local_rank in range(count):
-            heartbeat, heartbeat_fd = os.pipe()
-            number = first.node * count + local_rank
-            store_fd = first.store_fd if number == 0 else None
-            rank_info = replace(first, rank=number, local_rank=local_rank, heartbeat_fd=heartbeat_fd, store_fd=store_fd)
-            mark = rank.mark(self._task, number) if self._task.kind in rank.START_OTHERS else None
-            self._children.append(_Child(number, _start(step_file, job_step, rank_info), heartbeat, mark))
-            os.close(heartbeat_fd)
+            number = shared.node * count + local_rank
+            read_fd, write_fd = os.pipe()
+            store_fd = shared.store_fd if number == 0 else None
+            info = replace(shared, rank=number, local_rank=local_rank, heartbeat_fd=write_fd, store_fd=store_fd)
+            child_mark = rank.child_mark(self._task, number) if starts_programs else None
+            self._processes.append(_RankProcess(number, _start(step_file, job_step, info), read_fd, child_mark))
+            os.close(write_fd)
 
     def heartbeats(self) -> list[int]:
-        """Descriptors that become readable when a rank has news."""
-        return [child.heartbeat for child in self._children if child.heartbeat is not None]
+        """The descriptors that become readable when a rank makes progress or exits."""
+        return [process.heartbeat_fd for process in self._processes if process.heartbeat_fd is not None]
 
-    def advance(self, stop: str | None) -> list[RankExit] | None:
-        """How every rank ended, or None while they run. `stop` is another node's reason to end them now."""
-        self._discount_a_pause()
-        self._listen()
-        self._reap()
+    def poll(self, stop_reason: str | None) -> list[RankExit] | None:
+        """How every rank exited, or None while they run. `stop_reason` is another node's reason to end them now."""
+        self._hang_detector.tick()
+        self._read_heartbeats()
+        self._reap_exited()
         self._inspect()
-        if stop is None and (self._seen_halted > 1 or any(child.exit_code for child in self._children)):
-            stop = "peer"
-        if stop is None and time.monotonic() - self._heard > self._limit():
-            stop = "hang"
-        if stop is None and self._running():
+        stop_reason = stop_reason or self._own_stop_reason()
+        if stop_reason is None and self._running():
             return None
-        silent_s = time.monotonic() - self._heard
-        self._end(stop)
-        return [self._report(child, silent_s) for child in self._children]
+        silent_s = self._hang_detector.silent_s()
+        self._stop(stop_reason)
+        return [self._exit_of(process, silent_s) for process in self._processes]
 
-    def _discount_a_pause(self) -> None:
-        gap, self._looked = time.monotonic() - self._looked, time.monotonic()
-        if gap > _PAUSE_S:
-            self._heard += gap
-            self._paused_s += gap
+    def _running(self) -> list[_RankProcess]:
+        return [process for process in self._processes if process.exit_code is None]
 
-    def _inspect(self) -> None:
-        if time.monotonic() - self._inspected < _INSPECTION_S:
-            return
-        self._inspected = time.monotonic()
-        overdue = self._inspected - self._heard > self._task.step_limit_s
-        self._seen_halted = self._seen_halted + 1 if overdue and any(map(_Child.is_halted, self._running())) else 0
-        self._cut_logs_back()
+    def _own_stop_reason(self) -> str | None:
+        if self._inspections_halted > 1 or any(process.exit_code for process in self._processes):
+            return "peer"
+        return "hang" if self._hang_detector.has_hung() else None
 
-    def _cut_logs_back(self) -> None:
-        if self._task.kind != "command":  # whose metrics may be in what it prints
-            for child in self._children:
-                log_truncation.truncate(rank.log_file(self._folder, child.rank))
-
-    def _running(self) -> list[_Child]:
-        return [child for child in self._children if child.exit_code is None]
-
-    def _limit(self) -> float:
-        if self._stepping:
-            return max(self._task.step_limit_s, _SLOWER_THAN_EVER * self._longest_silence)
-        return self._task.start_limit_s
-
-    def _listen(self) -> None:
-        for child in self._children:
-            if child.heartbeat is None:
+    def _read_heartbeats(self) -> None:
+        for process in self._processes:
+            if process.heartbeat_fd is None:
                 continue
-            os.set_blocking(child.heartbeat, False)
+            os.set_blocking(process.heartbeat_fd, False)
             try:
-                news = os.read(child.heartbeat, 1 << 16)
+                heartbeats = os.read(process.heartbeat_fd, 1 << 16)
             except BlockingIOError:
                 continue
-            if not news:
-                os.close(child.heartbeat)
-                child.heartbeat = None
-                continue
-            now = time.monotonic()
-            last_step, last_slow = news.rfind(HEARTBEAT_STEP), news.rfind(HEARTBEAT_SLOW)
-            if self._stepping or last_step >= 0:
-                self._longest_silence = max(self._longest_silence, now - self._heard)
-            if last_step != last_slow:
-                self._stepping = last_step > last_slow
-            self._heard = now
+            if heartbeats:
+                self._hang_detector.received(heartbeats)
+            else:
+                process.close_heartbeat()
 
-    def _reap(self) -> None:
-        for child in self._running():
-            if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                _finish(child)
+    def _reap_exited(self) -> None:
+        for process in self._running():
+            if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                process.kill_and_reap()
 
-    def _end(self, reason: str | None) -> None:
-        dying = [child for child in self._running() if process_table.is_dying(child.pid)]
-        for child in self._running():
-            child.halted = child.is_halted()
+    def _inspect(self) -> None:
+        """The checks that are too costly for every poll."""
+        if time.monotonic() - self._last_inspection < _INSPECTION_INTERVAL_S:
+            return
+        self._last_inspection = time.monotonic()
+        is_overdue = self._hang_detector.silent_s() > self._task.step_limit_s
+        if is_overdue and any(process.is_halted() for process in self._running()):
+            self._inspections_halted += 1
+        else:
+            self._inspections_halted = 0
+        self._truncate_logs()
+
+    def _truncate_logs(self) -> None:
+        if self._task.kind != "command":  # whose metrics may be in what it prints
+            for process in self._processes:
+                log_truncation.truncate(rank.log_file(self._folder, process.rank))
+
+    def _stop(self, reason: str | None) -> None:
+        already_dying = [process for process in self._running() if process_table.is_dying(process.pid)]
+        for process in self._running():
+            process.halted = process.is_halted()
         if reason == "hang":
-            for child in self._running():
-                os.kill(child.pid, rank.DUMP_STACK)
+            for process in self._running():
+                os.kill(process.pid, rank.DUMP_STACK)
             time.sleep(_STACK_DUMP_S)
-        for child in self._children:
-            if child.exit_code is None:
-                _finish(child)
-                if child not in dying and (reason == "hang" or child.exit_code == -signal.SIGKILL):
-                    child.stopped_for = reason
-            if child.heartbeat is not None:
-                os.close(child.heartbeat)
-                child.heartbeat = None
-        self._cut_logs_back()
+        for process in self._processes:
+            if process.exit_code is None:
+                process.kill_and_reap()
+                if process not in already_dying and (reason == "hang" or process.exit_code == -signal.SIGKILL):
+                    process.stopped_for = reason
+            process.close_heartbeat()
+        self._truncate_logs()
         child_reaper.free_shared_memory(self._port)
 
-    def _report(self, child: _Child, silent_s: float) -> RankExit:
-        assert child.exit_code is not None
-        redaction.redact(rank.log_file(self._folder, child.rank), os.environ)
-        redaction.redact(rank.error_file(self._folder, child.rank), os.environ)
-        error = _take(rank.error_file(self._folder, child.rank))
-        stack = _take(rank.stack_file(self._folder, child.rank))
-        starved = child.exit_code != 0 and oom_killer.kills() > self._kills  # itself, or a compiler that it started
-        how = (child.exit_code, child.stopped_for, silent_s, stack)
-        raised = json.loads(error) if error else {}
-        if child.exit_code == -signal.SIGABRT:  # NCCL's watchdog gives its reason only in the log
-            raised["last_words"] = read_tail(rank.log_file(self._folder, child.rank), _TAIL_BYTES)
-        return RankExit(child.rank, *how, out_of_memory=starved, halted=child.halted, paused_s=self._paused_s, **raised)
+    def _exit_of(self, process: _RankProcess, silent_s: float) -> RankExit:
+        assert process.exit_code is not None
+        log = rank.log_file(self._folder, process.rank)
+        error_file = rank.error_file(self._folder, process.rank)
+        redaction.redact(log, os.environ)
+        redaction.redact(error_file, os.environ)
+        error = _read_and_delete(error_file)
+        aborted = process.exit_code == -signal.SIGABRT
+        return RankExit(
+            rank=process.rank,
+            exit_code=process.exit_code,
+            stopped_for=process.stopped_for,
+            silent_s=silent_s,
+            stack=_read_and_delete(rank.stack_file(self._folder, process.rank)),
+            log_tail=read_tail(log, _LOG_TAIL_BYTES) if aborted else "",  # NCCL's watchdog gives its reason only there
+            # The process that was killed may be a compiler that the rank started.
+            out_of_memory=process.exit_code != 0 and oom_killer.kill_count() > self._oom_kills_before,
+            suspended_s=self._hang_detector.suspended_s,
+            halted=process.halted,
+            **(json.loads(error) if error else {}),
+        )
 
 
-def _finish(child: _Child) -> None:
-    """Ends a rank with whatever it started, such as a compiler. Until it is reaped, its id is no one else's."""
-    os.kill(child.pid, signal.SIGKILL)  # it may not lead its own group yet
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.exit_code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-    if child.mark:
-        child_reaper.end(child.mark)
-
-
-def _take(path: Path) -> str:
+def _read_and_delete(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except FileNotFoundError:
@@ -190,7 +191,8 @@ def _take(path: Path) -> str:
         path.unlink(missing_ok=True)
 
 
-def _start(step_file: Path, job_step: JobStep, rank_info: rank.RankInfo) -> int:
+def _start(step_file: Path, job_step: JobStep, info: RankInfo) -> int:
+    """Forks a rank and returns its id. To spawn it, the child then starts a new interpreter."""
     sys.stdout.flush()
     sys.stderr.flush()
     parent = os.getpid()
@@ -200,18 +202,16 @@ def _start(step_file: Path, job_step: JobStep, rank_info: rank.RankInfo) -> int:
     try:
         os.setsid()
         parent_death.die_with_parent(parent)
-        log = rank.log_file(rank_info.folder(job_step), rank_info.rank)
-        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        log = os.open(rank.log_file(info.folder(job_step), info.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
         if job_step.isolation == "fork":
-            rank.run(job_step, rank_info)
-        for descriptor in (rank_info.heartbeat_fd, rank_info.store_fd):
+            rank.run(job_step, info)
+        for descriptor in (info.heartbeat_fd, info.store_fd):
             if descriptor is not None:
                 os.set_inheritable(descriptor, True)
-        os.execv(
-            sys.executable, [sys.executable, "-m", WORKER_MODULE, "rank", str(step_file), json.dumps(asdict(rank_info))]
-        )
+        command = [sys.executable, "-m", WORKER_MODULE, "rank", str(step_file), json.dumps(asdict(info))]
+        os.execv(sys.executable, command)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             os._exit(exit_codes.NO_FOLDER)

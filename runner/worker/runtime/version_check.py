@@ -9,6 +9,7 @@ from ..errors import UnusableError
 
 
 def check(versions: dict[str, str]) -> None:
+    """Raises `UnusableError` if a package is missing, has another version, or is hidden by another copy."""
     for name, pinned in versions.items():
         try:
             distribution = metadata.distribution(name)

@@ -10,8 +10,9 @@ from .train import train_and_evaluate
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
-    driver = drivers.make(context, spec, rows)
+    """Runs this rank's part of the scenario."""
+    driver = drivers.create(context, spec, rows)
     driver.start()
     with context.recorder.doing("evaluating before training"):
-        driver.probes.loss("initial_loss", 1, driver.evaluate())
+        driver.observer.loss("initial_loss", 1, driver.evaluate())
     train_and_evaluate(driver)

@@ -1,5 +1,7 @@
-"""Train, and save the model in each way that people do. Then read the files back in a fresh process, without
-DeepSpeed's engine, and compare them with the weights that were live."""
+"""Train, save the model in each way that people do, and check the files.
+
+A fresh process reads them back, without DeepSpeed's engine, and compares them with the weights that were live.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +9,6 @@ import json
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from ...protocol.task_specs import TrainingSpec
 from .. import drivers
@@ -16,14 +17,15 @@ from ..context import Context
 from ..drivers import adapters, recipe
 from ..drivers.driver import Driver
 from ..inputs.rows import Rows
-from ..probes.fingerprint import checksum
+from ..state.fingerprint import checksum
 from ..state.reader import StateReader
 from .train import train_and_evaluate
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
+    """Phase 1 trains and saves. Phase 2 reads the files back."""
     if context.phase == 1:
-        _train_and_save(drivers.make(context, spec, rows))
+        _train_and_save(drivers.create(context, spec, rows))
     else:
         _read_back(context, spec, rows)
 
@@ -33,7 +35,8 @@ def _has_zero_shards(spec: TrainingSpec) -> bool:
 
 
 def _train_and_save(driver: Driver) -> None:
-    context, spec = driver.context, driver.spec
+    context = driver.context
+    spec = driver.spec
 
     def save_at_the_end(step: int) -> None:
         if step == spec.steps and _has_zero_shards(spec):
@@ -44,10 +47,10 @@ def _train_and_save(driver: Driver) -> None:
     train_and_evaluate(driver, save_at_the_end)
     with context.recorder.doing("saving the model"):
         driver.save_model(context.scratch / "model")
-        state_reader = driver.probes.state_reader
+        state = driver.observer.state
         sums = {
-            kind: {name: checksum(read(parameter).float()) for name, parameter in state_reader.parameters()}
-            for kind, read in (("live", state_reader.live), ("master", state_reader.master))
+            kind: {name: checksum(read(parameter).float()) for name, parameter in state.parameters()}
+            for kind, read in (("live", state.live), ("master", state.master))
         }
     if context.rank == 0:
         (context.scratch / "checksums.json").write_text(json.dumps(sums))
@@ -74,13 +77,13 @@ def _read_back(context: Context, spec: TrainingSpec, rows: Rows) -> None:
             into = context.scratch / f"fp32-{context.rank}"
             deepspeed_api.export_fp32(context.scratch / f"checkpoint-{spec.steps}", into)
             files = [torch.load(path, map_location="cpu") for path in into.glob("*.bin")]
-            check("zero_to_fp32", sums["master"], {name: one for file in files for name, one in file.items()})
+            check("zero_to_fp32", sums["master"], {name: tensor for file in files for name, tensor in file.items()})
 
 
 def _load_saved(context: Context, spec: TrainingSpec) -> Any:
     folder = context.scratch / "model"
     if spec.adapter == "none":
-        return AutoModelForCausalLM.from_pretrained(folder, **transformers_api.dtype_argument(torch.float32))
+        return recipe.auto_class(spec).from_pretrained(folder, **transformers_api.dtype_argument(torch.float32))
     from peft import PeftModel
 
     base = recipe.load_base_model(spec, **adapters.loading_options(spec, recipe.weights_dtype(spec)))

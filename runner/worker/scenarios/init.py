@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from ...protocol.task_specs import TrainingSpec
 from .. import drivers
@@ -16,12 +15,13 @@ _FEWEST_DRAWS = 256  # a smaller random tensor says too little about its distrib
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
-    driver = drivers.make(context, spec, rows)
+    """Runs this rank's part of the scenario."""
+    driver = drivers.create(context, spec, rows)
     # Sharding changes which random numbers a tensor gets, so the reference's repeats vary the seed.
     torch.manual_seed(spec.seed + spec.row_order)
     with context.recorder.doing("building the model from its config"):
         dtype = transformers_api.dtype_argument(recipe.weights_dtype(spec))
-        model = AutoModelForCausalLM.from_config(recipe.load_config(spec), **dtype)
+        model = recipe.auto_class(spec).from_config(recipe.load_config(spec), **dtype)
     sizes = {}
     for name, parameter in model.named_parameters():
         whole = deepspeed_api.gather_shards(parameter, context.device) if hasattr(parameter, "ds_id") else parameter

@@ -1,4 +1,4 @@
-"""Train, to show that the collectives are right. For the clock, run them bare, at each size of message."""
+"""Train, to show that the collectives are right. In a timed run, time each alone at each message size."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...protocol.task_specs import TrainingSpec
 from .. import devices
 from ..context import Context
 from ..inputs.rows import Rows
-from ..probes.resource_monitor import ResourceMonitor
+from ..recording.resource_monitor import ResourceMonitor
 from . import train
 
 _WARM_UP = 2
@@ -20,23 +20,26 @@ _BYTES_A_SAMPLE = 1 << 20  # small messages are sent many times, so that the clo
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
+    """Runs this rank's part of the scenario."""
     if not spec.timed_steps:
         train.run(context, spec, rows)
         return
-    monitor, ranks = ResourceMonitor(context), context.world_size
+    monitor = ResourceMonitor(context)
+    ranks = context.world_size
     dist.init_process_group(devices.backend(context.device))
-    monitor.loaded()
+    monitor.record_start_up()
     for size in spec.message_bytes:
         whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)
         for name, call in _collectives(whole, ranks).items():
             times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context)
             for sample, seconds in enumerate(times, start=1):
                 context.recorder.write("values", step=sample, most={f"collective_time.{name}.{size}": seconds})
-    monitor.finished(spec.timed_steps)
+    monitor.record_peaks(spec.timed_steps)
 
 
 def _collectives(whole: torch.Tensor, ranks: int) -> dict[str, Callable[[], object]]:
-    shard, other = whole[: len(whole) // ranks].clone(), whole.clone()
+    shard = whole[: len(whole) // ranks].clone()
+    other = whole.clone()
     return {
         "all_reduce": lambda: dist.all_reduce(whole),
         "all_gather": lambda: dist.all_gather_into_tensor(whole, shard),

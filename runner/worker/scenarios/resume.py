@@ -16,27 +16,31 @@ from .train import train_and_evaluate
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
-    (_unbroken if context.phase == 1 else _resumed)(context, spec, rows)
+    """Phase 1 trains without a break. Phase 2 resumes."""
+    if context.phase == 1:
+        _train_and_save(context, spec, rows)
+    else:
+        _resume(context, spec, rows)
 
 
-def _unbroken(context: Context, spec: TrainingSpec, rows: Rows) -> None:
+def _train_and_save(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     def save_halfway(step: int) -> None:
         if step == epochs.break_step(spec):
             with context.recorder.doing("saving a checkpoint"):
                 driver.save_checkpoint(step)
 
-    driver = drivers.make(context, spec, rows)
+    driver = drivers.create(context, spec, rows)
     driver.start()
     train_and_evaluate(driver, save_halfway)
-    driver.probes.keep_initial()
+    driver.observer.before_resume()
 
 
-def _resumed(context: Context, spec: TrainingSpec, rows: Rows) -> None:
+def _resume(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     with context.recorder.doing("resuming from a checkpoint"):
         if spec.resume_from == "universal":  # on half the ranks, so each takes twice the rows
             spec = replace(spec, micro_batch=2 * spec.micro_batch)
             rows = Rows(context, spec)
-        driver = drivers.make(context, spec, rows)
+        driver = drivers.create(context, spec, rows)
         if spec.resume_from == "universal":
             if context.rank == 0:
                 deepspeed_api.make_universal(driver.checkpoint(epochs.break_step(spec)))

@@ -10,12 +10,14 @@ from .train import train_and_evaluate
 
 
 def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
+    """Runs this rank's part of the scenario."""
+
     def score_the_next_batch(done: int) -> None:
         if done < spec.steps:
             with context.recorder.doing("running the frozen model"):
-                driver.probes.loss("frozen_loss", done + 1, driver.mean_loss(frozen, rows.training(done + 1)))
+                driver.observer.loss("frozen_loss", done + 1, driver.mean_loss(frozen, rows.training(done + 1)))
 
-    driver = drivers.make(context, spec, rows)
+    driver = drivers.create(context, spec, rows)
     frozen = driver.load_frozen()
     score_the_next_batch(0)
     driver.start()

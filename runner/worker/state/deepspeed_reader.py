@@ -15,14 +15,17 @@ from .small_tensors import SmallTensors
 
 
 class DeepSpeedReader(StateReader):
+    """Reads an engine at any ZeRO stage."""
+
     def __init__(self, engine: Any, device: str) -> None:
         super().__init__(engine.module, deepspeed_api.torch_optimizer(engine), deepspeed_api.unsharded_masters(engine))
-        self._engine, self._device = engine, device
+        self._engine = engine
+        self._device = device
         self._accumulated = deepspeed_api.accumulated_gradients(engine)
         self.shards_gradients = engine.zero_optimization_stage() > 0 and not self._accumulated
         in_fragments = engine.zero_optimization_stage() in (1, 2)
-        self._bundle = SmallTensors(parameter for _, parameter in self.parameters() if in_fragments)
-        self._bundle_agrees: bool | None = None
+        self._small_tensors = SmallTensors(parameter for _, parameter in self.parameters() if in_fragments)
+        self._small_tensors_agree: bool | None = None
 
     def live(self, parameter: Any) -> Any:
         # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
@@ -38,15 +41,17 @@ class DeepSpeedReader(StateReader):
         return super().master(parameter)
 
     def masters(self) -> Iterator[Any]:
-        """A bundle is read through what a release may change, so it serves only once it has agreed with `master`."""
-        known = self._bundle.read(deepspeed_api.master_fragment) if self._bundle_agrees else {}
-        if self._bundle_agrees is None:
-            known, bundled = (
-                {one: self.master(one) for one in self._bundle.members},
-                self._bundle.read(_fragment_or_nan),
+        """Reads the small tensors together, once that has been seen to agree with `master` on this release."""
+        known = self._small_tensors.read(deepspeed_api.master_fragment) if self._small_tensors_agree else {}
+        if self._small_tensors_agree is None:
+            known = {parameter: self.master(parameter) for parameter in self._small_tensors.members}
+            read_together = self._small_tensors.read(_fragment_or_nan)
+            self._small_tensors_agree = all(
+                torch.equal(known[parameter], read_together[parameter]) for parameter in known
             )
-            self._bundle_agrees = all(torch.equal(known[one], bundled[one]) for one in known)
-        return (known[one] if one in known else self.master(one) for _, one in self.parameters())
+        return (
+            known[parameter] if parameter in known else self.master(parameter) for _, parameter in self.parameters()
+        )
 
     def gradient(self, parameter: Any) -> Any | None:
         if parameter in self._accumulated:
@@ -55,7 +60,9 @@ class DeepSpeedReader(StateReader):
         return None if whole is None else whole.float() / deepspeed_api.loss_scale(self._engine)
 
     def shard_squares(self) -> float:
-        shards = (deepspeed_api.gradient_shard(one) for _, one in self.parameters() if one.requires_grad)
+        shards = (
+            deepspeed_api.gradient_shard(parameter) for _, parameter in self.parameters() if parameter.requires_grad
+        )
         norms = [torch.linalg.vector_norm(shard, dtype=torch.float64) for shard in shards if shard is not None]
         return sum(float(norm) ** 2 for norm in norms) / deepspeed_api.loss_scale(self._engine) ** 2
 
@@ -70,12 +77,17 @@ class DeepSpeedReader(StateReader):
     def moments(self, key: str) -> Iterator[Any | None]:
         known = {}
         if "betas" in self.optimizer.defaults:
-            known = self._bundle.read(lambda parameter: deepspeed_api.moment_fragment(self._engine, parameter, key))
-        return (known[one] if one in known else self.moment(one, key) for _, one in self.parameters())
+            known = self._small_tensors.read(
+                lambda parameter: deepspeed_api.moment_fragment(self._engine, parameter, key)
+            )
+        return (
+            known[parameter] if parameter in known else self.moment(parameter, key)
+            for _, parameter in self.parameters()
+        )
 
 
 def _fragment_or_nan(parameter: Any) -> Any:
-    """So that every rank learns of what fails on one."""
+    """NaN where the read fails, so that every rank learns of a failure on one."""
     try:
         return deepspeed_api.master_fragment(parameter)
     except Exception:

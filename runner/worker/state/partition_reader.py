@@ -20,7 +20,7 @@ _READERS_ARE_WRONG = (
 
 
 def checked_reader(engine: Any, context: Context) -> StateReader:
-    """The view whose master weights equal the weights in use. Call it on every rank, between updates.
+    """The reader whose master weights equal the weights in use. Call it on every rank, between updates.
 
     Where neither's do, the masters are really wrong, and DeepSpeed's own readers show that.
     """
@@ -46,9 +46,12 @@ def _on_every_rank(check: Callable[[], bool], context: Context) -> bool:
 
 
 class PartitionReader(StateReader):
+    """Reads the optimizer's flat partitions directly."""
+
     def __init__(self, engine: Any) -> None:
         super().__init__(engine.module, deepspeed_api.torch_optimizer(engine))
-        self._engine, self._partitions = engine, FlatPartitions(engine)
+        self._engine = engine
+        self._partitions = FlatPartitions(engine)
         self._accumulated = deepspeed_api.accumulated_gradients(engine)
         self.shards_gradients = not self._accumulated
 

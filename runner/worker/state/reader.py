@@ -1,4 +1,4 @@
-"""How the probes see a model in training, whatever holds its state. Every rank must make the same calls."""
+"""The interface through which probes read a model in training, whatever holds its state."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from typing import Any
 
 
 class StateReader:
-    """Plain PyTorch, with optional master copies. Sharded kinds override the readers, and return whole tensors."""
+    """Reads plain PyTorch, with optional master copies. Subclasses read sharded state, and also return whole tensors.
+
+    Every rank must make the same calls in the same order, since in a subclass each may be a collective.
+    """
 
     shards_gradients = False
 
@@ -17,23 +20,27 @@ class StateReader:
         self._masters = masters or {}
 
     def parameters(self) -> list[tuple[str, Any]]:
-        """Without 4-bit ones, whose stored bits are no numbers."""
-        return [(name, one) for name, one in self.model.named_parameters() if type(one).__name__ != "Params4bit"]
+        """The parameters with their names, except 4-bit ones, whose stored bits are not numbers."""
+        return [
+            (name, parameter)
+            for name, parameter in self.model.named_parameters()
+            if type(parameter).__name__ != "Params4bit"
+        ]
 
     def live(self, parameter: Any) -> Any:
-        """What the next forward pass would compute with."""
+        """The weights that the next forward pass would compute with."""
         return parameter.detach()
 
     def master(self, parameter: Any) -> Any:
-        """What the optimizer updates."""
+        """The weights that the optimizer updates."""
         return self._masters.get(parameter, parameter).detach()
 
     def masters(self) -> Iterator[Any]:
-        """That of each parameter in turn."""
+        """The `master` of each parameter, in the order of `parameters`."""
         return (self.master(parameter) for _, parameter in self.parameters())
 
     def gradient(self, parameter: Any) -> Any | None:
-        """Averaged over the global batch, without the loss scale, and not yet clipped."""
+        """The gradient, averaged over the global batch, without the loss scale, and not yet clipped."""
         return self._masters.get(parameter, parameter).grad
 
     def shard_squares(self) -> float:
@@ -41,7 +48,9 @@ class StateReader:
         raise NotImplementedError
 
     def moment(self, parameter: Any, key: str) -> Any | None:
+        """The optimizer's state under that key, such as `exp_avg`. None if it has none."""
         return self.optimizer.state.get(self._masters.get(parameter, parameter), {}).get(key)
 
     def moments(self, key: str) -> Iterator[Any | None]:
+        """The `moment` of each parameter, in the order of `parameters`."""
         return (self.moment(parameter, key) for _, parameter in self.parameters())

@@ -14,23 +14,25 @@ _MOST = 1 << 22  # elements in all, which are held at once
 
 
 class SmallTensors:
-    """Every rank picks the same members, and must make the same calls."""
+    """The parameters that are read together. Every rank picks the same ones, and must make the same calls."""
 
     def __init__(self, parameters: Iterable[Any]) -> None:
         self.members: list[Any] = []
-        self._group, room = None, _MOST
+        self._group = None
+        room = _MOST
         for parameter in parameters:
             group = deepspeed_api.fragment_group(parameter) if parameter.requires_grad else None
             if group is not None and self._group in (None, group) and parameter.numel() <= min(_SMALL, room):
                 self.members.append(parameter)
-                self._group, room = group, room - parameter.numel()
+                self._group = group
+                room -= parameter.numel()
 
     def read(self, fragment: Callable[[Any], Any | None]) -> dict[Any, Any]:
         """By parameter, the sum of the ranks' fragments. Nothing, where there are none."""
         fragments = [fragment(parameter) for parameter in self.members]
-        if not fragments or any(one is None for one in fragments):
+        if not fragments or any(part is None for part in fragments):
             return {}
-        flat = torch.cat([one.flatten() for one in fragments if one is not None])
+        flat = torch.cat([part.flatten() for part in fragments if part is not None])
         torch.distributed.all_reduce(flat, group=self._group)
         wholes = flat.split([parameter.numel() for parameter in self.members])
         return {parameter: whole.view_as(parameter) for parameter, whole in zip(self.members, wholes, strict=True)}

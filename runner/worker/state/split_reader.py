@@ -10,7 +10,7 @@ from .reader import StateReader
 
 
 class SplitReader(StateReader):
-    """Wraps the view of one rank's parts. `shapes` has each parameter's whole shape, by name."""
+    """Wraps the reader of one rank's parts. `shapes` has each parameter's whole shape, by name."""
 
     def __init__(self, parts: StateReader, shapes: dict[str, Any]) -> None:
         super().__init__(parts.model, parts.optimizer)

@@ -24,8 +24,8 @@ from .command_metrics import Metrics
 from .process_logs import ProcessLogs
 
 _TRAINING = 2  # the phase
-_LOOK_S = 0.5
-_QUIET_LOOKS = 10
+_POLL_S = 0.5
+_QUIET_POLLS = 10
 _TAIL_BYTES = 16_000
 _OF_ONE_RANK = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
 # By chance, a script that does not destroy its process group dies so as Python exits. Its log shows if it got there.
@@ -40,6 +40,7 @@ _RANK_KILLED = re.compile(
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
+    """Runs this rank's part of the current phase. Raises `CommandError` if the user's command fails."""
     spec = CommandSpec(**fields)
     values = _values(context, spec)
     if context.phase == _TRAINING:
@@ -53,9 +54,9 @@ def run(context: Context, fields: dict[str, Any]) -> None:
 
 
 def _values(context: Context, spec: CommandSpec) -> dict[str, str]:
-    """The filled-in files lie beside the logs, which are kept. What the job writes is not."""
+    """The value of each placeholder. The filled-in files lie beside the logs and are kept; the job's output is not."""
     kept = context.scratch.parent
-    own = {
+    of_this_rank = {
         "ds_config": kept / "ds_config.json",
         "config": kept / f"filled.{Path(spec.config or '').name}",
         "output_dir": context.scratch / "output",
@@ -67,7 +68,7 @@ def _values(context: Context, spec: CommandSpec) -> dict[str, str]:
         "master_port": os.environ["MASTER_PORT"],
         "model": Path(spec.weights or "").absolute(),
     }
-    return spec.values | {name: str(value) for name, value in own.items()}
+    return spec.values | {name: str(value) for name, value in of_this_rank.items()}
 
 
 def _prepare(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
@@ -96,7 +97,7 @@ def _process_log(context: Context, rank: int) -> Path:
 
 
 def _call(template: str, values: dict[str, str], context: Context, spec: CommandSpec, as_a_rank: bool) -> None:
-    """It is alive for as long as it prints, or writes to its output folder."""
+    """Runs one line of the user's, and raises `CommandError` if it or any of its Python programs fails."""
     variables = {name: value for name, value in os.environ.items() if as_a_rank or name not in _OF_ONE_RANK}
     line = templates.fill(template, values, templates.for_a_shell)
     log = log_file(phase_folder(context.scratch.parent, context.phase), context.rank)
@@ -105,19 +106,10 @@ def _call(template: str, values: dict[str, str], context: Context, spec: Command
         earlier_logs = _metrics(context, spec, values).earlier_logs if spec.metrics else None
         variables |= process_logs.variables(_process_log(context, context.rank), earlier_logs, variables)
     process = subprocess.Popen(shell.arguments(line), cwd=spec.folder, env=variables, stdin=subprocess.DEVNULL)
-    seen, quiet, stuck = None, 0, False
-    while process.returncode is None:
-        try:
-            process.wait(_LOOK_S)
-        except subprocess.TimeoutExpired:
-            if seen != (seen := _last_change(log, Path(values["output_dir"]))):
-                context.recorder.alive()
-                quiet = 0
-            elif (quiet := quiet + 1) % _QUIET_LOOKS == 0:
-                stuck |= _abort_if_stuck_at_exit(process.pid)
+    was_stuck = _wait(process, log, Path(values["output_dir"]), context)
     output = read_tail(log, _TAIL_BYTES)
     raised = ProcessLogs([_process_log(context, context.rank)]).values("raised")
-    at_exit = (stuck or _ABORTED_AT_EXIT.search(output)) and not raised and not _UNCAUGHT.search(output)
+    at_exit = (was_stuck or _ABORTED_AT_EXIT.search(output)) and not raised and not _UNCAUGHT.search(output)
     if process.returncode in (-signal.SIGABRT, 128 + signal.SIGABRT) and at_exit:
         context.recorder.write("facts", aborted_at_exit=True)
     elif not shell.succeeded(line, process.returncode):
@@ -127,8 +119,34 @@ def _call(template: str, values: dict[str, str], context: Context, spec: Command
         raise CommandError(message, output, from_outside=bool(_RANK_KILLED.search(output)))
 
 
+def _wait(process: subprocess.Popen[bytes], log: Path, output: Path, context: Context) -> bool:
+    """Waits for the command, and says whether it had to be aborted as it exited.
+
+    It counts as alive for as long as it prints, or writes to its output folder.
+    """
+    last_change = None
+    quiet_polls = 0
+    was_stuck = False
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_S)
+            return was_stuck
+        change = _last_change(log, output)
+        if change != last_change:
+            last_change = change
+            quiet_polls = 0
+            context.recorder.alive()
+            continue
+        quiet_polls += 1
+        if quiet_polls % _QUIET_POLLS == 0:
+            was_stuck |= _abort_if_stuck_at_exit(process.pid)
+
+
 def _abort_if_stuck_at_exit(command: int) -> bool:
-    """Where an older Python aborts, a recent one can wait for ever for a lock that the parked thread holds."""
+    """Aborts a Python that is stuck as it exits, and says whether there was one.
+
+    Where an older Python aborts, a recent one can wait for ever for a lock that a parked thread holds.
+    """
     stuck = list(filter(process_table.has_a_parked_torch_thread, process_table.descendants(command)))
     for pid in stuck:
         with contextlib.suppress(ProcessLookupError):
@@ -147,10 +165,10 @@ def _failure(status: int, output: str) -> CommandError:
     lines = [re.sub(r"^\[rank\d+\]: ?", "", line).strip() for line in output.splitlines() if line.strip()]
     # A launcher's own error follows that of the rank, and says less.
     raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
-    own = [line for line in raised if not re.match(r"[\w.]*(ChildFailed|CalledProcess)Error", line)]
-    last_words = (own or raised or lines or ["it printed nothing"])[-1]
+    of_the_script = [line for line in raised if not re.match(r"[\w.]*(ChildFailed|CalledProcess)Error", line)]
+    cause = (of_the_script or raised or lines or ["it printed nothing"])[-1]
     killed = any(status in (-number, 128 + number) for number in _FROM_OUTSIDE) or bool(_RANK_KILLED.search(output))
-    return CommandError(f"the command exited with status {status}: {last_words}", output, killed)
+    return CommandError(f"the command exited with status {status}: {cause}", output, killed)
 
 
 def _read(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:

@@ -18,6 +18,8 @@ from .process_logs import ProcessLogs
 
 @dataclass(frozen=True)
 class Metrics:
+    """Finds the metrics of one run of a command."""
+
     named: str | None  # command.metrics, filled in and absolute
     pattern: str | None
     output: Path
@@ -25,10 +27,11 @@ class Metrics:
 
     @property
     def earlier_logs(self) -> Path:
+        """The file that lists the logs which were at that place before, for worker/inject/ to watch."""
         return self.scratch / "earlier-logs.json"
 
     def note_what_is_there(self) -> None:
-        """Before the command starts. The place may be a fixed one, which holds another run's log."""
+        """Call it before the command starts. The place may be a fixed one, which holds another run's log."""
         if self.named:
             write_atomically(self._states, json.dumps(new_content.states(self.named)))
             write_atomically(self.earlier_logs, json.dumps(new_content.resumable(self.named)))
@@ -37,7 +40,7 @@ class Metrics:
                 write_atomically(self._last_user, str(self.scratch))
 
     def read(self, printed: list[Path], processes: ProcessLogs) -> logs.Log:
-        """`printed` holds each rank's output."""
+        """The command's curves. `printed` holds each rank's output. Raises `LogError` if there are none of this run."""
         if self.named is None:
             log = discovery.in_a_folder(self.output, self.pattern, printed)
         elif resumed := processes.values("read_earlier_log"):
@@ -74,15 +77,15 @@ def _with_every_rank(log: logs.Log, of_ranks: list[logs.Log]) -> logs.Log:
     curves = {name: dict(curve) for name, curve in log.curves.items()}
     for name in curves.keys() & {"loss", "grad_norm"}:
         for rank_log in of_ranks:
-            own = rank_log.curves.get(name, {})
-            curves[name] |= {step: value for step, value in own.items() if not math.isfinite(value)}
+            curve = rank_log.curves.get(name, {})
+            curves[name] |= {step: value for step, value in curve.items() if not math.isfinite(value)}
         curves[name] = dict(sorted(curves[name].items()))
     resolution = dict(log.resolution)
     if len(of_ranks) > 1:
         losses = [rank_log.curves["loss"] for rank_log in of_ranks]
         shared = sorted(set(losses[0]).intersection(*losses))
-        finite = [step for step in shared if all(math.isfinite(own[step]) for own in losses)]
+        finite = [step for step in shared if all(math.isfinite(curve[step]) for curve in losses)]
         if finite:
-            curves["mean_rank_loss"] = {step: statistics.fmean(own[step] for own in losses) for step in finite}
+            curves["mean_rank_loss"] = {step: statistics.fmean(curve[step] for curve in losses) for step in finite}
             resolution["mean_rank_loss"] = max(rank_log.resolution["loss"] for rank_log in of_ranks)
     return replace(log, curves=curves, resolution=resolution)

@@ -17,20 +17,22 @@ _ELEMENTS = 1 << 20  # enough to take the network's path for large messages
 
 
 def run(context: Context, spec: dict[str, Any]) -> None:
-    record = context.recorder
-    with record.doing("importing the stack"):
+    """Checks the imports, the device and an all-reduce in turn, and records how far it got."""
+    recorder = context.recorder
+    with recorder.doing("importing the stack"):
         patches.apply(context.device)
-    with record.doing("using its device"):
-        ours = torch.full((_ELEMENTS,), context.rank + 1.0, device=context.device)
-        record.write("facts", **devices.describe(context.device), **network.describe())
-    with record.doing("running an all-reduce"):
+    with recorder.doing("using its device"):
+        tensor = torch.full((_ELEMENTS,), context.rank + 1.0, device=context.device)
+        recorder.write("facts", **devices.describe(context.device), **network.describe())
+    with recorder.doing("running an all-reduce"):
         torch.distributed.init_process_group(devices.backend(context.device))
-        torch.distributed.all_reduce(ours)
+        torch.distributed.all_reduce(tensor)
         expected = context.world_size * (context.world_size + 1) / 2
-        if not bool((ours == expected).all()):
+        if not bool((tensor == expected).all()):
             raise UnusableError(f"the all-reduce did not give {expected:g} in every element.")
-        hosts, transports = [""] * context.world_size, [""] * context.world_size
+        hosts = [""] * context.world_size
+        transports = [""] * context.world_size
         torch.distributed.all_gather_object(hosts, socket.gethostname())
         torch.distributed.all_gather_object(transports, network.transport(context.device) or "unknown")
-    record.write("facts", hosts=list(dict.fromkeys(hosts)), backend=devices.backend(context.device))
-    record.write("facts", transports=sorted(set(transports)))
+    recorder.write("facts", hosts=list(dict.fromkeys(hosts)), backend=devices.backend(context.device))
+    recorder.write("facts", transports=sorted(set(transports)))

@@ -16,17 +16,21 @@ _PREBUILT = "QUALIFY_PREBUILT_OPS"  # set by docker/Dockerfile
 
 
 def run(context: Context, spec: dict[str, Any]) -> None:
+    """Builds the op that the spec names, and marks its folder as complete."""
     patches.apply(context.device)
     builder = support.op_builder(spec["builder"])
     if prebuilt := os.environ.get(_PREBUILT):
-        _take_over(Path(prebuilt), builder.name)
+        _copy_prebuilt(Path(prebuilt), builder.name)
     builder.load()
     Path(spec["folder"]).mkdir(parents=True, exist_ok=True)
     write_facts(Path(spec["folder"]))
 
 
-def _take_over(prebuilt: Path, name: str) -> None:
-    """torch must write where it loads from, and an image is read-only. ninja then finds nothing left to do."""
+def _copy_prebuilt(prebuilt: Path, name: str) -> None:
+    """Copies an op that the image has prebuilt, if this CPU can run it.
+
+    torch must write where it loads from, and an image is read-only. ninja then finds nothing left to do.
+    """
     target = Path(os.environ["TORCH_EXTENSIONS_DIR"], name)
     if target.exists() or not (prebuilt / name).is_dir():
         return

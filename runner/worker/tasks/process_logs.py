@@ -19,6 +19,7 @@ _FOLDER = str(Path(inject.__file__).absolute().parent)
 
 
 def variables(log: Path, earlier_logs: Path | None, inherited: Mapping[str, str]) -> dict[str, str]:
+    """The environment variables that make a command's Python processes write to `log`."""
     added = {LOG_VARIABLE: str(log), startup_hook.FOLDER_VARIABLE: _FOLDER}
     added["PYTHONPATH"] = os.pathsep.join(filter(None, [_FOLDER, inherited.get("PYTHONPATH")]))
     if earlier_logs:
@@ -27,6 +28,8 @@ def variables(log: Path, earlier_logs: Path | None, inherited: Mapping[str, str]
 
 
 class ProcessLogs:
+    """The notes that a command's Python processes wrote."""
+
     def __init__(self, files: list[Path]) -> None:
         self._notes: list[dict[str, Any]] = []
         for file in filter(Path.exists, files):
@@ -35,6 +38,7 @@ class ProcessLogs:
                     self._notes.append(json.loads(line))
 
     def values(self, kind: str) -> list[str]:
+        """The values of all notes of one kind."""
         return [note["value"] for note in self._notes if note["kind"] == kind]
 
     def facts(self) -> dict[str, Any]:
@@ -66,5 +70,5 @@ def _is_of_this_stack(module: str, file: str | None) -> bool:
     return file is None or (spec.origin is not None and _same_path(file, spec.origin))
 
 
-def _same_path(one: str, other: str) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+def _same_path(first: str, second: str) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second)

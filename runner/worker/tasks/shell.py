@@ -25,7 +25,10 @@ _STOP_ON_SIGPIPE = (
 
 
 def arguments(line: str) -> list[str]:
-    """Left to itself, a shell gives the status of its last program, such as `tee`, whatever became of the job."""
+    """The shell command that runs the line.
+
+    Left to itself, a shell gives the status of its last program, such as `tee`, whatever became of the job.
+    """
     if not re.search(_PIPE, line):
         return ["/bin/sh", "-e", "-c", line]
     if not shutil.which("bash"):
@@ -35,6 +38,7 @@ def arguments(line: str) -> list[str]:
 
 
 def succeeded(line: str, status: int) -> bool:
+    """Whether the line ran in full. Raises `UnusableError` if its exit status cannot tell."""
     if status != _SIGPIPE_STATUS or not re.search(_PIPE, line):
         return status == 0
     if _sigpipe_can_skip_a_step(line):

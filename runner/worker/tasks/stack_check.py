@@ -1,4 +1,4 @@
-"""The first task on every stack: say what it runs on."""
+"""The first task on every stack: records what it runs on."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _OF_THIS_JOB = ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG_FILE")
 
 
 def run(context: Context, spec: dict[str, Any]) -> None:
-    switches = sorted(one for one in os.environ.items() if _SWITCHES.match(one[0]) and one[0] not in _OF_THIS_JOB)
+    """Records the Python, the hardware, the GPU libraries and the installed modules."""
+    switches = sorted(
+        (name, value) for name, value in os.environ.items() if _SWITCHES.match(name) and name not in _OF_THIS_JOB
+    )
     context.recorder.write(
         "facts",
         python=platform.python_version(),

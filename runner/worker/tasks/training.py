@@ -21,11 +21,12 @@ from ..inputs.rows import Rows
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
+    """Runs the spec's scenario. Raises `UnsupportedError` if the stack says that it cannot."""
     spec = TrainingSpec(**fields)
     # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
     torch.use_deterministic_algorithms(not spec.timed_steps)
     if not spec.timed_steps:
-        patches.forget_collectives()
+        patches.disable_flight_recorder()
         patches.use_one_gloo_thread()
     torch.manual_seed(spec.seed)
     if spec.unbuilt_op:
@@ -41,7 +42,7 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     try:
         import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
     except Exception as error:
-        if spec.ds_config and deepspeed_api.is_a_refusal_of_the_config(error):
+        if spec.ds_config and deepspeed_api.is_config_rejection(error):
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise UnsupportedError(f"{CONFIG_REFUSED} this config ({type(error).__name__}: {cause})") from error
         raise

@@ -22,11 +22,11 @@ RAISED = RankExit(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
         ([RankExit(0, 1, status="crash", message="OSError: [Errno 28] No space left on device")], "lost", 0),
         ([RankExit(0, 1, status="crash", message="CUDA error: uncorrectable ECC error encountered")], "lost", 0),
         ([RankExit(0, 1, status="crash", message="CUDA out of memory. Tried to allocate 2 GiB")], "crash", 0),
-        ([RankExit(0, 1, status="crash", message="Timed out waiting 1800000ms", paused_s=4000)], "lost", None),
+        ([RankExit(0, 1, status="crash", message="Timed out waiting 1800000ms", suspended_s=4000)], "lost", None),
         ([RankExit(0, 1, status="crash", message="DistBackendError: ncclSystemError: System call failed")], "lost", 0),
-        ([RankExit(0, -signal.SIGABRT, last_words="NCCL error: ncclRemoteError: A call failed")], "lost", 0),
-        ([RankExit(0, -signal.SIGABRT, last_words="ncclRemoteError"), RankExit(1, -signal.SIGSEGV)], "crash", 1),
-        ([RankExit(0, -signal.SIGABRT, last_words="Watchdog caught collective operation timeout")], "crash", 0),
+        ([RankExit(0, -signal.SIGABRT, log_tail="NCCL error: ncclRemoteError: A call failed")], "lost", 0),
+        ([RankExit(0, -signal.SIGABRT, log_tail="ncclRemoteError"), RankExit(1, -signal.SIGSEGV)], "crash", 1),
+        ([RankExit(0, -signal.SIGABRT, log_tail="Watchdog caught collective operation timeout")], "crash", 0),
         ([RankExit(0, 1, status="crash", message="Error building extension", out_of_memory=True)], "lost", 0),
         ([RankExit(0, -signal.SIGKILL, "hang"), RankExit(1, -signal.SIGKILL, "hang", halted=True)], "lost", 1),
         ([RankExit(0, 1, status="crash", message="c++: fatal error: Killed signal terminated program cc1")], "lost", 0),
@@ -40,5 +40,5 @@ def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):
 
 def test_native_frames_do_not_crowd_out_the_reason_of_an_abort():
     frames = "".join(f"frame #{number}: <unknown function> + 0x1f (0x7f in libc10.so)\n" for number in range(30))
-    aborted = RankExit(0, -signal.SIGABRT, stack="the stack", last_words=f"  what():  Watchdog timed out\n{frames}\n")
+    aborted = RankExit(0, -signal.SIGABRT, stack="the stack", log_tail=f"  what():  Watchdog timed out\n{frames}\n")
     assert result_of("token", [aborted]).traceback == "The rank's log ends:\n  what():  Watchdog timed out\n\nthe stack"

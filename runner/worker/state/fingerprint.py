@@ -19,7 +19,10 @@ _BLOCKS_AT_ONCE = 4096  # bounds the fp64 copy of a large tensor to 128 MiB
 
 
 def fingerprint(tensor: Any) -> list[float]:
-    """Each direction is a pattern of signs, repeated block by block with a random sign for each block."""
+    """The tensor's norm, and then its projections.
+
+    Each direction is a pattern of signs, repeated block by block with a random sign for each block.
+    """
     flat = tensor.detach().reshape(-1)
     total = torch.zeros(1 + PROJECTIONS, dtype=torch.float64, device=flat.device)
     for index, piece in enumerate(flat.split(_BLOCK * _BLOCKS_AT_ONCE)):
@@ -32,7 +35,7 @@ def fingerprint(tensor: Any) -> list[float]:
 
 
 def checksum(tensor: Any) -> int:
-    """Equal for bitwise equal tensors."""
+    """A number that is equal for bitwise equal tensors."""
     return zlib.crc32(tensor.detach().contiguous().reshape(-1).view(torch.uint8).cpu().numpy().data)
 
 

@@ -1,0 +1,18 @@
+"""How the judge is to treat a quantity that the worker records."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Describes one recorded quantity or check. judge/measures.py has the built-in ones; a probe can declare more."""
+
+    signal: str  # its name in findings, `bands.*` and waivers. Several measures can share one
+    title: str  # begins the sentence of a finding
+    exact: bool = False  # a setting or a count, which rounding cannot move
+    pooled_with: str | None = None  # a measure of the same kind that has more samples of the noise
+    against: str | None = None  # a measure of the same attempt that it is compared with, in place of the reference
+    least_band: float = 0.0  # relative
+    lossy_band: float | None = None  # the least relative band in a cell that quantises

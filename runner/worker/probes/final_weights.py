@@ -1,0 +1,59 @@
+"""Checks what must hold of the trained weights, whatever the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..state.fingerprint import checksum
+from .base import Probe
+
+
+class LiveWeightsProbe(Probe):
+    """The weights in use must equal the optimizer's master copy, and their checksums must agree between ranks."""
+
+    name = "live_weights"
+    order = 70
+    always_runs = True
+
+    def on_finish(self) -> None:
+        checksums = {}
+        stale = []
+        for (name, parameter), master in zip(self.state.parameters(), self.state.masters(), strict=True):
+            live = self.state.live(parameter)
+            checksums[name] = checksum(live)
+            if _lags_its_master(live, master):
+                stale.append(name)
+            self.context.recorder.alive()
+        self.context.recorder.write("checksums", step=self.config.steps, tensors=checksums)
+        self.record_check("live_weights", self.config.steps, stale)
+
+
+class TiedWeightsProbe(Probe):
+    """Tied input and output embeddings must still be equal."""
+
+    name = "tied"
+    order = 80
+    always_runs = True
+
+    def on_finish(self) -> None:
+        self.record_check("tied", self.config.steps, self._untied_names())
+
+    def _untied_names(self) -> list[str]:
+        model = self.state.model
+        if not getattr(model.config, "tie_word_embeddings", False):
+            return []
+        inputs = model.get_input_embeddings().weight
+        outputs = model.get_output_embeddings().weight
+        if inputs is outputs or not (self.state.live(inputs) != self.state.live(outputs)).any():
+            return []
+        return [name for name, parameter in self.state.parameters() if parameter is outputs]
+
+
+def _lags_its_master(live: Any, master: Any) -> bool:
+    """Whether they are more than one unit in the last place apart, which no way of rounding explains."""
+    limits = torch.finfo(live.dtype)
+    master = master.to(live.device).double()
+    allowed = limits.eps * master.abs().clamp(min=limits.tiny)
+    return bool(((live.double() - master).abs() > allowed).any())

@@ -1,0 +1,46 @@
+"""Records how much host and GPU memory each step leaves allocated, which shows a leak."""
+
+from __future__ import annotations
+
+import gc
+import time
+
+from .. import devices, host_memory
+from ..context import Context
+from .base import Probe, ProbeConfig
+
+# gloo's thread frees a collective's tensors just after the caller goes on. Counted, they could read as a leak.
+_WAIT_FOR_GLOO_S = 0.005
+
+
+class MemoryProbe(Probe):
+    """The growth since the last step of memory that the garbage collector cannot free."""
+
+    name = "memory"
+    order = 20
+
+    def __init__(self, context: Context, config: ProbeConfig) -> None:
+        super().__init__(context, config)
+        self._previous: dict[str, int] = {}
+
+    def on_step_end(self, step: int, applied: bool) -> None:
+        if not self.config.measures_costs:
+            return
+        if not self._previous:
+            gc.freeze()  # so that each collection walks only what the steps have made
+        time.sleep(_WAIT_FOR_GLOO_S)
+        gc.collect()
+        current = self._bytes_in_use()
+        self.record_values(step, most={name: current[name] - size for name, size in self._previous.items()})
+        self._previous = current
+
+    def _bytes_in_use(self) -> dict[str, int]:
+        """By the name of the measure, each figure that this machine can give."""
+        on_device = devices.allocated_bytes(self.context.device)
+        on_host = host_memory.in_use()
+        sizes = {}
+        if on_host is not None:
+            sizes["host_growth"] = on_host
+        if on_device is not None:
+            sizes["device_growth"] = on_device.current
+        return sizes

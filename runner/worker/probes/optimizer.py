@@ -1,0 +1,70 @@
+"""Records the live optimizer: its settings at each step, and its state after the last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..context import Context
+from ..state.fingerprint import fingerprint
+from .base import Probe, ProbeConfig
+
+_FEWEST_NONZERO = 8  # fewer elements can fit in half precision by chance
+
+
+class OptimizerSettingsProbe(Probe):
+    """The learning rate and other settings that each parameter group is about to step with, and the step count."""
+
+    name = "optimizer"
+    order = 30
+
+    def __init__(self, context: Context, config: ProbeConfig) -> None:
+        super().__init__(context, config)
+        self._settings: dict[str, float] = {}
+
+    def on_step_begin(self) -> None:
+        self._settings = {}
+
+    def before_update(self) -> None:
+        for number, group in enumerate(self.state.optimizer.param_groups):
+            values = {key: group[key] for key in ("lr", "eps", "weight_decay") if key in group}
+            values |= dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
+            self._settings |= {f"{key}.{number}": float(value) for key, value in values.items()}
+
+    def on_step_end(self, step: int, applied: bool) -> None:
+        self.record_values(step, same=self._settings)
+        optimizer = self.state.optimizer
+        # torch counts steps for each parameter, and DeepSpeed's optimizers may count them for each group.
+        holders = [*optimizer.state.values(), *optimizer.param_groups]
+        count = max((float(holder["step"]) for holder in holders if "step" in holder), default=0)
+        if count:
+            self.record_values(step, same={"optimizer_steps": count})
+
+
+class OptimizerStateProbe(Probe):
+    """Adam's second moments, and whether any state has been rounded to half precision."""
+
+    name = "second_moment"
+    order = 60
+
+    def on_finish(self) -> None:
+        fingerprints = {}
+        rounded = []
+        names = [name for name, _ in self.state.parameters()]
+        columns = (names, self.state.moments("exp_avg"), self.state.moments("exp_avg_sq"), self.state.masters())
+        for index, (name, first, second, master) in enumerate(zip(*columns, strict=True)):
+            if self.context.owns(index) and first is not None and second is not None:
+                fingerprints[name] = fingerprint(second.double().sqrt())
+                if second.any() and any(_fits_in_half_precision(tensor) for tensor in (first, second, master)):
+                    rounded.append(name)
+            self.context.recorder.alive()
+        self.record_tensors("second_moment", self.config.steps, fingerprints)
+        self.record_check("state_precision", self.config.steps, rounded)
+
+
+def _fits_in_half_precision(tensor: Any) -> bool:
+    """Goes by the values, since state can be rounded and still be stored as fp32."""
+    if torch.count_nonzero(tensor) < _FEWEST_NONZERO:
+        return False
+    return any(torch.equal(tensor, tensor.to(half).to(tensor.dtype)) for half in (torch.bfloat16, torch.float16))

@@ -1,0 +1,1 @@
+"""Turns what a driver reports of its progress into records: by running the probes, or by timing the steps."""

@@ -1,0 +1,91 @@
+"""Times the steps of a timed run."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any
+
+import torch
+
+from ...protocol.task_specs import PHASED_STEPS
+from ..context import Context
+from ..state.reader import StateReader
+from .observer import TrainingObserver
+
+
+class StepTimer(TrainingObserver):
+    """The observer of a timed run. Between the timed steps it reads the clock, and does nothing else.
+
+    The run has warm-up steps, then `timed_steps`, then `PHASED_STEPS` in which forward, backward and optimizer are
+    timed apart.
+    """
+
+    def __init__(self, context: Context, steps: int, timed_steps: int) -> None:
+        super().__init__(context)
+        self._steps = steps
+        self._last_timed_step = steps - PHASED_STEPS
+        self._last_warm_up_step = self._last_timed_step - timed_steps
+        self._times: dict[int, dict[str, float]] = {}
+        self._times_phases = False
+        self._step_began = 0.0
+        self._step_ended = 0.0
+        self._forward_began = 0.0
+        self._forward_s = 0.0
+        self._update_began = 0.0
+
+    def loaded(self, state: StateReader, world_size: int) -> None:
+        self.state = state
+        self._monitor.record_start_up()
+        self._step_ended = self._now()
+
+    def configured(self, engine: Any) -> None:
+        """The run with probes records the config."""
+
+    def step_begins(self) -> None:
+        if self._times_phases:
+            torch.distributed.barrier()  # so that no rank's forward time includes waiting for a slower rank's last step
+            self._forward_s = 0.0
+            self._step_began = self._now()
+
+    def before_update(self) -> None:
+        if self._times_phases:
+            self._update_began = self._now()
+
+    def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
+        """A step's time runs from the end of the last one, so that the driver's work in between counts too."""
+        previous_end = self._step_ended
+        self._step_ended = self._now()
+        if applied and self._times_phases:
+            self._times[step] = {
+                "forward_time": self._forward_s,
+                "backward_time": self._update_began - self._step_began - self._forward_s,
+                "optimizer_time": self._step_ended - self._update_began,
+            }
+        elif applied and step > self._last_warm_up_step:
+            self._times[step] = {"step_time": self._step_ended - previous_end}
+        if step == self._last_timed_step:
+            self._start_timing_phases()
+        self._context.recorder.stepped()
+
+    def loss(self, measure: str, step: int, value: float) -> None:
+        """The run with probes records the losses."""
+
+    def finished(self) -> None:
+        for step, times in self._times.items():
+            self._context.recorder.write("values", step=step, mean=times)
+        forward_times = [times["forward_time"] for times in self._times.values() if "forward_time" in times]
+        self._monitor.record_peaks(self._steps, forward_time=statistics.median(forward_times or [0.0]))
+
+    def before_resume(self) -> None:
+        """A timed run is never resumed."""
+
+    def _start_timing_phases(self) -> None:
+        def on_forward_begin(*_: Any) -> None:
+            self._forward_began = self._now()
+
+        def on_forward_end(*_: Any) -> None:
+            self._forward_s += self._now() - self._forward_began
+
+        self._times_phases = True
+        self.state.model.register_forward_pre_hook(on_forward_begin, prepend=True)  # before ZeRO gathers its weights
+        self.state.model.register_forward_hook(on_forward_end)
