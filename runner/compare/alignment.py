@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from runner.errors import UsageError
-from runner.logs import Log
+from runner.logs.curves import Log
 
 _FEWEST_POINTS = 3
 _EPOCHS_AGREE = {"abs_tol": 0.011, "rel_tol": 2e-3}  # Trainer prints two places, or four digits

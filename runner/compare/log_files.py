@@ -11,7 +11,8 @@ from runner import logs
 from runner.compare import alignment
 from runner.errors import UsageError
 from runner.judge.references import ReferenceKey
-from runner.logs import discovery
+from runner.logs import discovery, to_records
+from runner.logs.curves import Log
 from runner.plan import axes, request
 from runner.plan.cells import PlannedCommand
 from runner.protocol.layout import records_file
@@ -29,7 +30,7 @@ def store(
 ) -> Manifest:
     try:
         logs.compiled(pattern)
-        first, second, *others = (discovery.named(str(Path(name).expanduser()), pattern) for name in (*names, *repeats))
+        first, second, *others = (discovery.read(str(Path(name).expanduser()), pattern) for name in (*names, *repeats))
     except logs.LogError as error:
         raise UsageError(str(error)) from None
     baseline, candidate = alignment.align(first, second)
@@ -66,13 +67,13 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
     )
 
 
-def _write(run: RunFolder, stack: str, task: str, log: logs.Log, precision: str) -> None:
+def _write(run: RunFolder, stack: str, task: str, log: Log, precision: str) -> None:
     attempt_spec = AttemptSpec(uuid.uuid4().hex, [1], cold=False, note="", spec={})
     folder = run.path / run.new_attempt(stack, task, attempt_spec)
     with Path(os.devnull).open("wb") as unheard:
         recorder = Recorder(records_file(folder, 0), unheard.fileno())
         recorder.write("start", format=FORMAT, token=attempt_spec.token, rank=0)
         recorder.write("facts", inputs="the logs' own", logged=True, precision=precision)
-        logs.record(log, recorder.write, precision)
+        to_records.write(log, recorder, precision)
         recorder.end()
     Result(attempt_spec.token, "ok").write(folder)

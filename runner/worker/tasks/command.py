@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import logs
+from ...logs import to_records
 from ...protocol import process_table, templates
 from ...protocol.files import read_tail
 from ...protocol.layout import phase_folder
@@ -183,4 +184,4 @@ def _read(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
     except logs.LogError as error:
         context.recorder.write("facts", no_metrics=str(error).replace(f"{context.scratch}/", "").rstrip("."))
         return
-    logs.record(log, context.recorder.write, spec.precision)
+    to_records.write(log, context.recorder, spec.precision)

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ... import logs
-from ...logs import discovery, new_content
+from ...logs import discovery
+from ...logs.curves import Log
 from ...protocol.files import write_atomically
+from . import new_content
 from .process_logs import ProcessLogs
 
 
@@ -39,10 +41,10 @@ class Metrics:
                 self._last_user.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(self._last_user, str(self.scratch))
 
-    def read(self, printed: list[Path], processes: ProcessLogs) -> logs.Log:
+    def read(self, printed: list[Path], processes: ProcessLogs) -> Log:
         """The command's curves. `printed` holds each rank's output. Raises `LogError` if there are none of this run."""
         if self.named is None:
-            log = discovery.in_a_folder(self.output, self.pattern, printed)
+            log = discovery.read_folder(self.output, self.pattern, printed)
         elif resumed := processes.values("read_earlier_log"):
             raise logs.LogError(f"the command read {resumed[0]}, which another run left there. {new_content.CURE}")
         elif self._last_user.exists() and self._last_user.read_text(encoding="utf-8") != str(self.scratch):
@@ -54,11 +56,11 @@ class Metrics:
             log = new_content.read(self.named, self.pattern, before, self.scratch / "new-metrics")
         return _with_every_rank(log.from_step_one(), self._printed_logs(printed))
 
-    def _printed_logs(self, printed: list[Path]) -> list[logs.Log]:
+    def _printed_logs(self, printed: list[Path]) -> list[Log]:
         found = []
         for path in printed:
             with contextlib.suppress(logs.LogError):  # most jobs print losses on one rank, or on none
-                found.append(discovery.named(str(path), self.pattern).from_step_one())
+                found.append(discovery.read(str(path), self.pattern).from_step_one())
         return found
 
     @property
@@ -72,7 +74,7 @@ class Metrics:
         return Path("inputs", "metrics-in-use", place)
 
 
-def _with_every_rank(log: logs.Log, of_ranks: list[logs.Log]) -> logs.Log:
+def _with_every_rank(log: Log, of_ranks: list[Log]) -> Log:
     """The log is one rank's. A value that is not finite counts on any rank, and the ranks' mean is a curve too."""
     curves = {name: dict(curve) for name, curve in log.curves.items()}
     for name in curves.keys() & {"loss", "grad_norm"}:

@@ -73,7 +73,7 @@ def test_every_form_gives_the_same_curves_also_after_a_resume(tmp_path, form, se
     history = rows(curves(seed))
     if seed % 2:
         history = [*history[:10], *rows(curves(seed + 1))[10:17], *history[10:]]
-    assert discovery.named(written(tmp_path, form, history, seed)).curves == curves(seed)
+    assert discovery.read(written(tmp_path, form, history, seed)).curves == curves(seed)
 
 
 @pytest.mark.parametrize("wrapped", ["```text\n{}\n```\n", "// from the nightly\n{}", "# from the nightly\n\n{}"])
@@ -81,7 +81,7 @@ def test_every_form_gives_the_same_curves_also_after_a_resume(tmp_path, form, se
 def test_a_log_in_a_fence_or_under_a_comment_reads_like_the_bare_one(tmp_path, form, wrapped):
     name, text = form(rows(curves(0)), random.Random(0))
     (tmp_path / name).write_text(wrapped.format(text))
-    assert discovery.named(str(tmp_path / name)).curves == curves(0)
+    assert discovery.read(str(tmp_path / name)).curves == curves(0)
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -93,7 +93,7 @@ def test_a_damaged_log_is_read_or_refused_and_never_crashes(tmp_path, seed):
         text[chance.randrange(len(text))] = chance.choice([*'{}[]",;:.-e\n\0', "nan", "null", "1e999"])
     (tmp_path / name).write_text("".join(text))
     try:
-        assert discovery.named(str(tmp_path / name)).curves["loss"]
+        assert discovery.read(str(tmp_path / name)).curves["loss"]
     except LogError as error:
         assert name in str(error)
 
@@ -105,15 +105,15 @@ def test_tensorboard_events_over_a_resume(tmp_path):
             for step in steps:
                 writer.add_scalar("train/loss", loss, step)
             writer.add_scalar("train/train_loss", 7.0, 4)
-    assert discovery.named(str(tmp_path)).curves == {"loss": {1: 9.0, 2: 0.5, 3: 0.5, 4: 0.5}}
+    assert discovery.read(str(tmp_path)).curves == {"loss": {1: 9.0, 2: 0.5, 3: 0.5, 4: 0.5}}
 
 
 def test_a_pattern_and_a_table_with_a_row_for_each_value(tmp_path):
     (tmp_path / "a.log").write_text("it 1 | l=2.5, ok\nnoise\nit 2 | l=nan, ok\n")
-    losses = discovery.named(str(tmp_path / "a.log"), r"it (?P<step>\d+) \| l=(?P<loss>\S+)").curves["loss"]
+    losses = discovery.read(str(tmp_path / "a.log"), r"it (?P<step>\d+) \| l=(?P<loss>\S+)").curves["loss"]
     assert (losses[1], math.isnan(losses[2])) == (2.5, True)
     (tmp_path / "b.csv").write_text("run_id,key,value,step\nx,loss,2.5,1\nx,lr,0.1,1\nx,loss,2.25,2\n")
-    assert discovery.named(str(tmp_path / "b.csv")).curves == {"loss": {1: 2.5, 2: 2.25}}
+    assert discovery.read(str(tmp_path / "b.csv")).curves == {"loss": {1: 2.5, 2: 2.25}}
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_pattern_and_a_table_with_a_row_for_each_value(tmp_path):
 def test_what_could_be_misread_is_refused_with_the_cause(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(LogError, match=cause):
-        discovery.named(str(tmp_path / name))
+        discovery.read(str(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -157,20 +157,20 @@ def test_what_could_be_misread_is_refused_with_the_cause(tmp_path, name, text, c
 )
 def test_what_is_not_the_training_loss_stays_out_of_it(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    assert discovery.named(str(tmp_path / name)).curves["loss"] == {1: 2.5, 2: 2.25}
+    assert discovery.read(str(tmp_path / name)).curves["loss"] == {1: 2.5, 2: 2.25}
 
 
 def test_a_folder_with_two_runs_is_refused(tmp_path):
     for seed in (0, 1):
         written(tmp_path / f"version_{seed}", as_table, rows(curves(seed, 10 + seed)))
     with pytest.raises(LogError, match="different runs"):
-        discovery.named(str(tmp_path))
+        discovery.read(str(tmp_path))
 
 
 def test_a_damaged_log_that_another_stands_in_for_is_named(tmp_path):
     (tmp_path / "trainer_state.json").write_text('{\n "log_history": [{"step": 1, ')
     (tmp_path / "metrics.csv").write_text("step,loss\n1,2.5\n")
-    log = discovery.named(str(tmp_path))
+    log = discovery.read(str(tmp_path))
     assert (log.curves["loss"], log.notes[0][:50]) == ({1: 2.5}, "A log was passed over. trainer_state.json: line 2,")
 
 
@@ -231,6 +231,6 @@ def test_a_second_log_that_goes_on_beyond_the_first_is_undecided(cli, tmp_path):
 
 def test_a_later_line_for_the_same_step_does_not_undo_a_nan(tmp_path):
     (tmp_path / "a.log").write_text("step 1 loss nan\nstep 1 loss 2.5\nstep 2 loss 2.4\nstep 2 loss 2.25\n")
-    losses = discovery.named(str(tmp_path / "a.log"), r"step (?P<step>\d+) loss (?P<loss>\S+)").curves["loss"]
+    losses = discovery.read(str(tmp_path / "a.log"), r"step (?P<step>\d+) loss (?P<loss>\S+)").curves["loss"]
     assert math.isnan(losses[1])
     assert losses[2] == 2.25

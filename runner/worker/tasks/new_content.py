@@ -1,4 +1,4 @@
-"""Tells what a command has logged from what was at that place before it started, which is another run's."""
+"""Tells what a command has logged from what an earlier run left at the same place."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from . import discovery
-from .curves import Log, LogError
+from ...logs import LogError, discovery
+from ...logs.curves import Log
 
 CURE = "Have the job write to {{output_dir}}, which is new for each run."
 _END_BYTES = 4096
@@ -18,13 +18,15 @@ _TRAINERS_STATE = "trainer_state.json"
 
 
 class FileState(NamedTuple):
+    """Enough to tell whether a file was left alone, appended to, or written anew."""
+
     size: int
     written_ns: int
     end_checksum: int
 
 
 def states(metrics: str) -> dict[str, FileState]:
-    """Of every file that `command.metrics` takes in."""
+    """By path, the state of every file that `command.metrics` takes in."""
     return {
         str(path): FileState(status.st_size, status.st_mtime_ns, _end_checksum(path, status.st_size))
         for path in _files(metrics)
@@ -33,7 +35,7 @@ def states(metrics: str) -> dict[str, FileState]:
 
 
 def resumable(metrics: str) -> dict[str, int]:
-    """The logs there that a job would read to resume, with their times. It then logs another run's losses anew."""
+    """By path, the times of the logs there that a job would read to resume. It would log their losses as its own."""
     if Path(metrics).is_file():
         paths = [Path(metrics), *Path(metrics).parent.glob(f"*/{_TRAINERS_STATE}")]
     else:
@@ -42,9 +44,9 @@ def resumable(metrics: str) -> dict[str, int]:
 
 
 def read(metrics: str, pattern: str | None, before: dict[str, FileState], scratch: Path) -> Log:
-    """Reads a copy of the place in `scratch`, which has only the files and the lines that are new."""
+    """Reads only the files and lines that are new since `before`, through a copy in `scratch`. Raises `LogError`."""
     if not before:
-        return discovery.named(metrics, pattern)
+        return discovery.read(metrics, pattern)
     changed = [Path(name) for name, state in states(metrics).items() if state != before.get(name)]
     if not changed:
         raise LogError(f"{metrics} was there before the command ran, and it wrote nothing new. {CURE}")
@@ -57,7 +59,7 @@ def read(metrics: str, pattern: str | None, before: dict[str, FileState], scratc
         else:
             copy.symlink_to(path)
     try:
-        return discovery.named(f"{scratch}{os.path.normpath(metrics)}", pattern)
+        return discovery.read(f"{scratch}{os.path.normpath(metrics)}", pattern)
     except LogError as error:
         raise LogError(f"{str(error).replace(str(scratch), '')} Only what this run wrote is read. {CURE}") from None
 
