@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,7 @@ _TAKE_A_VALUE = (
 _DONE = "0 done, 2 bad usage, 3 interrupted"
 _STATUSES = {
     **dict.fromkeys(("run", "report", "status", "compare"), "0 qualified, 1 not qualified, 2 bad usage, 3 undecided"),
-    **dict.fromkeys(("bisect", "minimize"), "0 found, 2 bad usage, 3 nothing to chase, or no answer"),
+    **dict.fromkeys(("bisect", "minimize"), "0 found, 2 bad usage, 3 no finding, or no answer"),
     "doctor": "0 the site works, 1 it does not, 2 bad usage, 3 interrupted",
 }
 _PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
@@ -56,6 +57,7 @@ VERBS = {
 
 
 def program() -> str:
+    """The command as the user typed it, for help and hints."""
     return "qualify" if Path(sys.argv[0]).name == "qualify" else "python -m runner"
 
 
@@ -72,23 +74,37 @@ def _days(text: str) -> float:
 
 
 def parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
-    words = [
-        word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if "=" not in word and not word.startswith(("-", "+", "~")) and before not in _TAKE_A_VALUE
-    ]
-    verb = words[0] if words else "run"
+    """The verb and its options. The verb may stand anywhere, and is `run` if there is none."""
+    typed_verb = _first_plain_word(arguments)
+    verb = "run" if typed_verb is None else typed_verb
     if verb not in VERBS:
         raise UsageError(f"'{verb}' is neither a verb nor a KEY=VALUE override. {choose_from(verb, VERBS)}")
-    if words:
+    if typed_verb:
         arguments.remove(verb)
-    listed = "".join(f"  {name:9}{one.does}\n" for name, one in VERBS.items())
     parser = argparse.ArgumentParser(
-        prog=f"{program()} {verb if words else '[VERB]'}",
-        description=VERBS[verb].does if words else f"Qualifies one training stack against another.\n\nverbs:\n{listed}",
+        prog=f"{program()} {typed_verb or '[VERB]'}",
+        description=VERBS[verb].does if typed_verb else _overview(),
         epilog=f"example:\n  {program()} {verb} {VERBS[verb].example}\n\nexit status: {_STATUSES.get(verb, _DONE)}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    _add_options(parser, verb)
+    return verb, parser.parse_intermixed_args(arguments)
+
+
+def _first_plain_word(arguments: list[str]) -> str | None:
+    """The first that is not an override, an option, or an option's value."""
+    for previous, word in itertools.pairwise(["", *arguments]):
+        if "=" not in word and not word.startswith(("-", "+", "~")) and previous not in _TAKE_A_VALUE:
+            return word
+    return None
+
+
+def _overview() -> str:
+    verbs = "".join(f"  {name:9}{verb.does}\n" for name, verb in VERBS.items())
+    return f"Qualifies one training stack against another.\n\nverbs:\n{verbs}"
+
+
+def _add_options(parser: argparse.ArgumentParser, verb: str) -> None:
     if verb == "history":
         parser.add_argument(
             "folders", type=Path, nargs="+", metavar="DIR", help="a run's folder, or one that holds runs"
@@ -114,8 +130,8 @@ def parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
     if verb == "run":
         parser.add_argument("--detach", action="store_true", help="submit and return; `status` tells how it goes")
     if verb in ("bisect", "minimize"):
-        parser.add_argument("--cell", default="*", help="the cell to chase, in place of the cheapest; takes *")
-        parser.add_argument("--signal", help="the finding to chase, in place of the first")
+        parser.add_argument("--cell", default="*", help="the cell to investigate, in place of the cheapest; takes *")
+        parser.add_argument("--signal", help="the finding to investigate, in place of the first")
         parser.add_argument("--repeats", type=_count, metavar="N", help="clean runs that clear a point (1; 5 if flaky)")
     if verb == "bisect":
         parser.add_argument("--repo", metavar="URL_OR_DIR", help="go on to the commits between the two releases")
@@ -128,4 +144,3 @@ def parse(arguments: list[str]) -> tuple[str, argparse.Namespace]:
         shown = parser.add_mutually_exclusive_group()
         shown.add_argument("--json", action="store_true", help="print the cells and skips as JSON")
         shown.add_argument("--scripts", action="store_true", help="print what would be submitted")
-    return verb, parser.parse_intermixed_args(arguments)

@@ -13,6 +13,7 @@ from runner.stacks.specs import Spec
 
 
 def main(options: argparse.Namespace) -> int:
+    """Builds each stack, and prints where it is."""
     request = run_options.read(options, needs_cells=False)
     for ready in build(request, run_options.stacks(request)):
         stack = ready.stack
@@ -23,9 +24,10 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def build(request: Request, asked: list[Spec]) -> list[Ready]:
+def build(request: Request, specs: list[Spec]) -> list[Ready]:
+    """Resolves and builds the stacks of a new run, and prints their warnings."""
     allow_same = request.settings.allow_same or bool(request.plan.changed)
-    stacks = prepare.new(asked, request.default_pins, allow_same, say, run_options.images(request))
+    stacks = prepare.new(specs, request.default_pins, allow_same, say, run_options.images(request))
     for ready in stacks:
         for warning in ready.stack.warnings:
             say(f"warning: in the {ready.stack.name} stack, {warning}")

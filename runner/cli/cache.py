@@ -16,6 +16,7 @@ from runner.stacks.cache_entries import CacheEntry
 
 
 def main(options: argparse.Namespace) -> int:
+    """Lists the cache, or prunes it."""
     if options.action == "prune":
         _prune(30 if options.older_than is None else options.older_than, options.dry_run)
     elif options.older_than is not None or options.dry_run:
@@ -29,29 +30,39 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _table(entries: list[CacheEntry]) -> Table:
-    """Those of a kind that have nothing to tell them apart share a row."""
+    """Entries of one kind that have nothing to tell them apart share a row."""
     rows: dict[tuple[str, str], list[CacheEntry]] = defaultdict(list)
     for entry in entries:
         rows[entry.kind, entry.holds].append(entry)
-    table, counted = Table("kind", "holds", box=None, pad_edge=False, header_style="dim"), set[int]()
+    table = Table("kind", "holds", box=None, pad_edge=False, header_style="dim")
     for title in ("entries", "size", "days unused"):
         table.add_column(title, justify="right")
-    for (kind, holds), own in rows.items():
-        idle = dict.fromkeys(str(int(entry.idle_days)) for entry in (own[0], own[-1]))
-        table.add_row(kind, Text(holds), str(len(own)), size(sum(one.size(counted) for one in own)), " to ".join(idle))
+    counted_files: set[int] = set()
+    for (kind, holds), row in rows.items():
+        total = sum(entry.size(counted_files) for entry in row)
+        idle_days = dict.fromkeys(str(int(entry.idle_days)) for entry in (row[0], row[-1]))
+        table.add_row(kind, Text(holds), str(len(row)), size(total), " to ".join(idle_days))
     return table
 
 
 def _prune(days: float, dry_run: bool) -> None:
-    entries, removed, busy = cache_entries.entries(), 0, 0
-    for entry in (one for one in entries if one.is_due(days)):
-        with entry.unused() as free:
-            busy += not free
-            if free and entry.is_due(days):  # its build may have ended meanwhile
+    entries = cache_entries.entries()
+    removed = 0
+    in_use = 0
+    for entry in entries:
+        if not entry.is_due(days):
+            continue
+        with entry.unused() as is_free:
+            if not is_free:
+                in_use += 1
+            elif entry.is_due(days):  # its build may have ended meanwhile
                 removed += 1
                 if entry.holds:
                     show(f"  {entry.kind}: {entry.holds}")
                 if not dry_run:
                     entry.remove()
-    said = f"{'Would remove' if dry_run else 'Removed'} {removed} of {count(len(entries), 'item')}"
-    show(f"{said}: those unused for {days:g} days, and unfinished builds.{f' Left {busy} in use.' * bool(busy)}")
+    verb = "Would remove" if dry_run else "Removed"
+    summary = (
+        f"{verb} {removed} of {count(len(entries), 'item')}: those unused for {days:g} days, and unfinished builds."
+    )
+    show(f"{summary} Left {in_use} in use." if in_use else summary)

@@ -16,6 +16,7 @@ _CONTROLLER_WAIT_S = 90
 
 
 def main(options: argparse.Namespace) -> int:
+    """Asks the run's controller to stop, cancels its jobs, and waits until they are gone."""
     run = RunFolder(options.folder)
     run.manifest()
     with JobInspector(run, trusting=True) as before:

@@ -17,30 +17,34 @@ _KEYS = ("out", "waivers", "bands", *_OF_LOGS)
 
 
 def main(options: argparse.Namespace) -> int:
+    """Makes a run folder of the two runs or logs, and judges it."""
     names = [word for word in options.words if "=" not in word or Path(word).exists()]
-    given = dict(word.lstrip("+").split("=", 1) for word in options.words if word not in names)
-    for key in given:
+    settings = dict(word.lstrip("+").split("=", 1) for word in options.words if word not in names)
+    for key in settings:
         if key.partition(".")[0] not in _KEYS:
             raise UsageError(f"compare does not take {key}=, and no file has that name. {choose_from(key, _KEYS)}")
     if len(names) != 2:
         raise UsageError(f"compare takes two runs or two logs, the baseline's first, and was given {len(names)}.")
     criteria = report.amend(
-        Criteria(), [f"{key}={given[key]}" for key in given if key.startswith(("bands", "waivers"))]
+        Criteria(), [f"{key}={settings[key]}" for key in settings if key.startswith(("bands", "waivers"))]
     )
-    run = run_options.named_folder(given.get("out"), "compare")
+    run = run_options.named_folder(settings.get("out"), "compare")
     if run.holds_a_run():
         raise UsageError(f"out={run.path} holds a run already. Choose a new or empty folder.")
     run.check_free()
 
     first, second = map(run_folders.find, names)
     if first and second:
-        if useless := [key for key in _OF_LOGS if key in given]:
+        if useless := [key for key in _OF_LOGS if key in settings]:
             raise UsageError(f"{useless[0]}= is for logs. Two runs bring their own.")
         manifest = run_folders.store(run, names, first, second)
     elif first or second:
-        raise UsageError(f"{names[not first]} is a run and {names[bool(first)]} is not. Give two runs, or two logs.")
+        of_a_run, other = names if first else reversed(names)
+        raise UsageError(f"{of_a_run} is a run and {other} is not. Give two runs, or two logs.")
     else:
-        precision = str(axes.parse("precision", given["precision"], "compare")) if "precision" in given else "unknown"
-        repeats = several(given["repeats"]) if "repeats" in given else []
-        manifest = log_files.store(run, names, repeats, given.get("pattern"), precision)
+        precision = (
+            str(axes.parse("precision", settings["precision"], "compare")) if "precision" in settings else "unknown"
+        )
+        repeats = several(settings["repeats"]) if "repeats" in settings else []
+        manifest = log_files.store(run, names, repeats, settings.get("pattern"), precision)
     return report.conclude(run, manifest, criteria)

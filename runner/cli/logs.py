@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.cli import background
 from runner.cli.console import say
 from runner.errors import UsageError, require_a_cell
 from runner.formatting import plain
+from runner.scheduler import background
 from runner.scheduler.job_inspector import JobInspector
 from runner.store.folder import RunFolder
 
@@ -21,14 +21,15 @@ _CHUNK = 1 << 20
 
 
 def main(options: argparse.Namespace) -> int:
+    """Prints the logs, and with `--follow` goes on until the run's jobs end."""
     run = RunFolder(options.folder)
     known = sorted(
-        {*(cell.id for cell in run.manifest().plan.cells), *(one.name for one in run.path.glob("attempts/*/*"))}
+        {*(cell.id for cell in run.manifest().plan.cells), *(folder.name for folder in run.path.glob("attempts/*/*"))}
     )
     for pattern in options.tasks:
         require_a_cell(pattern, known, "")
     printer = _Printer(run)
-    for _ in _looks(run, options.follow):
+    for _ in _polls(run, options.follow):
         for log in _logs(run, options.tasks):
             if log.is_file() and not log.is_symlink():
                 printer.catch_up(log)
@@ -37,8 +38,8 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _looks(run: RunFolder, follow: bool) -> Iterator[None]:
-    """Whenever there may be more to print. With no controller at work, looking is what brings a cluster's logs in."""
+def _polls(run: RunFolder, follow: bool) -> Iterator[None]:
+    """Yields whenever there may be more to print. With no controller at work, polling fetches a cluster's logs."""
     while True:
         while follow and run.is_owned():
             yield
@@ -59,7 +60,11 @@ def _logs(run: RunFolder, patterns: list[str]) -> list[Path]:
             log for job in run.job_folders() for suffix in ("out", "log") for log in sorted(job.glob(f"*.{suffix}"))
         ]
         return [*run.path.glob(background.LOG), *of_jobs]
-    attempts = [one for one in run.attempt_folders() if any(fnmatch.fnmatch(one.parent.name, own) for own in patterns)]
+    attempts = [
+        folder
+        for folder in run.attempt_folders()
+        if any(fnmatch.fnmatch(folder.parent.name, pattern) for pattern in patterns)
+    ]
     return [log for attempt in attempts for log in sorted(attempt.rglob("rank-*.log"))]
 
 
@@ -73,10 +78,12 @@ class _Printer:
 
     def catch_up(self, log: Path) -> None:
         with log.open("rb") as file:
-            file.seek(min(self._read.get(log, 0), log.stat().st_size))  # a flood may have been cut back
+            file.seek(min(self._read.get(log, 0), log.stat().st_size))  # the log may have been truncated
             while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
                 if self.last != log:
-                    print(f"{'' if self.last is None else chr(10)}==> {log.relative_to(self._root)} <==")
+                    if self.last is not None:
+                        print()
+                    print(f"==> {log.relative_to(self._root)} <==")
                     self.last = log
                 text = chunk.decode(errors="replace").replace("\r", "\n")
                 print(plain(text), end="", flush=True)

@@ -1,4 +1,4 @@
-"""The command line: picks the verb, and turns whatever happens into the contract's exit status."""
+"""The command line: picks the verb, and turns whatever happens into an exit status."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ UNDECIDED = 3
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status. docs/reference.md lists those."""
     # Searching the libraries' own objects for garbage, as they load and at the exit, is a fifth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale lacks must not cost the verdict
     try:
         verb, options = parse(list(sys.argv[1:] if arguments is None else arguments))
-        _hear_the_lower_layers()
+        _set_up_logging()
         status: int = import_module(f"runner.cli.{verb}").main(options)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -45,12 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return UNDECIDED
     except Exception as error:
         with contextlib.suppress(OSError):  # standard error may be on the disk that is full
-            print(_account(error), file=sys.stderr)
+            print(_describe(error), file=sys.stderr)
         return UNDECIDED
     return status
 
 
-def _account(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     full = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
     if isinstance(error, OSError) and any(words in str(error) for words in full):  # shutil and pyarrow drop the errno
         return f"error: The disk is full ({error!s:.300}). Finished work is kept. Make room, and repeat the command."
@@ -59,9 +60,10 @@ def _account(error: Exception) -> str:
     return f"{traceback.format_exc()}The runner itself failed, which says nothing about either stack."
 
 
-def _hear_the_lower_layers() -> None:
-    from runner.cli.console import Saying
+def _set_up_logging() -> None:
+    from runner.cli.console import StderrHandler
 
     logger = logging.getLogger("runner")
-    logger.handlers, logger.propagate = [Saying()], False
+    logger.handlers = [StderrHandler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)

@@ -24,8 +24,10 @@ _CELLS_NAMED = 5
 
 
 def main(options: argparse.Namespace) -> int:
+    """Prints the cells, the skipped combinations and the jobs of a run."""
     request = run_options.read(options)
-    plan, launcher = request.plan, run_options.launcher(request.settings)
+    plan = request.plan
+    launcher = run_options.launcher(request.settings)
     warn_of_gaps(request)
     warn_of_memory(request)
     if options.json:
@@ -57,32 +59,35 @@ def main(options: argparse.Namespace) -> int:
 
 
 def forecast_jobs(
-    request: Request, asked: list[Spec], run: RunFolder, launcher: Launcher
+    request: Request, specs: list[Spec], run: RunFolder, launcher: Launcher
 ) -> list[tuple[Job, list[str]]]:
+    """The jobs that a first verdict needs, each with the names of its tasks. Nothing is built."""
     images = run_options.images(request)
     containers = {
-        spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}") for spec in asked if spec.image
+        spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}") for spec in specs if spec.image
     }
     return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s())
 
 
 def summary(request: Request) -> str:
+    """A line or two on the size of the run."""
     plan = request.plan
-    said = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
-    said += f" ({len(plan.skipped)} skipped)" if plan.skipped else ""
-    said += f"\n{plan.coverage}" if plan.coverage else ""
+    text = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
+    text += f" ({len(plan.skipped)} skipped)" if plan.skipped else ""
+    text += f"\n{plan.coverage}" if plan.coverage else ""
     fixed = request.settings.micro_batch or len(request.settings.ds_config) == 1
     if fixed and len({cell.global_batch for cell in plan.cells}) > 1 and not plan.command:
-        said += "\nWith a fixed micro-batch, the global batch grows with a cell's ranks and accumulation."
-    return said
+        text += "\nWith a fixed micro-batch, the global batch grows with a cell's ranks and accumulation."
+    return text
 
 
 def warn_of_gaps(request: Request) -> None:
-    """What is known to leave the run undecided, before any time is spent on it."""
+    """Warns of what is known to leave the run undecided, before any time is spent on it."""
     plan = request.plan
     gaps = plan.untestable()
     pinned = {name for side in request.sides[1:] or request.sides for name in side.pins}
-    for name in () if plan.command else sorted(packages.may_change(request.sides) & pinned & packages.USAGE.keys()):
+    needing_a_cell = set() if plan.command else packages.may_change(request.sides) & pinned & packages.USAGE.keys()
+    for name in sorted(needing_a_cell):
         usage = packages.USAGE[name]
         if plan.cells and not any(usage.holds(cell.axes) for cell in plan.runnable()):
             gaps[name] = usage.cure
@@ -91,21 +96,23 @@ def warn_of_gaps(request: Request) -> None:
 
 
 def warn_of_memory(request: Request) -> None:
-    plan, settings = request.plan, request.settings
+    """Warns of cells whose model state alone cannot fit on the GPUs."""
+    plan = request.plan
+    settings = request.settings
     if plan.device != "cuda" or plan.command:
         return
-    has = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
-    if has is None:
+    available = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
+    if available is None:
         say("warning: whether the cells fit in GPU memory is not checked. Set site.gpu_memory_gb.")
         return
     needs = _least_gib(plan)
     if unsized := {cell.model for cell in plan.runnable() if cell.id not in needs}:
         say(f"warning: whether {listing(sorted(unsized))} fits is not checked. Set `parameters:` in a model file.")
-    too_large = [name for name in needs if needs[name] > has]
+    too_large = [name for name in needs if needs[name] > available]
     for name in too_large[:_CELLS_NAMED]:
         say(
             f"warning: {name} cannot fit: its weights, gradients and optimizer state take {needs[name]:,.0f} GiB of "
-            f"each GPU's {has:,.0f}. Use more nodes, a higher stage or offload."
+            f"each GPU's {available:,.0f}. Use more nodes, a higher stage or offload."
         )
     if too_large[_CELLS_NAMED:]:
         say(f"warning: neither can {len(too_large) - _CELLS_NAMED} more.")
@@ -134,11 +141,16 @@ def _jobs(plan: Plan, jobs: list[tuple[Job, list[str]]]) -> Table:
     ids = {cell.id for cell in plan.cells}
     table = Table("job", "nodes x ranks", "minutes", "holds", box=None, pad_edge=False)
     for job, tasks in jobs:
-        cells = sum(task in ids for task in tasks)
-        parts = [count(cells, "cell")] * bool(cells) + [count(len(tasks) - cells, "reference run")] * (
-            cells < len(tasks)
-        )
-        holds = listing(parts) if job.after else "checks and inputs"
-        holds = f"{count(len(tasks), 'timed run')} on each stack" if job.timed else holds
+        holds = _contents(job, tasks, ids)
         table.add_row(job.name, f"{job.nodes} x {job.procs_per_node}", f"{job.seconds / 60:,.0f}", holds)
     return table
+
+
+def _contents(job: Job, tasks: list[str], cell_ids: set[str]) -> str:
+    if job.timed:
+        return f"{count(len(tasks), 'timed run')} on each stack"
+    if not job.after:
+        return "checks and inputs"
+    cells = sum(task in cell_ids for task in tasks)
+    numbers = {"cell": cells, "reference run": len(tasks) - cells}
+    return listing(count(number, noun) for noun, number in numbers.items() if number)

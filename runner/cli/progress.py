@@ -16,6 +16,8 @@ from runner.store.collect import CUT_OFF
 
 
 class RoundProgress:
+    """Shows the progress that a `JobMonitor` reports. With `queues`, it also prints each job's status."""
+
     def __init__(self, queues: bool = False) -> None:
         self._queues = queues
         self._bar = Progress(
@@ -29,7 +31,8 @@ class RoundProgress:
             disable=not sys.stderr.isatty(),
         )
         self._done = self._total = 0
-        self._began, self._running = 0.0, False
+        self._began = 0.0
+        self._running = False
 
     def __enter__(self) -> RoundProgress:
         self._bar.start()
@@ -40,7 +43,10 @@ class RoundProgress:
             self._bar.stop()
 
     def round_begins(self, title: str, tasks: int) -> None:
-        self._done, self._total, self._began = 0, tasks, time.monotonic()
+        """Starts a new bar."""
+        self._done = 0
+        self._total = tasks
+        self._began = time.monotonic()
         self._running = False
         for task in self._bar.task_ids:
             self._bar.remove_task(task)
@@ -49,29 +55,31 @@ class RoundProgress:
             say(f"{title}: {tasks} to run")
 
     def job_changes(self, job: Job, job_status: JobStatus) -> None:
+        """Prints the status of a job in a queue, or of any that ended badly."""
         if job_status.state == "running" and not self._done and not self._running:
             self._began = time.monotonic()  # a wait in the queue says nothing of the pace
         self._running |= job_status.state == "running"
         if self._queues or (job_status.job_exit and job_status.job_exit.cause != "finished"):
-            self._tell(f"Job {job.name}{f' ({job_status.id})' if job_status.id else ''} {job_status}")
+            self._print(f"Job {job.name}{f' ({job_status.id})' if job_status.id else ''} {job_status}")
 
-    def _tell(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         if self._bar.disable:
             say(line)
         else:
             self._bar.console.print(Text(line))
 
     def attempt_ends(self, attempt: Attempt) -> None:
+        """Advances the bar. In a terminal, only an attempt that went wrong also gets a line."""
         self._done += 1
-        # Over the whole round, since tasks end in bursts between the slow starts of turns.
+        # Over the whole round, since tasks end in bursts between the slow starts of job steps.
         left = round((time.monotonic() - self._began) / self._done * (self._total - self._done))
         eta = f"ETA {left // 60}:{left % 60:02}"
         self._bar.update(self._bar.task_ids[0], completed=self._done, eta=eta)
         if attempt.summary.startswith(CUT_OFF):  # the job's own line says it once for all
             return
-        job_exit = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
-        line = " ".join(f"{attempt.stack} {attempt.task}: {job_exit}".split())
+        outcome = "ran" if attempt.status == "ok" else f"{attempt.status} ({attempt.summary.strip()[:160]})"
+        line = " ".join(f"{attempt.stack} {attempt.task}: {outcome}".split())
         if self._bar.disable:
             say(f"  [{self._done}/{self._total}] {line} in {attempt.seconds:.1f} s, {eta}")
         elif attempt.status not in ("ok", "unsupported"):
-            self._tell(line)
+            self._print(line)

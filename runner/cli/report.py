@@ -17,7 +17,7 @@ from runner.judge.verdict import Verdict
 from runner.report import files, tables, terminal
 from runner.scheduler import job_cleanup
 from runner.scheduler.job_inspector import JobInspector
-from runner.scheduler.run_verdict import current_verdict
+from runner.scheduler.run_verdict import current_verdict, write_reports
 from runner.store.attempt import Evidence
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
@@ -25,6 +25,7 @@ from runner.store.manifest import Manifest
 
 
 def main(options: argparse.Namespace) -> int:
+    """Judges a stored run again, with any new bands and waivers, and rewrites its reports."""
     run = RunFolder(options.folder)
     manifest = run.manifest()
     criteria = amend(files.stored_criteria(run), options.overrides)
@@ -44,35 +45,29 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(f"{run.path} cannot be written. `status` shows its verdict, or copy the folder.") from None
 
 
-def store(
-    run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
-) -> Verdict:
-    with run.reporting():
-        evidence = (collector or Collector(run)).evidence()
-        verdict = current_verdict(manifest, evidence, criteria)
-        files.write(run, manifest, evidence, criteria, verdict, draw)
-    return verdict
-
-
 def conclude(
     run: RunFolder, manifest: Manifest, criteria: Criteria, collector: Collector | None = None, draw: str = ""
 ) -> int:
+    """Writes the reports, prints the verdict, and returns its exit status."""
     collector = collector or Collector(run)
-    verdict = store(run, manifest, criteria, collector, draw)
-    tell(run, manifest, verdict, collector.evidence())
+    verdict = write_reports(run, manifest, criteria, collector, draw)
+    show_verdict(run, manifest, verdict, collector.evidence())
     return verdict.exit_status
 
 
-def tell(run: RunFolder, manifest: Manifest, verdict: Verdict, evidence: Evidence) -> None:
+def show_verdict(run: RunFolder, manifest: Manifest, verdict: Verdict, evidence: Evidence) -> None:
+    """Prints the short verdict, and where the reports are."""
     show(terminal.render(manifest, verdict, evidence))
     show(f"\nReport: {run.path / files.PAGE}, and {files.REPORT} beside it")
 
 
 def read_waivers(path: str | None) -> list[known_issues.KnownIssue]:
+    """The entries of the file that `waivers=` names, if it names one."""
     return known_issues.read(Path(path).expanduser()) if path and path != "null" else []
 
 
 def amend(criteria: Criteria, overrides: list[str]) -> Criteria:
+    """Applies `waivers=` and `bands.SIGNAL=`. Raises `UsageError` for any other override."""
     bands: dict[str, object] = dict(criteria.bands)
     waivers = criteria.waivers
     for override in overrides:

@@ -4,103 +4,92 @@ from __future__ import annotations
 
 import argparse
 
-from runner.cli import background, build, plan, report, run_options, status
+from runner.cli import build, plan, report, run_options, status
 from runner.cli.console import say
 from runner.cli.main import UNDECIDED
 from runner.cli.progress import RoundProgress
 from runner.errors import UsageError
-from runner.judge import known_issues
-from runner.judge.judge import Criteria, judge
+from runner.judge.judge import Criteria
 from runner.launch.interface import Launcher
 from runner.plan.request import Request
-from runner.scheduler import job_cleanup, model_download, run_setup
+from runner.scheduler import background, controller, model_download, run_setup, run_verdict
 from runner.scheduler.dispatch import Dispatcher
 from runner.scheduler.job_monitor import JobMonitor, StoppedError
-from runner.scheduler.loop import Scheduler
 from runner.stacks import prepare
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 
 
 def main(options: argparse.Namespace) -> int:
+    """Plans the run that the command line asks for, and executes it."""
     request = run_options.read(options)
     return execute(request, run_options.folder(request.settings), options if options.detach else None)
 
 
 def execute(request: Request, run: RunFolder, detached: argparse.Namespace | None = None) -> int:
-    """`detached` is the command line of a run that is to go on without this process."""
+    """Begins the run, or resumes the one in its folder, and returns the exit status.
+
+    `detached` is the command line of a run that is to go on without this process.
+    """
     settings = request.settings
     if not request.plan.cells:
         raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
-    criteria = Criteria(
-        bands=settings.bands.by_signal(), waivers=report.read_waivers(settings.waivers), repeats=settings.timing.repeats
-    )
-    asked, launcher = run_options.stacks(request), run_options.launcher(settings)
-    identity = run_setup.identity(request, asked)
-
-    manifest = run_setup.stored(run, identity)
-    if manifest:
+    waivers = report.read_waivers(settings.waivers)
+    criteria = Criteria(bands=settings.bands.by_signal(), waivers=waivers, repeats=settings.timing.repeats)
+    specs = run_options.stacks(request)
+    launcher = run_options.launcher(settings)
+    identity = run_setup.identity(request, specs)
+    resumed = run_setup.stored(run, identity)
+    if resumed:
         run.forget_stop()
     if launcher.queues:
-        launcher.check([job for job, _ in plan.forecast_jobs(request, asked, run, launcher)])
+        launcher.check([job for job, _ in plan.forecast_jobs(request, specs, run, launcher)])
+
     say(plan.summary(request))
     plan.warn_of_gaps(request)
     plan.warn_of_memory(request)
-    if manifest:
+    if resumed:
         say(f"Carrying on the run in {run.path}, with its stored locks")
-        sources, stacks = manifest.sources, prepare.again(asked, manifest.stacks, say, run_options.images(request))
+        sources = resumed.sources
+        stacks = prepare.again(specs, resumed.stacks, say, run_options.images(request))
     else:
         sources = model_download.sources(request.plan, say)
-        stacks = build.build(request, asked)
+        stacks = build.build(request, specs)
+
     with run.owned():
-        if manifest is None and run_setup.stored(run, identity):
-            raise UsageError(f"Another command began a run in {run.path} meanwhile. Repeat this one to carry it on.")
-        manifest = manifest or run_setup.begin(run, request, identity, stacks, sources)
+        manifest = resumed or run_setup.begin(run, request, identity, stacks, sources)
         # An earlier verdict must not outlive a controller that is killed before it can write another.
-        report.store(run, manifest, criteria)
+        run_verdict.write_reports(run, manifest, criteria)
         if launcher.queues or not detached:
             run_setup.stage_files(run, request)
-            environments = {ready.stack.name: ready.environment for ready in stacks}
+            dispatcher = Dispatcher(run, manifest, {ready.stack.name: ready.environment for ready in stacks}, settings)
             try:
-                return _launch(Dispatcher(run, manifest, environments, settings), launcher, criteria, bool(detached))
+                return _run_and_report(dispatcher, launcher, criteria, detach=bool(detached))
             finally:
                 launcher.close(run)
-    background.start(run, detached)
+    background.start(run, [*(f"--config-dir={folder}" for folder in detached.config_dir), *detached.overrides])
     say(f"The run goes on in the background.\n{status.ways_back(run)}")
     return UNDECIDED
 
 
-def _launch(dispatcher: Dispatcher, launcher: Launcher, criteria: Criteria, detach: bool) -> int:
-    run, manifest, collector, issues = (
-        dispatcher.run,
-        dispatcher.manifest,
-        Collector(dispatcher.run),
-        known_issues.shipped(),
-    )
+def _run_and_report(dispatcher: Dispatcher, launcher: Launcher, criteria: Criteria, detach: bool) -> int:
+    run = dispatcher.run
+    collector = Collector(run)
     try:
         with RoundProgress(launcher.queues) as progress:
-            watching = JobMonitor(run, launcher, collector, progress)
-            rounds = Scheduler(dispatcher, watching, lambda evidence: judge(manifest, evidence, criteria, issues))
-            if not detach:
-                rounds.run()
-            elif rounds.submit_ahead():
-                say(status.left_behind(run, launcher))
-                return UNDECIDED
+            jobs_are_left = controller.run(dispatcher, JobMonitor(run, launcher, collector, progress), criteria, detach)
     except UsageError:
-        job_cleanup.cancel(run, launcher)
-        report.store(run, manifest, criteria, collector)
         raise
     except StoppedError:
-        job_cleanup.cancel(run, launcher)
         say(f"The run was cancelled from another shell. To carry on, repeat the command with out={run.path}")
-    except BaseException as error:  # a place in a queue is worth keeping, whatever happened to this process
-        if not launcher.queues:
-            job_cleanup.cancel(run, launcher)
-        if not isinstance(error, KeyboardInterrupt):
-            say(status.left_behind(run, launcher))
-            raise
+        return UNDECIDED
+    except KeyboardInterrupt:
         say(f"Interrupted. {status.left_behind(run, launcher)}")
-    else:
-        return report.conclude(run, manifest, criteria, collector)
-    report.store(run, manifest, criteria, collector)
-    return UNDECIDED
+        return UNDECIDED
+    except BaseException:
+        say(status.left_behind(run, launcher))
+        raise
+    if jobs_are_left:
+        say(status.left_behind(run, launcher))
+        return UNDECIDED
+    return report.conclude(run, dispatcher.manifest, criteria, collector)

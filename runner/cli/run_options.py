@@ -22,6 +22,7 @@ from runner.store.folder import RunFolder
 
 
 def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
+    """Composes and checks the request, and prints the plan's warnings."""
     folders = [folder.expanduser() for folder in options.config_dir]
     request = requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
     for warning in request.plan.warnings:
@@ -30,29 +31,37 @@ def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
 
 
 def launcher(settings: Settings) -> Launcher:
+    """The launcher that `launcher=` names, for the site."""
     return LAUNCHERS[settings.launcher.name](settings.site)
 
 
 def stacks(request: Request) -> list[Spec]:
-    asked = specs.read(request.sides, request.settings.site.containers.base)
-    if isinstance(launcher(request.settings), Remote) and (bare := [spec for spec in asked if not spec.image]):
-        raise UsageError(
-            f"A pod needs an image, and the {bare[0].name} has none. Set {bare[0].role}.image= or site.containers.base."
-        )
-    return asked
+    """What each stack is to hold. Raises `UsageError` if the launcher needs an image and a stack has none."""
+    stack_specs = specs.read(request.sides, request.settings.site.containers.base)
+    needs_images = isinstance(launcher(request.settings), Remote)
+    for spec in stack_specs:
+        if needs_images and not spec.image:
+            raise UsageError(
+                f"A pod needs an image, and the {spec.name} has none. Set {spec.role}.image= or site.containers.base."
+            )
+    return stack_specs
 
 
 def images(request: Request) -> Images:
-    settings, where = request.settings, launcher(request.settings)
-    remote = where.output_of if isinstance(where, Remote) else None
-    return Images(settings.site.containers, not where.queues, pending.compiled_ops(request.plan), say, remote)
+    """The site's container tools."""
+    settings = request.settings
+    chosen = launcher(settings)
+    remote = chosen.output_of if isinstance(chosen, Remote) else None
+    return Images(settings.site.containers, not chosen.queues, pending.compiled_ops(request.plan), say, remote)
 
 
 def folder(settings: Settings, stem: str | None = None) -> RunFolder:
+    """The folder that `out=` names, or a new one under results/ that is named for the sweep."""
     return named_folder(settings.out, stem or settings.sweep or "matrix")
 
 
 def named_folder(out: str | None, stem: str) -> RunFolder:
+    """The folder `out`, or else a new one under results/ that is named for `stem` and the time."""
     if out:
         return RunFolder(Path(out))
     stem = f"{Path(stem).name}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -17,21 +17,24 @@ from runner.launch import jobs as job_files
 from runner.launch.interface import JobStatus, Launcher
 from runner.report import files, terminal, wording
 from runner.scheduler.job_inspector import JobInspector
-from runner.scheduler.run_verdict import current_verdict
+from runner.scheduler.run_verdict import current_verdict, write_reports
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.job_exit import JobExit
 
 
 def main(options: argparse.Namespace) -> int:
+    """Prints the run's jobs and its verdict so far. If nothing is running, it also writes the reports."""
     run = RunFolder(options.folder)
-    manifest, collector, criteria = run.manifest(), Collector(run), files.stored_criteria(run)
+    manifest = run.manifest()
+    collector = Collector(run)
+    criteria = files.stored_criteria(run)
     with JobInspector(run) as inspector:
         live = inspector.live()
         show(_table(run, inspector.job_statuses, collector))
     if not (live or inspector.watched) and os.access(run.path, os.W_OK):
-        verdict = report.store(run, manifest, criteria, collector)
-        report.tell(run, manifest, verdict, collector.evidence())
+        verdict = write_reports(run, manifest, criteria, collector)
+        report.show_verdict(run, manifest, verdict, collector.evidence())
     else:
         verdict = current_verdict(manifest, collector.evidence(), criteria)
         if live or inspector.watched:
@@ -44,19 +47,24 @@ def main(options: argparse.Namespace) -> int:
 
 
 def left_behind(run: RunFolder, launcher: Launcher) -> str:
-    job_statuses = {name: one for name, one in launcher.poll().items() if one.state != "ended"}
+    """What a command that ends early leaves running, and how to get back to it."""
+    live = {name: status for name, status in launcher.poll().items() if status.state != "ended"}
+    submitted = {name: status for name, status in live.items() if status.id}
+    held = [status for status in live.values() if not status.id]
     carry_on = f"repeat the command with out={_quoted(run)}"
-    if not (submitted := [one for one in job_statuses.values() if one.id]):
-        why = "".join([f" No job could be submitted: {one.detail}." for one in job_statuses.values() if one.detail][:1])
+    if not submitted:
+        reasons = [status.detail for status in held if status.detail]
+        why = f" No job could be submitted: {reasons[0]}." if reasons else ""
         return f"Nothing is left running.{why} To carry on, {carry_on}"
     lines = [f"The cluster has {count(len(submitted), 'job')} of this run:"]
-    lines += [f"  job {name} ({one.id}) {one}" for name, one in job_statuses.items() if one.id]
-    if held := [one for one in job_statuses.values() if not one.id]:
+    lines += [f"  job {name} ({status.id}) {status}" for name, status in submitted.items()]
+    if held:
         lines.append(f"{len(held)} more will be submitted when the run is carried on: {held[0].detail}.")
     return "\n".join([*lines, ways_back(run), f"To wait for the verdict, or to redo lost work, {carry_on}"])
 
 
 def ways_back(run: RunFolder) -> str:
+    """The commands that show, follow and cancel a run."""
     verbs = {"status": "To see how it goes", "logs --follow": "To watch it", "cancel": "To stop it"}
     return "\n".join(f"{purpose}: {program()} {verb} {_quoted(run)}" for verb, purpose in verbs.items())
 

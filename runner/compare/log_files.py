@@ -28,6 +28,7 @@ _CELL = "logs"
 def store(
     run: RunFolder, names: Sequence[str], repeats: Sequence[str], pattern: str | None, precision: str
 ) -> Manifest:
+    """Fills a new run folder from the two logs and the baseline's `repeats`. Raises `UsageError` for a bad log."""
     try:
         logs.compiled(pattern)
         first, second, *others = (discovery.read(str(Path(name).expanduser()), pattern) for name in (*names, *repeats))

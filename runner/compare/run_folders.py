@@ -13,7 +13,7 @@ from runner.judge.judge import Criteria, judge
 from runner.plan.cells import Plan, Skip
 from runner.protocol.input_facts import FACTS_FILE
 from runner.store.collect import FOREIGN, Collector
-from runner.store.folder import RunFolder
+from runner.store.folder import AttemptId, RunFolder
 from runner.store.manifest import Manifest, Stack
 
 _MUST_AGREE = ("steps", "seq_len", "seed", "data", "recipe", "device")
@@ -21,18 +21,20 @@ _MUST_AGREE = ("steps", "seq_len", "seed", "data", "recipe", "device")
 
 @dataclass(frozen=True)
 class Source:
+    """One stack of a stored run."""
+
     run: RunFolder
     manifest: Manifest
     stack: Stack
 
 
 def find(name: str) -> Source | None:
-    """`DIR` stands for the stack that it judged, and `DIR:baseline` for another."""
+    """The stack that a name stands for: `DIR` for the one that it judged, or `DIR:STACK`. None if it is no run."""
     folder, _, stack = (name, "", "") if Path(name).expanduser().exists() else name.rpartition(":")
     if not folder or not (run := RunFolder(Path(folder))).holds_a_run():
         return None
     manifest = run.manifest()
-    stacks = {one.name: one for one in manifest.stacks}
+    stacks = {known.name: known for known in manifest.stacks}
     if not stack and len(manifest.candidates) == 1:
         return Source(run, manifest, manifest.candidates[0])
     if stack not in stacks:
@@ -41,6 +43,7 @@ def find(name: str) -> Source | None:
 
 
 def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -> Manifest:
+    """Fills a new run folder. Raises `UsageError` if the runs cannot be compared."""
     plan = _shared_plan(first.manifest.plan, second.manifest.plan)
     _check_the_repeats(first)
     manifest = Manifest(
@@ -55,30 +58,33 @@ def store(run: RunFolder, names: Sequence[str], first: Source, second: Source) -
         compared=list(names),
     )
     run.begin(manifest)
-    for side, source in (("baseline", first), ("candidate", second)):
-        own = [one for one in source.run.attempt_folders() if one.parts[-3] == source.stack.name]
-        tasks = {one.parts[-2] for one in own}
-        repeats = [
-            one
-            for one in source.run.attempt_folders()
-            if one.parts[-3] == "baseline" and ".repeat" in one.parts[-2] and one.parts[-2] not in tasks
-        ]
-        collector = Collector(source.run)
-        for folder in (*own, *repeats):
-            attempt = collector.attempt(folder)
-            # Times count only in pairs, from the same nodes.
-            if not timed_runs.is_one(attempt.folder) and attempt.summary != FOREIGN:
-                shutil.copytree(folder, run.path.joinpath("attempts", side, *folder.parts[-2:]), symlinks=True)
+    _copy_attempts(first, run.path / "attempts" / "baseline")
+    _copy_attempts(second, run.path / "attempts" / "candidate")
     for facts in first.run.path.glob(f"inputs/*/{FACTS_FILE}"):
         run.write(facts.relative_to(first.run.path), facts.read_text(encoding="utf-8"))
     return manifest
 
 
+def _copy_attempts(source: Source, target: Path) -> None:
+    """Those of its stack, and the repeats of the references, which only that run's baseline has."""
+    ids = {folder: AttemptId.of(folder) for folder in source.run.attempt_folders()}
+    its_tasks = {attempt_id.task for attempt_id in ids.values() if attempt_id.stack == source.stack.name}
+    collector = Collector(source.run)
+    for folder, (stack, task, number) in ids.items():
+        is_a_borrowed_repeat = stack == "baseline" and ".repeat" in task and task not in its_tasks
+        if stack != source.stack.name and not is_a_borrowed_repeat:
+            continue
+        attempt = collector.attempt(folder)
+        # Times count only in pairs, from the same nodes.
+        if not timed_runs.is_one(attempt.folder) and attempt.summary != FOREIGN:
+            shutil.copytree(folder, target / task / str(number), symlinks=True)
+
+
 def _shared_plan(first: Plan, second: Plan) -> Plan:
     cure = "Run both with the same sweep and settings."
     for name in _MUST_AGREE:
-        if (ours := getattr(first, name)) != (theirs := getattr(second, name)):
-            raise UsageError(f"The runs differ in {name} ({ours} and {theirs}), so their results must. {cure}")
+        if (of_first := getattr(first, name)) != (of_second := getattr(second, name)):
+            raise UsageError(f"The runs differ in {name} ({of_first} and {of_second}), so their results must. {cure}")
     others = {cell.id: cell for cell in second.cells}
     if not (cells := [cell for cell in first.cells if cell.id in others]):
         raise UsageError(f"The runs have no cell in common. {cure}")
@@ -98,8 +104,8 @@ def _check_the_repeats(source: Source) -> None:
     if source.stack is source.manifest.baseline:
         return
     cells = judge(source.manifest, Collector(source.run).evidence(), Criteria(), ()).cells
-    own = [cell for cell in cells if cell.candidate == source.stack.label]
-    if any(one.of_reference or source.manifest.plan.command for cell in own for one in cell.findings):
+    its_cells = [cell for cell in cells if cell.candidate == source.stack.label]
+    if any(finding.of_reference or source.manifest.plan.command for cell in its_cells for finding in cell.findings):
         raise UsageError(
             f"The stacks of {source.run.path} disagree, so the noise that it measured is not its candidate's. "
             f"Compare {source.run.path}:baseline, or a run of that candidate alone."

@@ -5,18 +5,21 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from runner.judge import findings, measures, noise, tokens
+from runner.judge import deviation_findings, findings, measures, noise, tokens
 from runner.judge.deviation import Deviation, compare
 from runner.judge.findings import Subject
 from runner.judge.noise import Band
 from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
+from runner.protocol.measures import Measure
 from runner.protocol.scenarios import SCENARIOS
 from runner.store.attempt import Attempt, Check, Trace
 
 _OF_TRAINING = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})
+_EVERYTHING = (0, "")  # in `Assessment.missing`, for a measure that was not recorded at all
 _FAILURES = ("crash", "hang")
 _NO_EVIDENCE = {
     "lost": "was cut short",
@@ -30,6 +33,8 @@ _NO_EVIDENCE = {
 
 @dataclass
 class Assessment:
+    """What comparing one attempt with its reference has shown."""
+
     attempt: Attempt
     target: ReferenceKey
     findings: list[Finding] = field(default_factory=list)
@@ -37,88 +42,97 @@ class Assessment:
     bands: dict[str, Band] = field(default_factory=dict)
     missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
     checks: dict[str, Check] = field(default_factory=dict)
-    gap: str | None = None  # why a want of findings does not show that the attempt is right
+    gap: str | None = None  # why having no findings does not show that the attempt is right
     nearly_right: bool = False  # its gap is only that the bands are too narrow to clear it
 
     @property
     def compared(self) -> set[str]:
+        """The names of the measures and checks that were compared, in full or in part."""
         return {*self.deviations, *self.checks}
 
     @property
     def right(self) -> bool:
+        """Whether it is shown to be right."""
         return not self.findings and self.gap is None
 
     @property
     def failure(self) -> Finding | None:
+        """Its crash or hang, if it has one."""
         return next((finding for finding in self.findings if finding.signal in _FAILURES), None)
 
     @property
     def usable(self) -> bool:
-        """As a baseline to compare another wrong attempt with."""
+        """Whether it can serve as a baseline to compare another wrong attempt with."""
         return self.failure is None and not any(finding.shape == "nan" for finding in self.findings)
 
 
 @dataclass(frozen=True)
 class Assessor:
+    """Assesses the attempts of one run. `user_bands` replace the measured ones, by signal."""
+
     references: References
     steps: int
     user_bands: dict[str, float]
 
     def of_cell(self, cell: Cell, attempt: Attempt) -> Assessment:
-        target = self.references.target(cell, attempt)
-        own = self.references.is_the_control(cell)
-        subject = Subject(attempt, cell, "the baseline" if own else f"the {target.kind}")
-        reference = self.references.reference("baseline" if own else attempt.stack, target)
-        assessment = self._assess(subject, target, reference, cell.lossy)
-        seen = attempt.series("world_size").get(1, cell.ranks)
-        if seen != cell.ranks:
-            summary = f"The driver saw a world size of {seen:.0f}, where {cell.ranks} ranks were launched."
+        """A cell's attempt against its own stack's reference, or for a control against the baseline's run of it."""
+        key = self.references.target(cell, attempt)
+        if self.references.is_the_control(cell):
+            subject = Subject(attempt, cell, "the baseline")
+            reference = self.references.reference("baseline", key)
+        else:
+            subject = Subject(attempt, cell, f"the {key.kind}")
+            reference = self.references.reference(attempt.stack, key)
+        assessment = self._assess(subject, key, reference, cell.lossy)
+
+        world_size = attempt.series("world_size").get(1, cell.ranks)
+        if world_size != cell.ranks:
+            summary = f"The driver saw a world size of {world_size:.0f}, where {cell.ranks} ranks were launched."
             assessment.findings.insert(0, subject.finding("world_size", "world_size", 1, summary))
         applied = self.steps - len(skipped_steps(cell, attempt))
         if applied < max(2, self.steps / 2):
             assessment.gap = f"it applied only {applied} of {self.steps} updates; raise steps"
         return assessment
 
-    def of_reference(self, cell: Cell, target: ReferenceKey, attempt: Attempt, baseline: Attempt) -> Assessment:
-        subject = Subject(attempt, cell, f"the baseline's {target.kind}", of_reference=True)
-        return self._assess(subject, target, baseline, lossy=False)
+    def of_reference(self, cell: Cell, key: ReferenceKey, attempt: Attempt, baseline: Attempt) -> Assessment:
+        """A candidate's run of a reference against the baseline's run of it."""
+        subject = Subject(attempt, cell, f"the baseline's {key.kind}", of_reference=True)
+        return self._assess(subject, key, baseline, lossy=False)
 
-    def _assess(self, subject: Subject, target: ReferenceKey, reference: Attempt | None, lossy: bool) -> Assessment:
+    def _assess(self, subject: Subject, key: ReferenceKey, reference: Attempt | None, lossy: bool) -> Assessment:
         attempt = subject.attempt
-        assessment = Assessment(attempt, target, gap=self._why_not_comparable(subject, target, reference))
+        assessment = Assessment(attempt, key, gap=self._why_not_comparable(subject, key, reference))
         if assessment.gap is None and reference is not None:
-            assessment = self._compared(subject, target, reference, lossy)
-        step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
-        compared = assessment.deviations.get("loss")
-        unjudged = compared is None or step not in compared.observed.steps  # a log can go on beyond the baseline's
-        if step and unjudged and (assessment.gap or attempt.facts.get("logged")):
-            summary = f"Loss is not finite at step {step}."
-            assessment.findings.append(subject.finding("loss", "loss", step, summary, shape="nan"))
-
+            assessment = self._compared(subject, key, reference, lossy)
+        assessment.findings += _uncompared_nan(assessment, subject)
         if attempt.status in _FAILURES:
             assessment.findings.append(findings.of_failure(subject, self.steps))
+        assessment.findings = findings.in_order(assessment.findings)
+
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
         elif assessment.gap is None:
-            whole = assessment.compared - set(assessment.missing)
-            if lacking := next((names for names in _essential(subject) if not names & whole), None):
-                assessment.gap = f"its {min(lacking)} is missing"
-            elif reference and attempt.facts.get("logged"):
-                assessment.gap = _why_too_short(attempt, reference, self.references.steps_asked)
-        assessment.findings = findings.in_order(assessment.findings)
+            assessment.gap = self._why_too_little(assessment, subject, reference)
         return assessment
 
-    def _compared(self, subject: Subject, target: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
-        measured = self.references.bands(target)
-        assessment = Assessment(
-            subject.attempt, target, bands=noise.adjust(measured.by_measure, self.user_bands, lossy)
-        )
+    def _why_too_little(self, assessment: Assessment, subject: Subject, reference: Attempt | None) -> str | None:
+        compared_in_full = assessment.compared - set(assessment.missing)
+        for alternatives in _essential(subject):
+            if not alternatives & compared_in_full:
+                return f"its {min(alternatives)} is missing"
+        if reference and subject.attempt.facts.get("logged"):
+            return _why_too_short(subject.attempt, reference, self.references.steps_asked)
+        return None
+
+    def _compared(self, subject: Subject, key: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
+        measured = self.references.bands(key)
+        assessment = Assessment(subject.attempt, key, bands=noise.adjust(measured.by_measure, self.user_bands, lossy))
         _compare(assessment, subject, reference)
         if not (measured.too_narrow and assessment.findings):
             return assessment
-        # Bands that miss some honest noise can clear a cell. Only what no rounding explains can condemn it.
+        # Bands that miss some healthy noise can clear a cell. Only what no rounding explains can fail it.
         widest = noise.beyond_rounding(measured.by_measure, str(subject.cell.axes["precision"]))
-        assessment = Assessment(subject.attempt, target, bands=noise.adjust(widest, self.user_bands, lossy))
+        assessment = Assessment(subject.attempt, key, bands=noise.adjust(widest, self.user_bands, lossy))
         _compare(assessment, subject, reference)
         if not assessment.findings:
             assessment.nearly_right = True
@@ -128,34 +142,36 @@ class Assessor:
             )
         return assessment
 
-    def _why_not_comparable(self, subject: Subject, target: ReferenceKey, reference: Attempt | None) -> str | None:
-        for whose, attempt in (("it", subject.attempt), (f"its {target.kind}", reference)):
+    def _why_not_comparable(self, subject: Subject, key: ReferenceKey, reference: Attempt | None) -> str | None:
+        for whose, attempt in (("it", subject.attempt), (f"its {key.kind}", reference)):
             if attempt and (why := attempt.facts.get("no_metrics")):
                 return f"{whose} left no metrics: {why}"
         if reference is None:
-            return f"its {target.kind} did not finish"
+            return f"its {key.kind} did not finish"
         if reference.status != "ok":
-            return f"its {target.kind} {_NO_EVIDENCE[reference.status]}: {reference.summary}"
+            return f"its {key.kind} {_NO_EVIDENCE[reference.status]}: {reference.summary}"
         if not is_sound(reference):
-            return f"its {target.kind} is not finite, or lacks its loss or updates"
+            return f"its {key.kind} is not finite, or lacks its loss or updates"
         if not same_inputs(subject.attempt, reference):
-            return f"it did not read the same weights and batches as its {target.kind}"
+            return f"it did not read the same weights and batches as its {key.kind}"
         if skipped_steps(subject.cell, subject.attempt) != skipped_steps(subject.cell, reference):
-            return f"it skipped other fp16 steps than its {target.kind}"
-        bands = self.references.bands(target)
+            return f"it skipped other fp16 steps than its {key.kind}"
+        bands = self.references.bands(key)
         return bands.problem or (None if "loss" in self.user_bands else bands.too_wide)
 
 
 def _why_too_short(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> str | None:
     """A log is judged only where its reference has the same steps."""
-    own, theirs = attempt.traces["loss"].steps, reference.traces["loss"].steps
-    if own[-1] > theirs[-1]:
-        return f"it logs {own[-1]} steps, and the run that it is held to only {theirs[-1]}; find why that one stops"
-    if own[-1] < 2:
+    steps = attempt.traces["loss"].steps
+    reference_steps = reference.traces["loss"].steps
+    if steps[-1] > reference_steps[-1]:
+        held_to = f"the run that it is held to only {reference_steps[-1]}"
+        return f"it logs {steps[-1]} steps, and {held_to}; find why that one stops"
+    if steps[-1] < 2:
         return "it logs only its first loss, which is from before any update; log at every step"
-    interval = max(after - before for before, after in itertools.pairwise((0, *own)))
-    if steps_asked and own[-1] + interval <= steps_asked and not attempt.facts.get("steps_counted"):
-        return f"its log ends at step {own[-1]} of {steps_asked}; find why it stops, or lower steps"
+    interval = max(after - before for before, after in itertools.pairwise((0, *steps)))
+    if steps_asked and steps[-1] + interval <= steps_asked and not attempt.facts.get("steps_counted"):
+        return f"its log ends at step {steps[-1]} of {steps_asked}; find why it stops, or lower steps"
     return None
 
 
@@ -167,50 +183,89 @@ def _essential(subject: Subject) -> list[set[str]]:
     return [*(_OF_TRAINING if follows_the_reference else ()), *({name} for name in scenario.shows)]
 
 
-def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
+def _uncompared_nan(assessment: Assessment, subject: Subject) -> list[Finding]:
+    """A loss that is not finite needs no reference. There may be none, or a log may go on beyond the baseline's."""
     attempt = subject.attempt
-    for name, (expected, band) in _references(assessment.bands, subject, reference).items():
+    step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
+    compared = assessment.deviations.get("loss")
+    was_compared = compared is not None and step in compared.observed.steps
+    if not step or was_compared or not (assessment.gap or attempt.facts.get("logged")):
+        return []
+    return [subject.finding("loss", "loss", step, f"Loss is not finite at step {step}.", shape="nan")]
+
+
+def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
+    """Fills in the assessment's deviations, checks, findings and what is missing."""
+    _compare_traces(assessment, subject, reference)
+    _compare_checks(assessment, subject, reference)
+
+
+def _compare_traces(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
+    attempt = subject.attempt
+    expectations = _expectations(assessment.bands, subject, reference)
+    for name, (_, expected, band) in expectations.items():
         observed = attempt.traces.get(name)
         if expected is None or observed is None or band is None:
-            assessment.missing[name] = {(0, "")}
+            assessment.missing[name] = {_EVERYTHING}
             continue
-        assessment.bands[name], assessment.deviations[name] = band, compare(observed, expected, band)
-        lacking = {(step, "") for step in set(expected.steps) - set(observed.steps)}
-        lacking |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
-        if lacking:
-            assessment.missing[name] = lacking
+        assessment.bands[name] = band
+        assessment.deviations[name] = compare(observed, expected, band)
+        missing = {(step, "") for step in set(expected.steps) - set(observed.steps)}
+        missing |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
+        if missing:
+            assessment.missing[name] = missing
 
     loss = assessment.deviations.get("loss")
     loss_agrees = loss is not None and not loss.outside and attempt.status == "ok"
-    assessment.findings += [
-        findings.of_deviation(subject, name, deviation, loss_agrees)
-        for name, deviation in assessment.deviations.items()
-        if deviation.outside
-    ]
-    checks = assessment.checks = attempt.checks | tokens.check(attempt, reference, assessment.bands)
-    assessment.missing |= {name: {(0, "")} for name in reference.checks if name not in checks}
-    for name, check in checks.items():
-        usual = reference.checks.get(name) if assessment.target.kind == "reference" else None
-        if set(check.broken) - set(usual.broken if usual else ()):
+    for name, deviation in assessment.deviations.items():
+        if deviation.outside:
+            measure = expectations[name].measure
+            assessment.findings.append(deviation_findings.describe(subject, name, measure, deviation, loss_agrees))
+
+
+def _compare_checks(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
+    assessment.checks = subject.attempt.checks | tokens.check(subject.attempt, reference, assessment.bands)
+    for name in reference.checks:
+        if name not in assessment.checks:
+            assessment.missing[name] = {_EVERYTHING}
+    for name, check in assessment.checks.items():
+        broken = set(check.broken)
+        if assessment.target.kind == "reference" and name in reference.checks:
+            broken -= set(reference.checks[name].broken)  # what plain PyTorch does too is no fault
+        if broken:
             assessment.findings.append(findings.of_check(subject, name, check))
 
 
-def _references(
-    bands: dict[str, Band], subject: Subject, reference: Attempt
-) -> dict[str, tuple[Trace | None, Band | None]]:
-    """For each measure, what it should be and how nearly."""
-    attempt, own_order = subject.attempt, subject.cell.shuffles and not subject.of_reference
-    found: dict[str, tuple[Trace | None, Band | None]] = {}
+class _Expectation(NamedTuple):
+    measure: Measure
+    trace: Trace | None
+    band: Band | None
+
+
+def _expectations(bands: dict[str, Band], subject: Subject, reference: Attempt) -> dict[str, _Expectation]:
+    """By name, what each judged trace should be, and how nearly."""
+    attempt = subject.attempt
+    has_other_batches = subject.cell.shuffles and not subject.of_reference
+    expectations = {}
     for name in dict.fromkeys([*bands, *reference.traces, *attempt.traces]):
-        measure = measures.find(name)
+        measure = measures.find(name, attempt, reference)
         if measure is None:
             continue
         if measure.against and name in attempt.traces:
-            expected, band = attempt.traces.get(measure.against), bands.get(measure.against)
-            if expected:  # from where this measure begins, which for a resume is after the break
-                begins = min(attempt.traces[name].steps)
-                expected = expected.select([step for step in expected.steps if step >= begins], expected.tensors)
-            found[name] = expected, band and band.at_least(measure.least_band)
-        elif (name in bands or name in reference.traces) and (not own_order or measure.exact or name == "weights"):
-            found[name] = reference.traces.get(name), bands.get(name)
-    return found
+            expectations[name] = _from_the_same_attempt(attempt, name, measure, measure.against, bands)
+        elif name in bands or name in reference.traces:
+            depends_on_batches = not measure.exact and name != "weights"
+            if not (has_other_batches and depends_on_batches):
+                expectations[name] = _Expectation(measure, reference.traces.get(name), bands.get(name))
+    return expectations
+
+
+def _from_the_same_attempt(
+    attempt: Attempt, name: str, measure: Measure, against: str, bands: dict[str, Band]
+) -> _Expectation:
+    expected = attempt.traces.get(against)
+    if expected:  # from where this measure begins, which for a resume is after the checkpoint
+        first_step = min(attempt.traces[name].steps)
+        expected = expected.select([step for step in expected.steps if step >= first_step], expected.tensors)
+    band = bands[against].at_least(measure.least_band) if against in bands else None
+    return _Expectation(measure, expected, band)

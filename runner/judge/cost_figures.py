@@ -20,9 +20,10 @@ _PEAKS = ("peak_device_bytes", "peak_host_bytes")
 
 
 def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape: dict[str, float]) -> Costs:
-    """Where no run was timed, the times and peaks are those of the run with probes."""
+    """The costs from the timed runs. Where there are none, they are those of `checked`, the run with probes."""
     runs = timed or [checked]
-    steps = [list(run.series("step_time").values())[0 if timed else _WARM_UP_STEPS :] for run in runs]
+    first_step = 0 if timed else _WARM_UP_STEPS  # a timed run does not record its warm-up
+    steps = [list(run.series("step_time").values())[first_step:] for run in runs]
     step_s = _median([statistics.median(times) for times in steps if times])
     speed = step_s and checked.facts["tokens_per_step"] / step_s
     hardware = sorted({facts["hardware"] for run in runs for facts in run.rank_facts})
@@ -49,19 +50,24 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
 
 
 def per_step(attempt: Attempt, measure: str) -> float | None:
-    """Not the first step, at which ZeRO-3 only traces, nor one that fp16 skipped."""
-    applied, values = attempt.series("applied"), attempt.series(measure)
+    """The mean over the steps, except the first, at which ZeRO-3 only traces, and any that fp16 skipped."""
+    applied = attempt.series("applied")
+    values = attempt.series(measure)
     steps = [step for step in attempt.series("collectives") if step > 1 and applied.get(step)]
     return statistics.fmean(values.get(step, 0.0) for step in steps) if steps else None
 
 
 def growth(attempt: Attempt, measure: str) -> float | None:
-    """The lower median, since a leak shows at every step, and a cache that fills only at some."""
+    """The bytes by which memory grows in a step, or None with too few steps.
+
+    It is the lower median, since a leak shows at every step, and a cache that fills only at some.
+    """
     changes = [change for step, change in attempt.series(measure).items() if step >= GROWTH_FROM]
     return statistics.median_low(changes) if len(changes) > GROWTH_STEPS - GROWTH_FROM else None
 
 
 def transports(attempt: Attempt) -> list[str]:
+    """What carried the ranks' collectives, as far as they said."""
     return sorted({facts["transport"] for facts in attempt.rank_facts if facts["transport"]})
 
 

@@ -1,4 +1,4 @@
-"""Adds what a cell costs to a ruling on whether it is right."""
+"""Adds a cell's time, memory and communication to the ruling on whether its results are right."""
 
 from __future__ import annotations
 
@@ -19,72 +19,102 @@ _OF_A_WRONG_BASELINE = "Its costs cannot be judged, since the stacks train it wr
 
 
 @dataclass(frozen=True)
-class Costed:
+class RulingWithCosts:
+    """The ruling on a cell once its costs are judged too."""
+
     ruling: Ruling
-    timing: TimingResult = field(default_factory=TimingResult)  # its gap stands for the counts too
+    timing: TimingResult = field(default_factory=TimingResult)  # its gap stands for the counted costs too
     notes: list[str] = field(default_factory=list)
-    confirmed: bool = False
+    confirmed: bool = False  # a counted cost was too high again in spawned processes
 
 
 def add(
     ruling: Ruling, cell: Cell, sides: Mapping[str, CellAttempts], timer: TimingJudge | None, bands: Mapping[str, float]
-) -> Costed:
-    runs = [_sound(attempts_of_cell) for attempts_of_cell in sides.values()]
+) -> RulingWithCosts:
+    """`sides` has the baseline's attempts, and the candidate's if there is one. `timer` is None without timing."""
     if ruling.outcome in ("skipped", "incomplete") or not cell.scenario.trains:
-        return Costed(ruling)
-    if not all(runs):
-        return Costed(
-            ruling, notes=[*[_UNTIMED] * bool(timer), *(cost_counts.remarks(runs[-1][0], None) if runs[-1] else ())]
-        )
-    if len(runs) == 1:
+        return RulingWithCosts(ruling)
+    usable = {side: _usable_attempts(attempts) for side, attempts in sides.items()}
+    judged = usable.get("candidate", usable["baseline"])
+    if not all(usable.values()):
+        notes = [_UNTIMED] if timer else []
+        if judged:
+            notes += cost_counts.remarks(judged[0], None)
+        return RulingWithCosts(ruling, notes=notes)
+    if "candidate" not in sides:
         timing = timer.alone(cell) if timer else TimingResult()
-        ruling = _with(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
-        return Costed(ruling, timing, list(cost_counts.remarks(runs[0][0], None)))
+        ruling = _with_findings(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
+        return RulingWithCosts(ruling, timing, list(cost_counts.remarks(judged[0], None)))
+    baseline_is_wrong = sides["baseline"].wrong is not None
+    return _against_the_baseline(ruling, cell, usable["baseline"][0], judged, baseline_is_wrong, timer, bands)
 
-    (theirs, *_), ours = runs
-    fixed = ruling.outcome == "fixed"
-    timing = timer.against_the_baseline(cell, ours[0].stack) if timer and not fixed else TimingResult()
-    shown = [cost_counts.compare(Subject(attempt, cell, "the baseline"), theirs, bands) for attempt in ours]
-    if fixed or (ruling.outcome in BLOCKING and sides["baseline"].wrong):
-        # A baseline that is wrong may be cheap because it leaves work out. That excuses no leak.
-        doubtful = not fixed and (timing.findings or any(one.signal == "collectives" for own in shown for one in own))
-        shown = [[one for one in own if one.signal != "collectives"] for own in shown]
-        timing = replace(timing, findings=[], gap=_OF_A_WRONG_BASELINE if doubtful else timing.gap)
-    if lost := cost_counts.only_the_baseline_has(ours[0], theirs):
-        timing = replace(timing, gap=timing.gap or f"Only the baseline recorded {listing(lost)}.")
-    counted = next(filter(None, shown), [])
-    sometimes = not all(shown) and (not timing.findings or timing.sometimes)
-    notes = [
-        *[_UNTIMED] * bool(timer and fixed),
-        *cost_counts.remarks(ours[0], theirs),
-        *_of_the_nodes(theirs, ours[0], timing),
+
+def _against_the_baseline(
+    ruling: Ruling,
+    cell: Cell,
+    baseline: Attempt,
+    candidates: list[Attempt],
+    baseline_is_wrong: bool,
+    timer: TimingJudge | None,
+    bands: Mapping[str, float],
+) -> RulingWithCosts:
+    is_fixed = ruling.outcome == "fixed"
+    first = candidates[0]
+    timing = timer.against_the_baseline(cell, first.stack) if timer and not is_fixed else TimingResult()
+    by_attempt = [
+        cost_counts.compare(Subject(attempt, cell, "the baseline"), baseline, bands) for attempt in candidates
     ]
-    confirmed = all(shown) and any(attempt.cold for attempt in ours[1:])
-    return Costed(
-        _with(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"), timing, notes, confirmed
+
+    if is_fixed or (ruling.outcome in BLOCKING and baseline_is_wrong):
+        # A baseline that is wrong may be cheap because it leaves work out. That excuses no leak.
+        communicates_more = any(finding.signal == "collectives" for found in by_attempt for finding in found)
+        if not is_fixed and (timing.findings or communicates_more):
+            timing = replace(timing, gap=_OF_A_WRONG_BASELINE)
+        timing = replace(timing, findings=[])
+        by_attempt = [[finding for finding in found if finding.signal != "collectives"] for found in by_attempt]
+    if missing := cost_counts.only_the_baseline_has(first, baseline):
+        timing = replace(timing, gap=timing.gap or f"Only the baseline recorded {listing(missing)}.")
+
+    counted = next((found for found in by_attempt if found), [])
+    in_every_attempt = all(by_attempt)
+    sometimes = not in_every_attempt and (not timing.findings or timing.sometimes)
+    notes = [_UNTIMED] if timer and is_fixed else []
+    notes += [*cost_counts.remarks(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
+    return RulingWithCosts(
+        _with_findings(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"),
+        timing,
+        notes,
+        confirmed=in_every_attempt and any(attempt.cold for attempt in candidates[1:]),
     )
 
 
-def _of_the_nodes(theirs: Attempt, ours: Attempt, timing: TimingResult) -> Iterator[str]:
-    before, after = (listing(sorted({facts["hardware"] for facts in one.rank_facts})) for one in (theirs, ours))
-    if before != after and not timing.ratios:
-        yield f"Its speeds are from different hardware: {before}, then {after}."
-    before, after = (listing(cost_figures.transports(one)) or "unknown" for one in (theirs, ours))
-    if before != after:
-        yield f"The transport changed from {before} to {after}."
-    elif ours.rank_facts and after == "unknown":
+def _notes_on_the_nodes(baseline: Attempt, candidate: Attempt, timing: TimingResult) -> Iterator[str]:
+    if _hardware(baseline) != _hardware(candidate) and not timing.ratios:
+        yield f"Its speeds are from different hardware: {_hardware(baseline)}, then {_hardware(candidate)}."
+    if _transport(baseline) != _transport(candidate):
+        yield f"The transport changed from {_transport(baseline)} to {_transport(candidate)}."
+    elif candidate.rank_facts and _transport(candidate) == "unknown":
         yield "NCCL did not say which transport it chose, so a fall back to sockets would not show."
 
 
-def _sound(attempts_of_cell: CellAttempts) -> list[Attempt]:
-    return [one.attempt for one in attempts_of_cell.assessments if one.attempt.status == "ok" and one.usable]
+def _hardware(attempt: Attempt) -> str:
+    return listing(sorted({facts["hardware"] for facts in attempt.rank_facts}))
 
 
-def _with(ruling: Ruling, found: list[Finding], sometimes: bool, gap: str, outcome: Outcome) -> Ruling:
-    """What makes a cell wrong leads, and what makes it dear follows."""
-    found = [finding.model_copy(update={"blocks": True}) for finding in found]
+def _transport(attempt: Attempt) -> str:
+    return listing(cost_figures.transports(attempt)) or "unknown"
+
+
+def _usable_attempts(attempts: CellAttempts) -> list[Attempt]:
+    finished = [assessment for assessment in attempts.assessments if assessment.attempt.status == "ok"]
+    return [assessment.attempt for assessment in finished if assessment.usable]
+
+
+def _with_findings(ruling: Ruling, findings: list[Finding], sometimes: bool, gap: str, outcome: Outcome) -> Ruling:
+    """Findings about wrong results come before those about costs, unless only the costs block."""
+    findings = [finding.model_copy(update={"blocks": True}) for finding in findings]
     if ruling.outcome in BLOCKING:
-        return replace(ruling, findings=[*ruling.findings, *found])
-    if found:
-        return Ruling("flaky" if sometimes else outcome, findings=[*found, *ruling.findings])
+        return replace(ruling, findings=[*ruling.findings, *findings])
+    if findings:
+        return Ruling("flaky" if sometimes else outcome, findings=[*findings, *ruling.findings])
     return Ruling("incomplete", gap, ruling.findings) if gap else ruling

@@ -18,6 +18,7 @@ _NO_EVIDENCE = ("skipped", "incomplete")
 
 
 def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group]:
+    """The groups of the cells that did not pass, the worst outcome first."""
     alike = defaultdict(list)
     for verdict in verdicts:
         if verdict.outcome != "pass":
@@ -25,10 +26,10 @@ def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group
     groups = []
     for (candidate, outcome, _), members in alike.items():
         ids = {member.id for member in members}
-        others = [one for one in verdicts if one.candidate == candidate and one.id not in ids]
+        others = [verdict for verdict in verdicts if verdict.candidate == candidate and verdict.id not in ids]
         cheapest_first = sorted((member.id for member in members), key=lambda name: _cost(cells[name]))
         groups.append(
-            Group(candidate=candidate, outcome=outcome, cells=cheapest_first, condition=_say(members, others))
+            Group(candidate=candidate, outcome=outcome, cells=cheapest_first, condition=_describe(members, others))
         )
     return sorted(groups, key=lambda group: (typing.get_args(Outcome).index(group.outcome), -len(group.cells)))
 
@@ -36,7 +37,7 @@ def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group
 def separate(inside: list[Axes], outside: list[Axes]) -> Condition:
     """The fewest clauses that hold for all inside and rule out as many outside as any could."""
     clauses = [clause for name in inside[0] if (clause := _clause(name, inside, outside))]
-    rules_out = {clause: {at for at, axes in enumerate(outside) if not clause.holds(axes)} for clause in clauses}
+    rules_out = {clause: {index for index, axes in enumerate(outside) if not clause.holds(axes)} for clause in clauses}
     most = len(set[int]().union(*rules_out.values()))
     best: Condition = ()
     for size in range(min(len(clauses), _MOST_CLAUSES) + 1):
@@ -55,38 +56,41 @@ def _awkwardness(clause: Clause) -> int:
 
 
 def _clause(name: str, inside: list[Axes], outside: list[Axes]) -> Clause | None:
-    ours = sorted({axes[name] for axes in inside}, key=str)
-    rest = sorted({axes[name] for axes in outside} - set(ours), key=str)
+    values = sorted({axes[name] for axes in inside}, key=str)
+    rest = sorted({axes[name] for axes in outside} - set(values), key=str)
     if not rest:
         return None
-    if all(isinstance(value, int) for value in (*ours, *rest)):
-        numbers, others = [int(value) for value in ours], [int(value) for value in rest]
+    if all(isinstance(value, int) for value in (*values, *rest)):
+        numbers = [int(value) for value in values]
+        others = [int(value) for value in rest]
         a_switch = max(others) == 1 and name != "zero_stage"  # hpz, nodes and grad_accum are off at 1
-        if min(numbers) > max(others) and (len(ours) > 1 or a_switch):
+        if min(numbers) > max(others) and (len(values) > 1 or a_switch):
             return Clause(name, ">", (max(others),))
-        if max(numbers) < min(others) and len(ours) > 1:
+        if max(numbers) < min(others) and len(values) > 1:
             return Clause(name, "<", (min(others),))
-    return Clause(name, "!=", tuple(rest)) if len(rest) < len(ours) else Clause(name, "=", tuple(ours))
+    return Clause(name, "!=", tuple(rest)) if len(rest) < len(values) else Clause(name, "=", tuple(values))
 
 
-def _say(members: list[CellVerdict], others: list[CellVerdict]) -> str:
+def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
+    """The condition that the group's cells share, and how the cells that do not meet it went."""
     outcome = members[0].outcome
     if outcome not in _NO_EVIDENCE:
-        others = [one for one in others if one.outcome not in _NO_EVIDENCE]
+        others = [cell for cell in others if cell.outcome not in _NO_EVIDENCE]
     # A cell that fails in another way might have failed in this way too, so only sound ones must be ruled out.
-    sound = [one for one in others if not one.findings] or others
-    condition = separate([member.axes for member in members], [one.axes for one in sound])
-    rest = [one for one in others if not conditions.holds(condition, one.axes)]
+    sound = [cell for cell in others if not cell.findings] or others
+    condition = separate([cell.axes for cell in members], [cell.axes for cell in sound])
+    rest = [cell for cell in others if not conditions.holds(condition, cell.axes)]
+
     verb = {"fixed": "the baseline fails", "skipped": "skipped", "incomplete": "undecided"}.get(outcome, "fails")
-    count = f"{len(members)} of {len(members) + len(others) - len(rest)}"
+    share = f"{len(members)} of {len(members) + len(others) - len(rest)}"
     if not condition:
-        return f"{verb} in {count} cells" + (", and no axis sets them apart" if others else "")
-    passing = sum(one.outcome == "pass" for one in rest)
+        return f"{verb} in {share} cells, and no axis sets them apart" if others else f"{verb} in {share} cells"
+    passing = sum(cell.outcome == "pass" for cell in rest)
     if passing == len(rest):
-        others_do = f"the other {passing} pass" if passing > 1 else "the other one passes"
+        about_the_rest = f"the other {passing} pass" if passing > 1 else "the other one passes"
     else:
-        others_do = f"{passing} of the other {len(rest)} pass"
-    return f"{verb} when {' and '.join(map(str, condition))}: {count}; {others_do}"
+        about_the_rest = f"{passing} of the other {len(rest)} pass"
+    return f"{verb} when {' and '.join(map(str, condition))}: {share}; {about_the_rest}"
 
 
 def _symptom(verdict: CellVerdict) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""A whole run's verdict."""
+"""Gives a whole run its verdict. Start reading the judge here."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
 from runner.plan.cells import Cell, Plan
 from runner.protocol.version import FORMAT
 from runner.store.attempt import Evidence
-from runner.store.manifest import Manifest
+from runner.store.manifest import Manifest, Stack
 
+_Sides = dict[str, CellAttempts]  # by "baseline", and by "candidate" unless the baseline is checked alone
 _CONTROL_ALONE = "It is the control, and with one stack there is nothing to compare it with. Name a candidate."
 
 
@@ -27,67 +28,18 @@ class Criteria(Record):
     """The user's part in a verdict. It can change without anything being run again."""
 
     format: int = FORMAT
-    bands: dict[str, float] = Field(default_factory=dict)
+    bands: dict[str, float] = Field(default_factory=dict)  # by signal, in place of the measured ones
     waivers: list[KnownIssue] = Field(default_factory=list)
     repeats: int | None = None  # the most pairs of timed runs for one cell
 
 
 def judge(manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[KnownIssue]) -> Verdict:
-    plan = manifest.plan
-    assessor = Assessor(
-        References(evidence, [stack.name for stack in manifest.stacks], plan), plan.steps, criteria.bands
-    )
-    comparisons = len(plan.runnable()) * len(manifest.candidates)
-    timer = TimingJudge(evidence, comparisons, criteria.repeats, criteria.bands) if plan.timed else None
-    cells, crashed_on_both = list[CellVerdict](), dict[int, dict[str, CellAttempts]]()
-    for cell in plan.cells:
-        attempts_of_cells = {
-            stack.name: CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack.name, cell.id)])
-            for stack in manifest.stacks
-        }
-        for candidate in manifest.candidates:
-            sides = {"baseline": manifest.baseline} | ({"candidate": candidate} if len(attempts_of_cells) > 1 else {})
-            attempts_of_cell = {side: attempts_of_cells[stack.name] for side, stack in sides.items()}
-            blind = _judge_cell(cell, candidate.label, attempts_of_cell, assessor, timer, plan, evidence)
-            blind = reruns.abort_at_exit(blind, attempts_of_cell, assessor.references.repeats_of(cell))
-            versions = {side: stack.versions for side, stack in sides.items()}
-            ruled = known_issues.apply(blind, versions, issues, criteria.waivers)
-            if ruled.reason == outcomes.CRASH_ON_BOTH:
-                crashed_on_both[len(cells)] = attempts_of_cell
-            # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
-            settled = ruled.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in ruled.ratios)
-            cells.append(ruled.model_copy(update={"pairs_wanted": 0}) if settled else ruled)
-    passing = {cell.candidate for cell in cells if cell.outcome in ("pass", "fixed")}
-    for index, attempts_of_cell in crashed_on_both.items():
-        cells[index] = reruns.shared_crash(cells[index], attempts_of_cell, cells[index].candidate in passing)
-    return _conclude(manifest, evidence, cells, criteria, issues)
-
-
-def _conclude(
-    manifest: Manifest, evidence: Evidence, cells: list[CellVerdict], criteria: Criteria, issues: Sequence[KnownIssue]
-) -> Verdict:
-    untested, unused_changes, unchecked_issues = [], {}, []
-    for candidate in manifest.candidates:
-        own = [cell for cell in cells if cell.candidate == candidate.label]
-        coverage = Coverage(manifest, evidence, candidate, own)
-        untested += [known_issues.accept(gap, candidate.versions, criteria.waivers) for gap in coverage.untested()]
-        unused_changes[candidate.label] = coverage.unused_changes()
-        unchecked_issues += known_issues.unchecked(issues, manifest.baseline, candidate, own)
-    return Verdict(
-        qualified=qualified(cells, untested),
-        cells=cells,
-        skipped=manifest.plan.skipped,
-        groups=groups.gather(cells, {cell.id: cell for cell in manifest.plan.cells}),
-        bands=criteria.bands,
-        stale_waivers=known_issues.stale(criteria.waivers, cells, [stack.versions for stack in manifest.candidates]),
-        untested=untested,
-        unused_changes=unused_changes,
-        unchecked_issues=unchecked_issues,
-    )
+    """The verdict on what the run has stored so far. `issues` explain findings, and never stop one from blocking."""
+    return _Judge(manifest, evidence, criteria, issues).verdict()
 
 
 def unfinished(verdict: Verdict, plan: Plan, left: str) -> Verdict:
-    """Such a run never qualifies, even where what it lacks, such as a stack's survey, is no one cell's."""
+    """Marks the verdict of a run that has work `left`. It never qualifies, even if no one cell lacks anything."""
     if verdict.qualified:
         undecided = {"outcome": "incomplete", "reason": f"The run is unfinished: {left}"}
         cells = [cell if cell.outcome == "skipped" else cell.model_copy(update=undecided) for cell in verdict.cells]
@@ -96,45 +48,115 @@ def unfinished(verdict: Verdict, plan: Plan, left: str) -> Verdict:
     return verdict.model_copy(update={"unfinished": left})
 
 
-def _judge_cell(
-    cell: Cell,
-    label: str,
-    sides: dict[str, CellAttempts],
-    assessor: Assessor,
-    timer: TimingJudge | None,
-    plan: Plan,
-    evidence: Evidence,
-) -> CellVerdict:
-    baseline, candidate = sides["baseline"], sides.get("candidate")
-    judged = candidate or baseline
-    if cell.cannot_run:
-        ruling = Ruling("skipped", f"It cannot run here: {cell.cannot_run}.")
-    elif candidate:
-        ruling = outcomes.rule(cell, baseline, candidate, assessor)
-    else:
+class _Judge:
+    def __init__(
+        self, manifest: Manifest, evidence: Evidence, criteria: Criteria, issues: Sequence[KnownIssue]
+    ) -> None:
+        self._manifest = manifest
+        self._plan = manifest.plan
+        self._evidence = evidence
+        self._criteria = criteria
+        self._issues = issues
+        self._references = References(evidence, [stack.name for stack in manifest.stacks], self._plan)
+        self._assessor = Assessor(self._references, self._plan.steps, criteria.bands)
+        comparisons = len(self._plan.runnable()) * len(manifest.candidates)
+        self._timer = TimingJudge(evidence, comparisons, criteria.repeats, criteria.bands) if self._plan.timed else None
+
+    def verdict(self) -> Verdict:
+        cells = self._judge_cells()
+        waivers = self._criteria.waivers
+        untested = []
+        unused_changes = {}
+        unchecked_issues = []
+        for candidate in self._manifest.candidates:
+            its_cells = [cell for cell in cells if cell.candidate == candidate.label]
+            coverage = Coverage(self._manifest, self._evidence, candidate, its_cells)
+            untested += [known_issues.accept(gap, candidate.versions, waivers) for gap in coverage.untested()]
+            unused_changes[candidate.label] = coverage.unused_changes()
+            unchecked_issues += known_issues.unchecked(self._issues, self._manifest.baseline, candidate, its_cells)
+        return Verdict(
+            qualified=qualified(cells, untested),
+            cells=cells,
+            skipped=self._plan.skipped,
+            groups=groups.gather(cells, {cell.id: cell for cell in self._plan.cells}),
+            bands=self._criteria.bands,
+            stale_waivers=known_issues.stale(waivers, cells, [stack.versions for stack in self._manifest.candidates]),
+            untested=untested,
+            unused_changes=unused_changes,
+            unchecked_issues=unchecked_issues,
+        )
+
+    def _judge_cells(self) -> list[CellVerdict]:
+        """A verdict for each cell and candidate."""
+        verdicts: list[CellVerdict] = []
+        crashed_on_both: dict[int, _Sides] = {}  # by index in `verdicts`. Only these are kept, to bound the memory
+        for cell in self._plan.cells:
+            baseline = self._assess(cell, self._manifest.baseline)
+            for candidate in self._manifest.candidates:
+                sides = {"baseline": baseline}
+                if candidate is not self._manifest.baseline:
+                    sides["candidate"] = self._assess(cell, candidate)
+                verdict = self._judge_cell(cell, candidate, sides)
+                if verdict.reason == outcomes.CRASH_ON_BOTH:
+                    crashed_on_both[len(verdicts)] = sides
+                verdicts.append(verdict)
+
+        with_a_passing_cell = {verdict.candidate for verdict in verdicts if verdict.outcome in ("pass", "fixed")}
+        for index, sides in crashed_on_both.items():
+            others_pass = verdicts[index].candidate in with_a_passing_cell
+            verdicts[index] = reruns.shared_crash(verdicts[index], sides, others_pass)
+        return verdicts
+
+    def _assess(self, cell: Cell, stack: Stack) -> CellAttempts:
+        attempts = self._evidence.of(stack.name, cell.id)
+        return CellAttempts([self._assessor.of_cell(cell, attempt) for attempt in attempts])
+
+    def _judge_cell(self, cell: Cell, candidate: Stack, sides: _Sides) -> CellVerdict:
+        """The outcome is reached without version numbers. Known issues and waivers are applied to it afterwards."""
+        verdict = self._from_the_evidence(cell, candidate.label, sides)
+        verdict = reruns.abort_at_exit(verdict, sides, self._references.repeats_of(cell))
+        versions = {"baseline": self._manifest.baseline.versions}
+        if "candidate" in sides:
+            versions["candidate"] = candidate.versions
+        verdict = known_issues.apply(verdict, versions, self._issues, self._criteria.waivers)
+        if verdict.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in verdict.ratios):
+            # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
+            return verdict.model_copy(update={"pairs_wanted": 0})
+        return verdict
+
+    def _from_the_evidence(self, cell: Cell, label: str, sides: _Sides) -> CellVerdict:
+        baseline = sides["baseline"]
+        candidate = sides.get("candidate")
+        judged = candidate or baseline
+        result = costs.add(self._rule(cell, baseline, candidate), cell, sides, self._timer, self._criteria.bands)
+
+        notes = [*cell_notes.notes(cell, judged, self._references), *result.notes]
+        if baseline.representative and (reused_from := baseline.representative.attempt.reused_from):
+            notes.append(f"The baseline's result is reused from the run of {reused_from}, without its times.")
+        return CellVerdict(
+            id=cell.id,
+            candidate=label,
+            axes=cell.relevant_axes,
+            outcome=result.ruling.outcome,
+            reason=result.ruling.reason,
+            findings=result.ruling.findings,
+            notes=notes,
+            stacks={side: cell_notes.result(sides[side], cell, self._plan, self._evidence) for side in sides},
+            bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
+            confirmed=result.confirmed or judged.failed_again_when_spawned,
+            ratios=result.timing.ratios,
+            timing_gap=result.timing.gap,
+            pairs_wanted=result.timing.pairs_wanted,
+        )
+
+    def _rule(self, cell: Cell, baseline: CellAttempts, candidate: CellAttempts | None) -> Ruling:
+        """Whether the cell's results are right, whatever it costs."""
+        if cell.cannot_run:
+            return Ruling("skipped", f"It cannot run here: {cell.cannot_run}.")
+        if candidate:
+            return outcomes.rule(cell, baseline, candidate, self._assessor)
         ruling = outcomes.rule_alone(baseline)
-        by_control = baseline.representative is not None and baseline.representative.target.kind == "control"
-        if ruling.outcome == "pass" and by_control and plan.controls[cell.reference_group].id == cell.id:
-            ruling = Ruling("skipped", _CONTROL_ALONE)
-    costed = costs.add(ruling, cell, sides, timer, assessor.user_bands)
-    ruling = costed.ruling
-    reused = baseline.representative and baseline.representative.attempt.reused_from
-    notes = [f"The baseline's result is reused from the run of {reused}, without its times."] * bool(reused)
-    wrong = [one.attempt for one in judged.assessments if one.findings or one.attempt.status == "unsupported"]
-    return CellVerdict(
-        id=cell.id,
-        candidate=label,
-        axes=cell.relevant_axes,
-        outcome=ruling.outcome,
-        reason=ruling.reason,
-        findings=ruling.findings,
-        notes=[*cell_notes.notes(cell, judged, assessor.references), *costed.notes, *notes],
-        stacks={
-            side: cell_notes.result(attempts_of_cell, cell, plan, evidence) for side, attempts_of_cell in sides.items()
-        },
-        bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
-        confirmed=costed.confirmed or (judged.right is None and any(attempt.cold for attempt in wrong[1:])),
-        ratios=costed.timing.ratios,
-        timing_gap=costed.timing.gap,
-        pairs_wanted=costed.timing.pairs_wanted,
-    )
+        has_a_control = baseline.representative is not None and baseline.representative.target.kind == "control"
+        if ruling.outcome == "pass" and has_a_control and self._plan.controls[cell.reference_group].id == cell.id:
+            return Ruling("skipped", _CONTROL_ALONE)
+        return ruling

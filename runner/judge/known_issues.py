@@ -32,13 +32,15 @@ _FACTOR_WITHIN = 0.02
 
 
 class Symptom(Record):
+    """How a fault shows. docs/waivers.md explains each key."""
+
     signal: Annotated[str, ANY_CASE]
     shape: Annotated[Shape | None, ANY_CASE] = None
     factor: float | str | None = None  # a number, or a name such as 1/grad_accum
     step: int | None = None
     tensor: str | None = None  # text that each of the worst tensors' names holds
     message: str | None = None  # text that the finding's sentence or traceback holds
-    also: list[str] = Field(default_factory=list)  # signals that go wrong in its wake
+    also: list[str] = Field(default_factory=list)  # signals that go wrong as a consequence
     names: list[str] = Field(default_factory=list)  # of what is untested; each may have a *
 
     @model_validator(mode="after")
@@ -55,9 +57,11 @@ class Symptom(Record):
         return self
 
     def accepts(self, untested: str) -> bool:
+        """Whether it names that untested thing."""
         return any(untested == name or fnmatch.fnmatchcase(untested, name) for name in self.names)
 
     def shows_in(self, finding: Finding) -> bool:
+        """Whether a finding has this symptom."""
         if isinstance(self.factor, str):
             same_factor = self.factor in finding.factor_names
         else:
@@ -78,6 +82,8 @@ def _without_log(traceback: str) -> str:
 
 
 class KnownIssue(Record):
+    """One entry of conf/known_issues.yaml, or of a user's waivers file."""
+
     title: str
     versions: dict[str, str] = Field(default_factory=dict)
     when: dict[str, Any] = Field(default_factory=dict)
@@ -89,18 +95,19 @@ class KnownIssue(Record):
         """The findings that show the symptom, and those that follow from them."""
         if not (self.applies_to(versions[stack]) and conditions.holds(conditions.parse(self.when, "when"), cell.axes)):
             return []
-        own = [finding for finding in cell.findings if finding.stack == stack]
-        shown = [finding for finding in own if self.symptom.shows_in(finding)]
-        in_its_wake = [
+        of_the_stack = [finding for finding in cell.findings if finding.stack == stack]
+        shown = [finding for finding in of_the_stack if self.symptom.shows_in(finding)]
+        consequences = [
             finding
-            for finding in own
+            for finding in of_the_stack
             if finding.signal in self.symptom.also
             and any(cause.step <= finding.step and cause.attempt == finding.attempt for cause in shown)
             and (finding.shape != "nan" or any(cause.shape == "nan" for cause in shown))
         ]
-        return shown + in_its_wake
+        return shown + consequences
 
     def applies_to(self, versions: Mapping[str, str]) -> bool:
+        """Whether a stack's versions are all within the entry's ranges."""
         return all(
             canonicalize_name(name) in versions
             and _range(text).contains(versions[canonicalize_name(name)], prereleases=True)
@@ -109,10 +116,12 @@ class KnownIssue(Record):
 
 
 def shipped() -> list[KnownIssue]:
+    """The known issues that come with the runner."""
     return read(SHIPPED / "known_issues.yaml")
 
 
 def read(path: Path) -> list[KnownIssue]:
+    """Reads a file of entries. Raises `UsageError`, naming the entry, for one that is not valid."""
     try:
         raw = read_within_limit(path)
         strict_yaml.check_limits(Document(path, raw.decode(json.detect_encoding(raw), errors="replace")))
@@ -121,18 +130,19 @@ def read(path: Path) -> list[KnownIssue]:
     except OSError as error:
         raise UsageError(f"waivers={path} cannot be read ({error.strerror}). Check the path.") from None
     except yaml.YAMLError as error:
-        told = str(error).replace('in "<byte string>", ', "at ")
+        problem = str(error).replace('in "<byte string>", ', "at ")
         raise UsageError(
-            f"{path} is not valid YAML. Quote any value that starts with > or holds a colon:\n{told}"
+            f"{path} is not valid YAML. Quote any value that starts with > or holds a colon:\n{problem}"
         ) from None
     if loaded and not isinstance(loaded, list):
         raise UsageError(f"{path} must be a list of entries. Begin each with '- title:'.")
-    return [_entry(fields, f"{path}, entry {number}") for number, fields in enumerate(loaded or [], start=1)]
+    return [_parse_entry(fields, f"{path}, entry {number}") for number, fields in enumerate(loaded or [], start=1)]
 
 
 def apply(
     cell: CellVerdict, versions: Versions, issues: Sequence[KnownIssue], waivers: Sequence[KnownIssue]
 ) -> CellVerdict:
+    """Attaches to each finding the entries that cover it. A waiver can then change the outcome."""
     if not cell.findings:
         return cell
     explained: dict[int, list[Explanation]] = {id(finding): [] for finding in cell.findings}
@@ -142,10 +152,11 @@ def apply(
             for covered in {id(finding) for stack in versions for finding in entry.covers(cell, stack, versions)}:
                 explained[covered].append(explanation)
     findings = [finding.model_copy(update={"explanations": explained[id(finding)]}) for finding in cell.findings]
-    return cell.model_copy(update={"findings": findings, **_reconsider(cell, findings)})
+    return cell.model_copy(update={"findings": findings, **_changed_outcome(cell, findings)})
 
 
 def accept(gap: Untested, versions: Mapping[str, str], waivers: Sequence[KnownIssue]) -> Untested:
+    """Marks something untested as accepted, if a waiver names it."""
     for waiver in waivers:
         if waiver.applies_to(versions) and waiver.symptom.accepts(gap.name):
             return gap.model_copy(update={"waiver": waiver.title})
@@ -173,7 +184,7 @@ def unchecked(
 def stale(
     waivers: Sequence[KnownIssue], cells: Sequence[CellVerdict], candidates: Sequence[Mapping[str, str]]
 ) -> list[str]:
-    """A waiver for cells that this run did not judge is not stale, only unused."""
+    """A sentence for each waiver that is no longer needed. One for cells that this run did not judge is not."""
     used = {
         explanation.title
         for cell in cells
@@ -183,17 +194,17 @@ def stale(
         if explanation.waiver
     }
     judged = [cell for cell in cells if cell.outcome not in ("skipped", "incomplete")]
-    said = []
+    sentences = []
     for waiver in (waiver for waiver in waivers if waiver.title not in used and waiver.symptom.signal != UNTESTED):
         condition = conditions.parse(waiver.when, "when")
         if not any(waiver.applies_to(versions) for versions in candidates):
-            said.append(f"{waiver.title}: its versions do not include the stack being qualified.")
+            sentences.append(f"{waiver.title}: its versions do not include the stack being qualified.")
         elif any(conditions.holds(condition, cell.axes) for cell in judged):
-            said.append(f"{waiver.title}: its symptom no longer shows in the cells that it covers.")
-    return said
+            sentences.append(f"{waiver.title}: its symptom no longer shows in the cells that it covers.")
+    return sentences
 
 
-def _reconsider(cell: CellVerdict, findings: list[Finding]) -> dict[str, object]:
+def _changed_outcome(cell: CellVerdict, findings: list[Finding]) -> dict[str, object]:
     def waived(finding: Finding) -> bool:
         return any(explanation.waiver for explanation in finding.explanations)
 
@@ -201,18 +212,21 @@ def _reconsider(cell: CellVerdict, findings: list[Finding]) -> dict[str, object]
         return {"outcome": "incomplete", "reason": cell.timing_gap} if cell.timing_gap else {"outcome": "known"}
     if cell.reason == CRASH_ON_BOTH:
         failures = {finding.stack: finding for finding in findings if finding.signature}
-        ours, theirs = failures["candidate"], failures["baseline"]
-        if ours.signature == theirs.signature and ours.explanations:
+        of_candidate = failures["candidate"]
+        of_baseline = failures["baseline"]
+        if of_candidate.signature == of_baseline.signature and of_candidate.explanations:
             return {"outcome": "preexisting", "reason": ""}
-        if waived(ours):
+        if waived(of_candidate):
             return {"outcome": "known", "reason": ""}
-        if ours.signature != theirs.signature and theirs.explanations:  # the candidate's crash is a new one
-            marked = [one.model_copy(update={"blocks": one is ours}) for one in findings]
+        if (
+            of_candidate.signature != of_baseline.signature and of_baseline.explanations
+        ):  # the candidate's crash is a new one
+            marked = [finding.model_copy(update={"blocks": finding is of_candidate}) for finding in findings]
             return {"outcome": "fail", "reason": "", "findings": marked}
     return {}
 
 
-def _entry(fields: Any, where: str) -> KnownIssue:
+def _parse_entry(fields: Any, where: str) -> KnownIssue:
     symptom = fields.get("symptom") if isinstance(fields, dict) else None
     if isinstance(symptom, dict):
         for key in ("also", "names"):

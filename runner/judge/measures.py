@@ -1,24 +1,17 @@
-"""What each recorded measure means to the judge. To add a signal, record it in the worker and name it here."""
+"""What each recorded measure means to the judge.
+
+These are the built-in ones. A probe can declare more, and its attempts then carry them in their records.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from runner.protocol.measures import Measure
 from runner.protocol.messages import RESUMED
+from runner.store.attempt import Attempt
 
-
-@dataclass(frozen=True)
-class Measure:
-    signal: str  # the name in findings, bands and waivers; several measures can share one
-    title: str
-    exact: bool = False  # a setting or a count, which rounding cannot move
-    pooled_with: str | None = None  # a measure of the same kind with more samples of the noise
-    against: str | None = None  # a measure of the same attempt, where that is the yardstick and not the reference
-    least_band: float = 0.0
-    lossy_band: float | None = None  # the least relative band in a cell that quantises
-
-
-# In the order of their worth as an explanation, among findings that begin at the same step.
+# Among findings that begin at the same step, one that stands earlier here is taken as the better explanation.
 MEASURES: dict[str, Measure] = {
     "weights": Measure("weights", "The loaded weights"),
     "initial_loss": Measure("loss", "Loss before training", pooled_with="loss", lossy_band=0.02),
@@ -57,26 +50,44 @@ CHECKS: dict[str, Measure] = {
     "zero_to_fp32": Measure("export", "What zero_to_fp32 wrote differs from the master weights in"),
 }
 
-# Those that the judge raises without a measure of that name.
+# The signals that the judge raises without a measure of that name.
 OTHER_SIGNALS = ("crash", "hang", "feature", "world_size", "resume")
 OF_COSTS = ("collectives", "memory", "transport", "step_time", "bandwidth")
-SIGNALS = tuple(
-    dict.fromkeys([*(one.signal for one in (*MEASURES.values(), *CHECKS.values())), *OTHER_SIGNALS, *OF_COSTS])
-)
+_OF_MEASURES = [measure.signal for measure in (*MEASURES.values(), *CHECKS.values())]
+SIGNALS = tuple(dict.fromkeys([*_OF_MEASURES, *OTHER_SIGNALS, *OF_COSTS]))
+
+_BY_PRECEDENCE = ["feature", "crash", "hang", "world_size", *MEASURES, *CHECKS]
 
 
-def find(name: str) -> Measure | None:
-    """An optimizer's settings are recorded for each parameter group, as `lr.0`, `lr.1` and so on."""
-    unbroken = name.removeprefix(RESUMED)
-    measure = MEASURES.get(unbroken.partition(".")[0])
-    if measure is None or unbroken == name:
+def find(name: str, *attempts: Attempt) -> Measure | None:
+    """The measure of a trace, or None for one that is not judged. `attempts` may have declared it.
+
+    An optimizer's settings are recorded for each parameter group, as `lr.0`, `lr.1` and so on.
+    """
+    before_resume = name.removeprefix(RESUMED)
+    base_name = before_resume.partition(".")[0]
+    measure = MEASURES.get(base_name) or _declared(base_name, attempts)
+    if measure is None or before_resume == name:
         return measure
     if measure.against:
         return None
     title = f"After resuming, {measure.title[0].lower()}{measure.title[1:]}".replace("adam", "Adam")
-    return replace(measure, signal="resume", title=title, against=unbroken)
+    return replace(measure, signal="resume", title=title, against=before_resume)
+
+
+def find_check(name: str, attempt: Attempt) -> Measure:
+    """The measure of one of the attempt's checks. One that nothing declares still counts, under its own name."""
+    return CHECKS.get(name) or _declared(name, (attempt,)) or Measure(name, f"The check {name} fails for")
 
 
 def precedence(name: str) -> int:
-    order = ["feature", "crash", "hang", "world_size", *MEASURES, *CHECKS]
-    return order.index(name.removeprefix(RESUMED).partition(".")[0])
+    """Sorts the findings of one step, the best explanation first. Declared measures come last."""
+    base_name = name.removeprefix(RESUMED).partition(".")[0]
+    return _BY_PRECEDENCE.index(base_name) if base_name in _BY_PRECEDENCE else len(_BY_PRECEDENCE)
+
+
+def _declared(name: str, attempts: tuple[Attempt, ...]) -> Measure | None:
+    for attempt in attempts:
+        if fields := attempt.facts.get("measures", {}).get(name):
+            return Measure(**fields)
+    return None

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner.judge import measures
-from runner.store.attempt import SCALAR, Array, Trace
+from runner.protocol.measures import Measure
+from runner.store.attempt import SCALAR, Array, Attempt, Trace
 
 ALARM = 5.0  # a band is this many times the noise
 TINY = 1e-30
@@ -33,10 +34,14 @@ class Band:
     tensors: tuple[str, ...]
     size: Array  # for a value or a norm
     direction: Array  # for the distance between two tensors
+    measure: Measure
     spiky_after: int | None = None  # beyond this step, only three points in a row count as outside
 
     def at(self, steps: Sequence[int], tensors: Sequence[str]) -> tuple[Array, Array]:
-        """A tensor that the repeats did not have, as when a release renames it, gets the typical width."""
+        """The widths on the size and on the direction, for those steps and tensors.
+
+        A tensor that the repeats did not have, as when a release renames it, gets the typical width.
+        """
         rows = np.searchsorted(self.steps, steps).clip(max=len(self.steps) - 1).astype(int)
         position = {name: index for index, name in enumerate(self.tensors)}
         columns = [position.get(name, -1) for name in tensors]
@@ -48,10 +53,11 @@ class Band:
         return pick(self.size), pick(self.direction)
 
     def at_least(self, width: float) -> Band:
+        """Widened to that relative width wherever it is narrower."""
         return replace(self, size=self.size.clip(min=width), direction=self.direction.clip(min=width))
 
     def only_finite(self, tensors: Collection[str]) -> Band:
-        """With no limit on those tensors."""
+        """With no limit on those tensors, so that they need only be finite."""
         least = np.array([_UNBOUNDED if name in tensors else 0.0 for name in self.tensors])
         return replace(self, size=self.size.clip(min=least), direction=self.direction.clip(min=least))
 
@@ -60,35 +66,38 @@ class Band:
         return [name for name, widths in zip(self.tensors, self.direction.T, strict=True) if widths.min() >= 1]
 
 
-def distances(one: Trace, other: Trace) -> tuple[Array, Array]:
+def distances(first: Trace, second: Trace) -> tuple[Array, Array]:
     """How far apart two aligned traces are in size, and as vectors."""
     with np.errstate(invalid="ignore", over="ignore"):
-        apart = one.values - other.values
+        apart = first.values - second.values
         size = np.abs(apart[:, :, 0])
-        return size, np.sqrt(np.mean(apart[:, :, 1:] ** 2, axis=2)) if one.tensors != SCALAR else np.zeros_like(size)
+        return size, np.sqrt(np.mean(apart[:, :, 1:] ** 2, axis=2)) if first.tensors != SCALAR else np.zeros_like(size)
 
 
-def measure_bands(reference: Mapping[str, Trace], repeats: Sequence[Mapping[str, Trace]]) -> dict[str, Band]:
+def measure_bands(reference: Attempt, repeats: Sequence[Attempt]) -> dict[str, Band]:
+    """By name, a band for each of the reference's traces that is judged."""
     bands = {}
-    for name, trace in reference.items():
-        measure = measures.find(name)
-        alike = [one[name] for one in repeats if name in one and one[name].values.shape == trace.values.shape]
-        if measure and measure.exact:
-            bands[name] = _uniform(trace, _EXACT_BAND)
+    for name, trace in reference.traces.items():
+        measure = measures.find(name, reference)
+        if measure is None:
+            continue
+        recorded = [repeat.traces[name] for repeat in repeats if name in repeat.traces]
+        comparable = [other for other in recorded if other.values.shape == trace.values.shape]
+        if measure.exact:
+            bands[name] = _uniform(trace, measure, _EXACT_BAND)
         elif name == "weights":  # loading rounds in one way only, whatever precision a repeat then computes in
-            bands[name] = _uniform(trace, ALARM * _FLOOR)
-        elif measure and alike:
-            bands[name] = _measured(name, trace, alike).at_least(measure.least_band)
+            bands[name] = _uniform(trace, measure, ALARM * _FLOOR)
+        elif comparable:
+            bands[name] = from_repeats(name, measure, trace, comparable)
     for name, band in bands.items():
-        measure = measures.find(name)
-        if measure and measure.pooled_with in bands:
-            pooled, _ = bands[measure.pooled_with].at(band.steps, SCALAR)
+        if band.measure.pooled_with in bands:
+            pooled, _ = bands[band.measure.pooled_with].at(band.steps, SCALAR)
             bands[name] = replace(band, size=np.maximum(band.size, pooled))
     return bands
 
 
 def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[str, Band]:
-    """In half precision, rounding can tip a choice, with an effect that a few repeats are likely to miss."""
+    """Widens the bands for half precision, where rounding can tip a choice that a few repeats are likely to miss."""
     allowed = dict(bands)
     if update := bands.get("update"):
         # A near-zero gradient changes sign, and Adam moves that element a whole step the other way.
@@ -105,44 +114,47 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
 
 
 def beyond_rounding(bands: Mapping[str, Band], precision: str) -> dict[str, Band]:
-    """Widths that no healthy cell comes near, for where the repeats could not measure all of the noise."""
+    """Widens the bands to what no healthy cell comes near, for where the repeats could not measure all of the noise."""
     share = _OF_A_LOSSY_BAND_IN_FP32 if precision == "fp32" else 1.0
     widened = dict(bands)
     for name, band in bands.items():
-        measure = measures.find(name)
-        if measure and measure.lossy_band:
-            widened[name] = band.at_least(share * measure.lossy_band)
+        if band.measure.lossy_band:
+            widened[name] = band.at_least(share * band.measure.lossy_band)
     return widened
 
 
 def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:
+    """Applies the user's own bands, by signal, and the wide ones of a cell that quantises."""
     adjusted = dict(bands)
     for name, band in bands.items():
-        measure = measures.find(name)
-        if measure and measure.signal in by_user:
+        measure = band.measure
+        if measure.signal in by_user:
             width = np.full_like(band.size, by_user[measure.signal])
             adjusted[name] = replace(band, size=width, direction=width)
-        elif measure and lossy and measure.lossy_band:
+        elif lossy and measure.lossy_band:
             adjusted[name] = band.at_least(measure.lossy_band)
     return adjusted
 
 
-def _uniform(trace: Trace, width: float) -> Band:
+def _uniform(trace: Trace, measure: Measure, width: float) -> Band:
     widths = np.full(trace.sizes.shape, width)
-    return Band(trace.steps, trace.tensors, widths, widths)
+    return Band(trace.steps, trace.tensors, widths, widths, measure)
 
 
-def _measured(name: str, reference: Trace, repeats: list[Trace]) -> Band:
+def from_repeats(name: str, measure: Measure, reference: Trace, repeats: list[Trace]) -> Band:
+    """The band of one trace: `ALARM` times the furthest that a repeat lies from it."""
     scale = np.maximum(np.abs(reference.sizes), TINY)
     size, direction = np.max([distances(repeat, reference) for repeat in repeats], axis=0) / scale
-    size, direction = _pool(size, reference.steps), _pool(direction, reference.steps)
+    size = _pool(size, reference.steps)
+    direction = _pool(direction, reference.steps)
     moving = (reference.sizes != 0).any(axis=0)  # frozen tensors have no noise, and say nothing of the others'
     if reference.tensors != SCALAR and moving.any():
         # A few repeats can land close together by chance, so no tensor is held tighter than is typical.
         size = np.maximum(size, np.quantile(size[:, moving], 0.9, axis=1, keepdims=True))
         direction = np.maximum(direction, np.median(direction[:, moving], axis=1, keepdims=True))
     floor = _UPDATE_FLOOR if name == "update" else _FLOOR
-    return Band(reference.steps, reference.tensors, ALARM * size.clip(min=floor), ALARM * direction.clip(min=floor))
+    widths = ALARM * size.clip(min=floor), ALARM * direction.clip(min=floor)
+    return Band(reference.steps, reference.tensors, *widths, measure).at_least(measure.least_band)
 
 
 def _pool(noise: Array, steps: Sequence[int]) -> Array:

@@ -1,5 +1,8 @@
-"""The three comparisons that give a cell its outcome: each stack against its own reference, the two references
-against each other, and the candidate against the baseline."""
+"""Gives a cell its outcome, from three comparisons.
+
+They are each stack against its own reference, the two references against each other, and the candidate against the
+baseline. docs/method.md has the table.
+"""
 
 from __future__ import annotations
 
@@ -20,160 +23,198 @@ _BORDERLINE_SKIPS = 2  # one more halving of the loss scale, with DeepSpeed's hy
 
 @dataclass(frozen=True)
 class CellAttempts:
-    """Every attempt at one cell on one stack."""
+    """Every attempt at one cell on one stack, each assessed against its reference."""
 
     assessments: list[Assessment]
 
     @property
     def wrong(self) -> Assessment | None:
-        wrong = [one for one in self.assessments if one.findings]
-        return min(wrong, key=lambda one: one.attempt.status == "lost", default=None)
+        """The first attempt that has findings. One that ran to its own end is preferred."""
+        wrong = [assessment for assessment in self.assessments if assessment.findings]
+        return min(wrong, key=lambda assessment: assessment.attempt.status == "lost", default=None)
 
     @property
     def right(self) -> Assessment | None:
-        return next((one for one in self.assessments if one.right and not self._has_lost_a_wrong_one), None)
-
-    @property
-    def _has_lost_a_wrong_one(self) -> bool:
-        """A damaged attempt says that it failed, or a confirmation has nothing left to confirm."""
-        attempts = [one.attempt for one in self.assessments]
-        first_kept = next((at for at, one in enumerate(attempts) if one.status != "lost"), len(attempts))
-        orphaned = any(one.confirms for one in attempts[: first_kept + 1])
-        return (orphaned or any(one.had_failed for one in attempts)) and not self.wrong
+        """The first attempt that is shown to be right."""
+        if self._has_lost_a_wrong_attempt:
+            return None
+        return next((assessment for assessment in self.assessments if assessment.right), None)
 
     @property
     def representative(self) -> Assessment | None:
-        """A retry never erases a wrong attempt."""
-        return self.wrong or self.right or (self.assessments[-1] if self.assessments else None)
+        """The attempt that the report shows. A retry never hides a wrong one."""
+        last = self.assessments[-1] if self.assessments else None
+        return self.wrong or self.right or last
 
     @property
     def findings(self) -> list[Finding]:
+        """Those of the wrong attempt, if there is one."""
         return self.wrong.findings if self.wrong else []
 
     @property
     def unsupported(self) -> str | None:
-        representative = self.representative
-        return (
-            representative.attempt.summary
-            if representative and representative.attempt.status == "unsupported"
-            else None
-        )
+        """Why the stack says that it cannot run the cell, if it does."""
+        assessment = self.representative
+        if assessment and assessment.attempt.status == "unsupported":
+            return assessment.attempt.summary
+        return None
 
     @property
     def gap(self) -> str:
-        if self._has_lost_a_wrong_one:
+        """Why no attempt is known to be right or wrong."""
+        if self._has_lost_a_wrong_attempt:
             return "an attempt went wrong, and its records are damaged; restore them, or use another out="
-        return (self.representative.gap if self.representative else None) or "it has not run"
+        assessment = self.representative
+        return assessment.gap if assessment and assessment.gap else "it has not run"
+
+    @property
+    def failed_again_when_spawned(self) -> bool:
+        """Whether no attempt was right, and a repeat in spawned processes went wrong too."""
+        failed = [
+            assessment.attempt
+            for assessment in self.assessments
+            if assessment.findings or assessment.attempt.status == "unsupported"
+        ]
+        return self.right is None and any(attempt.cold for attempt in failed[1:])
+
+    @property
+    def _has_lost_a_wrong_attempt(self) -> bool:
+        """A damaged attempt's result says that it failed, or a confirmation has nothing left to confirm."""
+        if self.wrong:
+            return False
+        attempts = [assessment.attempt for assessment in self.assessments]
+        first_kept = next((index for index, attempt in enumerate(attempts) if attempt.status != "lost"), len(attempts))
+        confirms_nothing = any(attempt.confirms for attempt in attempts[: first_kept + 1])
+        return confirms_nothing or any(attempt.had_failed for attempt in attempts)
 
 
 @dataclass(frozen=True)
 class Ruling:
+    """A cell's outcome, before known issues and waivers are applied."""
+
     outcome: Outcome
-    reason: str = ""
+    reason: str = ""  # for an outcome that no finding explains
     findings: list[Finding] = field(default_factory=list)
 
 
-def rule_alone(only: CellAttempts) -> Ruling:
-    if only.unsupported:
-        return Ruling("skipped", _sentence(only.unsupported))
-    if only.wrong:
-        return Ruling("flaky" if only.right else "fail", findings=_blocking(only.findings))
-    return Ruling("pass") if only.right else Ruling("incomplete", f"No evidence: {only.gap}.")
+def rule_alone(attempts: CellAttempts) -> Ruling:
+    """The outcome on one stack, against its reference alone."""
+    if attempts.unsupported:
+        return Ruling("skipped", _sentence(attempts.unsupported))
+    if attempts.wrong:
+        return Ruling("flaky" if attempts.right else "fail", findings=_blocking(attempts.findings))
+    return Ruling("pass") if attempts.right else Ruling("incomplete", f"No evidence: {attempts.gap}.")
 
 
 def rule(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: Assessor) -> Ruling:
-    between = _between_references(cell, candidate, assessor)
+    """The outcome for a candidate. References that differ are a regression, even if each cell matches its own."""
+    references = _compare_references(cell, candidate, assessor)
     ruling = _rule_on_cells(cell, baseline, candidate)
-    if between and between.findings:
-        if ruling.outcome != "skipped":
-            return Ruling("regression", findings=[*_blocking(between.findings), *ruling.findings])
-    elif between and between.gap and ruling.outcome in ("pass", "fixed", "preexisting"):
-        reason = f"The stacks' references cannot be compared: {between.gap}."
-        return Ruling("incomplete", reason, ruling.findings)
+    if references is None or ruling.outcome == "skipped":
+        return ruling
+    if references.findings:
+        return Ruling("regression", findings=[*_blocking(references.findings), *ruling.findings])
+    if references.gap and ruling.outcome in ("pass", "fixed", "preexisting"):
+        return Ruling("incomplete", f"The stacks' references cannot be compared: {references.gap}.", ruling.findings)
     return ruling
 
 
-def _between_references(cell: Cell, candidate: CellAttempts, assessor: Assessor) -> Assessment | None:
-    if candidate.representative is None or assessor.references.is_the_control(cell):
+def _compare_references(cell: Cell, candidate: CellAttempts, assessor: Assessor) -> Assessment | None:
+    assessment = candidate.representative
+    if assessment is None or assessor.references.is_the_control(cell):
         return None
-    target = candidate.representative.target
-    ours = assessor.references.reference(candidate.representative.attempt.stack, target)
-    theirs = assessor.references.reference("baseline", target)
-    if ours is None or theirs is None:
-        return Assessment(candidate.representative.attempt, target, gap="one did not finish")
-    return assessor.of_reference(cell, target, ours, theirs) if is_sound(theirs) else None
+    of_candidate = assessor.references.reference(assessment.attempt.stack, assessment.target)
+    of_baseline = assessor.references.reference("baseline", assessment.target)
+    if of_candidate is None or of_baseline is None:
+        return Assessment(assessment.attempt, assessment.target, gap="one did not finish")
+    if not is_sound(of_baseline):
+        return None
+    return assessor.of_reference(cell, assessment.target, of_candidate, of_baseline)
 
 
 def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) -> Ruling:
-    seen = [*candidate.findings, *baseline.findings]
+    """Settles the cases in which a side has no single answer, and picks an attempt of each for the rest."""
+    all_findings = [*candidate.findings, *baseline.findings]
     if baseline.unsupported:
         return rule_alone(candidate)
     if not (candidate.wrong or candidate.right or candidate.unsupported):
-        return Ruling("incomplete", f"No evidence from the candidate: {candidate.gap}.", seen)
+        return Ruling("incomplete", f"No evidence from the candidate: {candidate.gap}.", all_findings)
     if candidate.wrong and candidate.right:
         return Ruling("flaky", findings=[*_blocking(candidate.findings), *baseline.findings])
-    theirs, ours = baseline.wrong or baseline.right, candidate.representative
-    assert ours is not None
-    if theirs is None and candidate.wrong:
-        theirs = next((one for one in baseline.assessments if one.nearly_right and one.attempt.status == "ok"), None)
-    if theirs is None:
-        return Ruling("incomplete", f"No evidence from the baseline: {baseline.gap}.", seen)
 
-    subject = Subject(ours.attempt, cell, "the baseline")
-    if candidate.unsupported:
-        if theirs.failure:
-            return Ruling("skipped", _sentence(candidate.unsupported), seen)
-        summary = f"The baseline can run this and the candidate cannot: {candidate.unsupported}."
-        return Ruling("regression", findings=[*_blocking([subject.finding("feature", "feature", 1, summary)]), *seen])
+    of_baseline = baseline.wrong or baseline.right
+    if of_baseline is None and candidate.wrong:
+        finished = [assessment for assessment in baseline.assessments if assessment.attempt.status == "ok"]
+        of_baseline = next((assessment for assessment in finished if assessment.nearly_right), None)
+    if of_baseline is None:
+        return Ruling("incomplete", f"No evidence from the baseline: {baseline.gap}.", all_findings)
+    assert candidate.representative is not None
+    return _rule_on_attempts(cell, of_baseline, candidate.representative, all_findings)
 
-    new = [finding for finding in ours.findings if not _is_old(finding, ours, theirs)]
-    new += _extra_skips(subject, theirs)
-    if ours.failure and theirs.failure and new in ([], [ours.failure]):
-        return Ruling("incomplete", CRASH_ON_BOTH, seen)
+
+def _rule_on_attempts(cell: Cell, baseline: Assessment, candidate: Assessment, all_findings: list[Finding]) -> Ruling:
+    subject = Subject(candidate.attempt, cell, "the baseline")
+    if candidate.attempt.status == "unsupported" and (why := candidate.attempt.summary):
+        if baseline.failure:
+            return Ruling("skipped", _sentence(why), all_findings)
+        summary = f"The baseline can run this and the candidate cannot: {why}."
+        lost_feature = subject.finding("feature", "feature", 1, summary)
+        return Ruling("regression", findings=[*_blocking([lost_feature]), *all_findings])
+
+    new = [finding for finding in candidate.findings if not _baseline_has(finding, candidate, baseline)]
+    new += _extra_skips(subject, baseline)
+    if candidate.failure and baseline.failure and new in ([], [candidate.failure]):
+        return Ruling("incomplete", CRASH_ON_BOTH, all_findings)
     if new:
-        old = [finding for finding in seen if finding not in new]
-        return Ruling("regression" if theirs.usable else "fail", findings=[*_blocking(new), *old])
-    if ours.gap:
-        return Ruling("incomplete", f"Too little evidence from the candidate: {ours.gap}.", seen)
-    if lost := _only_the_baseline_has(ours, theirs):
-        return Ruling("incomplete", f"Only the baseline recorded all of {listing(lost)}.", seen)
-    return Ruling("preexisting" if ours.findings else "fixed" if theirs.findings else "pass", findings=seen)
+        old = [finding for finding in all_findings if finding not in new]
+        return Ruling("regression" if baseline.usable else "fail", findings=[*_blocking(new), *old])
+    if candidate.gap:
+        return Ruling("incomplete", f"Too little evidence from the candidate: {candidate.gap}.", all_findings)
+    if missing := _only_the_baseline_recorded(candidate, baseline):
+        return Ruling("incomplete", f"Only the baseline recorded all of {listing(missing)}.", all_findings)
+    if candidate.findings:
+        return Ruling("preexisting", findings=all_findings)
+    return Ruling("fixed" if baseline.findings else "pass", findings=all_findings)
 
 
-def _is_old(finding: Finding, ours: Assessment, theirs: Assessment) -> bool:
+def _baseline_has(finding: Finding, candidate: Assessment, baseline: Assessment) -> bool:
     """Whether the baseline has the same fault, or a clearly worse one."""
     name = finding.measure
-    if name in ours.deviations and name in theirs.deviations:
-        candidate, baseline = ours.deviations[name], theirs.deviations[name]
-        between = compare(candidate.observed, baseline.observed, ours.bands[name], candidate.expected)
-        return bool(theirs.findings) and is_no_worse(candidate, baseline, between)
-    if name in ours.checks and name in theirs.checks:
-        return set(ours.checks[name].broken) <= set(theirs.checks[name].broken)
-    return name == "world_size" and any(other.summary == finding.summary for other in theirs.findings)
+    if name in candidate.deviations and name in baseline.deviations:
+        new = candidate.deviations[name]
+        old = baseline.deviations[name]
+        between = compare(new.observed, old.observed, candidate.bands[name], new.expected)
+        return bool(baseline.findings) and is_no_worse(new, old, between)
+    if name in candidate.checks and name in baseline.checks:
+        return set(candidate.checks[name].broken) <= set(baseline.checks[name].broken)
+    return name == "world_size" and any(other.summary == finding.summary for other in baseline.findings)
 
 
-def _extra_skips(subject: Subject, theirs: Assessment) -> list[Finding]:
-    """The reference replays whatever a cell skipped, so only the baseline can show that it skipped too much."""
-    skipped, usual = skipped_steps(subject.cell, subject.attempt), skipped_steps(subject.cell, theirs.attempt)
-    if theirs.attempt.status != "ok" or len(skipped) <= len(usual) + _BORDERLINE_SKIPS:
+def _extra_skips(subject: Subject, baseline: Assessment) -> list[Finding]:
+    """The reference replays whatever fp16 steps a cell skipped, so only the baseline can show too many."""
+    skipped = skipped_steps(subject.cell, subject.attempt)
+    usual = skipped_steps(subject.cell, baseline.attempt)
+    if baseline.attempt.status != "ok" or len(skipped) <= len(usual) + _BORDERLINE_SKIPS:
         return []
     summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
     return [subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)]
 
 
-def _only_the_baseline_has(ours: Assessment, theirs: Assessment) -> list[str]:
-    if theirs.attempt.status != "ok":
+def _only_the_baseline_recorded(candidate: Assessment, baseline: Assessment) -> list[str]:
+    if baseline.attempt.status != "ok":
         return []
-    lost = [
-        name
-        for name in sorted(theirs.compared)
-        if name not in ours.compared or ours.missing.get(name, set()) - theirs.missing.get(name, set())
-    ]
-    return lost + ["world_size"] * ("world_size" in set(theirs.attempt.traces) - set(ours.attempt.traces))
+    missing = []
+    for name in sorted(baseline.compared):
+        missing_points = candidate.missing.get(name, set()) - baseline.missing.get(name, set())
+        if name not in candidate.compared or missing_points:
+            missing.append(name)
+    if "world_size" in baseline.attempt.traces and "world_size" not in candidate.attempt.traces:
+        missing.append("world_size")
+    return missing
 
 
-def _blocking(found: list[Finding]) -> list[Finding]:
-    return [finding.model_copy(update={"blocks": True}) for finding in findings.in_order(found)]
+def _blocking(unmarked: list[Finding]) -> list[Finding]:
+    return [finding.model_copy(update={"blocks": True}) for finding in findings.in_order(unmarked)]
 
 
 def _sentence(clause: str) -> str:

@@ -8,11 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-FIRST_LOOK = 6  # pairs; each later look doubles them
-RISK = 0.002  # that an interval misses, at one look, shared among all the ratios of a run
+FIRST_TEST = 6  # significance is tested after this many pairs, and then each time that they have doubled
+RISK = 0.002  # that an interval misses, at one test, shared among all the ratios of a run
 _TRIMMED = 0.15  # of the pairs at each end, since a burst of load spoils a pair altogether
 _LARGEST_LOG = 20.0
-_BUDGETS, _BUDGET_S = (24, 48, 96, 192), 300
+_BUDGETS = (24, 48, 96, 192)  # pairs
+_BUDGET_S = 300
 
 
 def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[float, float, float]:
@@ -31,6 +32,7 @@ def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[fl
 def answer(
     ratio: float, low: float, high: float, threshold: float
 ) -> Literal["worse", "better", "no worse", "too noisy"]:
+    """What a ratio and its interval say about a change of `threshold`."""
     if low > 1 and ratio > 1 + threshold:
         return "worse"
     if high < 1 and ratio < 1 / (1 + threshold):
@@ -39,19 +41,20 @@ def answer(
 
 
 def default_budget(seconds_a_pair: float) -> int:
-    """Short runs feel every passing load on the machine, and are cheap to repeat."""
+    """The most pairs for one cell. Short runs get more: they feel every passing load, and are cheap to repeat."""
     fitting = [pairs for pairs in _BUDGETS if pairs * seconds_a_pair <= _BUDGET_S]
     return max(fitting if seconds_a_pair else [], default=_BUDGETS[0])
 
 
-def next_look(pairs: int, budget: int | None) -> int:
-    look = FIRST_LOOK
-    while look <= pairs:
-        look *= 2
-    return min(look, budget or look)
+def next_test(pairs: int, budget: int | None) -> int:
+    """The number of pairs at which significance is tested next."""
+    needed = FIRST_TEST
+    while needed <= pairs:
+        needed *= 2
+    return min(needed, budget or needed)
 
 
-def needs_more_than(look: int, pairs: int, ratio: float, high: float, threshold: float) -> bool:
-    """Whether the interval would still be too wide then, if the ratio and the noise stayed as they are."""
-    reach = math.log(high / ratio) * pairs / look  # Student's factor falls about as fast as the square root does
+def needs_more_than(later_pairs: int, pairs: int, ratio: float, high: float, threshold: float) -> bool:
+    """Whether the interval would still be too wide with `later_pairs`, if the ratio and the noise stayed the same."""
+    reach = math.log(high / ratio) * pairs / later_pairs  # Student's factor falls about as fast as the square root does
     return reach > (math.log(ratio) if ratio > 1 + threshold else math.log((1 + threshold) / ratio))

@@ -33,13 +33,20 @@ class ReferenceKey:
     skipped_steps: tuple[int, ...] = ()
 
     def task(self, repeat: int = 0) -> str:
-        skips = "_".join(map(str, self.skipped_steps))
-        parts = [self.kind, self.reference_group, skips and f"skip{skips if len(skips) < 24 else digest(skips)}"]
-        return ".".join(filter(None, [*parts, f"repeat{repeat}" if repeat else ""]))
+        """The name of its task, or of that of a repeat."""
+        parts = [self.kind, self.reference_group]
+        if self.skipped_steps:
+            skips = "_".join(map(str, self.skipped_steps))
+            parts.append(f"skip{skips if len(skips) < 24 else digest(skips)}")
+        if repeat:
+            parts.append(f"repeat{repeat}")
+        return ".".join(parts)
 
 
 @dataclass(frozen=True)
 class MeasuredBands:
+    """The bands of one reference, or why it has none."""
+
     by_measure: dict[str, Band]
     problem: str | None = None  # why there are none
     note: str = ""  # what was assumed
@@ -48,13 +55,14 @@ class MeasuredBands:
 
 
 def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
-    """Only fp16 may skip a step, while its loss scale settles. In other precisions a skipped step is a finding."""
+    """The steps that fp16 skipped while its loss scale settled. In other precisions a skipped step is a finding."""
     if cell.axes["precision"] != "fp16":
         return ()
     return tuple(step for step, applied in attempt.series("applied").items() if not applied)
 
 
 def is_sound(attempt: Attempt | None) -> bool:
+    """Whether an attempt can serve as a reference: it finished, recorded enough, and is finite throughout."""
     if attempt is None or attempt.status != "ok":
         return False
     needed = {"loss"} if attempt.facts.get("logged") else {"loss", "update"}
@@ -64,72 +72,75 @@ def is_sound(attempt: Attempt | None) -> bool:
 
 
 class References:
+    """Finds each cell's reference among a run's attempts, and measures its bands once."""
+
     def __init__(self, evidence: Evidence, stacks: list[str], plan: Plan | None = None) -> None:
-        self._evidence, self._stacks = evidence, stacks
-        self._job, self._own_controls = plan and plan.command, plan.own_controls() if plan else {}
+        """`stacks` has their names, the baseline's first."""
+        self._evidence = evidence
+        self._stacks = stacks
+        self._command = plan.command if plan else None
+        self._own_controls = plan.own_controls() if plan else {}
+        # How far a command's log must reach, where the command is told its steps.
         self.steps_asked = plan.steps if plan and plan.command and "steps" in plan.command.uses else None
-        self.repeats = self._job.repeats if self._job else REPEATS
-        self.bands = functools.cache(self._bands)
+        self.repeats = self._command.repeats if self._command else REPEATS
+        self.bands = functools.cache(self._measure_bands)
 
     def target(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
-        """Whichever kind the run made. A control cannot be told to skip steps."""
+        """The reference of that attempt, of whichever kind the run made. A control cannot be told to skip steps."""
         control = ReferenceKey("control", cell.reference_group)
-        if self._job or self._evidence.of(self._stacks[0], control.task()):
+        if self._command or self._evidence.of(self._stacks[0], control.task()):
             return control
         return ReferenceKey("reference", cell.reference_group, skipped_steps(cell, attempt))
 
-    def reference(self, stack: str, target: ReferenceKey) -> Attempt | None:
-        return self._evidence.settled(stack, self._own_controls.get(target.reference_group) or target.task())
+    def reference(self, stack: str, key: ReferenceKey) -> Attempt | None:
+        """That stack's run of the reference, if one has ended."""
+        return self._evidence.settled(stack, self._own_controls.get(key.reference_group) or key.task())
 
     def is_the_control(self, cell: Cell) -> bool:
-        """Such a cell is held to the baseline's run of it."""
+        """Whether the cell is its own group's control, and so is compared with the baseline's run of it."""
         return self._own_controls.get(cell.reference_group) == cell.id
 
     def repeats_of(self, cell: Cell) -> list[Attempt]:
-        """The baseline's further runs of a command's control."""
-        numbers = range(1, self.repeats + 1) if self.is_the_control(cell) else ()
-        tasks = [ReferenceKey("control", cell.reference_group).task(number) for number in numbers]
+        """The baseline's further runs of a cell that is a control."""
+        if not self.is_the_control(cell):
+            return []
+        key = ReferenceKey("control", cell.reference_group)
+        tasks = [key.task(number) for number in range(1, self.repeats + 1)]
         return [attempt for task in tasks for attempt in self._evidence.of("baseline", task)]
 
-    def repeats_on(self, target: ReferenceKey) -> str | None:
-        """The baseline, unless its reference is known to be of no use."""
+    def repeats_on(self, key: ReferenceKey) -> str | None:
+        """The stack that runs the repeats: the baseline, unless its reference is known to be of no use."""
         for stack in self._stacks:
-            reference = self.reference(stack, target)
+            reference = self.reference(stack, key)
             if reference is None or is_sound(reference):
                 return stack
         return None
 
-    def _bands(self, target: ReferenceKey) -> MeasuredBands:
-        stack = self.repeats_on(target)
-        reference = self.reference(stack, target) if stack else None
+    def _measure_bands(self, key: ReferenceKey) -> MeasuredBands:
+        stack = self.repeats_on(key)
+        reference = self.reference(stack, key) if stack else None
         if stack is None or reference is None:
-            return MeasuredBands({}, f"there is no sound {target.kind} to measure noise from")
-        repeats = [self._evidence.settled(stack, target.task(number)) for number in range(1, self.repeats + 1)]
-        sound = [one for one in repeats if one and is_sound(one) and same_inputs(one, reference)]
-        if None in repeats or len(sound) < (self.repeats if self._job else _FEWEST_REPEATS):
-            return MeasuredBands(
-                {}, f"only {len(sound)} of the {target.kind}'s {self.repeats} repeats finished soundly"
-            )
-        if self._job:
+            return MeasuredBands({}, f"there is no sound {key.kind} to measure noise from")
+        repeats = [self._evidence.settled(stack, key.task(number)) for number in range(1, self.repeats + 1)]
+        sound = [repeat for repeat in repeats if repeat and is_sound(repeat) and same_inputs(repeat, reference)]
+        needed = self.repeats if self._command else _FEWEST_REPEATS
+        if None in repeats or len(sound) < needed:
+            return MeasuredBands({}, f"only {len(sound)} of the {key.kind}'s {self.repeats} repeats finished soundly")
+        if self._command:
             return self._bands_of_a_log(reference, sound)
-        bands = noise.measure_bands(reference.traces, [repeat.traces for repeat in sound])
-        if reference.facts.get("precision", "fp32") != "fp32":
-            bands = noise.allow_flips(bands, reference.facts["elements"])
-        if unused := reference.facts.get("unused"):  # ZeRO decays such weights, where plain PyTorch passes them over
-            bands["update"] = bands["update"].only_finite(set(unused))
+
+        bands = _bands_of_probes(reference, sound)
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
-            return MeasuredBands(
-                {}, f"the {target.kind}'s own repeats disagree too widely to judge by; lower recipe.lr"
-            )
+            return MeasuredBands({}, f"the {key.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
         wider = repeats[WIDER_REPEAT - 1]
-        if wider and not any(wider is one for one in sound):
-            how = wider.summary or "its values are not finite"
-            return MeasuredBands(bands, too_narrow=f"the {target.kind}'s repeat in higher precision failed ({how})")
+        if wider and not any(repeat is wider for repeat in sound):
+            why = wider.summary or "its values are not finite"
+            return MeasuredBands(bands, too_narrow=f"the {key.kind}'s repeat in higher precision failed ({why})")
         return MeasuredBands(bands)
 
     def _bands_of_a_log(self, reference: Attempt, repeats: list[Attempt]) -> MeasuredBands:
-        aborted = all(one.facts.get("aborted_at_exit") for one in (reference, *repeats))
-        if aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
+        all_aborted = all(run.facts.get("aborted_at_exit") for run in (reference, *repeats))
+        if all_aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
             return MeasuredBands({}, _MAY_STOP_SHORT)
         bands = log_noise.bands(reference, repeats)
         least = log_noise.bands(reference, [])["loss"].size
@@ -138,12 +149,21 @@ class References:
         widths = bands["loss"].size
         too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
         # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
-        if self._job and self._job.run:
+        if self._command and self._command.run:
             too_wide = too_wide or any(log_noise.parts_at_once(reference, repeat) for repeat in repeats)
-        return MeasuredBands(
-            bands, note=log_noise.assumed(reference, len(repeats)), too_wide=_UNSEEDED if too_wide else None
-        )
+        note = log_noise.assumed(reference, len(repeats))
+        return MeasuredBands(bands, note=note, too_wide=_UNSEEDED if too_wide else None)
 
 
-def same_inputs(one: Attempt, other: Attempt) -> bool:
-    return one.facts.get("inputs") is not None and one.facts.get("inputs") == other.facts.get("inputs")
+def _bands_of_probes(reference: Attempt, repeats: list[Attempt]) -> dict[str, Band]:
+    bands = noise.measure_bands(reference, repeats)
+    if reference.facts.get("precision", "fp32") != "fp32":
+        bands = noise.allow_flips(bands, reference.facts["elements"])
+    if unused := reference.facts.get("unused"):  # ZeRO decays such weights, where plain PyTorch passes them over
+        bands["update"] = bands["update"].only_finite(set(unused))
+    return bands
+
+
+def same_inputs(first: Attempt, second: Attempt) -> bool:
+    """Whether both read the same weights and batches."""
+    return first.facts.get("inputs") is not None and first.facts.get("inputs") == second.facts.get("inputs")

@@ -20,6 +20,8 @@ _HEALED_BELOW = 0.1
 
 @dataclass(frozen=True)
 class Recognised:
+    """The shape of one deviation."""
+
     shape: Shape
     factor: float | None = None
     factor_names: tuple[str, ...] = ()
@@ -27,6 +29,7 @@ class Recognised:
 
 
 def recognise(deviation: Deviation, cell: Cell) -> Recognised:
+    """Looks in turn for a NaN, a steady factor, frozen tensors, a spike and a drift. Anything else is an offset."""
     row = deviation.first_row
     worst = deviation.excess.max(axis=1)
     later = worst[row + 1 :]
@@ -34,7 +37,7 @@ def recognise(deviation: Deviation, cell: Cell) -> Recognised:
         finite = later.size > 0 and np.isfinite(later).all()
         return Recognised("nan", healed_at=deviation.observed.steps[row + 1] if finite else None)
     if factor := _steady_factor(deviation, row):
-        return Recognised("factor", factor, _names(factor, deviation, cell))
+        return Recognised("factor", factor, _factor_names(factor, deviation, cell))
     if deviation.observed.tensors != SCALAR:
         return Recognised("frozen" if frozen(deviation) else "offset")
     if later.size and later.max() < max(1.0, _HEALED_BELOW * worst[row]):
@@ -45,14 +48,15 @@ def recognise(deviation: Deviation, cell: Cell) -> Recognised:
 
 
 def frozen(deviation: Deviation) -> list[str]:
-    """Weight decay can still move a tensor that gets no gradient, so a little is allowed."""
+    """The tensors that hardly move. Weight decay can still move one that gets no gradient, so a little is allowed."""
     still = (deviation.observed.sizes < _FROZEN_BELOW * deviation.expected.sizes) & (deviation.excess > 1)
     return [name for name, is_still in zip(deviation.observed.tensors, still[-1], strict=True) if is_still]
 
 
 def _steady_factor(deviation: Deviation, row: int) -> float | None:
     rows = slice(row, row + _STEADY_STEPS) if deviation.observed.tensors == SCALAR else slice(row, row + 1)
-    observed, expected = deviation.observed.sizes[rows], deviation.expected.sizes[rows]
+    observed = deviation.observed.sizes[rows]
+    expected = deviation.expected.sizes[rows]
     moving = expected != 0
     if moving.sum() < 2 or not (observed[moving] / expected[moving] > 0).all():
         return None
@@ -62,7 +66,7 @@ def _steady_factor(deviation: Deviation, row: int) -> float | None:
     return math.exp(factor) if steady.mean() > 0.9 else None
 
 
-def _names(factor: float, deviation: Deviation, cell: Cell) -> tuple[str, ...]:
+def _factor_names(factor: float, deviation: Deviation, cell: Cell) -> tuple[str, ...]:
     row = deviation.first_row
     relative = deviation.width[row] / np.abs(deviation.expected.sizes[row]).clip(min=1e-30)
     within = max(float(np.median(relative)), 1e-3)

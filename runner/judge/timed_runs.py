@@ -11,30 +11,33 @@ ALONE = 3  # runs of a stack that is compared with none
 
 
 def task(cell_id: str, number: int) -> str:
+    """The name of the task of a cell's timed run."""
     return f"timed.{cell_id}.{number}"
 
 
 def is_one(attempt_folder: str) -> bool:
+    """Whether that attempt is a timed run."""
     return "/timed." in attempt_folder
 
 
 def every(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
+    """All attempts at a cell's timed runs on one stack."""
     return [attempt for number in _numbers(evidence, cell_id) for attempt in evidence.of(stack, task(cell_id, number))]
 
 
 def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
     """By number, the baseline's run and this stack's. Runs of different jobs, or on other machines, make no pair."""
-    found = {}
+    by_number = {}
     for number in _numbers(evidence, cell_id):
         runs = [
-            [one for one in evidence.of(name, task(cell_id, number)) if one.status == "ok"]
+            [attempt for attempt in evidence.of(name, task(cell_id, number)) if attempt.status == "ok"]
             for name in ("baseline", stack)
         ]
-        for theirs, ours in itertools.product(*runs):
-            if _place(theirs) == _place(ours):
-                found[number] = theirs, ours
+        for of_baseline, of_stack in itertools.product(*runs):
+            if _place(of_baseline) == _place(of_stack):
+                by_number[number] = of_baseline, of_stack
                 break
-    return found
+    return by_number
 
 
 def _place(attempt: Attempt) -> object:

@@ -21,6 +21,8 @@ _LEAST_PEAK = {"peak_device_bytes": 2**24, "peak_host_bytes": 2**28}
 
 @dataclass(frozen=True)
 class TimingResult:
+    """What one cell's timed runs have shown. `gap` says why they give no answer, if they do not."""
+
     ratios: list[Ratio] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     gap: str = ""
@@ -29,7 +31,7 @@ class TimingResult:
 
 
 def _typical(values: list[float]) -> float:
-    """The mean of the middle half, which is as deaf to a burst of load as the median, and steadier."""
+    """The mean of the middle half, which a burst of load moves as little as the median, and which is steadier."""
     quarter = len(values) // 4
     return statistics.fmean(sorted(values)[quarter : len(values) - quarter])
 
@@ -49,71 +51,96 @@ class _Quantity:
 
 @dataclass(frozen=True)
 class TimingJudge:
+    """Judges the timed runs of one run. `budget` is the most pairs for one cell, where the user has set it."""
+
     evidence: Evidence
     comparisons: int  # of cells in the run, over all candidates
     budget: int | None
     bands: Mapping[str, float]
 
     def alone(self, cell: Cell) -> TimingResult:
+        """With one stack, the timed runs only have to finish."""
         runs = timed_runs.every(self.evidence, "baseline", cell.id)
-        if failed := _failure(cell, runs):
-            return TimingResult(findings=[failed], sometimes=any(run.status == "ok" for run in runs))
+        if failure := _failure(cell, runs):
+            return TimingResult(findings=[failure], sometimes=any(run.status == "ok" for run in runs))
         done = len({run.task for run in runs if run.status == "ok"})
-        return TimingResult(
-            gap="" if done else "It has not been timed.", pairs_wanted=timed_runs.ALONE * (done < timed_runs.ALONE)
-        )
+        wanted = timed_runs.ALONE if done < timed_runs.ALONE else 0
+        return TimingResult(gap="" if done else "It has not been timed.", pairs_wanted=wanted)
 
     def against_the_baseline(self, cell: Cell, stack: str) -> TimingResult:
-        theirs, ours = (timed_runs.every(self.evidence, name, cell.id) for name in ("baseline", stack))
+        """Compares a candidate's timed runs with the baseline's, pair by pair."""
         pairs = list(timed_runs.pairs(self.evidence, stack, cell.id).values())
-        if not _failure(cell, theirs) and (failed := _failure(cell, ours)):
-            gap = "It was not timed, since its timed runs fail."
-            return TimingResult(findings=[failed], gap=gap, sometimes=any(run.status == "ok" for run in ours))
-        broken = next((run for run in (*ours, *theirs) if run.status not in ("ok", "lost", "unusable")), None)
-        if broken and (not pairs or _failure(cell, ours)):
-            return TimingResult(
-                gap=f"It cannot be timed, since {broken.folder} ended as {broken.status}: {broken.summary}."
-            )
-        lengths = [one.seconds + other.seconds for one, other in pairs[: ratios.FIRST_LOOK]]
-        budget = self.budget or ratios.default_budget(statistics.median(lengths or [0]))
-        look = ratios.next_look(len(pairs), budget) * (len(pairs) < budget)
-        if len(pairs) < min(ratios.FIRST_LOOK, budget):
-            return TimingResult(
-                gap="Too few of its timed runs have ended in pairs, on the same nodes.", pairs_wanted=look
-            )
+        if failed := self._failed_runs(cell, stack, has_pairs=bool(pairs)):
+            return failed
 
-        quantities = list(_quantities(pairs[0][0]))
-        if lacking := [one for one in quantities if not all(one.of(run) for pair in pairs for run in pair)]:
-            return TimingResult(gap=f"{lacking[0].title} was not recorded in every timed run.")
-        if all(one.signal == "memory" for one in quantities):
+        seconds = [baseline.seconds + candidate.seconds for baseline, candidate in pairs[: ratios.FIRST_TEST]]
+        budget = self.budget or ratios.default_budget(statistics.median(seconds or [0]))
+        if len(pairs) < min(ratios.FIRST_TEST, budget):
+            gap = "Too few of its timed runs have ended in pairs, on the same nodes."
+            return TimingResult(gap=gap, pairs_wanted=ratios.next_test(len(pairs), budget))
+        return self._compare_pairs(cell, pairs, budget)
+
+    def _failed_runs(self, cell: Cell, stack: str, has_pairs: bool) -> TimingResult | None:
+        """The result where failures among the timed runs keep them from being compared."""
+        of_baseline = timed_runs.every(self.evidence, "baseline", cell.id)
+        of_candidate = timed_runs.every(self.evidence, stack, cell.id)
+        failure = _failure(cell, of_candidate)
+        if failure and not _failure(cell, of_baseline):
+            sometimes = any(run.status == "ok" for run in of_candidate)
+            gap = "It was not timed, since its timed runs fail."
+            return TimingResult(findings=[failure], gap=gap, sometimes=sometimes)
+        broken = [run for run in (*of_candidate, *of_baseline) if run.status not in ("ok", "lost", "unusable")]
+        if broken and (failure or not has_pairs):
+            run = broken[0]
+            return TimingResult(gap=f"It cannot be timed, since {run.folder} ended as {run.status}: {run.summary}.")
+        return None
+
+    def _compare_pairs(self, cell: Cell, pairs: list[tuple[Attempt, Attempt]], budget: int) -> TimingResult:
+        runs = [run for pair in pairs for run in pair]
+        quantities = list(_quantities(runs[0]))
+        for quantity in quantities:
+            if not all(quantity.of(run) for run in runs):
+                return TimingResult(gap=f"{quantity.title} was not recorded in every timed run.")
+        if all(quantity.signal == "memory" for quantity in quantities):
             return TimingResult(gap="No timed step applied an update. Raise timing.warm_up.")
-        representative = [one for one in quantities if any(one.of(run) != one.floor for pair in pairs for run in pair)]
-        found = [self._ratio(one, pairs, len(quantities)) for one in representative]
+
+        above_floor = [quantity for quantity in quantities if any(quantity.of(run) != quantity.floor for run in runs)]
+        measured = [self._ratio(quantity, pairs, len(quantities)) for quantity in above_floor]
         subject = Subject(pairs[0][1], cell, "the baseline")
-        worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(found) if ratio.answer == "worse"}
-        if unsure := [ratio for ratio in found if _is_open(ratio)]:
-            return TimingResult(
-                found, list(worse.values()), _too_noisy(unsure[0]), max(_enough(one, budget) for one in unsure)
-            )
-        return TimingResult(found, list(worse.values()))
+        # One finding for each measure, from the first of its ratios that is worse.
+        worse = {ratio.measure: _finding(subject, ratio) for ratio in reversed(measured) if ratio.answer == "worse"}
+        undecided = [ratio for ratio in measured if _is_undecided(ratio)]
+        if not undecided:
+            return TimingResult(measured, list(worse.values()))
+        pairs_wanted = max(_pairs_to_decide(ratio, budget) for ratio in undecided)
+        return TimingResult(measured, list(worse.values()), _too_noisy(undecided[0]), pairs_wanted)
 
     def _ratio(self, quantity: _Quantity, pairs: list[tuple[Attempt, Attempt]], quantities: int) -> Ratio:
-        values = [(quantity.of(theirs) or 0.0, quantity.of(ours) or 0.0) for theirs, ours in pairs]
-        ratio, low, high = ratios.interval(
-            values, self.comparisons * (quantities if quantity.signal == "bandwidth" else 1)
-        )
+        values = [(quantity.of(baseline) or 0.0, quantity.of(candidate) or 0.0) for baseline, candidate in pairs]
+        comparisons = self.comparisons * quantities if quantity.signal == "bandwidth" else self.comparisons
+        ratio, low, high = ratios.interval(values, comparisons)
         threshold = self.bands.get(quantity.signal, THRESHOLDS[quantity.signal])
-        named = {"signal": quantity.signal, "measure": quantity.measure, "title": quantity.title}
-        answer = ratios.answer(ratio, low, high, threshold)
-        return Ratio(**named, pairs=len(pairs), ratio=ratio, low=low, high=high, threshold=threshold, answer=answer)
+        return Ratio(
+            signal=quantity.signal,
+            measure=quantity.measure,
+            title=quantity.title,
+            pairs=len(pairs),
+            ratio=ratio,
+            low=low,
+            high=high,
+            threshold=threshold,
+            answer=ratios.answer(ratio, low, high, threshold),
+        )
 
 
-def _enough(ratio: Ratio, budget: int) -> int:
-    """The first later look that has a fair chance to decide, since each look costs a start of both stacks."""
-    look = ratios.next_look(ratio.pairs, budget)
-    if ratios.needs_more_than(look, ratio.pairs, ratio.ratio, ratio.high, ratio.threshold):
-        look = ratios.next_look(look, budget)
-    return look * (ratio.pairs < budget)
+def _pairs_to_decide(ratio: Ratio, budget: int) -> int:
+    """0 once the budget is spent. A test with no fair chance is skipped, since each costs a start of both stacks."""
+    if ratio.pairs >= budget:
+        return 0
+    pairs = ratios.next_test(ratio.pairs, budget)
+    if ratios.needs_more_than(pairs, ratio.pairs, ratio.ratio, ratio.high, ratio.threshold):
+        return ratios.next_test(pairs, budget)
+    return pairs
 
 
 def _quantities(attempt: Attempt) -> Iterator[_Quantity]:
@@ -127,7 +154,7 @@ def _quantities(attempt: Attempt) -> Iterator[_Quantity]:
             yield _Quantity("memory", measure, f"Peak {measure.split('_')[1]} memory", floor=floor)
 
 
-def _is_open(ratio: Ratio) -> bool:
+def _is_undecided(ratio: Ratio) -> bool:
     """The mean is much the noisier, so it holds a verdict up only while it looks worse."""
     return ratio.answer == "too noisy" and (ratio.title != _MEAN or ratio.ratio > 1 + ratio.threshold)
 
@@ -151,6 +178,6 @@ def _finding(subject: Subject, ratio: Ratio) -> Finding:
 def _failure(cell: Cell, runs: list[Attempt]) -> Finding | None:
     if failed := next((run for run in runs if run.status in ("crash", "hang")), None):
         finding = findings.of_failure(Subject(failed, cell, "the baseline"), 1)
-        told = finding.summary.replace(" before the first step ended", "", 1)
-        return finding.model_copy(update={"summary": f"In a timed run, without deterministic mode: {told}"})
+        summary = finding.summary.replace(" before the first step ended", "", 1)
+        return finding.model_copy(update={"summary": f"In a timed run, without deterministic mode: {summary}"})
     return None

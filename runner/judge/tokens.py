@@ -12,20 +12,22 @@ _CLEAR_LEAD = 3.0  # in bands: two logits move, and the band is for a typical on
 
 def check(attempt: Attempt, reference: Attempt, bands: Mapping[str, Band]) -> dict[str, Check]:
     """A prompt's tokens must match up to the first at which the reference's best two nearly tie."""
-    observed, expected = attempt.traces.get("tokens"), reference.traces.get("tokens")
+    observed = attempt.traces.get("tokens")
+    expected = reference.traces.get("tokens")
     if observed is None or expected is None or "logits" not in bands:
         return {}
     near_tie = _CLEAR_LEAD * bands["logits"].direction.max()
     steps, names = expected.shared_with(observed)
     for step in steps:
-        ours, theirs = (trace.select([step], names).values[0] for trace in (observed, expected))
+        chosen, of_the_reference = (trace.select([step], names).values[0] for trace in (observed, expected))
         parted: set[str] = set()
         wrong = []
-        for name, (token, _), (wanted, lead) in zip(names, ours, theirs, strict=True):
+        for name, (token, _), (wanted, lead) in zip(names, chosen, of_the_reference, strict=True):
             prompt = name.partition(",")[0]
             if token != wanted and prompt not in parted:
                 parted.add(prompt)
-                wrong += [f"({name})"] * bool(lead > near_tie)
+                if lead > near_tie:
+                    wrong.append(f"({name})")
         if wrong:
             return {"tokens": Check(step, tuple(wrong))}
     return {"tokens": Check(max(observed.steps), ())}

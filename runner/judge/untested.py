@@ -26,7 +26,10 @@ class Coverage:
     """What one candidate's cells have tested."""
 
     def __init__(self, manifest: Manifest, evidence: Evidence, candidate: Stack, cells: list[CellVerdict]) -> None:
-        self._manifest, self._plan, self._evidence, self._candidate = manifest, manifest.plan, evidence, candidate
+        self._manifest = manifest
+        self._plan = manifest.plan
+        self._evidence = evidence
+        self._candidate = candidate
         self._verdicts = {cell.id: cell for cell in cells}
         # With one stack a control is skipped. It is tested by the cells that agree with it.
         agreeing = [cell for cell in self._plan.runnable() if self._verdicts[cell.id].outcome == "pass"]
@@ -38,6 +41,7 @@ class Coverage:
         }
 
     def untested(self) -> list[Untested]:
+        """Everything that the user named and no cell tested, each with the cause and the cure."""
         reasons = [*self._requested(), *self._model_parts(), *self._speed()]
         if self._tested and self._python_was_not_used():
             reasons.append(("python", self._why_python_was_not_used()))
@@ -75,7 +79,8 @@ class Coverage:
         return f"{subject} crashes on both stacks, so it shows nothing of the candidate. Try another baseline."
 
     def _packages(self) -> Iterator[tuple[str, str]]:
-        baseline, candidate = self._manifest.baseline, self._candidate
+        baseline = self._manifest.baseline
+        candidate = self._candidate
         changed = self._changed_packages()
         named = {*baseline.named, *candidate.named, *candidate.listed}
         if candidate is baseline:
@@ -143,7 +148,9 @@ class Coverage:
     def _model_parts(self) -> Iterator[tuple[str, str]]:
         """The batches hold only text, so a tower for images or sound is never reached."""
         cure = "Qualify it with your own script, as command=."
-        for model in () if self._plan.command else self._plan.models:
+        if self._plan.command:
+            return
+        for model in self._plan.models:
             for part in self._evidence.inputs.get(weights_folder(model), {}).get("left_out", []):
                 yield part, f"The cells train only the text part of {model}, and leave this part out. {cure}"
             for part in self._parts_without_gradients(model):
@@ -151,7 +158,8 @@ class Coverage:
 
     def _parts_without_gradients(self, model: str) -> list[str]:
         """Whole lists of layers. A single expert or tensor may go unused by design."""
-        with_gradient, layered = set[str](), set[str]()
+        with_gradient: set[str] = set()
+        layered: set[str] = set()
         for cell in (cell for cell in self._tested.values() if cell.model == model):
             for trace in filter(None, (attempt.traces.get("gradients") for attempt in self._attempts(cell))):
                 for tensor, norm in zip(trace.tensors, trace.sizes[0], strict=True):

@@ -19,6 +19,8 @@ BLOCKING: tuple[Outcome, ...] = ("regression", "fail", "flaky")
 
 
 class Explanation(Record):
+    """A known issue or a waiver that covers a finding."""
+
     title: str
     link: str | None
     fixed_in: str | None
@@ -26,6 +28,8 @@ class Explanation(Record):
 
 
 class Finding(Record):
+    """One thing that is wrong with one attempt."""
+
     model_config = ConfigDict(allow_inf_nan=True)
 
     stack: Literal["baseline", "candidate"]
@@ -50,7 +54,7 @@ class Finding(Record):
 
     @property
     def relative(self) -> bool:
-        """It shows only beside the baseline. Any other needs just the stack and its own reference."""
+        """Whether it shows only beside the baseline. Any other needs just the stack and its own reference."""
         return self.of_reference or self.signal in (*OF_COSTS, "feature", "applied")
 
 
@@ -120,6 +124,8 @@ class StackResult(Record):
 
 
 class CellVerdict(Record):
+    """The outcome of one cell for one candidate."""
+
     id: str
     candidate: str
     axes: dict[str, Value]
@@ -129,7 +135,7 @@ class CellVerdict(Record):
     notes: list[str] = Field(default_factory=list)
     stacks: dict[str, StackResult] = Field(default_factory=dict)  # "baseline" and "candidate"
     bitwise_equal: bool | None = None  # the two stacks' losses and final weights
-    confirmed: bool = False  # it went wrong again from a cold start
+    confirmed: bool = False  # it went wrong again in spawned processes
     ratios: list[Ratio] = Field(default_factory=list)
     timing_gap: str = ""  # why its costs have no answer, which no waiver hides
     pairs_wanted: int = 0  # in all, where more timed runs could give one
@@ -137,7 +143,7 @@ class CellVerdict(Record):
 
     @property
     def tested(self) -> bool:
-        """Not if it was skipped, or crashes on both stacks with no waiver. An incomplete cell may yet be."""
+        """False if it was skipped, or crashes on both stacks with no waiver. An incomplete cell may yet be tested."""
         if self.outcome != "preexisting":
             return self.outcome != "skipped"
         crashes = [finding for finding in self.findings if finding.stack == "candidate" and finding.signature]
@@ -147,7 +153,7 @@ class CellVerdict(Record):
     def lead(self) -> Finding | None:
         """The finding that best explains the outcome."""
         side = "baseline" if self.outcome == "fixed" else "candidate"
-        return min(self.findings, key=lambda one: (not one.blocks, one.stack != side), default=None)
+        return min(self.findings, key=lambda finding: (not finding.blocks, finding.stack != side), default=None)
 
 
 class Group(Record):
@@ -177,6 +183,8 @@ class UncheckedIssue(Record):
 
 
 class Verdict(Record):
+    """The outcome of a whole run. `qualified` is None where it is undecided."""
+
     format: int = FORMAT
     qualified: bool | None
     cells: list[CellVerdict]
@@ -191,19 +199,23 @@ class Verdict(Record):
 
     @property
     def exit_status(self) -> int:
+        """0 if it qualifies, 1 if not, and 3 if that is undecided."""
         return {True: 0, False: 1, None: 3}[self.qualified]
 
     def qualifies(self, candidate: str) -> bool | None:
+        """The answer for one candidate, by its label."""
         return qualified(
             [cell for cell in self.cells if cell.candidate == candidate],
             [gap for gap in self.untested if gap.candidate == candidate],
         )
 
     def cell(self, candidate: str, cell_id: str) -> CellVerdict:
+        """One cell's verdict for one candidate, by its label."""
         return next(cell for cell in self.cells if (cell.candidate, cell.id) == (candidate, cell_id))
 
 
 def qualified(cells: list[CellVerdict], untested: list[Untested]) -> bool | None:
+    """False if any cell blocks, None if anything is undecided or untested, and otherwise True."""
     counts = Counter(cell.outcome for cell in cells)
     if any(counts[outcome] for outcome in BLOCKING):
         return False

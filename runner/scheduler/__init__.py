@@ -1,1 +1,1 @@
-"""A run is rounds: see what the store lacks, launch that, and look again."""
+"""A run's life: finds the tasks that are pending, packs them into jobs, and follows those until none is left."""

@@ -1,4 +1,4 @@
-"""Turns orders into jobs, and writes the files that the worker starts from."""
+"""Turns task requests into jobs, and writes the files that the worker starts from."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from runner.scheduler.packing import JobPlan
 from runner.scheduler.task_requests import TaskRequest
 from runner.stacks.environment import Environment
 from runner.stacks.images import in_pods
+from runner.stacks.images.runtimes import Container
 from runner.store.attempt import Evidence
 from runner.store.folder import AttemptSpec, RunFolder
 from runner.store.job_exit import JobExit
@@ -33,90 +34,90 @@ _MOST_CAUTION = 16
 
 @dataclass(frozen=True)
 class Dispatcher:
+    """Makes the jobs of one run."""
+
     run: RunFolder
     manifest: Manifest
     environments: Mapping[str, Environment]  # by stack
     settings: Settings
 
-    def pack(self, orders: list[TaskRequest], evidence: Evidence, limit_s: float | None) -> list[JobPlan]:
-        """Each job that ran out of time doubles the estimates."""
-        job_exits = [JobExit.read(folder) for folder in self.run.job_folders()]
-        caution = min(_MOST_CAUTION, 2 ** sum(one is not None and one.cause == "time_limit" for one in job_exits))
-        durations = Durations(self.manifest.plan, evidence, self.manifest.isolation == "spawn", caution)
-        return packing.pack(orders, durations.of, limit_s) if orders else []
+    def pack(self, requests: list[TaskRequest], evidence: Evidence, limit_s: float | None) -> list[JobPlan]:
+        """Shares tasks out among jobs that fit the time limit. Each job that timed out doubles the estimates."""
+        exits = [JobExit.read(folder) for folder in self.run.job_folders()]
+        timed_out = sum(job_exit is not None and job_exit.cause == "time_limit" for job_exit in exits)
+        durations = Durations(self.manifest.plan, evidence, self._spawns, caution=min(_MOST_CAUTION, 2**timed_out))
+        return packing.pack(requests, durations.of, limit_s)
 
-    def describe(self, packed: JobPlan, name: str, after: Sequence[str] = ()) -> Job:
-        """Writes nothing."""
-        files = (Path("jobs", name, f"turn-{number}.json") for number in range(1, len(packed.job_steps) + 1))
+    def describe(self, job_plan: JobPlan, name: str, after: Sequence[str] = ()) -> Job:
+        """The job, without writing anything. It waits for the jobs that `after` names."""
+        job_steps = []
+        for number, requests in enumerate(job_plan.job_steps, start=1):
+            job_steps.append(self._launch_of(Path("jobs", name, f"turn-{number}.json"), requests[0].stack))
+        run_id = self.manifest.id if self._in_pods else digest(self.run.path)[:8]
         return Job(
             name=name,
-            label=f"qualify-{self.manifest.id if self._in_pods else digest(self.run.path)[:8]}-{name}",
+            label=f"qualify-{run_id}-{name}",
             launcher=self.settings.launcher.name,
             root=self.run.path,
-            nodes=packed.nodes,
-            procs_per_node=packed.procs_per_node,
+            nodes=job_plan.nodes,
+            procs_per_node=job_plan.procs_per_node,
             device=self.manifest.plan.device,
-            job_steps=[
-                self._start(file, orders[0].stack) for file, orders in zip(files, packed.job_steps, strict=True)
-            ],
-            seconds=packed.seconds,
+            job_steps=job_steps,
+            seconds=job_plan.seconds,
             after=list(after),
-            timed=packed.timed,
-            together=bool(packed.alternating),
+            timed=job_plan.timed,
+            together=bool(job_plan.alternating),
         )
 
-    def write(self, packed: JobPlan, evidence: Evidence, after: Sequence[str] = ()) -> Job:
-        folder, stacks = self.run.new_job(), {stack.name: stack for stack in self.manifest.stacks}
-        job = self.describe(packed, folder.name, after)
-        spawns = self.manifest.isolation == "spawn"
-        tasks = {
-            id(one): self._task(one, one.cold or spawns, evidence, folder)
-            for job_step in packed.job_steps
-            for one in job_step
-        }
-        for before, order in itertools.pairwise(packed.alternating):
-            tasks[id(order)] = replace(tasks[id(order)], after=tasks[id(before)].folder)
-        for start, orders in zip(job.job_steps, packed.job_steps, strict=True):
-            stack = stacks[orders[0].stack]
+    def write(self, job_plan: JobPlan, evidence: Evidence, after: Sequence[str] = ()) -> Job:
+        """Makes the job's folder, and a folder for each of its attempts. The job can then be submitted."""
+        folder = self.run.new_job()
+        job = self.describe(job_plan, folder.name, after)
+        tasks = {id(request): self._task(request, evidence, folder) for step in job_plan.job_steps for request in step}
+        for earlier, later in itertools.pairwise(job_plan.alternating):
+            tasks[id(later)] = replace(tasks[id(later)], after=tasks[id(earlier)].folder)
+
+        stacks = {stack.name: stack for stack in self.manifest.stacks}
+        for launch, requests in zip(job.job_steps, job_plan.job_steps, strict=True):
+            stack = stacks[requests[0].stack]
             job_step = JobStep(
-                tasks=[tasks[id(order)] for order in orders],
-                nodes=packed.nodes,
+                tasks=[tasks[id(request)] for request in requests],
+                nodes=job_plan.nodes,
                 device=self.manifest.plan.device,
-                isolation="spawn" if orders[0].cold or spawns else "fork",
+                isolation="spawn" if requests[0].cold or self._spawns else "fork",
                 versions={name: stack.versions[name] for name in stack.pinned},
-                together=[str(one.step_file) for one in job.job_steps if job.together],
+                together=[str(other.step_file) for other in job.job_steps] if job.together else [],
                 late_s=self.settings.site.slurm.late_files if job.launcher == "slurm" else 0,
             )
-            self.run.write(start.step_file, json.dumps(asdict(job_step), indent=1))
+            self.run.write(launch.step_file, json.dumps(asdict(job_step), indent=1))
         job.write()
         return job
 
     def variables(self, stack: str) -> dict[str, str]:
+        """The environment variables of that stack's ranks, secrets included."""
         return run_setup.site_env(self.settings) | self.environments[stack].variables
+
+    @property
+    def _spawns(self) -> bool:
+        return self.manifest.isolation == "spawn"
 
     @property
     def _in_pods(self) -> bool:
         return any(environment.in_a_pod for environment in self.environments.values())
 
-    def _start(self, step_file: Path, stack: str) -> JobStepLaunch:
-        environment, site = self.environments[stack], self.settings.site
+    def _launch_of(self, step_file: Path, stack: str) -> JobStepLaunch:
+        environment = self.environments[stack]
         variables = self.variables(stack)
         secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
-        container, passed = environment.container, site.containers.pass_env
+        containers = self.settings.site.containers
+        container = environment.container
+        passed = containers.pass_env
         if container and environment.in_a_pod:
-            folders = filter(Path.is_dir, map(Path, self.manifest.sources.values()))
-            models = [Mount(source=str(folder), target=str(in_pods.model(folder))) for folder in folders]
-            container = container.model_copy(update={"mounts": [*container.mounts, *models]})
-            if "pass_env" not in site.containers.model_fields_set:  # others can read what enters a namespace
+            container = self._with_pod_mounts(container)
+            if "pass_env" not in containers.model_fields_set:  # others can read what enters a namespace
                 passed = []
         elif container:
-            # The run folder only links to a model's files, and the hub's cache links them on once more.
-            sources = [Path(folder) for folder in self.manifest.sources.values()]
-            linked = [path.resolve().parent for folder in sources for path in folder.glob("*") if path.is_symlink()]
-            container = container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]})
-            job = self.manifest.plan.command
-            more = filter(None, [site.nvme_path, job.folder if job and not job.files else None])
-            container = container.seeing([self.run.path, *sources, *linked, *more])
+            container = self._with_host_mounts(container)
         return JobStepLaunch(
             step_file=step_file,
             python=environment.python,
@@ -126,24 +127,54 @@ class Dispatcher:
             container=container,
         )
 
-    def _task(self, order: TaskRequest, cold: bool, evidence: Evidence, job: Path) -> Task:
-        ranks = [order.nodes * one for one in order.ranks_per_node]
+    def _with_pod_mounts(self, container: Container) -> Container:
+        folders = [folder for folder in map(Path, self.manifest.sources.values()) if folder.is_dir()]
+        models = [Mount(source=str(folder), target=str(in_pods.model(folder))) for folder in folders]
+        return container.model_copy(update={"mounts": [*container.mounts, *models]})
+
+    def _with_host_mounts(self, container: Container) -> Container:
+        site = self.settings.site
+        # The run folder only links to a model's files, and the hub's cache links them on once more.
+        models = [Path(folder) for folder in self.manifest.sources.values()]
+        linked = [path.resolve().parent for folder in models for path in folder.glob("*") if path.is_symlink()]
+        folders: list[Path | str] = [self.run.path, *models, *linked]
+        if site.nvme_path:
+            folders.append(site.nvme_path)
+        command = self.manifest.plan.command
+        if command and command.folder and not command.files:
+            folders.append(command.folder)
+        return container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]}).seeing(folders)
+
+    def _task(self, request: TaskRequest, evidence: Evidence, job_folder: Path) -> Task:
+        """Also makes the attempt's folder."""
         attempt_spec = AttemptSpec(
-            uuid.uuid4().hex, ranks, cold, order.note, order.spec, job.as_posix(), confirms=order.confirms
+            token=uuid.uuid4().hex,
+            ranks=request.ranks,
+            cold=request.cold or self._spawns,
+            note=request.note,
+            spec=request.spec,
+            job=job_folder.as_posix(),
+            confirms=request.confirms,
         )
-        parameters = evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
-        source = order.spec.get("source")
-        slow = order.kind == "ops" or source
-        allowance = _SLOW_AND_SILENT_S if slow else _LOAD_S_A_BILLION_PARAMETERS * parameters / 1e9
-        copied = {"source": str(in_pods.model(Path(source)))} if source and self._in_pods else {}
-        own = self.manifest.plan.command if order.kind == "command" else None
+        spec = dict(request.spec)
+        if spec.get("source") and self._in_pods:
+            spec["source"] = str(in_pods.model(Path(spec["source"])))
         return Task(
-            kind=order.kind,
-            spec=order.spec | copied,
-            folder=self.run.new_attempt(order.stack, order.task, attempt_spec).as_posix(),
+            kind=request.kind,
+            spec=spec,
+            folder=self.run.new_attempt(request.stack, request.task, attempt_spec).as_posix(),
             token=attempt_spec.token,
-            ranks_per_node=list(order.ranks_per_node),
-            start_limit_s=own.silence if own else self.settings.timeouts.start + allowance,
+            ranks_per_node=list(request.ranks_per_node),
+            start_limit_s=self._start_limit_s(request, evidence),
             step_limit_s=self.settings.timeouts.step,
-            needs=[*(order.spec[key] for key in ("weights", "batches") if order.spec.get(key)), *order.ops],
+            needs=[*(spec[key] for key in ("weights", "batches") if spec.get(key)), *request.ops],
         )
+
+    def _start_limit_s(self, request: TaskRequest, evidence: Evidence) -> float:
+        """How long the task may be silent outside its training steps."""
+        command = self.manifest.plan.command
+        if command and request.kind == "command":
+            return command.silence
+        if request.kind == "ops" or request.spec.get("source"):
+            return self.settings.timeouts.start + _SLOW_AND_SILENT_S
+        return self.settings.timeouts.start + _LOAD_S_A_BILLION_PARAMETERS * request.parameters(evidence) / 1e9

@@ -9,7 +9,10 @@ from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
 
 JOB_STEP_S = 20.0
-_SPAWN_S, _FORK_S, _STEP_S, _COMPILE_S = 20.0, 1.0, 0.05, 400.0
+_SPAWN_S = 20.0
+_FORK_S = 1.0
+_STEP_S = 0.05
+_COMPILE_S = 400.0
 _READ_S_A_BILLION_PARAMETERS = 20
 _FLOPS_A_RANK = {"cpu": 2e10, "cuda": 5e13}
 _OFFLOAD_SLOWS = 3
@@ -18,24 +21,27 @@ _COMMAND_S = 300.0
 
 @dataclass(frozen=True)
 class Durations:
+    """Estimates the tasks of one run. Every estimate is multiplied by `caution`."""
+
     plan: Plan
     evidence: Evidence
     spawns: bool
     caution: float = 1.0
 
-    def of(self, order: TaskRequest) -> float:
-        seconds = _SPAWN_S if self.spawns or order.cold else _FORK_S
-        parameters = self.evidence.inputs.get(order.spec.get("weights", ""), {}).get("parameters", 0)
-        if order.kind == "command":  # of which nothing is known
+    def of(self, request: TaskRequest) -> float:
+        """The seconds that a task is likely to take."""
+        seconds = _SPAWN_S if self.spawns or request.cold else _FORK_S
+        parameters = request.parameters(self.evidence)
+        if request.kind == "command":  # of which nothing is known
             return self.caution * _COMMAND_S
-        if order.kind == "ops":
+        if request.kind == "ops":
             seconds += _COMPILE_S
-        elif order.kind == "weights":
-            seconds += _COMPILE_S if order.spec["source"] else _SPAWN_S
-        elif order.kind == "training":
-            tokens = order.spec["global_batch"] * self.plan.seq_len
-            step_s = 6 * parameters * tokens / (order.nodes * order.ranks_per_node[0] * _FLOPS_A_RANK[self.plan.device])
-            zero = (order.spec["ds_config"] or {}).get("zero_optimization", {})
+        elif request.kind == "weights":
+            seconds += _COMPILE_S if request.spec["source"] else _SPAWN_S
+        elif request.kind == "training":
+            tokens = request.spec["global_batch"] * self.plan.seq_len
+            step_s = 6 * parameters * tokens / (request.ranks[0] * _FLOPS_A_RANK[self.plan.device])
+            zero = (request.spec["ds_config"] or {}).get("zero_optimization", {})
             step_s *= _OFFLOAD_SLOWS if any(key.startswith("offload_") for key in zero) else 1
-            seconds += _READ_S_A_BILLION_PARAMETERS * parameters / 1e9 + order.spec["steps"] * (step_s + _STEP_S)
-        return self.caution * seconds * len(order.ranks_per_node)
+            seconds += _READ_S_A_BILLION_PARAMETERS * parameters / 1e9 + request.spec["steps"] * (step_s + _STEP_S)
+        return self.caution * seconds * len(request.ranks_per_node)

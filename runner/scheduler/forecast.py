@@ -1,4 +1,4 @@
-"""A run's jobs before its groundwork is done: for `plan`, for checking a cluster early, and for `--detach`."""
+"""Predicts a run's jobs before its setup is done: for `plan`, for checking a cluster early, and for `--detach`."""
 
 from __future__ import annotations
 
@@ -11,37 +11,37 @@ from runner.config.site import Site
 from runner.launch.jobs import Job
 from runner.plan import sizes
 from runner.plan.request import Request
-from runner.scheduler import pending, run_setup, task_requests
+from runner.scheduler import pending, run_setup
 from runner.scheduler.dispatch import Dispatcher
 from runner.stacks.environment import Environment
 from runner.stacks.images.runtimes import Container
 from runner.store.attempt import STACK_CHECK, Attempt, Evidence
-from runner.store.folder import RunFolder
+from runner.store.folder import RunFolder, weights_folder
 from runner.store.manifest import Manifest, Stack
 
 _ASSUMED_GPU_GIB = 40
 
 
 def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
-    """With estimates in place of what the groundwork has yet to find."""
+    """The evidence, with estimates in place of what the setup has yet to find."""
     if manifest.plan.device == "cuda":
         memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
     else:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    stack_facts_of_all = {
+    stack_checks = {
         (stack.name, STACK_CHECK): [Attempt(stack.name, STACK_CHECK, 0, "ok", facts={"memory_bytes": memory})]
         for stack in manifest.stacks
         if not known.stack_facts(stack.name)
     }
     weights = {
-        task_requests.weights_folder(name): {"parameters": sizes.parameters(model, manifest.sources.get(name)) or 0}
+        weights_folder(name): {"parameters": sizes.parameters(model, manifest.sources.get(name)) or 0}
         for name, model in manifest.plan.models.items()
     }
-    return replace(known, attempts=known.attempts | stack_facts_of_all, inputs=weights | known.inputs)
+    return replace(known, attempts=known.attempts | stack_checks, inputs=weights | known.inputs)
 
 
 def draft(request: Request, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:
-    """For a run whose stacks are not built, so that placeholders stand for them."""
+    """A dispatcher for a run whose stacks are not built. Placeholders stand for them."""
     stacks = [Stack.unknown(side.name, side.label) for side in request.sides]
     sources = {name: model.source for name, model in request.plan.models.items() if model.source}
     manifest = run_setup.describe(request, {}, stacks, sources)
@@ -55,18 +55,19 @@ def draft(request: Request, run: RunFolder, containers: Mapping[str, Container |
 
 
 def jobs(dispatcher: Dispatcher, limit_s: float | None) -> list[tuple[Job, list[str]]]:
-    """Those of a first verdict, each with its tasks."""
-    manifest, nothing = dispatcher.manifest, Evidence({})
-    foreseen = evidence(manifest, nothing, dispatcher.settings.site)
-    found: list[tuple[Job, list[str]]] = []
-    timings = pending.first_timings(manifest, nothing, dispatcher.settings.timing.repeats)
-    for wanted_now in (
+    """The jobs that a first verdict needs, each with the names of its tasks."""
+    manifest = dispatcher.manifest
+    nothing = Evidence({})
+    estimated = evidence(manifest, nothing, dispatcher.settings.site)
+    rounds = (
         pending.setup_tasks(manifest, nothing, nothing),
-        pending.measurements(manifest, foreseen),
-        timings,
-    ):
-        after = [job.name for job, _ in found]
-        for packed in dispatcher.pack(wanted_now, foreseen, limit_s):
-            tasks = list(dict.fromkeys(order.task for job_step in packed.job_steps for order in job_step))
-            found.append((dispatcher.describe(packed, str(len(found) + 1), after), tasks))
-    return found
+        pending.measurements(manifest, estimated),
+        pending.first_timings(manifest, nothing, dispatcher.settings.timing.repeats),
+    )
+    planned: list[tuple[Job, list[str]]] = []
+    for task_requests in rounds:
+        earlier_jobs = [job.name for job, _ in planned]
+        for job_plan in dispatcher.pack(task_requests, estimated, limit_s):
+            tasks = dict.fromkeys(task_request.task for job_step in job_plan.job_steps for task_request in job_step)
+            planned.append((dispatcher.describe(job_plan, str(len(planned) + 1), earlier_jobs), list(tasks)))
+    return planned

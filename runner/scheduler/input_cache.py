@@ -19,7 +19,7 @@ _KIND = "weights"
 
 
 def restore(run: RunFolder, manifest: Manifest) -> bool:
-    """Whether anything was copied in."""
+    """Copies into the run the weights that it lacks and the cache has. Says whether there were any."""
     lacking = [(cache.find(_KIND, key), folder) for key, folder in _weights(run, manifest) if not is_whole(folder)]
     usable = [(kept, folder) for kept, folder in lacking if kept and is_whole(kept)]
     for kept, folder in usable:
@@ -28,16 +28,18 @@ def restore(run: RunFolder, manifest: Manifest) -> bool:
 
 
 def keep(run: RunFolder, manifest: Manifest) -> None:
+    """Copies the run's finished weights into the cache."""
     for key, folder in _weights(run, manifest):
         if is_whole(folder):
             cache.ensure(_KIND, key, functools.partial(_copy, folder))
 
 
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
+    """The cache key and the folder of each built-in model's weights."""
     maker = worker_source.version("worker/inputs", "worker/objectives", "worker/tasks")
     for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
-        for order in task_requests.inputs(manifest.baseline.name, manifest, model)[:1]:
-            yield digest([order.spec, maker]), run.path / order.spec["folder"]
+        for request in task_requests.inputs(manifest.baseline.name, manifest, model)[:1]:
+            yield digest([request.spec, maker]), run.path / request.spec["folder"]
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""Keeps each job's ending in the run folder, and clears up after one that was cut off."""
+"""Records how each job ended, and cleans up after one that was cut off."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ from runner.store.job_exit import JobExit
 
 
 def unended(run: RunFolder) -> list[Job]:
+    """The run's jobs whose exit is not recorded."""
     return [job for job in job_files.stored(run) if JobExit.read(job.folder) is None]
 
 
 def record_exit(job: Job, job_status: JobStatus) -> None:
+    """Cleans up after a job that has ended and records its exit, unless that has been done."""
     if job_status.state != "ended" or job_status.job_exit is None or JobExit.read(job.folder):
         return
     with contextlib.suppress(PermissionError):  # someone else's run
@@ -30,17 +32,21 @@ def record_exit(job: Job, job_status: JobStatus) -> None:
 
 
 def clean_up(job: Job, variables: Iterable[Mapping[str, str]]) -> None:
-    """The worker removes checkpoints, and blots secrets out, only for the ranks that it sees end."""
-    cut_off = [one for one in job.attempts() if not has_entry(one, RESULT_FILE)]
+    """Removes the checkpoints of attempts that were cut off, and redacts secrets from the job's logs.
+
+    The worker does both only for the ranks that it sees end.
+    """
+    cut_off = [folder for folder in job.attempts() if not has_entry(folder, RESULT_FILE)]
     for folder in cut_off:
         shutil.rmtree(scratch_folder(folder), ignore_errors=True)
-    printed = [path for one in cut_off for kind in ("log", "error") for path in one.rglob(f"rank-*.{kind}")]
-    for known in (os.environ, *variables):
+    printed = [path for folder in cut_off for kind in ("log", "error") for path in folder.rglob(f"rank-*.{kind}")]
+    for environment in (os.environ, *variables):
         for log in (*job.folder.glob("*.log"), *job.folder.glob("*.out"), *printed):
-            redaction.redact(log, known)
+            redaction.redact(log, environment)
 
 
 def cancel(run: RunFolder, launcher: Launcher) -> None:
+    """Cancels every job that the launcher has, and records the exits."""
     launcher.cancel()
     job_statuses = launcher.poll()
     for job in unended(run):

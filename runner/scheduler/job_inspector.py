@@ -15,12 +15,19 @@ from runner.store.folder import RunFolder
 
 
 class JobInspector:
+    """Looks at a run's jobs from a command that did not submit them. Use it as a context manager.
+
+    `watched` says whether a controller is at work on the run. With `trusting`, the launcher may start what the folder
+    says is needed to fetch the run's files.
+    """
+
     def __init__(self, run: RunFolder, trusting: bool = False) -> None:
-        jobs, every = unended(run), job_files.stored(run)
+        jobs = unended(run)
+        all_jobs = job_files.stored(run)
         self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
         self.jobs = {job.name: job for job in jobs}
         self.job_statuses: dict[str, JobStatus] = {}
-        self.launcher = LAUNCHERS[every[-1].launcher if every else "local"](Site())
+        self.launcher = LAUNCHERS[all_jobs[-1].launcher if all_jobs else "local"](Site())
         if trusting and isinstance(self.launcher, Remote):
             self.launcher.trust(run)
         self.launcher.adopt(jobs, self.watched)
@@ -34,6 +41,7 @@ class JobInspector:
             self.launcher.close(self._run)
 
     def live(self) -> dict[str, JobStatus]:
+        """Polls the jobs, records the exits of those that have ended, and returns the others by name."""
         self.job_statuses = self.launcher.poll()
         for name, job_status in list(self.job_statuses.items()):
             if job_status.job_exit and job_status.state != "ended" and not self.watched:  # it would wait for ever

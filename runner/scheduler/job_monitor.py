@@ -1,10 +1,11 @@
-"""Follows a controller's jobs to their ends."""
+"""Follows a controller's jobs until they end."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 from runner.launch.interface import JobStatus, Launcher
@@ -17,8 +18,9 @@ from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.job_exit import JobExit
 
-_POLL_S = {False: 0.1, True: 1.0}  # by whether the jobs are elsewhere, and the folder on a shared file system
-_LOOKED_AT = 4  # a job's tasks end in order, but for one that each requeue cuts off
+_POLL_LOCAL_S = 0.1
+_POLL_CLUSTER_S = 1.0  # the run folder may be on a shared file system
+_ATTEMPTS_CHECKED = 4  # of a running job. Its tasks end in order, except for one that each requeue cuts off
 
 
 class StoppedError(Exception):
@@ -26,44 +28,61 @@ class StoppedError(Exception):
 
 
 class Observer(Protocol):
-    def round_begins(self, title: str, tasks: int) -> None: ...
+    """Is told of progress, in order to show it."""
 
-    def attempt_ends(self, attempt: Attempt) -> None: ...
+    def round_begins(self, title: str, tasks: int) -> None:
+        """That many tasks are now awaited."""
 
-    def job_changes(self, job: Job, job_status: JobStatus) -> None: ...
+    def attempt_ends(self, attempt: Attempt) -> None:
+        """An attempt has written its result, or its job has ended without one."""
+
+    def job_changes(self, job: Job, job_status: JobStatus) -> None:
+        """A job is seen for the first time, or its status has changed."""
 
 
 @dataclass(frozen=True)
 class JobMonitor:
+    """Polls a launcher, records how each job ends, and tells an observer."""
+
     run: RunFolder
     launcher: Launcher
     collector: Collector
     observer: Observer
 
     def until_ended(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[Job, JobExit]]:
-        """Each job as it ends. One that can never start is cancelled."""
-        awaited = {job.name: [one for one in job.attempts() if not has_entry(one, RESULT_FILE)] for job in jobs}
+        """Gives each job as it ends, and cancels one that can never start. Raises `StoppedError`."""
+        awaited = {}  # by job, its attempts that have no result yet
+        for job in jobs:
+            awaited[job.name] = [folder for folder in job.attempts() if not has_entry(folder, RESULT_FILE)]
         self.observer.round_begins(title, sum(map(len, awaited.values())))
-        seen: dict[str, JobStatus] = {}
+        last_statuses: dict[str, JobStatus] = {}
         while awaited:
-            job_statuses = self.launcher.poll()
+            statuses = self.launcher.poll()
             if self.run.is_asked_to_stop():
                 raise StoppedError
             for job in [job for job in jobs if job.name in awaited]:
-                job_status = job_statuses[job.name]
-                if job_status.job_exit and job_status.state != "ended":  # it would wait for ever
+                status = statuses[job.name]
+                if status.job_exit and status.state != "ended":  # it would wait for ever
                     self.launcher.cancel(job.name)
-                    job_status = replace(job_status, state="ended")
-                record_exit(job, job_status)
-                if job_status.state in ("running", "ended"):
-                    for folder in awaited[job.name][: None if job_status.state == "ended" else _LOOKED_AT]:
-                        if job_status.state == "ended" or has_entry(folder, RESULT_FILE):
-                            awaited[job.name].remove(folder)
-                            self.observer.attempt_ends(self.collector.attempt(folder))
-                if seen.get(job.name) != job_status:
-                    seen[job.name] = job_status
-                    self.observer.job_changes(job, job_status)
-                if job_status.job_exit:
+                    status = replace(status, state="ended")
+                record_exit(job, status)
+                self._report_attempts(awaited[job.name], status)
+                if last_statuses.get(job.name) != status:
+                    last_statuses[job.name] = status
+                    self.observer.job_changes(job, status)
+                if status.job_exit:
                     del awaited[job.name]
-                    yield job, job_status.job_exit
-            time.sleep(_POLL_S[self.launcher.queues] * bool(awaited))
+                    yield job, status.job_exit
+            if awaited:
+                time.sleep(_POLL_CLUSTER_S if self.launcher.queues else _POLL_LOCAL_S)
+
+    def _report_attempts(self, awaited: list[Path], status: JobStatus) -> None:
+        """Takes those that have ended out of the list."""
+        ended = []
+        if status.state == "ended":
+            ended = list(awaited)
+        elif status.state == "running":
+            ended = [folder for folder in awaited[:_ATTEMPTS_CHECKED] if has_entry(folder, RESULT_FILE)]
+        for folder in ended:
+            awaited.remove(folder)
+            self.observer.attempt_ends(self.collector.attempt(folder))

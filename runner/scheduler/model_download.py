@@ -16,7 +16,8 @@ _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preferenc
 
 
 def sources(plan: Plan, say: Callable[[str], None]) -> dict[str, str]:
-    found = {}
+    """By model, the folder of its files, downloaded if need be. Raises `UsageError` for one that cannot be used."""
+    folders = {}
     for name in dict.fromkeys(cell.model for cell in plan.runnable()):
         model = plan.models[name]
         if model.source:
@@ -25,12 +26,12 @@ def sources(plan: Plan, say: Callable[[str], None]) -> dict[str, str]:
                 raise UsageError(f"The model {model.source} has no {' or '.join(_WEIGHTS)}. Name a whole checkpoint.")
             if not plan.command:
                 models.require_a_causal_lm(model, folder)
-            found[name] = str(folder)
-    return found
+            folders[name] = str(folder)
+    return folders
 
 
 def stamp(folder: Path) -> str:
-    """Changes when a file does, without reading gigabytes."""
+    """A digest that changes when a file of the folder does, without reading gigabytes."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
     return digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
 

@@ -1,4 +1,4 @@
-"""Packs orders into few jobs. Pure."""
+"""Packs tasks into few jobs. Pure."""
 
 from __future__ import annotations
 
@@ -10,103 +10,141 @@ from dataclasses import dataclass, field, replace
 from runner.scheduler.durations import JOB_STEP_S
 from runner.scheduler.task_requests import TaskRequest
 
-_WORTH_A_JOB = 15  # references, against the imports that a job pays
+_Group = list[TaskRequest]  # the tasks of one job
+_Estimate = Callable[[TaskRequest], float]  # in seconds
+
+_WORTH_A_JOB = 15  # one-process tasks, against the imports that a job pays for
 _FILLED_TO = 0.5  # of the time limit, since the times are estimates
 
 
 @dataclass(frozen=True)
 class JobPlan:
+    """The shape and the tasks of a job that is not written yet."""
+
     nodes: int
     procs_per_node: int
     job_steps: list[list[TaskRequest]]
-    seconds: float
+    seconds: float  # an estimate
     timed: bool = False
-    alternating: list[TaskRequest] = field(
-        default_factory=list
-    )  # where its turns are up at once: the order of their tasks
+    alternating: list[TaskRequest] = field(default_factory=list)  # where its steps run at once: the order of the tasks
 
 
-def pack(
-    orders: list[TaskRequest], seconds: Callable[[TaskRequest], float], limit_s: float | None = None
-) -> list[JobPlan]:
-    """A task's runs on all stacks share a job, so that they run on the same nodes, in turn."""
-    timed, rest = [order for order in orders if order.pair], [order for order in orders if not order.pair]
-    groups = [] if not rest else _for_one_machine(rest) if limit_s is None else _for_a_queue(rest, seconds, limit_s)
-    jobs = [*(_job(group, seconds) for group in groups), *_for_the_clock(timed, seconds, limit_s)]
+def pack(requests: list[TaskRequest], seconds: _Estimate, limit_s: float | None = None) -> list[JobPlan]:
+    """`limit_s` is the time limit of a queue's jobs, or None on this machine.
+
+    A task's runs on all stacks share a job, so that they run on the same nodes, one after the other.
+    """
+    untimed = [request for request in requests if not request.pair]
+    timed = [request for request in requests if request.pair]
+    if limit_s is None:
+        jobs = [_job(group, seconds) for group in _for_this_machine(untimed)]
+        jobs += _timed_on_this_machine(timed, seconds)
+    else:
+        jobs = [_job(group, seconds) for group in _for_a_queue(untimed, seconds, limit_s)]
+        jobs += _timed_in_a_queue(timed, seconds, limit_s)
     return sorted(jobs, key=lambda job: (job.nodes, job.procs_per_node))
 
 
-def _shape(order: TaskRequest) -> tuple[int, int]:
-    return order.nodes, max(order.ranks_per_node)
+def _shape(request: TaskRequest) -> tuple[int, int]:
+    return request.nodes, max(request.ranks_per_node)
 
 
-def _for_one_machine(orders: list[TaskRequest]) -> list[list[TaskRequest]]:
-    """A few references go along in a one-node job. Many get jobs of one process each, which can run side by side."""
-    alone = [order for order in orders if order.kind in ("training", "command") and _shape(order) == (1, 1)]
-    lanes = min(len(alone) // _WORTH_A_JOB, max(order.ranks_per_node[0] for order in orders))
-    host = max((_shape(order) for order in orders if order.nodes == 1), default=None)
-    elsewhere = {id(order): number % lanes if lanes > 1 else host for number, order in enumerate(alone)}
-    groups: dict[object, list[TaskRequest]] = defaultdict(list)
-    for order in orders:
-        groups[
-            elsewhere.get(id(order), _shape(order)) if order.kind in ("training", "command") else order.stack
-        ].append(order)
+def _for_this_machine(requests: list[TaskRequest]) -> list[_Group]:
+    """One job for each shape, and one for each stack's setup.
+
+    A few one-process tasks join the largest one-node job. Many are spread over jobs that can run side by side.
+    """
+    single_count = sum(request.trains and _shape(request) == (1, 1) for request in requests)
+    most_ranks = max((request.ranks_per_node[0] for request in requests), default=0)
+    parallel_jobs = min(single_count // _WORTH_A_JOB, most_ranks)
+    largest_on_one_node = max((_shape(request) for request in requests if request.nodes == 1), default=None)
+    jobs_for_singles = itertools.cycle(range(parallel_jobs) if parallel_jobs > 1 else [largest_on_one_node])
+
+    groups: dict[object, _Group] = defaultdict(list)
+    for request in requests:
+        if not request.trains:
+            groups[request.stack].append(request)
+        elif _shape(request) == (1, 1):
+            groups[next(jobs_for_singles)].append(request)
+        else:
+            groups[_shape(request)].append(request)
     return list(groups.values())
 
 
-def _for_a_queue(
-    orders: list[TaskRequest], seconds: Callable[[TaskRequest], float], limit_s: float
-) -> list[list[TaskRequest]]:
-    """No job holds a device that its tasks leave idle."""
-    shapes: dict[object, dict[str, list[TaskRequest]]] = defaultdict(lambda: defaultdict(list))
-    for order in orders:  # batches need their weights, so all the inputs stay together
-        shapes[_shape(order)]["" if order.kind in ("weights", "batches") else order.task].append(order)
-    groups: list[list[TaskRequest]] = []
-    for tasks in shapes.values():
-        room = 0.0
-        for runs in tasks.values():
-            needed = sum(map(seconds, runs))
-            if needed > room:
+def _for_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float) -> list[_Group]:
+    """Only tasks of one shape share a job, so that none holds a device that it leaves idle."""
+    by_shape: dict[object, dict[str, _Group]] = defaultdict(lambda: defaultdict(list))
+    for request in requests:
+        is_an_input = request.kind in ("weights", "batches")  # batches need their weights, so these all stay together
+        by_shape[_shape(request)]["" if is_an_input else request.task].append(request)
+    groups: list[_Group] = []
+    for by_task in by_shape.values():
+        seconds_left = 0.0
+        for inseparable in by_task.values():
+            needed = sum(map(seconds, inseparable))
+            if needed > seconds_left:
                 groups.append([])
-                room = _FILLED_TO * limit_s - JOB_STEP_S * len(runs)
-            groups[-1] += runs
-            room -= needed
+                seconds_left = _FILLED_TO * limit_s - JOB_STEP_S * len(inseparable)
+            groups[-1] += inseparable
+            seconds_left -= needed
     return groups
 
 
-def _for_the_clock(
-    orders: list[TaskRequest], seconds: Callable[[TaskRequest], float], limit_s: float | None
-) -> list[JobPlan]:
-    """The stacks go A B, B A, A B, so that a drift of the machine favours neither.
-
-    On one machine each stack's parent stays up, and a pair's runs follow each other at once. In a queue's job only
-    one stack is up at a time, and it takes all the cells before the next.
-    """
-    stacks = list(dict.fromkeys(order.stack for order in orders))
-    cells = {task: at for at, task in enumerate(dict.fromkeys(order.task.rpartition(".")[0] for order in orders))}
-
-    def place(order: TaskRequest) -> tuple[int, int, int]:
-        side, cell = stacks.index(order.stack) * (1 if order.pair % 2 else -1), cells[order.task.rpartition(".")[0]]
-        return (order.pair, cell, side) if limit_s is None else (order.pair, side, cell)
-
-    orders = sorted(orders, key=place)
-    if limit_s is None:
-        shapes = [[order for order in orders if _shape(order) == shape] for shape in set(map(_shape, orders))]
-        return [replace(_job(group, seconds), timed=True, alternating=group) for group in shapes]
+def _timed_on_this_machine(requests: list[TaskRequest], seconds: _Estimate) -> list[JobPlan]:
+    """Each stack's parent process stays up, and the two runs of a pair follow each other at once."""
+    order = _TimingOrder(requests)
+    requests = sorted(requests, key=order.cell_by_cell)
     jobs = []
-    for group in _for_a_queue(orders, lambda order: seconds(order) + JOB_STEP_S / len(cells), limit_s):
-        job_steps = [
-            list(run) for _, run in itertools.groupby(sorted(group, key=place), lambda one: (one.stack, one.cold))
-        ]
-        jobs.append(
-            JobPlan(*_shape(group[0]), job_steps, JOB_STEP_S * len(job_steps) + sum(map(seconds, group)), timed=True)
-        )
+    for shape in set(map(_shape, requests)):
+        group = [request for request in requests if _shape(request) == shape]
+        jobs.append(replace(_job(group, seconds), timed=True, alternating=group))
     return jobs
 
 
-def _job(orders: list[TaskRequest], seconds: Callable[[TaskRequest], float]) -> JobPlan:
-    job_steps: dict[object, list[TaskRequest]] = defaultdict(list)
-    for order in orders:
-        job_steps[order.stack, order.cold].append(order)
-    nodes, procs = max(map(_shape, orders))
-    return JobPlan(nodes, procs, list(job_steps.values()), JOB_STEP_S * len(job_steps) + sum(map(seconds, orders)))
+def _timed_in_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float) -> list[JobPlan]:
+    """Only one stack is up at a time, and it takes all the cells before the next."""
+    order = _TimingOrder(requests)
+
+    def with_its_share_of_the_start(request: TaskRequest) -> float:
+        return seconds(request) + JOB_STEP_S / len(order.cells)
+
+    jobs = []
+    for group in _for_a_queue(sorted(requests, key=order.stack_by_stack), with_its_share_of_the_start, limit_s):
+        in_order = sorted(group, key=order.stack_by_stack)
+        job_steps = [list(run) for _, run in itertools.groupby(in_order, lambda request: (request.stack, request.cold))]
+        estimate = JOB_STEP_S * len(job_steps) + sum(map(seconds, group))
+        jobs.append(JobPlan(*_shape(group[0]), job_steps, estimate, timed=True))
+    return jobs
+
+
+class _TimingOrder:
+    """Sort keys under which the stacks go A B, B A, A B, so that a drift of the machine favours neither."""
+
+    def __init__(self, requests: list[TaskRequest]) -> None:
+        self._stacks = list(dict.fromkeys(request.stack for request in requests))
+        names = dict.fromkeys(map(self._cell_name, requests))
+        self.cells = {name: index for index, name in enumerate(names)}
+
+    def cell_by_cell(self, request: TaskRequest) -> tuple[int, int, int]:
+        return request.pair, self.cells[self._cell_name(request)], self._side(request)
+
+    def stack_by_stack(self, request: TaskRequest) -> tuple[int, int, int]:
+        return request.pair, self._side(request), self.cells[self._cell_name(request)]
+
+    def _side(self, request: TaskRequest) -> int:
+        index = self._stacks.index(request.stack)
+        return index if request.pair % 2 else -index
+
+    @staticmethod
+    def _cell_name(request: TaskRequest) -> str:
+        return request.task.rpartition(".")[0]
+
+
+def _job(requests: _Group, seconds: _Estimate) -> JobPlan:
+    """It has a job step for each stack, and another for that stack's tasks that must be spawned."""
+    job_steps: dict[object, _Group] = defaultdict(list)
+    for request in requests:
+        job_steps[request.stack, request.cold].append(request)
+    nodes, procs_per_node = max(map(_shape, requests))
+    estimate = JOB_STEP_S * len(job_steps) + sum(map(seconds, requests))
+    return JobPlan(nodes, procs_per_node, list(job_steps.values()), estimate)

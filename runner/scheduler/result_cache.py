@@ -21,9 +21,10 @@ from runner.scheduler import run_setup, worker_source
 from runner.scheduler.dispatch import Dispatcher
 from runner.scheduler.task_requests import TaskRequest
 from runner.stacks import cache
-from runner.store.attempt import Evidence
+from runner.store.attempt import Attempt, Evidence
 from runner.store.collect import read_attempt
 from runner.store.folder import ATTEMPT_SPEC_FILE, AttemptSpec
+from runner.store.manifest import Stack
 
 _KIND = "results"
 _ATTEMPT = "attempts/stack/task/1"  # within an entry, laid out as in a run
@@ -32,87 +33,99 @@ _log = logging.getLogger(__name__)
 
 
 class ResultCache:
+    """Moves finished attempts between one run and the cache."""
+
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._run, self._manifest, self._settings = dispatcher.run, dispatcher.manifest, dispatcher.settings
-        self._cells = {cell.id for cell in self._manifest.plan.cells}
-        self._between_nodes = {cell.id for cell in self._manifest.plan.cells if cell.nodes > 1}
+        self._run = dispatcher.run
+        self._manifest = dispatcher.manifest
+        self._settings = dispatcher.settings
+        self._cells = {cell.id: cell for cell in self._manifest.plan.cells}
         self._worker = worker_source.version()
 
-    def restore(self, orders: list[TaskRequest], evidence: Evidence) -> bool:
-        """Whether any of them had been run before."""
+    def restore(self, requests: list[TaskRequest], evidence: Evidence) -> bool:
+        """Copies in each task that has no attempt yet and is in the cache. Says whether there were any."""
         restored = 0
-        for order in (order for order in orders if not evidence.of(order.stack, order.task)):
-            ranks = [order.nodes * one for one in order.ranks_per_node]
-            key = self._key(order.stack, order.task, order.spec, ranks, evidence)
-            if key and (kept := cache.find(_KIND, key)) and read_attempt(kept / _ATTEMPT).status == "ok":
-                self._copy_in(kept / _ATTEMPT, order)
+        for request in requests:
+            if evidence.of(request.stack, request.task):
+                continue
+            key = self._key(request.stack, request.task, request.spec, request.ranks, evidence)
+            entry = cache.find(_KIND, key) if key else None
+            if entry and read_attempt(entry / _ATTEMPT).status == "ok":
+                self._copy_in(entry / _ATTEMPT, request)
                 restored += 1
         if restored:
             _log.info(f"Reusing {count(restored, 'result')} of earlier runs; cache=false would run them again")
         return bool(restored)
 
     def keep(self, evidence: Evidence, wrong: Collection[str] = ()) -> None:
-        """Only a task that ran through once, and rightly. What went wrong may have done so by chance."""
+        """Caches each task that finished at once, unless it is among the `wrong`, which may have been so by chance."""
         for (stack, task), attempts in evidence.attempts.items():
-            first, *others = [one for one in attempts if one.status != "lost"] or [attempts[0]]
-            hardware = {facts["hardware"] for facts in first.rank_facts}
-            if (
-                first.status != "ok"
-                or others
-                or first.reused_from
-                or hardware != {evidence.stack_facts(stack).get("hardware")}
-            ):
+            ended = [attempt for attempt in attempts if attempt.status != "lost"]
+            if task in wrong or len(ended) != 1 or not _is_fit_to_reuse(ended[0], evidence):
                 continue
-            if (
-                task in wrong
-                or first.failed_probes
-                or not all(np.isfinite(one.values).all() for one in first.traces.values())
-            ):
-                continue
-            folder = self._run.path / first.folder
+            folder = self._run.path / ended[0].folder
             attempt_spec = AttemptSpec.read(folder)
-            usual = attempt_spec.cold == (self._manifest.isolation == "spawn")
-            if usual and (key := self._key(stack, task, attempt_spec.spec, attempt_spec.ranks, evidence)):
+            has_the_usual_isolation = attempt_spec.cold == (self._manifest.isolation == "spawn")
+            key = self._key(stack, task, attempt_spec.spec, attempt_spec.ranks, evidence)
+            if key and has_the_usual_isolation:
                 cache.ensure(_KIND, key, functools.partial(self._copy_out, folder, attempt_spec))
 
     def _key(self, name: str, task: str, spec: dict[str, Any], ranks: list[int], evidence: Evidence) -> str | None:
-        """All that the result depends on. None for what must be run afresh: timings, and the cells being judged."""
+        """A digest of all that the result depends on. None for a task that is never cached."""
         stack = next(stack for stack in self._manifest.stacks if stack.name == name)
-        stack_facts, inputs = (
-            evidence.stack_facts(name),
-            [evidence.inputs.get(spec.get(key, "")) for key in ("weights", "batches")],
-        )
-        variables = run_setup.site_env(self._settings)
-        judged = task in self._cells and stack in self._manifest.candidates
-        # No digest covers the source that an editable install or PYTHONPATH brings in.
-        may_be_edited = (stack.lock.base and not stack.image) or "PYTHONPATH" in variables | stack.env
-        may_be_edited = may_be_edited or bool(self._settings.site.containers.mounts)
-        # Today's network is not the one that an earlier run met.
-        networked = self._manifest.plan.device == "cuda" and task in self._between_nodes
-        if not self._settings.cache or networked or spec.get("timed_steps") or judged or may_be_edited:
+        stack_facts = evidence.stack_facts(name)
+        inputs = [evidence.inputs.get(spec.get(key, ""), {}).get("digest") for key in ("weights", "batches")]
+        if self._must_run_afresh(stack, task, spec) or "hardware" not in stack_facts or None in inputs:
             return None
-        if "hardware" not in stack_facts or not all(facts and "digest" in facts for facts in inputs):
-            return None
-        software = [self._worker, stack.lock.model_dump(), stack.image, stack.env, public(variables)]
-        site = [stack_facts[key] for key in ("hardware", "libraries", "switches")]
-        site += [self._settings.launcher.name, self._manifest.isolation, self._manifest.plan.device]
-        site += [self._manifest.plan.ranks_per_gpu]
-        site += [
-            self._settings.site.model_dump(include={"containers": {"options"}, "k8s": {"resources", "container_patch"}})
+        variables = public(run_setup.site_env(self._settings))
+        software = [self._worker, stack.lock.model_dump(), stack.image, stack.env, variables]
+        site = [
+            [stack_facts[key] for key in ("hardware", "libraries", "switches")],
+            self._settings.launcher.name,
+            self._manifest.isolation,
+            self._manifest.plan.device,
+            self._manifest.plan.ranks_per_gpu,
+            self._settings.site.model_dump(
+                include={"containers": {"options"}, "k8s": {"resources", "container_patch"}}
+            ),
         ]
-        return digest([software, site, task, spec, ranks, [facts["digest"] for facts in inputs if facts]])
+        return digest([software, site, task, spec, ranks, inputs])
+
+    def _must_run_afresh(self, stack: Stack, task: str, spec: dict[str, Any]) -> bool:
+        if not self._settings.cache or spec.get("timed_steps"):
+            return True
+        cell = self._cells.get(task)
+        if cell and stack in self._manifest.candidates:  # it is what is being judged
+            return True
+        if cell and cell.nodes > 1 and self._manifest.plan.device == "cuda":  # the network may have changed
+            return True
+        # No digest covers the source that an editable install, PYTHONPATH or a mount brings in.
+        is_the_users_environment = bool(stack.lock.base) and not stack.image
+        sets_pythonpath = "PYTHONPATH" in stack.env or "PYTHONPATH" in self._settings.site.env
+        return is_the_users_environment or sets_pythonpath or bool(self._settings.site.containers.mounts)
 
     def _copy_out(self, folder: Path, attempt_spec: AttemptSpec, kept: Path) -> None:
         shutil.copytree(folder, kept / _ATTEMPT, ignore=_large_logs)
         noted = replace(attempt_spec, job="", reused_from=self._manifest.started)
         write_atomically(kept / _ATTEMPT / ATTEMPT_SPEC_FILE, json.dumps(asdict(noted), indent=1))
 
-    def _copy_in(self, kept: Path, order: TaskRequest) -> None:
-        """The ticket comes first, so a copy that is broken off is a lost attempt like any other."""
-        folder = self._run.new_attempt(order.stack, order.task, replace(AttemptSpec.read(kept), note=order.note))
+    def _copy_in(self, kept: Path, request: TaskRequest) -> None:
+        """task.json is written first, so a copy that is broken off is a lost attempt like any other."""
+        folder = self._run.new_attempt(request.stack, request.task, replace(AttemptSpec.read(kept), note=request.note))
         shutil.copytree(
             kept, self._run.path / folder, ignore=shutil.ignore_patterns(ATTEMPT_SPEC_FILE), dirs_exist_ok=True
         )
+
+
+def _is_fit_to_reuse(attempt: Attempt, evidence: Evidence) -> bool:
+    hardware = {facts["hardware"] for facts in attempt.rank_facts}
+    return (
+        attempt.status == "ok"
+        and not attempt.reused_from
+        and not attempt.failed_probes
+        and hardware == {evidence.stack_facts(attempt.stack).get("hardware")}
+        and all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
+    )
 
 
 def _large_logs(folder: str, names: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Begins a run in its folder, or takes up the one that is there."""
+"""Begins a run in its folder, or finds the one that is there."""
 
 from __future__ import annotations
 
@@ -30,36 +30,41 @@ from runner.store.manifest import Manifest, Stack
 _DIFFERENCES_SHOWN = 3
 
 
-def identity(request: Request, asked: list[Spec]) -> dict[str, Any]:
-    """All that decides what is measured. Bands, waivers and time limits may change as a run goes on."""
+def identity(request: Request, specs: list[Spec]) -> dict[str, Any]:
+    """All that decides what is measured. A command resumes a run only if this is the same.
+
+    Bands, waivers and time limits are not part of it, so they may change as a run goes on.
+    """
     plan = request.plan
     return {
-        **{spec.name: spec.identity() for spec in asked},
+        **{spec.name: spec.identity() for spec in specs},
         "stack": {name: without_credentials(pin) for name, pin in request.default_pins.items()},
         "site": {"env": public(site_env(request.settings))},
         "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
         **plan.model_dump(exclude={"cells", "skipped", "controls", "requested", "peak_tflops", "warnings"}),
         **({} if request.settings.confirm else {"confirm": False}),
-        "model folders": {name: model_download.stamp(one.folder) for name, one in plan.models.items() if one.folder},
+        "model folders": {name: model_download.stamp(item.folder) for name, item in plan.models.items() if item.folder},
         "cells": ", ".join(sorted(cell.id for cell in plan.cells)),
-        "what must be tested": sorted(one.name for one in plan.requested if not one.cells),
+        "what must be tested": sorted(item.name for item in plan.requested if not item.cells),
         "their settings": digest([{cell.id: cell.model_dump() for cell in plan.cells}, plan.controls]),
         "the runner's worker": worker_source.version(),
     }
 
 
 def site_env(settings: Settings) -> dict[str, str]:
+    """The site's environment variables, as text."""
     return {name: str(value) for name, value in settings.site.env.items()}
 
 
 def isolation(request: Request) -> str:
-    """Forking has not been shown safe on GPUs, and a command gains nothing from a parent's imports."""
-    return request.settings.isolation or ("spawn" if request.plan.device == "cuda" or request.plan.command else "fork")
+    """`fork` or `spawn`. Forking has not been shown safe on GPUs, and a command gains nothing from it."""
+    default = "spawn" if request.plan.device == "cuda" or request.plan.command else "fork"
+    return request.settings.isolation or default
 
 
 def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
-    """The run to carry on, or None where the folder is free for a new one."""
+    """The run to resume, or None where the folder is free for a new one. Raises `UsageError` if it is neither."""
     if not run.holds_a_run():
         run.check_free()
         return None
@@ -74,6 +79,7 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
 
 
 def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
+    """The manifest of a new run. `asked` is its `identity`, and `sources` has each pretrained model's folder."""
     return Manifest(
         id=uuid.uuid4().hex[:12],
         seal=uuid.uuid4().hex[:12],
@@ -97,13 +103,16 @@ def _named(side: Side) -> dict[str, str]:
 def begin(
     run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready], sources: dict[str, str]
 ) -> Manifest:
+    """Writes a new run's manifest. The caller holds the run's lock."""
+    if stored(run, asked):
+        raise UsageError(f"Another command began a run in {run.path} meanwhile. Repeat this one to carry it on.")
     manifest = describe(request, asked, [ready.stack for ready in stacks], sources)
     run.begin(manifest)
     return manifest
 
 
 def stage_files(run: RunFolder, request: Request) -> None:
-    """What the jobs need beside their stacks, and what an earlier command may not have lived to write."""
+    """Writes what the jobs need beside their stacks, and what an earlier command may not have lived to write."""
     resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
     run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
     run.write_locks(run.manifest())
@@ -121,12 +130,12 @@ def stage_files(run: RunFolder, request: Request) -> None:
             run.write(Path(task_requests.COMMAND_CONFIG, template.name), Document.load(template).text)
 
 
-def _differences(there: Any, here: Any, path: str) -> Iterator[str]:
-    if isinstance(there, dict) and isinstance(here, dict):
-        for key in {**here, **there}:
-            yield from _differences(there.get(key), here.get(key), f"{path}.{key}" if path else key)
-    elif there != here:
-        yield f"{path} is {_brief(there)} there and {_brief(here)} here"
+def _differences(stored_value: Any, asked_value: Any, path: str) -> Iterator[str]:
+    if isinstance(stored_value, dict) and isinstance(asked_value, dict):
+        for key in {**asked_value, **stored_value}:
+            yield from _differences(stored_value.get(key), asked_value.get(key), f"{path}.{key}" if path else key)
+    elif stored_value != asked_value:
+        yield f"{path} is {_brief(stored_value)} there and {_brief(asked_value)} here"
 
 
 def _brief(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Each kind of task, as an order for the worker."""
+"""Builds the request for each kind of task."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from runner.plan.cells import Cell, Plan
 from runner.protocol.messages import TaskKind
 from runner.protocol.task_specs import PHASED_STEPS, BatchesSpec, CommandSpec, TrainingSpec, WeightsSpec
 from runner.store.attempt import STACK_CHECK, Attempt, Evidence
-from runner.store.folder import weights_folder as weights_folder
+from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest
 
 DOCUMENTS = "inputs/documents.json"
-COMMAND_FILES, COMMAND_CONFIG = "inputs/command", "inputs/command-config"
+COMMAND_FILES = "inputs/command"
+COMMAND_CONFIG = "inputs/command-config"
 UNBUILT = "an op that it needs is not built"
 _AXES_OF_THE_WORKER = [field.name for field in fields(TrainingSpec) if field.name in axes.AXES.keys() - {"ds_config"}]
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
@@ -29,55 +30,77 @@ _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a
 
 @dataclass(frozen=True)
 class TaskRequest:
+    """A task that the run needs an attempt at, before it is packed into a job."""
+
     stack: str
-    task: str
+    task: str  # its name, which for a cell is the cell's id
     kind: TaskKind
-    spec: dict[str, Any]
+    spec: dict[str, Any]  # the fields of that kind's class in protocol/task_specs.py
     nodes: int = 1
     ranks_per_node: tuple[int, ...] = (1,)  # in each phase
-    cold: bool = False
-    note: str = ""
+    cold: bool = False  # its ranks must be spawned, not forked
+    note: str = ""  # shown in the report
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
-    pair: int = 0  # above 0 for a timed run
-    confirms: bool = False
+    pair: int = 0  # for a timed run, the number of its pair, from 1
+    confirms: bool = False  # it repeats an attempt that went wrong
+
+    @property
+    def ranks(self) -> list[int]:
+        """Over all nodes, in each phase."""
+        return [self.nodes * count for count in self.ranks_per_node]
+
+    @property
+    def trains(self) -> bool:
+        """Whether it is a cell, a reference or a timed run, as opposed to setup."""
+        return self.kind in ("training", "command")
+
+    def parameters(self, evidence: Evidence) -> int:
+        """The size of its model, or 0 where it has none or that is not known yet."""
+        return int(evidence.inputs.get(self.spec.get("weights", ""), {}).get("parameters", 0))
 
 
 def batches_folder(planned: Cell) -> str:
+    """Where a cell's token rows are, within the run folder."""
     return f"inputs/batches.{slug(planned.model)}.{_layout(planned)}"
 
 
 def stack_check(stack: str) -> TaskRequest:
+    """Checks that a stack imports and finds its device, and records what it runs on."""
     return TaskRequest(stack, STACK_CHECK, "survey", {})
 
 
 def doctor(stack: str, nodes: int, procs_per_node: int) -> TaskRequest:
+    """Checks a site with one all-reduce on that many ranks."""
     return TaskRequest(stack, "doctor", "doctor", {}, nodes, (procs_per_node,))
 
 
 def op(stack: str, builder: str) -> TaskRequest:
+    """Compiles one of DeepSpeed's ops, by the name of its builder."""
     return TaskRequest(stack, f"op.{builder}", "ops", {"builder": builder, "folder": f"inputs/op.{stack}.{builder}"})
 
 
 def inputs(stack: str, manifest: Manifest, name: str) -> list[TaskRequest]:
-    """The weights first, since the batches can need their tokenizer."""
-    plan, model = manifest.plan, manifest.plan.models[name]
-    cells = [one for one in (*plan.runnable(), *plan.controls.values()) if one.model == name]
-    rows = max(one.global_batch for one in cells)
+    """Makes a model's weights, and then its batches, which can need the weights' tokenizer."""
+    plan = manifest.plan
+    model = plan.models[name]
+    cells = [member for member in (*plan.runnable(), *plan.controls.values()) if member.model == name]
+    rows = max(member.global_batch for member in cells)
     weights = WeightsSpec(
         weights_folder(name), model.config, plan.seed, model.pretrain_steps, manifest.sources.get(name)
     )
     weights = replace(weights, for_a_command=plan.command is not None)
-    made = [TaskRequest(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights))]
+    requests = [TaskRequest(stack, weights.folder.removeprefix("inputs/"), "weights", asdict(weights))]
     if plan.command:
-        return made * ("model" in plan.command.uses)
-    for folder, layout in {batches_folder(one): _layout(one) for one in cells}.items():
+        return requests if "model" in plan.command.uses else []
+    for folder, layout in {batches_folder(member): _layout(member) for member in cells}.items():
         sizes = (plan.seq_len, plan.steps * rows, rows)
         batches = BatchesSpec(folder, weights.folder, plan.seed, *sizes, layout, DOCUMENTS if plan.data else None)
-        made.append(TaskRequest(stack, folder.removeprefix("inputs/"), "batches", asdict(batches)))
-    return made
+        requests.append(TaskRequest(stack, folder.removeprefix("inputs/"), "batches", asdict(batches)))
+    return requests
 
 
 def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> TaskRequest:
+    """Runs a cell. If an op that it needs failed to compile, it ends at once as unsupported."""
     planned = plan.on(stack, planned)
     if plan.command:
         return command(stack, planned.id, plan, planned)
@@ -88,16 +111,18 @@ def cell(stack: str, plan: Plan, planned: Cell, evidence: Evidence) -> TaskReque
         )
         ranks.append(resumes_on if planned.axes["scenario"] == "resume" else 1)
     ops = [op(stack, builder) for builder in builtin.compiled_ops(planned.axes, planned.ds_config)]
-    builds = [evidence.of(stack, one.task)[-1] for one in ops if evidence.of(stack, one.task)]
+    builds = [evidence.of(stack, request.task)[-1] for request in ops if evidence.of(stack, request.task)]
     unbuilt = next((_why_unbuilt(build) for build in builds if build.status not in ("ok", "lost")), "")
-    awaited = () if unbuilt else tuple(one.spec["folder"] for one in ops)
+    awaited = () if unbuilt else tuple(request.spec["folder"] for request in ops)
     spec = _training(plan, planned, unbuilt_op=unbuilt)
     return TaskRequest(stack, planned.id, "training", spec, planned.nodes, tuple(ranks), ops=awaited)
 
 
 def timed(stack: str, plan: Plan, planned: Cell, number: int) -> TaskRequest:
+    """Times a cell's steps, as its part of the pair with that number."""
     assert plan.timed is not None
-    planned, scenario = plan.on(stack, planned), planned.scenario.timed_as
+    scenario = planned.scenario.timed_as
+    planned = plan.on(stack, planned)
     spec = _training(
         plan,
         planned,
@@ -112,36 +137,43 @@ def timed(stack: str, plan: Plan, planned: Cell, number: int) -> TaskRequest:
     return TaskRequest(stack, name, "training", spec, planned.nodes, (planned.procs_per_node,), pair=number)
 
 
-def reference(stack: str, plan: Plan, target: ReferenceKey, repeat: int, note: str) -> TaskRequest:
-    """Repeat 0 is the reference itself. The others round differently, and are otherwise the same."""
-    control = plan.on(stack, plan.controls[target.reference_group])
+def reference(stack: str, plan: Plan, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
+    """A reference if `repeat` is 0, or else one of its repeats, which round differently and are otherwise the same."""
+    control = plan.on(stack, plan.controls[key.reference_group])
     if plan.command:
-        own = plan.own_controls().get(target.reference_group) if repeat == 0 else None
-        return command(stack, own or target.task(repeat), plan, control)
-    if target.kind == "control":
-        spec = _training(plan, control, row_order=repeat)
-        kernels = {
-            member.axes["attention"] for member in plan.runnable() if member.reference_group == target.reference_group
-        }
-        if repeat == 1 and "eager" in kernels:  # which rounds the scores, where the fused kernels do not
-            spec["attention"] = "eager"
-        if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds
-            full = control.ds_config and control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
-            spec |= {"precision": "fp32", "autocast": False, "ds_config": full}
-            if spec["attention"] == "flash":  # which has no fp32
-                spec["attention"] = "sdpa"
+        as_a_cell = plan.own_controls().get(key.reference_group) if repeat == 0 else None
+        return command(stack, as_a_cell or key.task(repeat), plan, control)
+    members = [member for member in plan.runnable() if member.reference_group == key.reference_group]
+    if key.kind == "control":
+        spec = _control_spec(plan, control, members, repeat)
         return TaskRequest(
-            stack, target.task(repeat), "training", spec, control.nodes, (control.procs_per_node,), note=note
+            stack, key.task(repeat), "training", spec, control.nodes, (control.procs_per_node,), note=note
         )
+    return TaskRequest(stack, key.task(repeat), "training", _one_process_spec(plan, control, members, key, repeat))
 
-    sizes = [member.micro_batch for member in plan.runnable() if member.reference_group == target.reference_group]
-    largest, smallest = max(sizes), min(sizes)
-    sizes_by_repeat = {
+
+def _control_spec(plan: Plan, control: Cell, members: list[Cell], repeat: int) -> dict[str, Any]:
+    spec = _training(plan, control, row_order=repeat)
+    if repeat == 1 and any(member.axes["attention"] == "eager" for member in members):
+        spec["attention"] = "eager"  # which rounds the scores, where the fused kernels do not
+    if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds
+        spec |= {"precision": "fp32", "autocast": False}
+        if control.ds_config:
+            spec["ds_config"] = control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
+        if spec["attention"] == "flash":  # which has no fp32
+            spec["attention"] = "sdpa"
+    return spec
+
+
+def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: ReferenceKey, repeat: int) -> dict[str, Any]:
+    largest = max(member.micro_batch for member in members)
+    smallest = min(member.micro_batch for member in members)
+    micro_batch_of_repeat = {
         2: smallest,
         3: _largest_divisor(control.global_batch, smallest - 1),
         WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
     }
-    spec = _training(
+    return _training(
         plan,
         control,
         driver="reference",
@@ -149,17 +181,17 @@ def reference(stack: str, plan: Plan, target: ReferenceKey, repeat: int, note: s
         parallel="none",
         checkpointing="none",
         attention="eager" if plan.seq_len <= _LONGEST_EAGER else "sdpa",
-        micro_batch=sizes_by_repeat.get(repeat, largest),
+        micro_batch=micro_batch_of_repeat.get(repeat, largest),
         row_order=repeat,
         wider=repeat == WIDER_REPEAT,
-        skipped_steps=list(target.skipped_steps),
+        skipped_steps=list(key.skipped_steps),
     )
-    return TaskRequest(stack, target.task(repeat), "training", spec)
 
 
 def command(stack: str, task: str, plan: Plan, planned: Cell) -> TaskRequest:
-    """In three phases: prepare, run, and read the metrics."""
-    job, precision = plan.command, planned.axes["precision"]
+    """Runs the user's command for a cell, in three phases: prepare, run, and read the metrics."""
+    job = plan.command
+    precision = planned.axes["precision"]
     assert job is not None
     values = planned.axes | planned.model_dump(include={"micro_batch", "global_batch", "max_grad_norm"})
     values |= plan.model_dump(include={"steps", "seed", "seq_len"}) | {"procs_per_node": planned.procs_per_node}
@@ -178,7 +210,7 @@ def command(stack: str, task: str, plan: Plan, planned: Cell) -> TaskRequest:
 
 def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
     factor = _SGD_LR_FACTOR[str(planned.axes["clipping"])] if planned.axes["optimizer"] == "sgd" else 1
-    given = {
+    values = {
         **plan.recipe.model_dump(),
         **{name: planned.axes[name] for name in _AXES_OF_THE_WORKER},
         **planned.model_dump(
@@ -190,7 +222,7 @@ def _training(plan: Plan, planned: Cell, **changes: Any) -> dict[str, Any]:
         "steps": plan.steps,
         "seed": plan.seed,
     }
-    return asdict(TrainingSpec(**given | changes))
+    return asdict(TrainingSpec(**values | changes))
 
 
 def _largest_divisor(number: int, limit: int) -> int:

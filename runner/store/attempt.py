@@ -13,7 +13,7 @@ from runner.protocol.messages import Status
 
 Array = NDArray[np.float64]
 SCALAR = ("",)
-STACK_CHECK = "survey"
+STACK_CHECK = "survey"  # the name of that task
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,11 @@ class Trace:
 
     @property
     def sizes(self) -> Array:
+        """The values or norms, by step and tensor."""
         return self.values[:, :, 0]
 
     def select(self, steps: Sequence[int], tensors: Sequence[str]) -> Trace:
+        """Cut to those steps and tensors, which it must have."""
         if (tuple(steps), tuple(tensors)) == (self.steps, self.tensors):
             return self
         rows = np.searchsorted(self.steps, steps).astype(int)
@@ -36,6 +38,7 @@ class Trace:
         return Trace(tuple(steps), tuple(tensors), self.values[rows][:, [position[name] for name in tensors]])
 
     def shared_with(self, other: Trace) -> tuple[list[int], list[str]]:
+        """The steps and the tensors that both have."""
         names = set(other.tensors)
         return sorted({*self.steps} & {*other.steps}), [name for name in self.tensors if name in names]
 
@@ -50,6 +53,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One attempt at a task on one stack: how it ended, and all that its ranks recorded."""
+
     stack: str
     task: str
     number: int
@@ -58,7 +63,7 @@ class Attempt:
     rank: int | None = None
     traceback: str = ""
     seconds: float = 0.0
-    cold: bool = False
+    cold: bool = False  # its ranks were spawned, not forked
     note: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     traces: dict[str, Trace] = field(default_factory=dict)
@@ -69,13 +74,20 @@ class Attempt:
     rank_facts: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
-    had_failed: bool = False  # its records are damaged, but for its result, which is a crash or a hang
+    had_failed: bool = False  # its records are damaged, except for its result, which is a crash or a hang
 
     @property
     def folder(self) -> str:
+        """Its path within the run folder."""
         return f"attempts/{self.stack}/{self.task}/{self.number}"
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether it ran to its own end, good or bad. After the stack check, `unusable` speaks only of one node."""
+        return self.status not in ("lost", "unusable")
+
     def series(self, measure: str) -> dict[int, float]:
+        """A measure of single numbers, by step. Empty if it was not recorded."""
         trace = self.traces.get(measure)
         return dict(zip(trace.steps, trace.sizes[:, 0].tolist(), strict=True)) if trace else {}
 
@@ -89,10 +101,11 @@ class Evidence:
     damaged_inputs: frozenset[str] = frozenset()  # their facts still serve the judge, but no task can read them
 
     def of(self, stack: str, task: str) -> list[Attempt]:
+        """The attempts at one task on one stack, in order."""
         return self.attempts.get((stack, task), [])
 
     def stack_facts(self, stack: str) -> dict[str, Any]:
-        """What the stack said of itself and its machine, if it could."""
+        """What the stack check recorded of that stack and its machine. Empty if it has not passed."""
         return next((attempt.facts for attempt in self.of(stack, STACK_CHECK) if attempt.status == "ok"), {})
 
     def changes(self, stack: str) -> list[str]:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner import locks
 from runner.errors import UsageError
@@ -30,9 +30,9 @@ _LOCK_WAIT_S = 2.0  # another command may be holding it just to see whether it i
 
 @dataclass(frozen=True)
 class AttemptSpec:
-    """What the controller notes in an attempt's folder before launching it."""
+    """`task.json`: what the controller writes into an attempt's folder before launching it."""
 
-    token: str
+    token: str  # random. The result and every rank's records must repeat it
     ranks: list[int]  # in each phase
     cold: bool  # in spawned processes
     note: str
@@ -41,26 +41,51 @@ class AttemptSpec:
     format: int = FORMAT
     reused_from: str = ""
     confirms: bool = False  # it repeats an attempt that went wrong
-    seal: str = ""  # ties it to its run, its stack and its task
+    seal: str = ""  # names its run, stack and task, so that a copy from elsewhere does not count
 
     @classmethod
     def read(cls, folder: Path) -> AttemptSpec:
+        """Reads it from an attempt's folder. Raises OSError, ValueError or TypeError if it is missing or damaged."""
         return cls(**formats.load(folder / ATTEMPT_SPEC_FILE))
 
 
+class AttemptId(NamedTuple):
+    """Which attempt a folder `attempts/STACK/TASK/NUMBER` holds."""
+
+    stack: str
+    task: str
+    number: int
+
+    @classmethod
+    def of(cls, folder: Path) -> AttemptId:
+        """Reads it from the folder's path."""
+        stack, task, number = folder.parts[-3:]
+        return cls(stack, task, int(number))
+
+    @property
+    def stack_and_task(self) -> tuple[str, str]:
+        """The key of its task in `Evidence.attempts`."""
+        return self.stack, self.task
+
+
 def weights_folder(model: str) -> str:
+    """Where a model's checkpoint is, within the run folder."""
     return f"inputs/weights.{slug(model)}"
 
 
 class RunFolder:
+    """The folder of one run. It need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self._seal: str | None = None
 
     def holds_a_run(self) -> bool:
+        """Whether a run has begun in it."""
         return (self.path / _MANIFEST).is_file()
 
     def manifest(self) -> Manifest:
+        """Reads `run.json`. Raises `UsageError` if it is missing or damaged."""
         path = self.path / _MANIFEST
         if not self.holds_a_run():
             raise UsageError(f"{self.path} holds no run, since it has no {_MANIFEST}. Name the folder given as out=.")
@@ -71,20 +96,18 @@ class RunFolder:
             raise UsageError(f"{path} cannot be read ({cause}). Restore it, or use another out=.") from None
 
     def seal(self, stack: str, task: str) -> str:
-        """What an attempt's ticket must bear to count in this place. Empty for a run that has no seal."""
+        """What an attempt's `task.json` must say to count for that stack and task. Empty for a run that has no seal."""
         if self._seal is None and self.holds_a_run():
             self._seal = self.manifest().seal
         return f"{self._seal}/{stack}/{task}" if self._seal else ""
 
     def check_free(self) -> None:
-        """Refuses a place where a new run could not be written, or would mix with other files."""
+        """Raises `UsageError` if a new run could not be written here, or would mix with other files."""
         try:
             nearest = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
             if not nearest.is_dir():
                 raise UsageError(f"out={self.path} cannot be made, since {nearest} is a file. Choose another folder.")
-            if nearest == self.path and any(
-                not one.name.endswith((_LOCK, PARTIAL)) or one.name[0] != "." for one in nearest.iterdir()
-            ):
+            if nearest == self.path and not all(map(_is_temporary, nearest.iterdir())):
                 raise UsageError(f"out={self.path} holds files that are not a run. Choose a new or empty folder.")
             tempfile.TemporaryFile(dir=nearest, prefix=".", suffix=PARTIAL).close()
         except OSError as error:
@@ -92,7 +115,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def owned(self, wait: bool = True) -> Iterator[None]:
-        """One controller at a time."""
+        """Holds the lock that only one controller can have. Raises `UsageError` if another has it."""
         with contextlib.ExitStack() as holding:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -107,10 +130,11 @@ class RunFolder:
             yield
 
     def is_owned(self) -> bool:
+        """Whether a controller holds the lock."""
         return locks.is_held(self.path / _LOCK)
 
     def reporting(self) -> contextlib.AbstractContextManager[None]:
-        """Held from reading the evidence to writing the verdict, so that an older verdict never replaces a newer."""
+        """A lock to hold from reading the evidence to writing the verdict, so that an older never replaces a newer."""
         return locks.held(self.path / _REPORT_LOCK)
 
     def ask_to_stop(self) -> None:
@@ -118,20 +142,23 @@ class RunFolder:
         (self.path / _STOP).touch()
 
     def forget_stop(self) -> None:
-        """As a command begins, and not as it takes the lock, so that a `cancel` in between still holds."""
+        """Withdraws an old request to stop. Call it before taking the lock, so that a `cancel` in between holds."""
         if not self.is_owned():
             with contextlib.suppress(OSError):
                 (self.path / _STOP).unlink()
 
     def is_asked_to_stop(self) -> bool:
+        """Whether `cancel` has been run."""
         return has_entry(self.path, _STOP)
 
     def begin(self, manifest: Manifest) -> None:
+        """Writes the manifest, which makes the folder a run."""
         self.write(_MANIFEST, manifest.model_dump_json(indent=1))
         self._seal = manifest.seal
         self.write_locks(manifest)
 
     def write_locks(self, manifest: Manifest) -> None:
+        """Writes each stack's packages as a requirements file, for people to read."""
         for stack in manifest.stacks:
             kept = "".join(f"# kept: {name}=={version}\n" for name, version in sorted(stack.lock.inherited.items()))
             header = f"# format {FORMAT}; {stack.name}, on Python {stack.lock.python_version}\n"
@@ -139,11 +166,13 @@ class RunFolder:
             self.write(f"stacks/{stack.name}.lock", header + stack.lock.requirements() + kept)
 
     def write(self, name: str | Path, text: str) -> None:
+        """Writes a text file atomically, and makes the folders above it."""
         path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text)
 
     def new_attempt(self, stack: str, task: str, attempt_spec: AttemptSpec) -> Path:
+        """Makes the folder of a task's next attempt, and returns its path within the run."""
         folder = self._next_numbered(Path("attempts", stack, task))
         self.write(
             folder / ATTEMPT_SPEC_FILE, json.dumps(asdict(replace(attempt_spec, seal=self.seal(stack, task))), indent=1)
@@ -151,19 +180,25 @@ class RunFolder:
         return folder
 
     def new_job(self) -> Path:
+        """Makes the folder of the next job, and returns its path within the run."""
         return self._next_numbered(Path("jobs"))
 
     def job_folders(self) -> list[Path]:
-        return sorted((one for one in self.path.glob("jobs/*") if one.name.isdigit()), key=lambda one: int(one.name))
+        """The jobs' folders, in the order in which they were made."""
+        return sorted(
+            (folder for folder in self.path.glob("jobs/*") if folder.name.isdigit()),
+            key=lambda folder: int(folder.name),
+        )
 
     def attempt_folders(self) -> list[Path]:
+        """Those of every attempt, by task and then in order."""
         found = [
             path.parent for path in self.path.glob(f"attempts/*/*/*/{ATTEMPT_SPEC_FILE}") if path.parent.name.isdigit()
         ]
         return sorted(found, key=lambda folder: (folder.parent, int(folder.name)))
 
     def input_facts(self) -> dict[str, dict[str, Any]]:
-        """By their folder's relative path, the weights and batches that were made."""
+        """The facts of each finished input, by its folder's path within the run."""
         found = {}
         for path in self.path.glob(f"inputs/*/{FACTS_FILE}"):
             with contextlib.suppress(OSError, ValueError):
@@ -171,7 +206,7 @@ class RunFolder:
         return found
 
     def remove_partial_files(self) -> None:
-        """Those of writers that were killed. No job may be running."""
+        """Removes the temporary files of writers that were killed. No job may be running."""
         with self.reporting():
             for path in list(self.path.rglob(f".*{PARTIAL}")):
                 path.unlink(missing_ok=True)
@@ -181,3 +216,7 @@ class RunFolder:
         folder = parent / str(max(taken, default=0) + 1)
         (self.path / folder).mkdir(parents=True)
         return folder
+
+
+def _is_temporary(path: Path) -> bool:
+    return path.name.startswith(".") and path.name.endswith((_LOCK, PARTIAL))

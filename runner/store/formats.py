@@ -11,11 +11,12 @@ from runner.protocol.version import FORMAT
 
 
 def load(path: Path) -> dict[str, Any]:
-    """Raises OSError or ValueError where it is missing or damaged."""
+    """Reads a stored JSON file. Raises OSError or ValueError if it is missing or damaged."""
     return checked(json.loads(path.read_bytes()), path)
 
 
 def checked(fields: Any, path: Path) -> dict[str, Any]:
+    """The fields of a stored record. Raises `UsageError` if they are of a later format."""
     if not isinstance(fields, dict) or not isinstance(found := fields.get("format", FORMAT), int):
         raise ValueError(f"{path.name} is no record of a run")
     if found > FORMAT:

@@ -22,7 +22,7 @@ _TASKS_AT_ONCE = 50
 
 
 def write(evidence: Evidence, path: Path) -> None:
-    """A few tasks at a time, since the whole table of a long run would take gigabytes."""
+    """Writes `metrics` as Parquet, a few tasks at a time, since the whole table of a long run would take gigabytes."""
     tasks = list(evidence.attempts.items())
     with pyarrow.parquet.ParquetWriter(path, _SCHEMA) as file:
         for start in range(0, len(tasks), _TASKS_AT_ONCE):

@@ -25,7 +25,7 @@ Cause = Literal[
     "unknown",
 ]
 _FILE = "ending.json"
-_TOLD: dict[Cause, str] = {
+_IN_WORDS: dict[Cause, str] = {
     "finished": "finished",
     "time_limit": "reached its time limit",
     "preempted": "was preempted",
@@ -42,19 +42,23 @@ _TOLD: dict[Cause, str] = {
 
 
 class JobExit(Record):
+    """`ending.json`. As text, it completes a sentence that begins with the job."""
+
     format: int = FORMAT
     cause: Cause
     detail: str = ""
     id: str = ""  # the scheduler's
 
     def __str__(self) -> str:
-        return f"{_TOLD[self.cause]}: {self.detail}" if self.detail else _TOLD[self.cause]
+        return f"{_IN_WORDS[self.cause]}: {self.detail}" if self.detail else _IN_WORDS[self.cause]
 
     def write(self, job_folder: Path) -> None:
+        """Writes it into the job's folder."""
         write_atomically(job_folder / _FILE, self.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, job_folder: Path) -> JobExit | None:
+        """None if the job's exit is not recorded, or the record is damaged."""
         try:
             return cls.model_validate(formats.load(job_folder / _FILE))
         except (OSError, ValueError):

@@ -14,6 +14,8 @@ from runner.protocol.version import FORMAT
 
 
 class Lock(Record):
+    """The exact packages of a stack, and the Python that they are for."""
+
     python: str  # the interpreter that the environment is made from
     python_version: str
     install: dict[str, str]  # by package, what follows its name in a requirement: "==1.2" or " @ URL"
@@ -22,10 +24,13 @@ class Lock(Record):
     inherited: dict[str, str] = Field(default_factory=dict)  # the versions taken from that environment
 
     def requirements(self, only: Collection[str] | None = None) -> str:
+        """The text of a requirements file for its packages, or for `only` some."""
         return "".join(f"{name}{self.install[name]}\n" for name in sorted(self.install if only is None else only))
 
 
 class Stack(Record):
+    """One side of a run, as it was built."""
+
     name: str
     label: str
     lock: Lock
@@ -45,6 +50,7 @@ class Stack(Record):
         return cls(name=name, label=label, lock=lock, versions={}, pinned=[], env={}, warnings=[])
 
     def describe(self, package: str) -> str | None:
+        """A package's version, with its source where that is not an index. None if the stack lacks it."""
         if package not in self.versions:
             return None
         _, _, url = self.lock.install.get(package, "").partition(" @ ")
@@ -53,6 +59,7 @@ class Stack(Record):
         return f"{self.versions[package]} ({url})" if url else self.versions[package]
 
     def differences(self, other: Stack) -> dict[str, tuple[str | None, str | None]]:
+        """By package, variable or other part, the two values wherever the stacks differ."""
         pairs: dict[str, tuple[str | None, str | None]] = {
             name: (self.describe(name), other.describe(name)) for name in sorted({*self.versions, *other.versions})
         }
@@ -67,9 +74,11 @@ class Stack(Record):
 
 
 class Manifest(Record):
+    """The contents of `run.json`."""
+
     format: int = FORMAT
     id: str = ""  # random, since two users' folders can have the same path
-    seal: str = ""  # random too. Every attempt bears it, so that one from elsewhere does not count
+    seal: str = ""  # random too. Every attempt's task.json repeats it, so that one from elsewhere does not count
     started: str = Field(default_factory=lambda: datetime.now(timezone.utc).isoformat(timespec="seconds"))
     sweep: str | None
     arguments: list[str] = Field(default_factory=list)  # as typed, without out= and the values of secrets
@@ -83,6 +92,7 @@ class Manifest(Record):
 
     @property
     def baseline(self) -> Stack:
+        """The stack that the others are compared with."""
         return self.stacks[0]
 
     @property

@@ -144,7 +144,8 @@ def test_a_crash_that_the_shell_would_hide_blocks(job, lines, command):
 def test_a_wrong_loss_on_one_rank_blocks(job, factor, arguments, command):
     finished = job(f"log(factor={factor} if new and rank == 1 else 1)", *arguments, command=command)
     assert finished.status == 1
-    assert (blocking(finished.cell())[0]["signal"], blocking(finished.cell())[0]["step"]) == ("loss", 1)
+    assert blocking(finished.cell())[0]["signal"] == "loss"
+    assert blocking(finished.cell())[0]["step"] == 1
 
 
 @pytest.mark.parametrize(("aborts", "status"), [("new", 1), ("new and count_runs() == 1", 0)])
@@ -201,11 +202,13 @@ def test_a_run_is_not_carried_on_over_an_edited_input_or_a_deleted_script(job):
     assert job("log()", command=command).status == 0
     (job.folder / "rates.json").write_text("2")
     edited = job(None, command=command)
-    assert (edited.status, "rates.json has been edited" in edited.stderr) == (2, True)
+    assert edited.status == 2
+    assert "rates.json has been edited" in edited.stderr
     (job.folder / "rates.json").write_text("1")
     (job.folder / "train.py").unlink()
     deleted = job(None, command=command)
-    assert (deleted.status, "train.py has been deleted" in deleted.stderr) == (2, True)
+    assert deleted.status == 2
+    assert "train.py has been deleted" in deleted.stderr
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from runner.cli import report
 from runner.judge.judge import Criteria
 from runner.protocol import process_table
+from runner.scheduler.run_verdict import write_reports
 from runner.store.folder import RunFolder
 from tests.support.labs import results
 from tests.support.light_runs import holding
@@ -48,7 +48,9 @@ def test_a_signal_to_a_rank_or_its_program_is_no_crash_and_no_hang(light, tmp_pa
     os.kill(pids()[victim], number)
     assert controller.wait() == 0
     (lost,) = [one for one in results(out).values() if one["status"] != "ok"]
-    assert (lost["status"], said in lost["summary"], all(map(is_gone, pids()))) == ("lost", True, True)
+    assert lost["status"] == "lost"
+    assert said in lost["summary"]
+    assert all(map(is_gone, pids()))
 
 
 def test_a_killed_controller_leaves_no_process_and_its_successor_no_scratch_lock_or_token(light, tmp_path):
@@ -57,7 +59,8 @@ def test_a_killed_controller_leaves_no_process_and_its_successor_no_scratch_lock
     controller = started(out, *arguments)
     pids()
     second = qualify(out, *arguments)
-    assert (second.status, "Another command is running" in second.stderr) == (2, True)
+    assert second.status == 2
+    assert "Another command is running" in second.stderr
     controller.kill()
     assert eventually(lambda: all(map(is_gone, pids())), seconds=10)
     assert holding(out, "planted-planted")
@@ -81,8 +84,10 @@ def test_a_full_disk_is_named_and_blames_no_stack(light, tmp_path):
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk, *RUNNER, *light(fills)]
     done = subprocess.run([*command, f"out={disk}/run"], capture_output=True, text=True)
     first, _, second = done.stdout.partition("QUALIFIED")
-    assert ("first 3" in first, "second 0" in second) == (True, True), done.stdout + done.stderr
-    assert ("The disk is full" in done.stderr, "Traceback" in done.stderr) == (True, False)
+    assert "first 3" in first, done.stdout + done.stderr
+    assert "second 0" in second, done.stdout + done.stderr
+    assert "The disk is full" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.slow
@@ -102,13 +107,15 @@ def test_gigabytes_of_output_fill_no_memory(light, tmp_path):
 def test_records_from_another_stack_or_run_never_qualify_and_are_made_anew(light, tmp_path):
     arguments = light('test -z "$NEW" || exit 1')
     sound, broken = qualify(tmp_path / "sound", *light()), qualify(tmp_path / "broken", *arguments)
-    assert (sound.status, broken.status) == (0, 1)
+    assert sound.status == 0
+    assert broken.status == 1
     place = broken.out / "attempts/candidate/command-n1"
     for source in (broken.out / "attempts/baseline/command-n1", sound.out / "attempts/candidate/command-n1"):
         shutil.rmtree(place)
         shutil.copytree(source, place)
         status, said = verb("report", broken.out)
-        assert (status, "belong to another run, stack or task" in said) == (3, True)
+        assert status == 3
+        assert "belong to another run, stack or task" in said
     assert verb("compare", sound.out, broken.out, f"out={tmp_path / 'compared'}")[0] == 3
     assert qualify(broken.out, *arguments).status == 1
 
@@ -121,11 +128,13 @@ def test_a_run_does_not_qualify_while_any_one_of_its_records_is_cut_short(light,
     for path in files:
         whole = path.read_bytes()
         path.write_bytes(whole[:-9])
-        assert report.store(run, run.manifest(), Criteria()).qualified is None, path
+        assert write_reports(run, run.manifest(), Criteria()).qualified is None, path
         path.write_bytes(whole)
     shutil.rmtree(out / "attempts/candidate/survey")
     status, said = verb("report", out)
-    assert (status, "UNDECIDED" in said, "the stacks' checks or the inputs are not done" in said) == (3, True, True)
+    assert status == 3
+    assert "UNDECIDED" in said
+    assert "the stacks' checks or the inputs are not done" in said
     assert qualify(out, *light()).status == 0
 
 
@@ -139,7 +148,8 @@ def test_damage_to_the_one_attempt_that_went_wrong_does_not_let_a_flaky_cell_pas
         os.truncate(damaged, 10)
     shutil.rmtree(alone / "2")
     for again in (qualify(folder, *arguments) for folder in (out, tmp_path / "alone")):
-        assert (again.status, "an attempt went wrong" in again.cells[0]["reason"]) == (3, True)
+        assert again.status == 3
+        assert "an attempt went wrong" in again.cells[0]["reason"]
         assert verb("compare", f"{again.out}:baseline", again.out, f"out={again.out}-compared")[0] == 3
 
 
@@ -175,7 +185,8 @@ def test_a_command_that_is_stuck_as_python_exits_is_judged_by_its_log(light, tmp
     (script := tmp_path / "parks.py").write_text(PARKS_A_THREAD)
     *others, command = light(": {{steps}}")
     done = qualify(tmp_path / "run", *others, f"{command}; python {script}", "steps=2", "command.silence=30")
-    assert (done.status, "aborted as it exited" in done.stdout) == (0, True), done.stdout
+    assert done.status == 0, done.stdout
+    assert "aborted as it exited" in done.stdout, done.stdout
 
 
 def test_an_abort_at_exit_does_not_hide_the_exception_before_it(light, tmp_path):
@@ -185,7 +196,8 @@ def test_an_abort_at_exit_does_not_hide_the_exception_before_it(light, tmp_path)
     )
     *others, command = light(": {{steps}}")
     done = qualify(tmp_path / "run", *others, f"{command}; cat {last_words}; kill -ABRT $$", "steps=2")
-    assert (done.status != 0, "KeyError: saving" in done.stdout) == (True, True), done.stdout
+    assert done.status != 0, done.stdout
+    assert "KeyError: saving" in done.stdout, done.stdout
 
 
 def test_a_controller_on_a_machine_that_flock_does_not_reach_holds_the_run_until_it_falls_silent(light, tmp_path):
@@ -194,7 +206,8 @@ def test_a_controller_on_a_machine_that_flock_does_not_reach_holds_the_run_until
     (out / ".0123.partial").write_text(json.dumps({"cut": "short"})[:5])
     assert "Another command is running" in qualify(out, *light()).stderr
     os.utime(out / ".lock", (time.time() - 61,) * 2)
-    assert (qualify(out, *light()).status, list(out.glob(".*"))) == (0, [])
+    assert qualify(out, *light()).status == 0
+    assert list(out.glob(".*")) == []
 
 
 def test_a_lock_is_held_by_one_process_at_a_time_though_each_removes_its_file(tmp_path):
@@ -205,4 +218,6 @@ def test_a_lock_is_held_by_one_process_at_a_time_though_each_removes_its_file(tm
     )
     (count := tmp_path / "count").write_text("0")
     rivals = [subprocess.Popen([sys.executable, "-c", script, count]) for _ in range(4)]
-    assert ([one.wait() for one in rivals], count.read_text(), list(tmp_path.iterdir())) == ([0] * 4, "400", [count])
+    assert [one.wait() for one in rivals] == [0] * 4
+    assert count.read_text() == "400"
+    assert list(tmp_path.iterdir()) == [count]

@@ -15,12 +15,14 @@ def run(tmp_path_factory):
 
 
 def test_each_failure_ends_its_own_cell_alone(run):
-    assert (run.status, list(run.outcomes.values())) == (1, ["fail", "fail", "fail", "fail", "pass"])
+    assert run.status == 1
+    assert list(run.outcomes.values()) == ["fail", "fail", "fail", "fail", "pass"]
 
 
 def test_a_crash_keeps_the_traceback_of_the_rank_that_failed_first(run):
     (finding,) = run.cell(zero_stage=1)["findings"]
-    assert (finding["signal"], finding["step"]) == ("crash", 3)
+    assert finding["signal"] == "crash"
+    assert finding["step"] == 3
     assert "first on rank 1: RuntimeError: planted" in finding["summary"]
     assert "in one_rank_fails_by_stage" in finding["traceback"]
 
@@ -28,20 +30,23 @@ def test_a_crash_keeps_the_traceback_of_the_rank_that_failed_first(run):
 def test_a_hang_keeps_every_ranks_stack(run):
     (finding,) = run.cell(zero_stage=2)["findings"]
     waiting, sleeping = finding["traceback"].split("Rank 1:")
-    assert (finding["signal"], finding["step"]) == ("hang", 3)
+    assert finding["signal"] == "hang"
+    assert finding["step"] == 3
     assert "in backward" in waiting
     assert "in one_rank_fails_by_stage" in sleeping
 
 
 def test_a_segmentation_fault_is_a_crash_with_a_stack(run):
     (finding,) = run.cell(zero_stage=3, hpz=1)["findings"]
-    assert (finding["signal"], "rank 1: the process was ended by signal 11" in finding["summary"]) == ("crash", True)
+    assert finding["signal"] == "crash"
+    assert "rank 1: the process was ended by signal 11" in finding["summary"]
     assert "in string_at" in finding["traceback"]
 
 
 def test_an_abort_is_a_crash_with_its_reason_and_a_stack(run):
     (finding,) = run.cell(hpz=2)["findings"]
-    assert (finding["signal"], "rank 1: the process was ended by signal 6" in finding["summary"]) == ("crash", True)
+    assert finding["signal"] == "crash"
+    assert "rank 1: the process was ended by signal 6" in finding["summary"]
     assert "what():  planted in C++" in finding["traceback"]
     assert "in one_rank_fails_by_stage" in finding["traceback"]
 

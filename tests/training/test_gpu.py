@@ -30,7 +30,8 @@ def on_gpus(verb, out, *arguments):
 
 def test_doctor_passes_and_names_nccls_transport(tmp_path):
     done = on_gpus("doctor", tmp_path / "run")
-    assert (done.status, "NCCL chose" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.status == 0, done.stdout + done.stderr
+    assert "NCCL chose" in done.stdout, done.stdout + done.stderr
 
 
 def test_each_precision_matches_its_reference_and_is_timed(tmp_path):
@@ -38,7 +39,9 @@ def test_each_precision_matches_its_reference_and_is_timed(tmp_path):
     done = on_gpus("run", tmp_path / "run", *arguments)
     assert set(done.outcomes.values()) == {"pass"}, done.stdout
     for costs in (cell["stacks"]["baseline"]["costs"] for cell in done.cells):
-        assert (costs["timed_runs"], costs["peak_device_bytes"] > 0, costs["collectives"] > 0) == (3, True, True)
+        assert costs["timed_runs"] == 3
+        assert costs["peak_device_bytes"] > 0
+        assert costs["collectives"] > 0
         assert costs["libraries"].keys() >= {"NCCL", "cuDNN", "CUDA"}
 
 

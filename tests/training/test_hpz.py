@@ -24,18 +24,18 @@ def downgrade(tmp_path_factory):
 
 
 def test_exactly_the_hpz_cells_regress_at_step_1_on_one_node_and_on_two(downgrade):
-    assert (downgrade.status, downgrade.outcomes) == (
-        1,
-        {
-            "tiny-llama-z3-n1-fp32": "pass",
-            "tiny-llama-z3-n2-fp32": "pass",
-            "tiny-llama-z3-hpz2-n1-fp32": "regression",
-            "tiny-llama-z3-hpz2-n2-fp32": "regression",
-        },
-    )
+    assert downgrade.status == 1
+    assert downgrade.outcomes == {
+        "tiny-llama-z3-n1-fp32": "pass",
+        "tiny-llama-z3-n2-fp32": "pass",
+        "tiny-llama-z3-hpz2-n1-fp32": "regression",
+        "tiny-llama-z3-hpz2-n2-fp32": "regression",
+    }
     for nodes in (1, 2):
         first = blocking(downgrade.cell(hpz=2, nodes=nodes))[0]
-        assert (first["stack"], first["signal"], first["step"]) == ("candidate", "loss", 1)
+        assert first["stack"] == "candidate"
+        assert first["signal"] == "loss"
+        assert first["step"] == 1
     assert downgrade.cell(hpz=2, nodes=1)["confirmed"]
     assert downgrade.cell(hpz=1, nodes=2)["bitwise_equal"]
 
@@ -57,7 +57,8 @@ def test_two_ranks_and_four_train_the_same_trained_model_on_the_same_batches(dow
 
 def test_a_notebook_and_a_spreadsheet_read_the_run_and_an_unfinished_copy_is_marked(downgrade, tmp_path, cli):
     run = runner.load(downgrade.out)
-    assert (run.qualified, run.cells.query("hpz == 2")["outcome"].tolist()) == (False, ["regression"] * 2)
+    assert run.qualified is False
+    assert run.cells.query("hpz == 2")["outcome"].tolist() == ["regression"] * 2
     assert set(run.findings["cell"]) == {name for name in downgrade.outcomes if "hpz2" in name}
     assert len(run.metrics) == len(pd.read_parquet(downgrade.out / "metrics.parquet"))
     assert "<- is right again" in cli("history", downgrade.out.parent)[1]
@@ -79,8 +80,10 @@ def test_the_same_command_runs_nothing_again_and_another_is_refused(downgrade):
     before, verdict = stored(), (downgrade.out / "verdict.json").read_text()
     assert qualify(downgrade.out, *DOWNGRADE).status == 1
     other = qualify(downgrade.out, *DOWNGRADE, "steps=5")
-    assert (other.status, "steps is 12 there and 5 here" in other.stderr) == (2, True)
-    assert (stored(), (downgrade.out / "verdict.json").read_text()) == (before, verdict)
+    assert other.status == 2
+    assert "steps is 12 there and 5 here" in other.stderr
+    assert stored() == before
+    assert (downgrade.out / "verdict.json").read_text() == verdict
 
 
 def test_a_copied_run_is_judged_again_with_a_waiver_and_is_undecided_once_a_record_is_cut(downgrade, tmp_path, cli):
@@ -112,7 +115,8 @@ def test_a_detached_run_is_watched_cancelled_and_finished_from_other_commands(tm
     arguments, out = ["matrix.zero_stage=1,2", "steps=40", "--detach"], tmp_path / "run"
     assert qualify(out, *arguments).status == 3
     status, said = verb("status", out)
-    assert (status, "Still at work" in said) == (3, True)
+    assert status == 3
+    assert "Still at work" in said
     assert verb("cancel", out)[0] == 0
     assert eventually(lambda: not processes_in(out), seconds=5)
     assert "No job is running" in verb("status", out)[1]
@@ -120,13 +124,15 @@ def test_a_detached_run_is_watched_cancelled_and_finished_from_other_commands(tm
     assert qualify(out, *arguments).status == 3
     assert re.search(r"tiny-llama-z2-n1-fp32/[12]: ok", verb("logs", out, "--follow")[1])  # the cancel may cost one
     status, said = verb("status", out)
-    assert (status, "2 cells: 2 pass" in said) == (0, True)
+    assert status == 0
+    assert "2 cells: 2 pass" in said
 
 
 @pytest.mark.long
 def test_the_default_stack_passes_on_its_own(tmp_path):
     finished = qualify(tmp_path / "run", "+sweep=hpz")
-    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * 4)
+    assert finished.status == 0
+    assert list(finished.outcomes.values()) == ["pass"] * 4
 
 
 @pytest.mark.slow
@@ -137,6 +143,7 @@ def test_installed_from_a_wheel_it_shows_the_fix_from_an_empty_folder(tmp_path):
     (tmp_path / "empty").mkdir()
     upgrade = ("+sweep=hpz", "baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
     finished = qualify("run", *upgrade, program=[tmp_path / "venv/bin/qualify"], cwd=tmp_path / "empty")
-    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass", "pass", "fixed", "fixed"])
+    assert finished.status == 0
+    assert list(finished.outcomes.values()) == ["pass", "pass", "fixed", "fixed"]
     module = [tmp_path / "venv/bin/python", "-m", "runner"]
     assert qualify("run", *upgrade, program=module, cwd=tmp_path / "empty").status == 0

@@ -37,23 +37,27 @@ def run(tmp_path_factory):
 )
 def test_a_silent_fault_in_bf16_is_a_regression_on_its_own_signal(run, fault, measure):
     cell = run.cell(fault)
-    assert (cell["outcome"], cell["confirmed"]) == ("regression", True)
+    assert cell["outcome"] == "regression"
+    assert cell["confirmed"] is True
     assert measure in [finding["measure"] for finding in blocking(cell)]
 
 
 def test_a_frozen_tensor_is_named(run):
     first = blocking(run.cell("one_norm_layer_frozen"))[0]
-    assert (first["shape"], first["tensors"]) == ("frozen", ["model.layers.1.input_layernorm.weight"])
+    assert first["shape"] == "frozen"
+    assert first["tensors"] == ["model.layers.1.input_layernorm.weight"]
 
 
 def test_a_change_in_the_models_own_code_shows_between_the_references(run):
     cell = run.cell("model_code_changed")
-    assert (cell["outcome"], {finding["of_reference"] for finding in cell["findings"]}) == ("regression", {True})
+    assert cell["outcome"] == "regression"
+    assert {finding["of_reference"] for finding in cell["findings"]} == {True}
 
 
 def test_a_signal_that_the_candidate_lost_is_not_agreement(run):
     cell = run.cell("norm_no_longer_reported")
-    assert (cell["outcome"], cell["stacks"]["candidate"]["missing"]) == ("incomplete", ["grad_norm"])
+    assert cell["outcome"] == "incomplete"
+    assert cell["stacks"]["candidate"]["missing"] == ["grad_norm"]
 
 
 def test_a_fault_that_does_not_come_again_is_flaky(run):
@@ -62,7 +66,8 @@ def test_a_fault_that_does_not_come_again_is_flaky(run):
 
 def test_a_rank_killed_from_outside_is_run_again_and_is_no_fault_of_the_stack(tmp_path):
     cell = with_faults(tmp_path, "killed_from_outside_the_first_time", "matrix.zero_stage=1", side="baseline").cell()
-    assert (cell["outcome"], cell["stacks"]["baseline"]["attempts"]) == ("pass", 2)
+    assert cell["outcome"] == "pass"
+    assert cell["stacks"]["baseline"]["attempts"] == 2
 
 
 def test_shards_are_read_in_place_of_whole_tensors_after_step_1_unless_they_did_not_add_up(tmp_path):

@@ -26,7 +26,9 @@ def test_an_ordinary_trainer_script_shows_lost_gradients_and_so_do_its_two_logs_
     compared = qualify(tmp_path / "compared", "compare", *logs).cell()
     for judged in (cell, compared):
         first = blocking(judged)[0]
-        assert (judged["outcome"], first["signal"], first["step"]) == ("regression", "grad_norm", 1)
+        assert judged["outcome"] == "regression"
+        assert first["signal"] == "grad_norm"
+        assert first["step"] == 1
         assert first["observed"] < first["expected"] / 2
 
 
@@ -87,6 +89,8 @@ def test_bisect_steps_over_a_commit_that_does_not_build_and_carries_on(tmp_path)
     for _ in range(2):
         finished = qualify(tmp_path / "run", *arguments)
         found = json.loads((finished.out / "bisect.json").read_text())
-        assert (finished.status, found["last_good"], found["first_bad"]) == (0, commits[2], commits[3]), finished.stderr
+        assert finished.status == 0, finished.stderr
+        assert found["last_good"] == commits[2], finished.stderr
+        assert found["first_bad"] == commits[3], finished.stderr
         assert [one["state"] for one in found["trials"]] == ["unknown", "clear"]
     assert len(list(finished.out.glob("trials/*/attempts/baseline/tiny*/*"))) == 1

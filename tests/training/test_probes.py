@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from runner.judge.judge import Criteria, judge
 from runner.launch.local.launcher import LocalLauncher
 from runner.plan import request
-from runner.scheduler import run_setup, task_requests, worker_source
+from runner.scheduler import pending, run_setup, task_requests, worker_source
 from runner.scheduler.dispatch import Dispatcher
 from runner.stacks import prepare, specs
 from runner.store.attempt import Evidence
@@ -51,10 +52,14 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
     assert len(watched) == 16
     for order in watched:
         (probed,), (unprobed,) = (evidence.of("baseline", task) for task in (order.task, f"bare-{order.task}"))
-        assert (probed.status, unprobed.status, probed.failed_probes) == ("ok", "ok", {})
+        assert probed.status == "ok"
+        assert unprobed.status == "ok"
+        assert probed.failed_probes == {}
         assert {"weights", "gradients", "update", "second_moment"} <= set(probed.traces) - set(unprobed.traces)
-        assert (len(probed.series("loss")), len(probed.checksums)) == (5, 21)
-        assert (probed.series("loss"), probed.checksums) == (unprobed.series("loss"), unprobed.checksums), order.task
+        assert len(probed.series("loss")) == 5
+        assert len(probed.checksums) == 21
+        assert probed.series("loss") == unprobed.series("loss"), order.task
+        assert probed.checksums == unprobed.checksums, order.task
 
 
 def test_gpus_that_torch_cannot_use_are_never_swapped_for_the_cpu(tmp_path, monkeypatch):
@@ -64,3 +69,32 @@ def test_gpus_that_torch_cannot_use_are_never_swapped_for_the_cpu(tmp_path, monk
     )
     assert stack_facts.status == "unusable"
     assert "the run is on GPUs, but torch" in stack_facts.summary
+
+
+# It is right in the reference, which has one rank, and doubled on two.
+NEW_PROBE = """
+from ...protocol.measures import Measure
+from .base import Probe
+
+
+class LargestWeight(Probe):
+    name = "largest_weight"
+    measures = {"largest_weight": Measure("weights", "The largest weight")}
+
+    def on_step_end(self, step, applied):
+        largest = max(float(master.abs().max()) for master in self.state.masters())
+        self.record_values(step, same={"largest_weight": largest * self.context.world_size})
+"""
+
+
+def test_a_probe_is_added_in_one_file_and_the_judge_holds_it_to_the_reference(tmp_path):
+    bench = Bench(tmp_path, "matrix.zero_stage=2", "matrix.procs_per_node=1,2", "steps=4")
+    bench.folder.write("worker/runner_worker/worker/probes/largest_weight.py", NEW_PROBE)
+    evidence = bench.run(task_requests.inputs("baseline", bench.manifest, "tiny-llama"))
+    evidence = bench.run(pending.measurements(bench.manifest, evidence))
+
+    one_rank, two_ranks = judge(bench.manifest, evidence, Criteria(), ()).cells
+    assert one_rank.outcome == "pass"
+    assert two_ranks.outcome == "fail"
+    assert two_ranks.lead.signal == "weights"
+    assert two_ranks.lead.summary.startswith("The largest weight is 2x the reference from step 1")

@@ -23,12 +23,15 @@ def test_the_release_before_them_has_no_finding(from_0_17_5):
 def test_lost_micro_batch_gradients(from_0_17_5):
     cell = from_0_17_5.cell("0.18.2", zero_stage=2)
     finding = next(one for one in blocking(cell) if one["signal"] == "grad_norm")
-    assert (cell["outcome"], finding["step"], finding["observed"] < finding["expected"]) == ("regression", 1, True)
+    assert cell["outcome"] == "regression"
+    assert finding["step"] == 1
+    assert finding["observed"] < finding["expected"]
 
 
 def test_gradients_divided_twice_with_the_factor_named(from_0_17_5):
     cell = from_0_17_5.cell("0.18.4", zero_stage=2)
-    assert (cell["outcome"], blocking(cell)[0]["factor"]) == ("regression", pytest.approx(0.25, rel=1e-4))
+    assert cell["outcome"] == "regression"
+    assert blocking(cell)[0]["factor"] == pytest.approx(0.25, rel=0.0001)
     assert "The factor equals 1/grad_accum." in blocking(cell)[0]["summary"]
 
 
@@ -41,4 +44,5 @@ def test_gradients_never_cleared(from_0_17_5):
 def test_one_fault_replaced_by_another_is_a_regression_although_both_stacks_are_wrong(tmp_path):
     pins = ("baseline.deepspeed=0.18.2", "candidate.deepspeed=0.18.3")
     cell = qualify(tmp_path / "run", "matrix.zero_stage=2", "matrix.grad_accum=4", "confirm=false", *pins).cell()
-    assert (cell["outcome"], {one["stack"] for one in cell["findings"]}) == ("regression", {"baseline", "candidate"})
+    assert cell["outcome"] == "regression"
+    assert {one["stack"] for one in cell["findings"]} == {"baseline", "candidate"}

@@ -31,7 +31,8 @@ def test_every_way_of_training_matches_plain_pytorch_on_the_default_stack(tmp_pa
     (tmp_path / "sweep").mkdir()
     (tmp_path / "sweep" / "ways.yaml").write_text(json.dumps({"steps": 6, "include": CELLS, "exclude": [{}]}))
     finished = qualify(tmp_path / "run", "--config-dir", tmp_path, "+sweep=ways")
-    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * len(CELLS)), finished.stdout
+    assert finished.status == 0, finished.stdout
+    assert list(finished.outcomes.values()) == ["pass"] * len(CELLS), finished.stdout
 
 
 @pytest.mark.slow
@@ -93,7 +94,8 @@ def test_logits_left_sharded_show_in_generation_alone(tmp_path):
 
 
 def assert_only_the_candidate_crashes(cell, message):
-    assert (cell["outcome"], {finding["stack"] for finding in cell["findings"]}) == ("regression", {"candidate"})
+    assert cell["outcome"] == "regression"
+    assert {finding["stack"] for finding in cell["findings"]} == {"candidate"}
     assert any(message in finding["summary"] for finding in blocking(cell))
 
 
@@ -116,4 +118,5 @@ def test_a_build_that_is_killed_leaves_no_lock_to_wait_for(tmp_path):
             os.set_blocking(second.stdout.fileno(), True)
             went_on = second.stdout.readline()
             second.kill()
-    assert (waited, went_on) == (True, b"building\n")
+    assert waited is True
+    assert went_on == b"building\n"

@@ -68,7 +68,9 @@ def both(theirs, ours):
 )
 def test_a_cost_that_needs_no_clock_is_a_regression_in_any_sweep(ours, signal, words):
     cell = both(costing(), ours)
-    assert (cell.outcome, cell.lead.signal, words in cell.lead.summary) == ("regression", signal, True)
+    assert cell.outcome == "regression"
+    assert cell.lead.signal == signal
+    assert words in cell.lead.summary
     assert both(ours, costing()).outcome == "pass"
 
 
@@ -87,7 +89,8 @@ def test_a_fix_excuses_no_leak_and_what_the_baseline_could_not_count_is_said():
     wrong = costing(attempt=scaled(healthy(), 0.25, "grad_norm"))
     assert both(wrong, costing(growth=[MIB] * 12)).outcome == "regression"
     cell = both(replace(healthy(20), rank_facts=(SEAT,)), costing(growth=[9 * MIB] * 12))
-    assert (cell.lead.signal, "Collectives were not compared" in " ".join(cell.notes)) == ("memory", True)
+    assert cell.lead.signal == "memory"
+    assert "Collectives were not compared" in " ".join(cell.notes)
     assert both(costing(), costing(transport=None)).outcome == "incomplete"
 
 
@@ -101,7 +104,9 @@ def test_untimed_speeds_from_different_hardware_say_so():
 )
 def test_a_slowdown_must_be_significant_and_above_the_threshold(factor, noise, outcome, answer):
     cell = timed(noisy(factor, noise, 6)).cell()
-    assert (cell.outcome, cell.ratios[0].answer, cell.pairs_wanted) == (outcome, answer, 0)
+    assert cell.outcome == outcome
+    assert cell.ratios[0].answer == answer
+    assert cell.pairs_wanted == 0
     assert cell.ratios[0].low < factor < cell.ratios[0].high
 
 
@@ -117,7 +122,9 @@ def test_noise_asks_for_more_pairs_until_the_budget_ends_and_is_then_an_answer_t
     ]
     run = timed(noisy(1.0, 0.2, 24))
     cell = run.cell()
-    assert (cell.outcome, cell.pairs_wanted, run.verdict().qualified) == ("incomplete", 0, None)
+    assert cell.outcome == "incomplete"
+    assert cell.pairs_wanted == 0
+    assert run.verdict().qualified is None
     assert f"could show a change of {cell.ratios[0].high / cell.ratios[0].ratio - 1:.0%} or more" in cell.reason
     run.set("baseline", costing()).set("candidate", costing(calls=200))
     assert run.cell(waivers=[KnownIssue(title="known", symptom={"signal": "collectives"})]).outcome == "incomplete"
@@ -125,14 +132,16 @@ def test_noise_asks_for_more_pairs_until_the_budget_ends_and_is_then_an_answer_t
 
 def test_a_stall_that_the_median_misses_and_a_higher_peak_are_caught():
     stalls = timed([(clocked(0.1), clocked([0.1, 0.1, 0.1, 0.1, 0.2] * 4))] * 6).cell()
-    assert (stalls.outcome, stalls.lead.summary[:27]) == ("regression", "The mean step time is 1.20x")
+    assert stalls.outcome == "regression"
+    assert stalls.lead.summary[:27] == "The mean step time is 1.20x"
     assert timed([(clocked(0.1), clocked(0.1, peak=1200 * MIB))] * 6).cell().lead.signal == "memory"
 
 
 @pytest.mark.parametrize("apart", [{"job": "jobs/2"}, {"machine": "m2"}, {"hardware": "H100"}])
 def test_runs_on_other_nodes_make_no_pair_and_both_are_run_again(apart):
     run = timed([*noisy(1.0, 0.001, 5), (clocked(0.1), clocked(0.5, **apart))])
-    assert (run.cell().outcome, run.cell().ratios) == ("incomplete", [])
+    assert run.cell().outcome == "incomplete"
+    assert run.cell().ratios == []
     again = pending.timings(run.manifest, run.evidence, run.verdict())
     assert [(one.stack, one.pair) for one in again] == [("baseline", 6), ("candidate", 6)]
 
@@ -167,10 +176,13 @@ def test_timed_runs_alternate_in_one_job_that_holds_nothing_else():
     orders = pending.first_timings(run.manifest, run.evidence, budget=3)
     (here,), (queued,) = (packing.pack(orders, lambda order: 1.0, limit) for limit in (None, 3600))
     assert [one.stack[0] for one in here.alternating] == list("bccbbc")
-    assert ([[one.stack[0] for one in job_step] for job_step in queued.job_steps], queued.timed) == (
-        [["b"], ["c", "c"], ["b", "b"], ["c"]],
-        True,
-    )
+    assert [[one.stack[0] for one in job_step] for job_step in queued.job_steps] == [
+        ["b"],
+        ["c", "c"],
+        ["b", "b"],
+        ["c"],
+    ]
+    assert queued.timed is True
     assert {(one.spec["probes"], one.spec["timed_steps"]) for one in orders} == {(False, 20)}
 
 
@@ -190,7 +202,8 @@ def test_bus_bandwidth_is_that_of_nccl_tests_and_a_fall_in_it_blocks():
     pair = [clocked(seconds, measure="collective_time.all_reduce.1000000") for seconds in (0.001, 0.002)]
     cell = timed([pair] * 6, "+sweep=network", "matrix.nodes=2").cell()
     assert cell.stacks["baseline"].costs.bus_bandwidth == {"all_reduce": {1000000: pytest.approx(1.5e9)}}
-    assert (cell.outcome, cell.lead.signal) == ("regression", "bandwidth")
+    assert cell.outcome == "regression"
+    assert cell.lead.signal == "bandwidth"
 
 
 def test_flop_utilisation_is_given_only_where_the_peak_is_known():
@@ -198,7 +211,8 @@ def test_flop_utilisation_is_given_only_where_the_peak_is_known():
     shape = {"multiplied": 7e9, "layers": 32, "attention_width": 4096}
     on = lambda name: flops.utilisation(plan.cells[0], plan, shape, [name], 6000)  # noqa: E731
     assert on("NVIDIA A100-SXM4-80GB with a CPU") == pytest.approx(45.221e9 * 3000 / 312e12, rel=1e-4)
-    assert (on("NVIDIA A10G"), on("NVIDIA A100 MIG 1g.10gb")) == (None, None)
+    assert on("NVIDIA A10G") is None
+    assert on("NVIDIA A100 MIG 1g.10gb") is None
 
 
 def test_nccls_log_gives_its_network_and_version():

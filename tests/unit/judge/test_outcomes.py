@@ -5,6 +5,7 @@ import pytest
 
 from runner.errors import UsageError
 from runner.judge import noise, tokens
+from runner.judge.measures import MEASURES
 from runner.judge.references import ReferenceKey
 from runner.scheduler import pending, task_requests
 from runner.store.attempt import SCALAR, Check, Evidence, Trace
@@ -83,21 +84,26 @@ def test_a_step_or_tensor_that_only_the_baseline_has_is_not_agreement():
     for name, steps, tensors in [("lr.0", range(1, 12), SCALAR), ("gradients", [1], ["mlp.weight"])]:
         cut = replace(RIGHT, traces=RIGHT.traces | {name: RIGHT.traces[name].select(list(steps), tensors)})
         cell = Run().set("candidate", cut).cell()
-        assert (cell.outcome, cell.stacks["candidate"].missing) == ("incomplete", [name])
+        assert cell.outcome == "incomplete"
+        assert cell.stacks["candidate"].missing == [name]
 
 
 def test_references_that_disagree_are_a_regression_though_each_cell_matches_its_own():
     run = Run()
     run.set("candidate", scaled(healthy(), 1.01, "loss"), task=run.reference())
     cell = run.set("candidate", scaled(RIGHT, 1.01, "loss")).cell()
-    assert (cell.outcome, cell.lead.of_reference, cell.lead.stack) == ("regression", True, "candidate")
+    assert cell.outcome == "regression"
+    assert cell.lead.of_reference is True
+    assert cell.lead.stack == "candidate"
 
 
 @pytest.mark.parametrize(("stack", "repeat"), [("baseline", 0), ("candidate", 0), ("baseline", 2)])
 def test_nothing_passes_without_every_reference_and_repeat(stack, repeat):
     run = Run()
     verdict = run.set(stack, ended("lost"), task=run.reference(repeat)).verdict()
-    assert (verdict.cells[0].outcome, verdict.qualified, verdict.exit_status) == ("incomplete", None, 3)
+    assert verdict.cells[0].outcome == "incomplete"
+    assert verdict.qualified is None
+    assert verdict.exit_status == 3
 
 
 def test_repeats_that_disagree_wildly_give_no_verdict_and_not_a_wide_band():
@@ -108,7 +114,8 @@ def test_repeats_that_disagree_wildly_give_no_verdict_and_not_a_wide_band():
 def test_a_stack_on_its_own_passes_or_fails():
     assert Run(stacks=["baseline"]).verdict().exit_status == 0
     verdict = Run(stacks=["baseline"]).set("baseline", QUARTER).verdict()
-    assert (verdict.cells[0].outcome, verdict.exit_status) == ("fail", 1)
+    assert verdict.cells[0].outcome == "fail"
+    assert verdict.exit_status == 1
 
 
 def test_a_run_in_which_every_cell_is_skipped_is_undecided():
@@ -117,7 +124,9 @@ def test_a_run_in_which_every_cell_is_skipped_is_undecided():
 
 def test_a_constant_factor_is_named():
     finding = Run().set("candidate", QUARTER).cell().lead
-    assert (finding.signal, finding.step, finding.shape) == ("grad_norm", 1, "factor")
+    assert finding.signal == "grad_norm"
+    assert finding.step == 1
+    assert finding.shape == "factor"
     assert finding.summary.startswith("Gradient norm is 0.25x the reference from step 1 (0.75, expected 3 +/- ")
     assert finding.summary.endswith("while the loss agrees. The factor equals 1/grad_accum.")
     assert Run().set("candidate", scaled(RIGHT, 2, *NORMS)).cell().lead.factor_names == ["world_size"]
@@ -142,7 +151,8 @@ def test_only_fp16_may_skip_updates_and_not_most_of_them():
     assert Run().set("candidate", scaled(RIGHT, 0, "applied", steps=[3])).cell().lead.signal == "applied"
     run = Run("matrix.precision=fp16", stacks=["baseline"])
     cell = run.set("baseline", scaled(RIGHT, 0, "applied", steps=range(1, 9))).cell()
-    assert (cell.outcome, "only 4 of 12 updates" in cell.reason) == ("incomplete", True)
+    assert cell.outcome == "incomplete"
+    assert "only 4 of 12 updates" in cell.reason
 
 
 def test_a_band_set_by_hand_replaces_the_measured_one_for_that_signal_alone():
@@ -157,7 +167,8 @@ def test_a_band_set_by_hand_replaces_the_measured_one_for_that_signal_alone():
 def test_a_lossy_cell_gets_a_looser_rule_which_the_report_states():
     run = Run("matrix.quantize=weights")
     cell = run.set("candidate", scaled(RIGHT, 1.01, "loss", *NORMS)).cell()
-    assert (cell.outcome, "2% on loss" in cell.notes[0]) == ("pass", True)
+    assert cell.outcome == "pass"
+    assert "2% on loss" in cell.notes[0]
     assert run.set("candidate", QUARTER).cell().outcome == "regression"
 
 
@@ -165,7 +176,9 @@ def test_a_band_widens_as_the_repeats_drift_apart_and_stays_tight_before():
     steps = tuple(range(1, 201))
     flat = Trace(steps, SCALAR, np.ones((200, 1, 1)))
     drifting = replace(flat, values=1 + 1e-6 * np.exp(np.arange(200) / 20).reshape(-1, 1, 1))
-    widths = noise.measure_bands({"loss": flat}, [{"loss": drifting}])["loss"].size[:, 0]
+    widths = noise.measure_bands(replace(RIGHT, traces={"loss": flat}), [replace(RIGHT, traces={"loss": drifting})])[
+        "loss"
+    ].size[:, 0]
     assert (np.diff(widths) >= 0).all()
     assert widths[0] < 1e-5
     assert widths[-1] > 0.1
@@ -180,7 +193,9 @@ def test_cells_that_fail_alike_are_grouped_under_the_simplest_condition():
     assert group.condition == "fails when zero_stage=2 and grad_accum>1: 4 of 4; the other 20 pass"
 
     (order,) = pending.confirmations(run.manifest, run.evidence, run.verdict())
-    assert (order.stack, order.task, order.cold) == ("candidate", "tiny-llama-z2-n1-fp32-ga2", True)
+    assert order.stack == "candidate"
+    assert order.task == "tiny-llama-z2-n1-fp32-ga2"
+    assert order.cold is True
     run.set("candidate", QUARTER, replace(QUARTER, cold=True), task=order.task)
     assert pending.confirmations(run.manifest, run.evidence, run.verdict()) == []
     assert run.verdict().cell("candidate", order.task).confirmed
@@ -215,7 +230,9 @@ def test_a_resume_is_held_to_the_same_stacks_unbroken_run():
     run = Run("matrix.scenario=resume").set("baseline", resumed(off_anyway))
     assert run.set("candidate", resumed(off_anyway)).cell().outcome == "preexisting"
     cell = run.set("candidate", resumed(off_anyway, 1.2)).cell()
-    assert (cell.outcome, cell.lead.signal, cell.lead.step) == ("regression", "resume", 8)
+    assert cell.outcome == "regression"
+    assert cell.lead.signal == "resume"
+    assert cell.lead.step == 8
 
 
 @pytest.mark.parametrize("scenario", ["eval_first", "resume", "export", "generate", "init", "two_models"])
@@ -231,7 +248,8 @@ def test_greedy_tokens_may_part_from_the_references_only_at_a_near_tie(lead, bro
             RIGHT, traces={"tokens": Trace((6,), ("prompt 1, new token 1", "prompt 1, new token 2"), values)}
         )
 
-    bands = noise.measure_bands({"logits": RIGHT.traces["gradients"]}, [{"logits": healthy().traces["gradients"]}])
+    reference, repeat = (replace(run, traces={"logits": run.traces["gradients"]}) for run in (RIGHT, healthy()))
+    bands = noise.measure_bands(reference, [repeat])
     assert tokens.check(generated(7, 8), generated(9, 10), bands)["tokens"].broken == broken
 
 
@@ -260,9 +278,11 @@ def test_only_in_half_precision_may_a_rerouted_token_change_one_experts_tensor(p
 
 def test_a_renamed_tensor_does_not_inherit_the_experts_freedom():
     widths = np.full((1, 3), 0.5)
-    band = noise.Band((1,), ("embed.weight", "experts.0.w1.weight", "experts.1.w1.weight"), widths, widths)
+    tensors = ("embed.weight", "experts.0.w1.weight", "experts.1.w1.weight")
+    band = noise.Band((1,), tensors, widths, widths, MEASURES["gradients"])
     size, direction = noise.allow_flips({"gradients": band}, {})["gradients"].at([1], ["mlp.gate.weight"])
-    assert (size.tolist(), direction.tolist()) == ([[0.5]], [[0.5]])
+    assert size.tolist() == [[0.5]]
+    assert direction.tolist() == [[0.5]]
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1, "pass"), (1.01, "incomplete"), (2, "regression")])
@@ -283,4 +303,10 @@ def test_the_repeat_in_higher_precision_takes_half_the_rows_and_a_kernel_that_ha
         for kind in ("reference", "control")
     }
     assert specs["reference"]["micro_batch"] == plan.cells[0].micro_batch // 2
-    assert (specs["control"]["precision"], specs["control"]["attention"]) == ("fp32", "sdpa")
+    assert specs["control"]["precision"] == "fp32"
+    assert specs["control"]["attention"] == "sdpa"
+
+
+def test_a_deviation_is_given_as_a_percentage_with_its_limit():
+    run = Run().set("candidate", scaled(healthy(23), 1.03, "loss"))
+    assert ", off by 3% where the limit is 1%." in run.cell(bands={"loss": 0.01}).lead.summary

@@ -127,7 +127,8 @@ def test_a_waiver_of_what_is_untested_must_name_it_and_nothing_else(tmp_path, en
 )
 def test_a_library_that_changes_must_run_in_some_cell(package, idle, running):
     verdict = Run(idle).changing(package, "1", "2").verdict()
-    assert (verdict.exit_status, untested(verdict)) == (3, [package])
+    assert verdict.exit_status == 3
+    assert untested(verdict) == [package]
     assert Run(running).changing(package, "1", "2").verdict().exit_status == 0
 
 
@@ -219,7 +220,8 @@ def test_an_exception_on_both_stacks_is_run_again_and_is_then_a_fault_that_both_
         (side, first.cells[0].id) for side in ("baseline", "candidate")
     ]
     second = run.on_both(CRASH, CRASH).verdict()
-    assert (second.cells[0].outcome, second.exit_status) == ("preexisting", 0)
+    assert second.cells[0].outcome == "preexisting"
+    assert second.exit_status == 0
     assert pending.reruns(run.manifest, run.evidence, second) == []
 
 
@@ -249,7 +251,8 @@ def test_a_named_cell_that_crashes_on_both_stacks_needs_a_waiver_though_a_known_
     entry = waivers(tmp_path, "- {title: Breaks, symptom: {signal: crash, message: broke at}}")
     run = Run("matrix.zero_stage=1,2").on_both(CRASH, CRASH)
     for verdict in (run.verdict(), run.verdict(issues=entry)):
-        assert (verdict.exit_status, untested(verdict)) == (3, [run.plan.cells[0].id])
+        assert verdict.exit_status == 3
+        assert untested(verdict) == [run.plan.cells[0].id]
     assert run.verdict(waivers=entry).exit_status == 0
 
 

@@ -32,9 +32,12 @@ def entries(tmp_path):
 def test_a_known_issue_explains_and_only_a_waiver_stops_the_blocking(entries):
     run = Run().set("candidate", QUARTER)
     explained = run.cell(issues=entries(WAIVER))
-    assert (explained.outcome, explained.lead.explanations[0].fixed_in) == ("regression", "deepspeed 2.10")
+    assert explained.outcome == "regression"
+    assert explained.lead.explanations[0].fixed_in == "deepspeed 2.10"
     waived = run.verdict(waivers=entries(WAIVER))
-    assert (waived.cells[0].outcome, waived.exit_status, waived.stale_waivers) == ("known", 0, [])
+    assert waived.cells[0].outcome == "known"
+    assert waived.exit_status == 0
+    assert waived.stale_waivers == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def test_a_crash_on_both_stacks_is_preexisting_only_when_alike_and_explained(ent
     ],
 )
 def test_what_a_rank_logged_before_it_aborted_excuses_nothing(entries, logged, stack, outcome):
-    result = result_of("token", [RankExit(0, -signal.SIGABRT, stack=stack, last_words=logged)])
+    result = result_of("token", [RankExit(0, -signal.SIGABRT, stack=stack, log_tail=logged)])
     aborted = replace(ended("crash", result.summary), traceback=result.traceback)
     assert Run().set("candidate", aborted).cell(waivers=entries(CRASH)).outcome == outcome
 

@@ -111,7 +111,8 @@ def test_tensorboard_events_over_a_resume(tmp_path):
 def test_a_pattern_and_a_table_with_a_row_for_each_value(tmp_path):
     (tmp_path / "a.log").write_text("it 1 | l=2.5, ok\nnoise\nit 2 | l=nan, ok\n")
     losses = discovery.read(str(tmp_path / "a.log"), r"it (?P<step>\d+) \| l=(?P<loss>\S+)").curves["loss"]
-    assert (losses[1], math.isnan(losses[2])) == (2.5, True)
+    assert losses[1] == 2.5
+    assert math.isnan(losses[2]) is True
     (tmp_path / "b.csv").write_text("run_id,key,value,step\nx,loss,2.5,1\nx,lr,0.1,1\nx,loss,2.25,2\n")
     assert discovery.read(str(tmp_path / "b.csv")).curves == {"loss": {1: 2.5, 2: 2.25}}
 
@@ -171,7 +172,8 @@ def test_a_damaged_log_that_another_stands_in_for_is_named(tmp_path):
     (tmp_path / "trainer_state.json").write_text('{\n "log_history": [{"step": 1, ')
     (tmp_path / "metrics.csv").write_text("step,loss\n1,2.5\n")
     log = discovery.read(str(tmp_path))
-    assert (log.curves["loss"], log.notes[0][:50]) == ({1: 2.5}, "A log was passed over. trainer_state.json: line 2,")
+    assert log.curves["loss"] == {1: 2.5}
+    assert log.notes[0][:50] == "A log was passed over. trainer_state.json: line 2,"
 
 
 def changed(given, name, factor, steps):
@@ -209,7 +211,8 @@ def every_fifth(given):
 def test_compare_judges_two_logs_and_writes_the_same_reports(cli, tmp_path, second, form, status):
     logs = written(tmp_path / "a", as_state, rows(curves(0))), written(tmp_path / "b", form, rows(second))
     got, printed, said = cli("compare", *logs, "out=judged")
-    assert (got, "Noise was not measured" in printed) == (status, True), printed + said
+    assert got == status, printed + said
+    assert "Noise was not measured" in printed, printed + said
     assert all((tmp_path / "judged" / name).exists() for name in ("report.html", "junit.xml", "metrics.parquet"))
 
 

@@ -32,7 +32,9 @@ def test_two_hundred_cells_are_a_handful_of_jobs_within_the_limit_with_both_stac
     evidence = forecast.evidence(dispatcher.manifest, Evidence({}), dispatcher.settings.site)
     jobs = dispatcher.pack(pending.measurements(dispatcher.manifest, evidence), evidence, 60 * minutes)
     cells = {cell.id: cell for cell in dispatcher.manifest.plan.cells}
-    assert (len(cells), len(jobs) <= most_jobs, max(job.seconds for job in jobs) < 60 * minutes) == (216, True, True)
+    assert len(cells) == 216
+    assert len(jobs) <= most_jobs
+    assert max(job.seconds for job in jobs) < 60 * minutes
     placed = []
     for job in jobs:
         runs = Counter(order.task for job_step in job.job_steps for order in job_step if order.task in cells)
@@ -65,7 +67,8 @@ def test_no_jobs_that_could_run_together_exceed_the_cap_on_nodes(tmp_path):
         for group in itertools.combinations(jobs, size)
         if not any(one.name in before[other.name] for one, other in itertools.combinations(group, 2))
     ]
-    assert (len(jobs) > 6, max(together)) == (True, 5)
+    assert len(jobs) > 6
+    assert max(together) == 5
 
 
 def test_parameters_are_counted_from_a_config_or_read_from_a_name(tmp_path):
@@ -83,5 +86,8 @@ def test_plan_shows_node_hours_and_warns_of_the_cell_that_cannot_fit(cli):
     arguments = ("+sweep=hpz-24b", "matrix.zero_stage=1,3", "matrix.hpz=1", "site.gpu_memory_gb=80")
     status, out, err = cli("plan", *ON_GPUS, *arguments)
     # The ZeRO paper's 4 + 12/32 bytes a parameter at stage 1, and 16/32 at stage 3.
-    assert (status, "97.8" in out, "11.2" in out, "node-hours" in out) == (0, True, True, True)
+    assert status == 0
+    assert "97.8" in out
+    assert "11.2" in out
+    assert "node-hours" in out
     assert [line.split()[1] for line in err.splitlines()] == ["mistral-24b-z1-n4-bf16-eval_first-non_reentrant"]

@@ -27,7 +27,8 @@ def cell_order(tmp_path):
 
 def test_a_build_that_was_lost_makes_a_cell_wait_for_it_and_not_skip(cell_order):
     order = cell_order(op=[("lost",)])
-    assert (order.spec["unbuilt_op"], order.ops) == ("", ("inputs/op.baseline.FusedAdamBuilder",))
+    assert order.spec["unbuilt_op"] == ""
+    assert order.ops == ("inputs/op.baseline.FusedAdamBuilder",)
 
 
 def test_a_cell_skipped_for_its_op_runs_once_the_op_builds(cell_order):

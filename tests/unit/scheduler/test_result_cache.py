@@ -56,7 +56,8 @@ def test_a_baselines_cell_is_copied_in_and_a_candidates_or_a_timed_one_never_is(
     second = Stored(tmp_path / "second", "candidate.deepspeed=2")
     assert [second.restores(one) for one in (second.order(), second.order("candidate"), timed)] == [True, False, False]
     (copy,) = Collector(second.run).evidence().of("baseline", second.order().task)
-    assert (copy.status, copy.reused_from) == ("ok", first.draft.manifest.started)
+    assert copy.status == "ok"
+    assert copy.reused_from == first.draft.manifest.started
 
 
 @pytest.mark.parametrize(
@@ -67,9 +68,9 @@ def test_a_baselines_cell_is_copied_in_and_a_candidates_or_a_timed_one_never_is(
         (["site.env.NCCL_ALGO=Ring"], {}),
         (["isolation=spawn"], {}),
         ([], {"digest": "other weights"}),
-        ([], {"survey": STACK_CHECK | {"hardware": "H100"}}),
-        ([], {"survey": STACK_CHECK | {"libraries": {"NCCL": "2.28"}}}),
-        ([], {"survey": STACK_CHECK | {"switches": "other"}}),
+        ([], {"stack_facts": STACK_CHECK | {"hardware": "H100"}}),
+        ([], {"stack_facts": STACK_CHECK | {"libraries": {"NCCL": "2.28"}}}),
+        ([], {"stack_facts": STACK_CHECK | {"switches": "other"}}),
     ],
 )
 def test_nothing_is_reused_across_a_change(first, tmp_path, arguments, changes):

@@ -32,14 +32,17 @@ def folder(tmp_path):
 
 def test_ranks_are_merged_and_one_ranks_nan_is_not_averaged_away(folder):
     attempt = read_attempt(folder)
-    assert (attempt.status, attempt.series("loss")[1], attempt.series("norm")) == ("ok", 2.0, {1: 5.0})
+    assert attempt.status == "ok"
+    assert attempt.series("loss")[1] == 2.0
+    assert attempt.series("norm") == {1: 5.0}
     assert math.isnan(attempt.series("loss")[2])
     assert attempt.traces["update"].values.tolist() == [[[1.0, math.inf], [1.0, math.inf]]]
 
 
 def test_ranks_that_disagree_are_noticed(folder):
     checks = read_attempt(folder).checks
-    assert (checks["rank_values"].step, checks["rank_values"].broken) == (2, ("lr",))
+    assert checks["rank_values"].step == 2
+    assert checks["rank_values"].broken == ("lr",)
     assert checks["replicas"].broken == ("t1",)
 
 

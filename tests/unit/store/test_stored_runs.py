@@ -22,7 +22,9 @@ def test_it_opens_whole_and_is_judged_as_it_was(cli, tmp_path):
     stored = judged()
     assert [cli(verb, "run")[0] for verb in ("report", "status", "history")] == [1, 1, 0]
     assert cli("compare", "run:baseline", "run:candidate")[0] == 1
-    assert (judged(), stored[0][1], runner.load("run").qualified) == (stored, "regression", False)
+    assert judged() == stored
+    assert stored[0][1] == "regression"
+    assert runner.load("run").qualified is False
 
 
 def test_a_cell_that_only_the_first_of_two_runs_has_leaves_their_comparison_undecided(cli, tmp_path):
@@ -51,7 +53,8 @@ def test_every_stored_file_names_its_format_and_a_newer_one_is_refused(light, tm
         stored = (out / name).read_text()
         (out / name).write_text(stored.replace('"format": 1', '"format": 2, "new": 1', 1))
         status, _, said = cli("status", out)
-        assert (status, f"{name} has format 2, and this release reads up to 1. Upgrade" in said) == (2, True)
+        assert status == 2
+        assert f"{name} has format 2, and this release reads up to 1. Upgrade" in said
         (out / name).write_text(stored)
 
 

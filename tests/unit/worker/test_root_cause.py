@@ -35,7 +35,8 @@ RAISED = RankExit(1, 1, status="crash", message="KeyError: 0", failed_at=2.0)
 )
 def test_the_cause_is_blamed_and_not_its_victims(ends, status, rank):
     result = result_of("token", ends)
-    assert (result.status, result.rank) == (status, rank)
+    assert result.status == status
+    assert result.rank == rank
 
 
 def test_native_frames_do_not_crowd_out_the_reason_of_an_abort():

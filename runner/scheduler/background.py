@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import argparse
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 
 from runner.store.folder import RunFolder
 
 LOG = "controller.log"
 
 
-def start(run: RunFolder, options: argparse.Namespace) -> None:
-    """Returns once it has taken the run over, so that `status` and `cancel` find it."""
-    folders = [f"--config-dir={folder}" for folder in options.config_dir]
-    command = [sys.executable, "-m", "runner", "run", *folders, *options.overrides, f"out={run.path}"]
+def start(run: RunFolder, arguments: Sequence[str]) -> None:
+    """Starts `run` with those arguments. Returns once it holds the lock, so that `status` and `cancel` find it."""
+    command = [sys.executable, "-m", "runner", "run", *arguments, f"out={run.path}"]
     with (run.path / LOG).open("ab") as log:
         controller = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     while controller.poll() is None and not run.is_owned():
