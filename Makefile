@@ -7,12 +7,24 @@ ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
+.PHONY: test-quick test-smoke test-all
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
 
+# No training, and no stack to build.
+test-quick: .venv/installed-dev
+	$(BIN)/python -m pytest tests/unit
+
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -m "not slow and not long and not cluster and not browser and not gpu"
+
+# One short real run on each of Slurm, Kubernetes and the browser.
+test-smoke: .venv/installed-dev labs chromium
+	$(BIN)/python -m pytest -m smoke
+
+# Every test that needs no GPU.
+test-all: lint test test-slow test-clusters test-browser test-long
 
 test-slow: .venv/installed-dev
 	$(BIN)/python -m pytest -m "slow and not long"

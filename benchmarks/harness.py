@@ -19,7 +19,7 @@ OFF_THE_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link s
 
 
 def run(out: Path, *arguments: str) -> Verdict:
-    """A finished run in `out` is only judged again, so a benchmark that was broken off carries on."""
+    """A finished run in `out` is only judged again, so a benchmark that was interrupted resumes."""
     done = subprocess.run([sys.executable, "-m", "runner", f"out={out}", *arguments], stdout=subprocess.DEVNULL)
     if done.returncode == BAD_USAGE:
         raise SystemExit(BAD_USAGE)

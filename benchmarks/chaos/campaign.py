@@ -19,7 +19,7 @@ _ROOT = Path(__file__).parents[2]
 
 
 class Campaign:
-    """Each result is kept in `out`, so a campaign that was broken off carries on, until the code changes."""
+    """Each result is kept in `out`, so a campaign that was interrupted resumes, until the code changes."""
 
     def __init__(self, out: Path, seed: int) -> None:
         sources = sorted(path for part in ("runner", "benchmarks/chaos") for path in (_ROOT / part).rglob("*.py"))

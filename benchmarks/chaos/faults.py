@@ -94,11 +94,11 @@ def break_off_a_build(scene: Scene) -> bool:
 
 FAULTS: dict[str, Callable[[Scene], bool]] = {
     "SIGKILL to the controller": kill_the_controller,
-    "SIGKILL to a warm parent": lambda scene: scene.hit(scene.parents(), signal.SIGKILL),
+    "SIGKILL to a node's parent process": lambda scene: scene.hit(scene.parents(), signal.SIGKILL),
     "SIGKILL to a rank": lambda scene: scene.hit(scene.ranks(), signal.SIGKILL),
     "SIGSTOP to a rank": lambda scene: scene.hit(scene.ranks(), signal.SIGSTOP),
     "Ctrl-C": press_ctrl_c,
     "A full disk": fill_the_disk,
     "A record cut short": cut_a_record,
-    "A build broken off": break_off_a_build,
+    "An interrupted build": break_off_a_build,
 }
