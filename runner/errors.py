@@ -1,4 +1,4 @@
-"""The user's mistakes and the machine's troubles, as types apart from our own crashes."""
+"""Errors that are the user's or the machine's, kept apart from the runner's own crashes."""
 
 from __future__ import annotations
 
@@ -12,23 +12,26 @@ class UsageError(Exception):
 
 
 class MachineError(Exception):
-    """A full disk, or a tool that was killed. The same command may work when it is repeated."""
+    """A fault of the machine, such as a full disk or a killed tool. Repeating the command may work."""
 
 
-def nearest(given: object, names: list[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.5)), None)
+def nearest(name: object, names: list[str]) -> str | None:
+    """Find the valid name that a mistyped one most resembles. None if none is close."""
+    matches = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    return matches[0] if matches else None
 
 
-def choose_from(given: object, choices: Iterable[object], prefix: str = "") -> str:
-    """The cure for an unknown name: the nearest valid choice, then all of them."""
+def choose_from(unknown: object, choices: Iterable[object], prefix: str = "") -> str:
+    """Word the advice for an unknown name: the nearest valid choice, then all of them."""
     names = [str(choice) for choice in choices]
-    close = nearest(given, names)
-    listed = f"Choose from: {', '.join(names)}."
-    return f"Did you mean {prefix}{close}? {listed}" if close else listed
+    closest = nearest(unknown, names)
+    all_choices = f"Choose from: {', '.join(names)}."
+    return f"Did you mean {prefix}{closest}? {all_choices}" if closest else all_choices
 
 
 def require_a_cell(pattern: str, ids: list[str], given_as: str) -> None:
+    """Raise UsageError unless the glob `pattern` matches a cell id. `given_as` names the option in the message."""
     if not fnmatch.filter(ids, pattern):
-        close = nearest(pattern, ids)
-        hint = f"Did you mean {close}?" if close else "`plan` lists a sweep's cells, and verdict.json a run's."
+        closest = nearest(pattern, ids)
+        hint = f"Did you mean {closest}?" if closest else "`plan` lists a sweep's cells, and verdict.json a run's."
         raise UsageError(f"{given_as}{pattern} matches no cell. {hint}")

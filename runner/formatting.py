@@ -1,4 +1,4 @@
-"""Lists, counts, sizes and quoted output, as a sentence has them."""
+"""Formats lists, counts, sizes and program output for use in messages."""
 
 from __future__ import annotations
 
@@ -10,29 +10,39 @@ _CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1a\x1c-\x1
 
 
 def listing(items: Iterable[object], last: str = "and") -> str:
+    """Join items as a sentence would: "a, b and c"."""
     words = [str(item) for item in items]
-    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+    if len(words) <= 1:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {last} {words[-1]}"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Format a number with its noun: "1 cell", "1,200 cells"."""
+    plural = "" if number == 1 else "s"
+    return f"{number:,} {noun}{plural}"
 
 
 def size(number: float) -> str:
-    """Of bytes."""
+    """Format a number of bytes in the largest unit that fits: "1.5 GiB"."""
     power = next((power for power in (3, 2, 1) if abs(number) >= 1024**power), 0)
+    unit = ("B", "KiB", "MiB", "GiB")[power]
     scaled = number / 1024**power
-    return f"{scaled:{'.3g' if abs(scaled) < 100 else ',.0f'}} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+    if abs(scaled) < 100:
+        return f"{scaled:.3g} {unit}"
+    return f"{scaled:,.0f} {unit}"
 
 
 def plain(printed: str) -> str:
-    """Without colours, or anything else that would command a terminal."""
+    """Strip colours and other terminal control codes from a program's output."""
     return _CONTROL_CODES.sub("", printed)
 
 
 def slug(text: str) -> str:
-    """The text as a short, safe file name. A digest keeps texts apart that had to be changed."""
+    """Make a short, safe file name from any text. If the text had to change, a hash keeps the name unique."""
     if re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", text, re.ASCII):
         return text
-    last = re.sub(r"[^A-Za-z0-9-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_-")[:32]
-    return f"{last}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}".lstrip("_")
+    last_part = text.rstrip("/").rpartition("/")[2]
+    readable = re.sub(r"[^A-Za-z0-9-]+", "_", last_part).strip("_-")[:32]
+    short_hash = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return f"{readable}_{short_hash}".lstrip("_")

@@ -1,6 +1,7 @@
-"""Locks on files that several machines may share. Unlike filelock's, they leave no file behind.
+"""File locks that work between machines. Unlike filelock's, they leave no file behind.
 
-Where flock does not reach between machines, the holder's name in the file does, for as long as it is kept fresh.
+Some shared file systems do not carry flock between machines. So the holder also writes its machine and pid into the
+file, and keeps the file's modification time fresh. A file older than STALE_S has no holder.
 """
 
 from __future__ import annotations
@@ -29,27 +30,32 @@ class BusyError(Exception):
 
 @contextlib.contextmanager
 def held(path: Path, wait_s: float = math.inf) -> Iterator[None]:
+    """Hold the lock at `path` for the length of a `with` block, and then delete the file.
+
+    Waits up to `wait_s` seconds for another holder, then raises BusyError. Raises OSError if the file cannot be
+    created.
+    """
     deadline = time.monotonic() + wait_s
-    while (descriptor := _take(path)) is None:
+    while (descriptor := _try_to_acquire(path)) is None:
         if time.monotonic() >= deadline:
             raise BusyError(path)
         time.sleep(_RETRY_S)
     released = threading.Event()
-    refreshing = threading.Thread(target=_refresh, args=(descriptor, released), daemon=True)
+    refresher = threading.Thread(target=_keep_fresh, args=(descriptor, released), daemon=True)
     try:
-        refreshing.start()
+        refresher.start()
         yield
     finally:
         released.set()
         with contextlib.suppress(OSError):
-            if _is_at(path, descriptor):
+            if _is_same_file(path, descriptor):
                 path.unlink()
-        refreshing.join()
+        refresher.join()
         os.close(descriptor)
 
 
 def is_held(path: Path) -> bool:
-    """Writes nothing."""
+    """Tell whether any process holds the lock, without writing anything."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
@@ -61,7 +67,10 @@ def is_held(path: Path) -> bool:
 
 
 def flock(descriptor: int, kind: int) -> bool | None:
-    """Whether it was granted at once. None on a file system that has no such locks."""
+    """Try to flock an open file without waiting. `kind` is fcntl.LOCK_SH or fcntl.LOCK_EX.
+
+    Returns whether the lock was granted, or None if the file system does not support flock.
+    """
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
@@ -73,9 +82,11 @@ def flock(descriptor: int, kind: int) -> bool | None:
     return True
 
 
-def _take(path: Path) -> int | None:
+def _try_to_acquire(path: Path) -> int | None:
+    """Return the descriptor of the locked file, or None if the lock is not available yet."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    if not (_is_free(descriptor, fcntl.LOCK_EX) and _is_at(path, descriptor)):  # its last holder has removed it
+    # The last holder may have deleted the file since we opened it.
+    if not (_is_free(descriptor, fcntl.LOCK_EX) and _is_same_file(path, descriptor)):
         os.close(descriptor)
         return None
     with contextlib.suppress(OSError):  # on a full disk, flock still holds
@@ -86,24 +97,29 @@ def _take(path: Path) -> int | None:
 
 
 def _is_free(descriptor: int, kind: int) -> bool:
-    if (granted := flock(descriptor, kind)) is False:
+    granted = flock(descriptor, kind)
+    if granted is False:
         return False
     machine, _, pid = os.pread(descriptor, 200, 0).decode(errors="replace").rpartition(" ")
-    if not pid.isdecimal() or abs(time.time() - os.fstat(descriptor).st_mtime) > STALE_S:
+    if not pid.isdecimal():
         return True
-    return machine == process_table.machine_id() and (
-        granted or process_table.is_dying(int(pid)) or not Path("/proc", pid).exists()
-    )
+    if abs(time.time() - os.fstat(descriptor).st_mtime) > STALE_S:
+        return True
+    if machine != process_table.machine_id():
+        return False
+    if granted:  # flock is reliable within one machine, so the holder has died
+        return True
+    return process_table.is_dying(int(pid)) or not Path("/proc", pid).exists()
 
 
-def _is_at(path: Path, descriptor: int) -> bool:
+def _is_same_file(path: Path, descriptor: int) -> bool:
     try:
         return os.path.samestat(path.lstat(), os.fstat(descriptor))
     except OSError:
         return False
 
 
-def _refresh(descriptor: int, released: threading.Event) -> None:
+def _keep_fresh(descriptor: int, released: threading.Event) -> None:
     while not released.wait(_REFRESH_S):
         with contextlib.suppress(OSError):
             os.utime(descriptor)

@@ -1,1 +1,1 @@
-"""Where jobs run. To add a launcher, implement `Launcher` in a new file and name it in `registry.py`."""
+"""Launchers, which run jobs. To add one, implement `Launcher` in a new file and list it in `registry.py`."""

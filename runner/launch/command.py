@@ -1,4 +1,4 @@
-"""The command and the environment with which any launcher starts the worker on a node. Pure."""
+"""Builds the command line and environment that start the worker on a node, for every launcher."""
 
 from __future__ import annotations
 
@@ -14,39 +14,46 @@ _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHON
 
 
 def worker(
-    job_step: JobStepLaunch, meeting: Sequence[str], defaults: Mapping[str, str], lifeline: bool = True
+    job_step: JobStepLaunch, rendezvous: Sequence[str], defaults: Mapping[str, str], exit_with_stdin: bool = True
 ) -> list[str]:
-    """Variables go on the command line, where they win over an image's own and no runtime evaluates them."""
+    """Build the command that runs one job step's worker on one node.
+
+    `rendezvous` holds the worker's options for finding the other nodes. `defaults` are environment variables that the
+    job step's own override. With `exit_with_stdin`, the worker dies when its standard input is closed.
+
+    Variables go on the command line, where they override an image's own and no container runtime evaluates them.
+    """
     variables = {**defaults, "PYTHONNOUSERSITE": "1", **job_step.variables}
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(WORKER_FOLDER), variables.get("PYTHONPATH")]))
+    python_path = [str(WORKER_FOLDER)]
+    if variables.get("PYTHONPATH"):
+        python_path.append(variables["PYTHONPATH"])
+    variables["PYTHONPATH"] = os.pathsep.join(python_path)
+
     command = ["env", *(f"{name}={value}" for name, value in variables.items())]
     if "=" in str(job_step.python):  # env would take it for one more variable
         command += ["sh", "-c", 'exec "$@"', "sh"]
-    return [
-        *command,
-        str(job_step.python),
-        "-s",
-        "-m",
-        WORKER_MODULE,
-        "turn",
-        str(job_step.step_file),
-        *meeting,
-        *["--lifeline"] * lifeline,
-    ]
+    command += [str(job_step.python), "-s", "-m", WORKER_MODULE, "turn", str(job_step.step_file), *rendezvous]
+    if exit_with_stdin:
+        command.append("--lifeline")
+    return command
 
 
-def entry(job: Job, job_step: JobStepLaunch, names: Sequence[str] = ()) -> list[str]:
-    """What enters the turn's container, with `names` passed on beside its secrets."""
+def container_prefix(job: Job, job_step: JobStepLaunch, extra_names: Sequence[str] = ()) -> list[str]:
+    """Build the words that go before a command to run it in the job step's container. Empty if it has none."""
     if job_step.container is None:
         return []
-    return runtimes.prefix(job_step.container, str(job.root), passed(job_step, names), gpus=job.device == "cuda")
+    names = container_variables(job_step, extra_names)
+    return runtimes.prefix(job_step.container, str(job.root), names, gpus=job.device == "cuda")
 
 
-def passed(job_step: JobStepLaunch, names: Sequence[str]) -> list[str]:
-    """The variables that enter the turn's container by name."""
-    return list(dict.fromkeys([*names, *job_step.passed, *job_step.secrets]))
+def container_variables(job_step: JobStepLaunch, extra_names: Sequence[str]) -> list[str]:
+    """Name the environment variables that the job step's container gets from outside, secrets included."""
+    return list(dict.fromkeys([*extra_names, *job_step.passed, *job_step.secrets]))
 
 
-def environment(job_step: JobStepLaunch, inherited: Mapping[str, str], names: Sequence[str] = ()) -> dict[str, str]:
+def environment(
+    job_step: JobStepLaunch, inherited: Mapping[str, str], extra_names: Sequence[str] = ()
+) -> dict[str, str]:
+    """Build the environment of the process that starts a job step. Secrets go here, never on the command line."""
     kept = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
-    return runtimes.environment(job_step.container, kept, passed(job_step, names)) | job_step.secrets
+    return runtimes.environment(job_step.container, kept, container_variables(job_step, extra_names)) | job_step.secrets

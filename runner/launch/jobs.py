@@ -1,9 +1,8 @@
-"""A job, as a launcher takes it and as its folder keeps it."""
+"""The description of a job that a launcher is given. It is stored as job.json in the job's folder."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 from pathlib import Path
 
 from pydantic import Field
@@ -17,48 +16,79 @@ from runner.store import formats
 from runner.store.folder import RunFolder
 
 WORKER_FOLDER = Path("worker")
-CPUS_A_PROC = {"cpu": 1, "cuda": 4}  # what a cluster is asked for, unless the site says
-_FILE = "job.json"
+DEFAULT_CPUS_PER_PROC = {"cpu": 1, "cuda": 4}  # by device, unless the site sets cpus_per_proc
+_JOB_FILE = "job.json"
 
 
 class JobStepLaunch(Record):
-    """One turn: the worker, started once on every node of the job, in one stack."""
+    """How to start one job step: the worker, run once on every node of the job, in one stack.
+
+    Attributes:
+        step_file: The JobStep file that lists the worker's tasks.
+        python: The stack's interpreter. With a container, this is a path inside it.
+        variables: Environment variables for the worker. They are stored, and appear on its command line.
+        secrets: Environment variables that are never stored or put on a command line.
+        passed: Names of variables in the user's shell that a container gets too.
+        container: The container to run in, if any.
+    """
 
     step_file: Path = stored_as("turn_file")
     python: Path
     variables: dict[str, str]
-    secrets: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)  # never stored
-    passed: list[str] = Field(default_factory=list)  # variables of the shell that a container gets too
+    secrets: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
+    passed: list[str] = Field(default_factory=list)
     container: Container | None = None
 
 
 class Job(Record):
-    """One resource shape, and the turns that use it one after another. Other paths are relative to `root`."""
+    """One allocation of nodes, and the job steps that run in it one after another.
+
+    Attributes:
+        format: The version of the stored file.
+        name: The job's number within the run, which also names its folder.
+        label: Its name on the cluster, unique among all runs.
+        launcher: The name of the launcher that runs it.
+        root: The run folder. Every other path is relative to it.
+        nodes: The number of nodes.
+        procs_per_node: The number of ranks on each node.
+        device: "cpu" or "cuda".
+        job_steps: What to start, in order.
+        seconds: An estimate of its run time.
+        after: Names of jobs that must end first, however they end.
+        timed: It measures speed, so it shares its cores and GPUs with no other job.
+        together: All its job steps run at once, and their tasks alternate. Never set for a cluster's queue.
+    """
 
     format: int = FORMAT
     name: str
-    label: str  # sets it apart from every other run's jobs
+    label: str
     launcher: str
     root: Path
     nodes: int
     procs_per_node: int
     device: str
     job_steps: list[JobStepLaunch] = stored_as("turns")
-    seconds: float  # an estimate
-    after: list[str] = Field(default_factory=list)  # jobs that must end first, however they end
-    timed: bool = False  # it shares its cores and GPUs with no other job
-    together: bool = False  # its turns are up at once, and their tasks alternate. Never in a queue
+    seconds: float
+    after: list[str] = Field(default_factory=list)
+    timed: bool = False
+    together: bool = False
 
     @property
     def folder(self) -> Path:
+        """The folder with the job's own files and logs."""
         return self.root / "jobs" / self.name
 
     def attempts(self) -> list[Path]:
-        """In about the order in which they end."""
-        tasks = [enumerate(self._tasks(job_step)) for job_step in self.job_steps]
-        placed = sorted(itertools.chain(*tasks), key=lambda one: one[0] * self.together)
-        folders, within = (self.root / task.folder for _, task in placed), self.root.resolve() / "attempts"
-        return [one for one in folders if one.resolve().is_relative_to(within)]  # the folder may be a stranger's
+        """List the attempt folders of the job's tasks, roughly in the order in which they end."""
+        numbered_tasks: list[tuple[int, Task]] = []
+        for job_step in self.job_steps:
+            numbered_tasks += enumerate(self._tasks(job_step))
+        if self.together:  # the job steps alternate, so every first task comes before any second one
+            numbered_tasks.sort(key=lambda pair: pair[0])
+        folders = [self.root / task.folder for _, task in numbered_tasks]
+        # The run folder may have come from someone else, so a path that leads out of it is ignored.
+        attempts_folder = self.root.resolve() / "attempts"
+        return [folder for folder in folders if folder.resolve().is_relative_to(attempts_folder)]
 
     def _tasks(self, job_step: JobStepLaunch) -> list[Task]:
         try:
@@ -67,14 +97,18 @@ class Job(Record):
             return []
 
     def write(self) -> None:
-        write_atomically(self.folder / _FILE, self.model_dump_json(indent=1))
+        """Store the job in its folder, without its secrets."""
+        write_atomically(self.folder / _JOB_FILE, self.model_dump_json(indent=1))
 
     @classmethod
     def read(cls, folder: Path) -> Job:
-        return cls.model_validate(formats.load(folder / _FILE)).model_copy(update={"root": folder.parents[1]})
+        """Load the job stored in `folder`. Raises OSError if it is missing, and ValueError if it is damaged."""
+        job = cls.model_validate(formats.load(folder / _JOB_FILE))
+        return job.model_copy(update={"root": folder.parents[1]})  # the run may have been moved
 
 
 def stored(run: RunFolder) -> list[Job]:
+    """Load every job of a run."""
     jobs = []
     for folder in run.job_folders():
         with contextlib.suppress(OSError, ValueError):  # still being written, and so not submitted

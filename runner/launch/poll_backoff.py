@@ -1,24 +1,33 @@
-"""How often a scheduler is asked: often just after a change, and seldom after a long quiet."""
+"""Limits how often a cluster is polled."""
 
 from __future__ import annotations
 
 import time
 
-LEAST_GAP_S = 1.0
+SHORTEST_GAP_S = 1.0
 
 
 class PollBackoff:
+    """Spaces out polls: often just after a change, and less often the longer nothing changes."""
+
     def __init__(self, longest_gap_s: float) -> None:
         self._longest_gap_s = longest_gap_s
-        self._changed, self._next = time.monotonic(), 0.0
+        self._last_change = time.monotonic()
+        self._next_poll = 0.0
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._next
+        """Tell whether it is time to poll again."""
+        return time.monotonic() >= self._next_poll
 
-    def asked(self, changed: bool) -> None:
+    def record_poll(self, changed: bool) -> None:
+        """Schedule the next poll, after a tenth of the time since the last change."""
         now = time.monotonic()
-        self._changed = now if changed else self._changed
-        self._next = now + min(self._longest_gap_s, max(LEAST_GAP_S, (now - self._changed) / 10))
+        if changed:
+            self._last_change = now
+        gap_s = max(SHORTEST_GAP_S, (now - self._last_change) / 10)
+        self._next_poll = now + min(self._longest_gap_s, gap_s)
 
-    def hurry(self) -> None:
-        self._changed, self._next = time.monotonic(), 0.0
+    def reset(self) -> None:
+        """Make the next poll due at once, and the following ones frequent."""
+        self._last_change = time.monotonic()
+        self._next_poll = 0.0

@@ -6,8 +6,11 @@ import socket
 
 
 def reserve(address: str) -> socket.socket:
-    """Bound and not listening: while it is open the system gives its port to nobody, and node 0 can still bind it."""
-    held = socket.socket()
-    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    held.bind((address, 0))
-    return held
+    """Reserve a free port for as long as the returned socket is open.
+
+    The socket is bound but not listening, so the system gives the port to nobody else, yet node 0 can still bind it.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind((address, 0))
+    return reservation

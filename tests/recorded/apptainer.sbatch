@@ -26,6 +26,6 @@ module load apptainer || exit
 export SUBMITIT_EXECUTOR=slurm
 PYTHONPATH=CHECKOUT PYTHON -u -m submitit.core._submit /shared/run/jobs/3
 
-# That command runs these in turn:
+# That command runs these job steps in order:
 #   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=96 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run apptainer exec --no-home --pwd=/shared/run --nv --mount=type=bind,source=/datasets,destination=/data,readonly --mount=type=bind,source=/scratch,destination=/scratch --mount=type=bind,source=/shared/run,destination=/shared/run IMAGE_OF_BASELINE env PYTHONNOUSERSITE=1 NCCL_SOCKET_IFNAME=ib0 NCCL_IB_HCA=mlx5 NCCL_DEBUG=WARN PYTHONPATH=worker PYTHON_OF_BASELINE -s -m runner_worker.worker turn jobs/3/turn-1.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
 #   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=96 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run apptainer exec --no-home --pwd=/shared/run --nv --mount=type=bind,source=/datasets,destination=/data,readonly --mount=type=bind,source=/scratch,destination=/scratch --mount=type=bind,source=/shared/run,destination=/shared/run IMAGE_OF_CANDIDATE env PYTHONNOUSERSITE=1 NCCL_SOCKET_IFNAME=ib0 NCCL_IB_HCA=mlx5 NCCL_DEBUG=WARN PYTHONPATH=worker PYTHON_OF_CANDIDATE -s -m runner_worker.worker turn jobs/3/turn-2.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline

@@ -1,4 +1,4 @@
-"""The API server, as plain JSON. Time-outs, 429s and restarts are ridden out, and no watch is there to expire."""
+"""A plain JSON client for the API server. It retries time-outs, 429s and restarts, and has no watch to expire."""
 
 from __future__ import annotations
 
@@ -17,16 +17,22 @@ from runner.launch.k8s.in_pod.gate import K8sObject
 PATIENCE_S = 30.0
 _FIRST_PATIENCE_S = 5.0  # a server that has never answered is more likely a wrong address
 _TIMEOUTS_S = (10, 30)  # to connect, and to read
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class Api:
+    """One namespace of one cluster. `kind` is a plural resource name, such as "pods".
+
+    Every method raises RefusedError if the server rejects the request, and UnavailableError if retries run out.
+    """
+
     def __init__(self, site: Kubernetes) -> None:
-        self.client, self.context, own_namespace = login.log_in(site.context)
-        self.namespace = site.namespace or own_namespace
+        self.client, self.context, context_namespace = login.log_in(site.context)
+        self.namespace = site.namespace or context_namespace
         self._has_answered = False
 
     def get(self, kind: str, name: str) -> K8sObject | None:
+        """Fetch an object, or None if it does not exist."""
         try:
             return self._json("GET", f"{self._path(kind)}/{name}")
         except RefusedError as error:
@@ -35,39 +41,44 @@ class Api:
         return None
 
     def find(self, kind: str, labels: str = "", fields: str = "") -> list[K8sObject]:
+        """List the objects that match a label selector and a field selector."""
         return list(self._json("GET", self._path(kind), labelSelector=labels, fieldSelector=fields)["items"])
 
-    def create(self, kind: str, body: K8sObject, trial: bool = False) -> K8sObject | None:
-        """None where it exists already, as after a request whose answer was lost."""
+    def create(self, kind: str, body: K8sObject, dry_run: bool = False) -> K8sObject | None:
+        """Create an object. Returns None if it exists already, as after a request whose answer was lost."""
         try:
-            return self._json("POST", self._path(kind), body, fieldValidation="Strict", dryRun="All" * trial)
+            return self._json("POST", self._path(kind), body, fieldValidation="Strict", dryRun="All" if dry_run else "")
         except RefusedError as error:
             if error.status != 409 or "already exists" not in str(error):
                 raise
         return None
 
     def patch(self, kind: str, name: str, patch: K8sObject) -> None:
-        self._unless_gone("PATCH", f"{self._path(kind)}/{name}", patch)
+        """Apply a merge patch to an object, if it still exists."""
+        self._call_ignoring_404("PATCH", f"{self._path(kind)}/{name}", patch)
 
     def delete(self, kind: str, name: str, at_once: bool = False) -> None:
+        """Delete an object, if it still exists. `at_once` skips the grace period."""
         options = {"propagationPolicy": "Background"} | ({"gracePeriodSeconds": 0} if at_once else {})
-        self._unless_gone("DELETE", f"{self._path(kind)}/{name}", options)
+        self._call_ignoring_404("DELETE", f"{self._path(kind)}/{name}", options)
 
     def log(self, pod: str) -> str:
+        """Fetch a pod's log."""
         return self._call("GET", f"{self._path('pods')}/{pod}/log").decode(errors="replace")
 
     def allows(self, verb: str, kind: str) -> bool:
-        resource, _, part = kind.partition("/")
-        asked = {"namespace": self.namespace, "verb": verb, "resource": resource, "subresource": part}
-        review = {"spec": {"resourceAttributes": asked | {"group": "batch" * (kind == "jobs")}}}
+        """Ask whether we have a permission, as `kubectl auth can-i` does."""
+        resource, _, subresource = kind.partition("/")
+        attributes = {"namespace": self.namespace, "verb": verb, "resource": resource, "subresource": subresource}
+        attributes["group"] = "batch" if kind == "jobs" else ""
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        return bool(self._json("POST", path, review)["status"]["allowed"])
+        return bool(self._json("POST", path, {"spec": {"resourceAttributes": attributes}})["status"]["allowed"])
 
     def _path(self, kind: str) -> str:
         group = "/apis/batch/v1" if kind == "jobs" else "/api/v1"
         return f"{group}/nodes" if kind == "nodes" else f"{group}/namespaces/{self.namespace}/{kind}"
 
-    def _unless_gone(self, method: str, path: str, body: K8sObject) -> None:
+    def _call_ignoring_404(self, method: str, path: str, body: K8sObject) -> None:
         try:
             self._call(method, path, body)
         except RefusedError as error:
@@ -79,63 +90,68 @@ class Api:
         return answer
 
     def _call(self, method: str, path: str, body: K8sObject | None = None, **query: str) -> bytes:
-        deadline, pause = time.monotonic() + (PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S), 0.25
+        deadline = time.monotonic() + (PATIENCE_S if self._has_answered else _FIRST_PATIENCE_S)
+        pause = 0.25
         server = self.client.configuration.host
         while True:
-            status, content, asked_s = self._try(method, path, body, query)
+            status, content, retry_after_s = self._send(method, path, body, query)
             if status == 401 or (not status and b"SSL" in content):  # the user may have logged in again meanwhile
                 self.client = login.log_in(self.context)[0]
-                status, content, asked_s = self._try(method, path, body, query)
+                status, content, retry_after_s = self._send(method, path, body, query)
             if status == 401:
                 raise UnavailableError(f"{server} does not accept your credentials. Log in again.")
-            # A server that has just started refuses everything until it has read the roles.
-            unsure = status == 403 and self._has_answered and not self._is_ready()
-            # A quota is counted with a write that can conflict.
-            unsure |= status == 409 and b"resourcequotas" in content
-            if status and status not in _PASSING and not unsure:
+            if not self._should_retry(status, content):
                 self._has_answered = True
                 if status >= 300:
                     raise RefusedError(status, _message(content))
                 return content
-            if time.monotonic() + max(pause, asked_s) > deadline:
+            if time.monotonic() + max(pause, retry_after_s) > deadline:
                 cause = f"HTTP {status}: {_message(content)}" if status else content.decode()
                 raise UnavailableError(f"{server} does not answer ({cause}). Check `kubectl get --raw /readyz`.")
-            time.sleep(max(pause * random.uniform(0.5, 1), asked_s))
+            time.sleep(max(pause * random.uniform(0.5, 1), retry_after_s))
             pause = min(2 * pause, 4)
 
-    def _is_ready(self) -> bool:
-        return self._try("GET", "/readyz", None, {})[0] not in (0, *_PASSING)
+    def _should_retry(self, status: int, content: bytes) -> bool:
+        if status == 403:  # a server that has just started refuses everything until it has read the roles
+            return self._has_answered and not self._is_ready()
+        if status == 409:  # a quota is counted with a write that can conflict
+            return b"resourcequotas" in content
+        return status == 0 or status in _TRANSIENT_STATUSES
 
-    def _try(self, method: str, path: str, body: K8sObject | None, query: dict[str, str]) -> tuple[int, bytes, float]:
-        """The status, or 0 for no answer; the content; and how long the server asks us to wait."""
+    def _is_ready(self) -> bool:
+        return self._send("GET", "/readyz", None, {})[0] not in (0, *_TRANSIENT_STATUSES)
+
+    def _send(self, method: str, path: str, body: K8sObject | None, query: dict[str, str]) -> tuple[int, bytes, float]:
+        """Send one request. Returns the status (0 for no answer), the content, and the seconds of Retry-After."""
         import urllib3
         from kubernetes.client.exceptions import ApiException
 
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = self.client.param_serialize(
             method,
             path,
             query_params=[pair for pair in query.items() if pair[1]],
-            header_params={"Accept": "application/json, */*", "Content-Type": kind},
+            header_params={"Accept": "application/json, */*", "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )
         try:
             reply = self.client.call_api(*request, _request_timeout=_TIMEOUTS_S)
-            asked = reply.getheader("Retry-After") or ""
-            return reply.status, reply.read(), float(asked) if asked.isdecimal() else 0.0
+            retry_after = reply.getheader("Retry-After") or ""
+            return reply.status, reply.read(), float(retry_after) if retry_after.isdecimal() else 0.0
         except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
             return 0, re.sub(r"^.*(?=\[(Errno|SSL))", "", " ".join(str(error).split()))[:200].encode(), 0.0
 
 
 @functools.cache
-def connect(context: str | None, namespace: str | None, kubeconfig: str | None) -> Api:
-    """Once for a command, since a login can run a plugin. `kubeconfig` only tells the logins apart."""
+def _connect(context: str | None, namespace: str | None, kubeconfig: str | None) -> Api:
+    """`kubeconfig` is only part of the cache key."""
     return Api(Kubernetes(context=context, namespace=namespace))
 
 
-def of(site: Kubernetes) -> Api:
-    return connect(site.context, site.namespace, os.environ.get("KUBECONFIG"))
+def for_site(site: Kubernetes) -> Api:
+    """Return the client for a site. A command logs in only once, since a login can run a plugin."""
+    return _connect(site.context, site.namespace, os.environ.get("KUBECONFIG"))
 
 
 def _message(content: bytes) -> str:

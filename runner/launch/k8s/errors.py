@@ -6,19 +6,21 @@ from runner.errors import UsageError
 
 
 class ClusterError(UsageError):
-    """It never says that a job has ended."""
+    """A request to the cluster failed. This never means that a job has ended."""
 
 
 class NoClusterError(ClusterError):
-    """This machine has credentials for none."""
+    """This machine has no credentials for any cluster."""
 
 
 class UnavailableError(ClusterError):
-    """It may pass."""
+    """The cluster cannot be used now, but a retry may work."""
 
 
 class RefusedError(ClusterError):
+    """The API server rejected a request. `status` is the HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
-        cure = " Grant what k8s/rbac.yaml lists." if status == 403 and " cannot " in message else ""
-        super().__init__(f"Kubernetes refuses: {message.rstrip('.')}.{cure}")
+        advice = " Grant what k8s/rbac.yaml lists." if status == 403 and " cannot " in message else ""
+        super().__init__(f"Kubernetes refuses: {message.rstrip('.')}.{advice}")
         self.status = status

@@ -12,13 +12,13 @@ _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 def log_in(context: str | None) -> tuple[Any, str | None, str]:
-    """A client, with the context's name and its namespace."""
-    from kubernetes import client, config  # which the other launchers need not wait for
+    """Log in, and return the API client, the context's name and its namespace. Raises a ClusterError if it cannot."""
+    from kubernetes import client, config  # slow to import, and the other launchers do not need it
 
     configuration = client.Configuration()
     files = os.environ.get("KUBECONFIG") or "~/.kube/config"
     if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
-        context, namespace = _by_kubeconfig(configuration, files, context)
+        context, namespace = _load_kubeconfig(configuration, files, context)
     elif (_ACCOUNT / "token").exists():
         config.load_incluster_config(configuration)
         context, namespace = None, (_ACCOUNT / "namespace").read_text().strip()
@@ -31,13 +31,13 @@ def log_in(context: str | None) -> tuple[Any, str | None, str]:
     return client.ApiClient(configuration), context, namespace
 
 
-def _by_kubeconfig(configuration: Any, files: str, context: str | None) -> tuple[str, str]:
+def _load_kubeconfig(configuration: Any, files: str, context: str | None) -> tuple[str, str]:
     from kubernetes.config import kube_config
 
     try:
         merger = kube_config.KubeConfigMerger(files)
         # The client would take the last file's, where kubectl takes the first's.
-        current = next(filter(None, (one.get("current-context") for one in merger.config_files.values())), None)
+        current = next(filter(None, (file.get("current-context") for file in merger.config_files.values())), None)
         loader = kube_config.KubeConfigLoader(
             merger.config, context or current, config_base_path=None, config_persister=merger.save_changes
         )
@@ -47,9 +47,9 @@ def _by_kubeconfig(configuration: Any, files: str, context: str | None) -> tuple
         raise ClusterError(
             f"The kubeconfig {files} cannot be used ({cause}). Check site.k8s.context, and that kubectl works."
         ) from None
-    name, chosen = loader.current_context["name"], loader.current_context["context"]
-    user = merger.config["users"].get_with_name(chosen["user"], safe=True) if "user" in chosen else None
+    name, settings = loader.current_context["name"], loader.current_context["context"]
+    user = merger.config["users"].get_with_name(settings["user"], safe=True) if "user" in settings else None
     # The client only logs a plugin's failure, and would go on as nobody.
     if user and "exec" in user["user"] and not (configuration.api_key or configuration.cert_file):
         raise UnavailableError(f"The login plugin of the context {name} gave no credentials. Log in again.")
-    return name, chosen.get("namespace") or "default"
+    return name, settings.get("namespace") or "default"

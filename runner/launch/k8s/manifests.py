@@ -11,7 +11,7 @@ import yaml
 
 from runner.config.k8s_site import Kubernetes
 from runner.launch import command
-from runner.launch.jobs import CPUS_A_PROC, Job, JobStepLaunch
+from runner.launch.jobs import DEFAULT_CPUS_PER_PROC, Job, JobStepLaunch
 from runner.launch.k8s import pods
 from runner.launch.k8s.in_pod import gate
 from runner.launch.k8s.in_pod.gate import K8sObject
@@ -23,23 +23,26 @@ QUEUE = "kueue.x-k8s.io/queue-name"
 _NODE = "JOB_COMPLETION_INDEX"
 _START_S = 1800  # for pulling images and for the last pod to be placed, beyond the time limit
 _PORTS = range(20_000, 30_000)
-# A turn that was started lets the next one begin, however it ended. One that was not would leave the others waiting.
-_JOB_STEP = (
+# Succeeds if the worker started, however it ended, so that the next job step runs. If it never started the pod must
+# fail, or the other nodes would wait for it.
+_JOB_STEP_SCRIPT = (
     f'log=$1 started=$2; shift 2; "$@" 2>&1 | tee -a "$log.node-${_NODE}.log"; ls "${{log%/*}}" | grep -qxF "$started"'
 )
 
 
 def run_of(job: Job) -> str:
-    """Labels the run's objects, and names its folder on the claim."""
+    """Return the run's id, which labels its objects and names its folder on the claim."""
     return job.label.rpartition("-")[0]
 
 
 def service(job: Job, site: Kubernetes) -> K8sObject:
+    """Build the headless Service through which a job's pods find each other."""
     spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {gate.JOB: job.label}}
     return {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(job, site), "spec": spec}
 
 
 def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject | None:
+    """Build the Secret with a job's secret variables, or None if it has none. `shell` is the user's environment."""
     values = {
         _secret_key(job_step, name): value
         for job_step in job.job_steps
@@ -50,15 +53,16 @@ def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject | 
 
 
 def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
-    *earlier, last = (_job_step(job, number, site, shell) for number in range(len(job.job_steps)))
+    """Build the Indexed Job: one pod for each node, whose containers run the job steps in order."""
+    *earlier, last = (_step_container(job, number, site, shell) for number in range(len(job.job_steps)))
     # Pods share their node's cores whatever they request, so a timed job keeps all our others off its nodes.
     others = {gate.ROLE: "training"} if job.timed else {gate.JOB: job.label}
-    apart = {"labelSelector": {"matchLabels": others}, "topologyKey": "kubernetes.io/hostname"}
-    size = site.shared_memory_gb and _mebibytes(site.shared_memory_gb)
+    anti_affinity = {"labelSelector": {"matchLabels": others}, "topologyKey": "kubernetes.io/hostname"}
+    size = _mebibytes(site.shared_memory_gb) if site.shared_memory_gb else None
     pod = {
         "subdomain": job.label,
         "activeDeadlineSeconds": _deadline_s(site),  # the Job's own would count the wait for a node
-        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [anti_affinity]}},
         "volumes": [
             pods.claim(site),
             pods.merge({}, {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}),
@@ -67,45 +71,51 @@ def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObje
         "containers": [last],
     }
     shape = {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
-    made = pods.job(pods.labels(run_of(job), "training", job.label), pod, site, **shape)
+    manifest = pods.job(pods.labels(run_of(job), "training", job.label), pod, site, **shape)
     queue = {QUEUE: site.queue} if site.queue else {}
     if not job.after and (queue or job.nodes == 1):
-        return pods.merge(made, {"metadata": {"labels": queue}})
-    waits = json.dumps({"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue})
-    return pods.merge(made, {"metadata": {"annotations": {gate.GATE: waits}}, "spec": {"suspend": True}})
+        return pods.merge(manifest, {"metadata": {"labels": queue}})
+    annotation = json.dumps({"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue})
+    return pods.merge(manifest, {"metadata": {"annotations": {gate.GATE: annotation}}, "spec": {"suspend": True}})
 
 
 def owned_by(body: K8sObject, owner: K8sObject) -> K8sObject:
-    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
-        key: owner["metadata"][key] for key in ("name", "uid")
+    """Add an owner reference, so that the object is deleted with its owner."""
+    metadata = owner["metadata"]
+    reference = {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
     }
     return pods.merge(body, {"metadata": {"ownerReferences": [reference]}})
 
 
 def text(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> str:
-    """Without the Secret. The trip through JSON keeps YAML from making anchors of what is shared."""
+    """Render a job's manifests as YAML, without the Secret."""
+    # The trip through JSON keeps YAML from making anchors for shared objects.
     objects = json.loads(json.dumps([service(job, site), indexed_job(job, site, shell)]))
     return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
 
 
-def _job_step(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
+def _step_container(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
     job_step = job.job_steps[number]
-    # A port for each turn, so that a node that is ahead cannot join another stack's ranks. A pod may share its host's.
+    # Each job step has its own port, so that a node that is ahead cannot join another stack's ranks. The port depends
+    # on the job too, since a pod may use its host's network.
     port = _PORTS[(zlib.crc32(job.label.encode()) + number) % len(_PORTS)]
     host = f"{job.label}-0.{job.label}" if job.nodes > 1 else "127.0.0.1"
     listen = "" if job.nodes > 1 else host
-    meeting = [f"--node-from={_NODE}", f"--host={host}", f"--listen={listen}", f"--port={port}"]
-    worker = command.worker(job_step, [*meeting, f"--wait={_deadline_s(site)}"], {}, lifeline=False)
+    rendezvous = [f"--node-from={_NODE}", f"--host={host}", f"--listen={listen}", f"--port={port}"]
+    worker = command.worker(job_step, [*rendezvous, f"--wait={_deadline_s(site)}"], {}, exit_with_stdin=False)
     files = [str(job_step.step_file.with_suffix("")), started_file(job_step.step_file).name]
-    mounts = [
-        {"name": "claim", "mountPath": str(in_pods.ROOT), "subPath": run_of(job)},
-        *[{"name": "claim", "mountPath": str(in_pods.MODELS), "subPath": KEPT_MODELS}] * site.keep_models,
-        {"name": "shm", "mountPath": "/dev/shm"},
-    ]
-    made = pods.container(
+    mounts = [{"name": "claim", "mountPath": str(in_pods.ROOT), "subPath": run_of(job)}]
+    if site.keep_models:
+        mounts.append({"name": "claim", "mountPath": str(in_pods.MODELS), "subPath": KEPT_MODELS})
+    mounts.append({"name": "shm", "mountPath": "/dev/shm"})
+    manifest = pods.container(
         job_step.step_file.stem,
         job_step.container.image if job_step.container else "IMAGE",
-        ["sh", "-c", _JOB_STEP, "sh", *files, *worker],
+        ["sh", "-c", _JOB_STEP_SCRIPT, "sh", *files, *worker],
         site,
         workingDir=str(in_pods.RUN),
         env=[
@@ -115,7 +125,7 @@ def _job_step(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str])
         resources=_resources(job, site),
         volumeMounts=mounts,
     )
-    return pods.merge(made, site.container_patch)
+    return pods.merge(manifest, site.container_patch)
 
 
 def _resources(job: Job, site: Kubernetes) -> K8sObject:
@@ -124,7 +134,7 @@ def _resources(job: Job, site: Kubernetes) -> K8sObject:
     if site.memory_gb_per_proc:
         limits["memory"] = _mebibytes(site.memory_gb_per_proc * job.procs_per_node)
     limits |= site.resources
-    cpus = job.procs_per_node * (site.cpus_per_proc or CPUS_A_PROC[job.device])
+    cpus = job.procs_per_node * (site.cpus_per_proc or DEFAULT_CPUS_PER_PROC[job.device])
     return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
 
 

@@ -12,11 +12,11 @@ from runner.launch.k8s.errors import RefusedError
 from runner.launch.k8s.in_pod.gate import K8sObject
 
 Resources = Mapping[str, str]
-_CURE = "site.k8s.node_selector and .tolerations, or set site.k8s.autoscales=true if such nodes come on demand"
+_ADVICE = "site.k8s.node_selector and .tolerations, or set site.k8s.autoscales=true if such nodes come on demand"
 
 
 def usable(server: Api, site: Kubernetes) -> list[Resources] | None:
-    """What each can give to pods. None where that cannot be known."""
+    """List the allocatable resources of each node that the site's pods may use. None if that cannot be known."""
     if site.autoscales:
         return None
     try:
@@ -26,7 +26,7 @@ def usable(server: Api, site: Kubernetes) -> list[Resources] | None:
             raise
         return None
     if not nodes:
-        raise UsageError(f"No node has the labels {site.node_selector}. Check {_CURE}.")
+        raise UsageError(f"No node has the labels {site.node_selector}. Check {_ADVICE}.")
     # The cluster adds a toleration for each extended resource that a pod asks for, where it is set up to.
     implied = [{"key": name, "operator": "Exists"} for name in (site.gpu_resource, *site.resources)]
     tolerations = [*site.tolerations, *site.pod_patch.get("spec", {}).get("tolerations", []), *implied]
@@ -34,16 +34,17 @@ def usable(server: Api, site: Kubernetes) -> list[Resources] | None:
 
 
 def admits(node: K8sObject, tolerations: list[K8sObject]) -> bool:
-    """A node that is down or cordoned may come back."""
+    """Tell whether a pod with these tolerations could run on a node. One that is down or cordoned may come back."""
     return all(
         taint["effect"] == "PreferNoSchedule"
         or taint["key"].startswith("node.kubernetes.io/")
-        or any(_tolerates(one, taint) for one in tolerations)
+        or any(_tolerates(toleration, taint) for toleration in tolerations)
         for taint in node["spec"].get("taints", [])
     )
 
 
 def check_fit(job: Job, requests: Resources, nodes: list[Resources]) -> None:
+    """Raise UsageError if too few nodes, even when empty, could give a job's pods what they request."""
     from kubernetes.utils import parse_quantity
 
     def amount(resources: Resources, name: str) -> float:
@@ -52,18 +53,18 @@ def check_fit(job: Job, requests: Resources, nodes: list[Resources]) -> None:
         except ValueError:
             raise UsageError(f"{name}: {resources[name]} is no quantity. Write one such as 1, 500m or 2Gi.") from None
 
-    for name, asked in requests.items():
+    for name, requested in requests.items():
         largest = max(nodes, key=lambda node: amount(node, name), default={})
         if nodes and amount(requests, name) > amount(largest, name):
             raise UsageError(
-                f"A cell needs {asked} {name} on each node, and the cluster's nodes have at most "
-                f"{largest.get(name, 0)}. Lower procs_per_node or what each rank asks for, check {_CURE}."
+                f"A cell needs {requested} {name} on each node, and the cluster's nodes have at most "
+                f"{largest.get(name, 0)}. Lower procs_per_node or what each rank asks for, check {_ADVICE}."
             )
     fitting = sum(all(amount(requests, name) <= amount(node, name) for name in requests) for node in nodes)
     if job.nodes > fitting:
         raise UsageError(
             f"A cell needs {job.nodes} nodes, and the cluster has {fitting} that fit. Lower matrix.nodes, "
-            f"check {_CURE}."
+            f"check {_ADVICE}."
         )
 
 

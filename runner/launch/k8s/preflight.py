@@ -28,9 +28,9 @@ NEEDS = {
 
 
 def gpus(site: Kubernetes) -> int:
-    """0 where there is no cluster to ask, so that a plan can be made anywhere."""
+    """Count the GPUs of the largest usable node. 0 if there is no cluster, so that a plan can be made anywhere."""
     try:
-        usable = nodes.usable(api.of(site), site)
+        usable = nodes.usable(api.for_site(site), site)
     except NoClusterError:
         return 0
     if usable is None:  # which must not pass for a cluster without GPUs
@@ -40,37 +40,42 @@ def gpus(site: Kubernetes) -> int:
 
 
 def check(site: Site, jobs: Collection[Job]) -> None:
+    """Raise UsageError unless the permissions, the volume claim and the nodes are enough for the jobs."""
     if site.containers.mounts or site.containers.options:
         raise UsageError(
             "site.containers.mounts and .options mean nothing to a pod. Use site.k8s.pod_patch and .container_patch."
         )
-    server = api.of(site.k8s)
-    if denied := [f"{verb} {kind}" for kind, verbs in NEEDS.items() for verb in verbs if not server.allows(verb, kind)]:
+    server = api.for_site(site.k8s)
+    denied = []
+    for kind, verbs in NEEDS.items():
+        denied += [f"{verb} {kind}" for verb in verbs if not server.allows(verb, kind)]
+    if denied:
         raise UsageError(
             f"Permission is denied to {listing(denied)} in the namespace {server.namespace}. Check site.k8s.namespace, "
             "or have k8s/rbac.yaml applied there."
         )
     usable = nodes.usable(server, site.k8s)
     _check_claim(server, site.k8s, one_node=usable is not None and len(usable) == 1)
-    for job in {(job.nodes, job.procs_per_node): job for job in jobs}.values():
-        asked = manifests.indexed_job(job, site.k8s, os.environ)
+    job_by_shape = {(job.nodes, job.procs_per_node): job for job in jobs}
+    for job in job_by_shape.values():
+        manifest = manifests.indexed_job(job, site.k8s, os.environ)
         if usable is not None:
-            nodes.check_fit(job, asked["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"], usable)
+            nodes.check_fit(job, manifest["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"], usable)
         try:
-            made = server.create("jobs", asked, trial=True) or asked
+            accepted = server.create("jobs", manifest, dry_run=True) or manifest
         except RefusedError as error:
-            if is_full(error):
+            if is_quota_full(error):
                 continue
             raise UsageError(f"{error} Check site.k8s; `plan --scripts` shows what is asked for.") from None
-        if manifests.QUEUE in made["metadata"]["labels"].keys() - asked["metadata"]["labels"].keys():
+        if manifests.QUEUE in accepted["metadata"]["labels"].keys() - manifest["metadata"]["labels"].keys():
             raise UsageError(
                 f"The namespace {server.namespace} puts every Job into a default queue, which would start jobs before "
                 "their inputs exist. Use a namespace with no LocalQueue named default, and set site.k8s.queue."
             )
 
 
-def is_full(error: RefusedError) -> bool:
-    """A quota on the count of objects, which waiting mends unless it is 0."""
+def is_quota_full(error: RefusedError) -> bool:
+    """Tell whether a quota on the number of objects is used up. Waiting helps, unless the quota is 0."""
     return "exceeded quota" in str(error) and not str(error).endswith("=0.")
 
 
@@ -81,7 +86,8 @@ def _check_claim(server: Api, site: Kubernetes, one_node: bool) -> None:
             f"The namespace {server.namespace} has no volume claim '{site.claim}'. Make one from k8s/volume.yaml, or "
             "name yours with site.k8s.claim."
         )
-    if not {"ReadWriteMany", *["ReadWriteOnce"] * one_node} & set(claim["spec"]["accessModes"]):
+    usable_modes = {"ReadWriteMany", "ReadWriteOnce"} if one_node else {"ReadWriteMany"}
+    if not usable_modes & set(claim["spec"]["accessModes"]):
         raise UsageError(
             f"The claim {site.claim} is {listing(claim['spec']['accessModes'])}, but pods on several nodes write to "
             "it. Use a ReadWriteMany claim, as in k8s/volume.yaml."

@@ -1,4 +1,4 @@
-"""Reads each job's standing from one look at the cluster, and remembers what a later look would no longer show."""
+"""Derives job statuses from snapshots of the cluster."""
 
 from __future__ import annotations
 
@@ -19,75 +19,90 @@ from runner.store.job_exit import JobExit
 
 @dataclass
 class ClusterSnapshot:
+    """A run's Jobs and pods at one moment. Events are fetched only if they are needed."""
+
     api: Api
     jobs: list[K8sObject]
     pods: list[K8sObject]
 
-    def of(self, job: Job) -> K8sObject | None:
-        return next((one for one in self.jobs if one["metadata"]["name"] == job.label), None)
+    def find_job(self, job: Job) -> K8sObject | None:
+        """Find a job's Kubernetes Job, if it exists."""
+        return next((k8s_job for k8s_job in self.jobs if k8s_job["metadata"]["name"] == job.label), None)
 
     @functools.cached_property
     def events(self) -> list[K8sObject]:
+        """The namespace's events."""
         return self.api.find("events")
 
     @functools.cached_property
     def warnings(self) -> list[K8sObject]:
+        """The namespace's warning events."""
         return self.api.find("events", fields="type=Warning")
 
 
 @dataclass
 class JobTracker:
-    autoscales: bool
-    _suffered: dict[str, JobExit] = field(default_factory=dict)
-    _since: dict[str, tuple[str, float]] = field(default_factory=dict)  # by job: its obstacle, and when it began
+    """Follows jobs from snapshot to snapshot, and remembers disruptions that a later one would no longer show."""
 
-    def live(self, job: Job, look: ClusterSnapshot) -> JobStatus | None:
-        """None once it is over."""
-        if (found := look.of(job)) is None:
+    autoscales: bool
+    _disruptions: dict[str, JobExit] = field(default_factory=dict)
+    _pending_since: dict[str, tuple[str, float]] = field(default_factory=dict)  # by job: kind of reason, and time
+
+    def live_status(self, job: Job, snapshot: ClusterSnapshot) -> JobStatus | None:
+        """Return the status of a queued or running job, or None once it is over."""
+        k8s_job = snapshot.find_job(job)
+        if k8s_job is None:
             return None
-        pods = gate.pods_of(found, look.pods)
-        if found["spec"].get("suspend") and not gate.outcome(found):
-            self._suffered.pop(job.name, None)  # a queue that takes its pods away will make new ones
-            return JobStatus("queued", job.label, _why_suspended(found, look))
-        if suffered := next(filter(None, map(failure_causes.of_a_pod, pods)), None):
-            self._suffered.setdefault(job.name, suffered)
+        pods = gate.pods_of(k8s_job, snapshot.pods)
+        if k8s_job["spec"].get("suspend") and not gate.outcome(k8s_job):
+            self._disruptions.pop(job.name, None)  # a queue that takes its pods away will make new ones
+            return JobStatus("queued", job.label, _why_suspended(k8s_job, snapshot))
+        disruption = next(filter(None, map(failure_causes.pod_disruption, pods)), None)
+        if disruption:
+            self._disruptions.setdefault(job.name, disruption)
         # The kubelet starts no further container after one in which a process was killed for memory.
-        if gate.outcome(found) or (suffered and suffered.cause == "out_of_memory"):
+        if gate.outcome(k8s_job) or (disruption and disruption.cause == "out_of_memory"):
             return None
-        running = len(pods) == job.nodes and all(map(pending_reasons.has_begun, pods))
-        pending_reason = pending_reasons.find(found, pods, [] if running else look.warnings, self.autoscales)
-        if pending_reason is None:
-            self._since.pop(job.name, None)
+
+        running = len(pods) == job.nodes and all(pending_reasons.has_begun(pod) for pod in pods)
+        reason = pending_reasons.find(k8s_job, pods, [] if running else snapshot.warnings, self.autoscales)
+        if reason is None:
+            self._pending_since.pop(job.name, None)
             nodes = listing(sorted(pod["spec"].get("nodeName", "") for pod in pods))
             return JobStatus("running", job.label, f"on {nodes}") if running else JobStatus("queued", job.label)
-        if self._since.get(job.name, ("", 0))[0] != pending_reason.kind:
-            self._since[job.name] = pending_reason.kind, time.monotonic()
-        hopeless = time.monotonic() - self._since[job.name][1] >= pending_reason.patience_s
-        job_exit = JobExit(cause="impossible", detail=pending_reason.detail) if hopeless else None
-        return JobStatus("running" if running else "queued", job.label, pending_reason.detail, job_exit)
+        can_never_start = self._seconds_pending(job, reason.kind) >= reason.patience_s
+        job_exit = JobExit(cause="impossible", detail=reason.detail) if can_never_start else None
+        return JobStatus("running" if running else "queued", job.label, reason.detail, job_exit)
 
-    def job_exit(self, job: Job, look: ClusterSnapshot) -> JobExit:
-        """The job's files must have been fetched."""
-        found = look.of(job)
-        if job.name in self._suffered:
-            return self._suffered[job.name]
-        if found is None:
+    def _seconds_pending(self, job: Job, kind: str) -> float:
+        previous_kind, since = self._pending_since.get(job.name, ("", 0.0))
+        if kind != previous_kind:
+            since = time.monotonic()
+            self._pending_since[job.name] = (kind, since)
+        return time.monotonic() - since
+
+    def job_exit(self, job: Job, snapshot: ClusterSnapshot) -> JobExit:
+        """Say why a job ended. Its files must have been fetched."""
+        k8s_job = snapshot.find_job(job)
+        if job.name in self._disruptions:
+            return self._disruptions[job.name]
+        if k8s_job is None:
             return JobExit(cause="cancelled", detail="its Job was deleted")
-        if gate.outcome(found) == "complete":
+        if gate.outcome(k8s_job) == "complete":
             return exit_diagnosis.exit_of_finished_job(job)
-        return failure_causes.of_a_failed_job(job, gate.pods_of(found, look.pods), look.events)
+        return failure_causes.exit_of_failed_job(job, gate.pods_of(k8s_job, snapshot.pods), snapshot.events)
 
 
-def _why_suspended(job: K8sObject, look: ClusterSnapshot) -> str:
+def _why_suspended(job: K8sObject, snapshot: ClusterSnapshot) -> str:
     if not gate.is_gated(job):
         # Kueue says why in the events of a Workload that is named for the Job.
-        own = [
-            one
-            for one in look.warnings
-            if one["involvedObject"].get("name", "").startswith(f"job-{job['metadata']['name']}-")
+        events = [
+            event
+            for event in snapshot.warnings
+            if event["involvedObject"].get("name", "").startswith(f"job-{job['metadata']['name']}-")
         ]
-        why = "".join(f" ({one.get('message', '')})" for one in own[-1:])
+        why = "".join(f" ({event.get('message', '')})" for event in events[-1:])
         return f"it is suspended until its queue admits it{why}"
-    if awaited := [name.rpartition("-")[2] for name in gate.awaited(job, look.jobs)]:
+    if awaited := [name.rpartition("-")[2] for name in gate.awaited(job, snapshot.jobs)]:
         return f"it waits for job {listing(awaited)}"
     return "the run's multi-node jobs are placed one at a time"

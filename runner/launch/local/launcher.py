@@ -25,102 +25,123 @@ _LOOPBACK = "127.0.0.1"
 
 
 @dataclass
-class _Run:
+class _LocalJob:
+    """A submitted job and what it holds on this machine."""
+
     job: Job
-    job_steps: list[JobStepLaunch]
-    job_status: JobStatus = field(default_factory=lambda: JobStatus("queued"))
-    slots: list[str] = field(default_factory=list)
-    parents: list[subprocess.Popen[bytes]] = field(default_factory=list)
+    remaining_steps: list[JobStepLaunch]
+    status: JobStatus = field(default_factory=lambda: JobStatus("queued"))
+    slots: list[str] = field(default_factory=list)  # its cores or GPUs
+    node_processes: list[subprocess.Popen[bytes]] = field(default_factory=list)
     ports: list[socket.socket] = field(default_factory=list)
-    killed: JobExit | None = None
+    killed: JobExit | None = None  # set once a worker has been killed from outside
 
 
 class LocalLauncher:
-    """Jobs run side by side only while each rank has a core, or a GPU, to itself."""
+    """The `Launcher` for this machine. Jobs run side by side only while each rank has a core or a GPU to itself."""
 
     queues = False
 
     def __init__(self, site: Site | None = None) -> None:
-        self._runs: list[_Run] = []
+        self._jobs: list[_LocalJob] = []
         self._adopted: dict[str, JobStatus] = {}
         self._slots = {"cpu": [str(core) for core in os.sched_getaffinity(0)], "cuda": gpus.visible()}
 
     def gpus(self) -> int:
+        """Count the visible GPUs."""
         return len(self._slots["cuda"])
 
     def time_limit_s(self) -> None:
-        return None
+        """Local jobs have no time limit."""
+        return
 
     def check(self, jobs: Collection[Job]) -> None:
-        """The plan has already set aside the cells that need more GPUs than there are."""
+        """Do nothing: the plan has already set aside the cells that need more GPUs than there are."""
 
     def scripts(self, jobs: Sequence[Job]) -> list[str]:
-        return [
-            "\n".join(
-                shlex.join(_command(job, job_step, node, "PORT", self._slots[job.device]))
-                for job_step in job.job_steps
-                for node in range(job.nodes)
-            )
-            for job in jobs
-        ]
+        """Render each job's commands, one line for each job step and node."""
+        return [self._script(job) for job in jobs]
 
     def submit(self, job: Job) -> None:
-        self._runs.append(_Run(job, list(job.job_steps)))
+        """Queue the job. poll() starts it."""
+        self._jobs.append(_LocalJob(job, list(job.job_steps)))
 
     def adopt(self, jobs: Sequence[Job], watched: bool) -> None:
-        gone = JobStatus("ended", job_exit=JobExit(cause="cancelled", detail="its controller was stopped"))
+        """Note the status of another command's jobs. Local jobs die with the command that started them."""
         for job in jobs:
-            begun = bool(exit_diagnosis.step_logs(job, job.job_steps[0]))
-            self._adopted[job.name] = JobStatus("running" if begun else "queued") if watched else gone
+            if not watched:
+                status = JobStatus("ended", job_exit=JobExit(cause="cancelled", detail="its controller was stopped"))
+            elif exit_diagnosis.step_logs(job, job.job_steps[0]):
+                status = JobStatus("running")
+            else:
+                status = JobStatus("queued")
+            self._adopted[job.name] = status
 
     def poll(self) -> dict[str, JobStatus]:
-        for run in self._runs:
-            if run.job_status.state == "queued":
-                self._admit(run)
-            if run.job_status.state == "running":
-                self._advance(run)
-        return self._adopted | {run.job.name: run.job_status for run in self._runs}
+        """Start the jobs and job steps that are due, and return every job's status."""
+        for local in self._jobs:
+            if local.status.state == "queued":
+                self._admit_if_room(local)
+            if local.status.state == "running":
+                _advance(local)
+        return self._adopted | {local.job.name: local.status for local in self._jobs}
 
     def cancel(self, only: str | None = None) -> None:
-        for run in self._runs:
-            if run.job_status.state != "ended" and only in (None, run.job.name):
-                _end_job_step(run)
-                run.job_status = JobStatus("ended", job_exit=JobExit(cause="cancelled"))
+        """Stop the processes of the job named `only`, or else of every job."""
+        for local in self._jobs:
+            if local.status.state != "ended" and only in (None, local.job.name):
+                _end_job_step(local)
+                local.status = JobStatus("ended", job_exit=JobExit(cause="cancelled"))
 
     def close(self, run: RunFolder) -> None:
-        """Nothing outlasts a job."""
+        """Do nothing: a local job leaves nothing to clean up."""
 
-    def _admit(self, run: _Run) -> None:
-        if any(other.job.name in run.job.after and other.job_status.state != "ended" for other in self._runs):
+    def _script(self, job: Job) -> str:
+        lines = []
+        for job_step in job.job_steps:
+            for node in range(job.nodes):
+                lines.append(shlex.join(_node_command(job, job_step, node, "PORT", self._slots[job.device])))
+        return "\n".join(lines)
+
+    def _admit_if_room(self, local: _LocalJob) -> None:
+        job = local.job
+        if any(other.job.name in job.after and other.status.state != "ended" for other in self._jobs):
             return
-        running = [other for other in self._runs if other.job_status.state == "running"]
+        running = [other for other in self._jobs if other.status.state == "running"]
+        if any(other.job.timed for other in running):
+            return
         taken = {slot for other in running for slot in other.slots}
-        slots = self._slots[run.job.device]
+        slots = self._slots[job.device]
         free = [slot for slot in slots if slot not in taken]
-        needed = min(run.job.nodes * run.job.procs_per_node, len(slots))
-        if len(free) >= (len(slots) if run.job.timed else needed) and not any(one.job.timed for one in running):
-            run.job_status, run.slots = JobStatus("running"), free[:needed]
-
-    def _advance(self, run: _Run) -> None:
-        codes = [parent.poll() for parent in run.parents]
-        if None in codes and not any(codes):
-            return
-        if signals := [-code for code in codes if code and is_from_outside(code)]:
-            run.killed = JobExit(cause="cancelled", detail=f"a worker was ended by signal {signals[0]}")
-        _end_job_step(run)
-        if not run.job_steps:
-            run.job_status = JobStatus("ended", job_exit=run.killed or exit_diagnosis.exit_of_finished_job(run.job))
-        while run.job_steps and (run.job.together or not run.parents):
-            _start_job_step(run, run.job_steps.pop(0))
+        needed = min(job.nodes * job.procs_per_node, len(slots))
+        must_be_free = len(slots) if job.timed else needed
+        if len(free) >= must_be_free:
+            local.status = JobStatus("running")
+            local.slots = free[:needed]
 
 
-def _start_job_step(run: _Run, job_step: JobStepLaunch) -> None:
-    job = run.job
-    run.ports.append(ports.reserve(_LOOPBACK))
+def _advance(local: _LocalJob) -> None:
+    """Once the current job step is over, or one of its nodes has failed, start the next step or end the job."""
+    exit_codes = [process.poll() for process in local.node_processes]
+    if None in exit_codes and not any(exit_codes):
+        return
+    signals = [-code for code in exit_codes if code and is_from_outside(code)]
+    if signals:
+        local.killed = JobExit(cause="cancelled", detail=f"a worker was ended by signal {signals[0]}")
+    _end_job_step(local)
+    if not local.remaining_steps:
+        local.status = JobStatus("ended", job_exit=local.killed or exit_diagnosis.exit_of_finished_job(local.job))
+    while local.remaining_steps and (local.job.together or not local.node_processes):
+        _start_job_step(local, local.remaining_steps.pop(0))
+
+
+def _start_job_step(local: _LocalJob, job_step: JobStepLaunch) -> None:
+    job = local.job
+    local.ports.append(ports.reserve(_LOOPBACK))
     for node in range(job.nodes):
         with (job.root / job_step.step_file.with_suffix(f".node-{node}.log")).open("ab") as log:
-            parent = subprocess.Popen(
-                _command(job, job_step, node, run.ports[-1].getsockname()[1], run.slots),
+            process = subprocess.Popen(
+                _node_command(job, job_step, node, local.ports[-1].getsockname()[1], local.slots),
                 cwd=job.root,
                 env=command.environment(job_step, os.environ),
                 stdin=subprocess.PIPE,
@@ -128,40 +149,40 @@ def _start_job_step(run: _Run, job_step: JobStepLaunch) -> None:
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the controller to handle
             )
-        run.parents.append(parent)
+        local.node_processes.append(process)
 
 
-def _command(job: Job, job_step: JobStepLaunch, node: int, port: object, slots: list[str]) -> list[str]:
+def _node_command(job: Job, job_step: JobStepLaunch, node: int, port: object, slots: list[str]) -> list[str]:
     if job_step.container:
         job_step = job_step.model_copy(update={"container": job_step.container.outside_a_job()})
     defaults = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     if job.device == "cuda":
         defaults |= _gpu_variables(job, node, slots)
-    meeting = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
-    return [*command.entry(job, job_step), *command.worker(job_step, meeting, defaults)]
+    rendezvous = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
+    return [*command.container_prefix(job, job_step), *command.worker(job_step, rendezvous, defaults)]
 
 
 def _gpu_variables(job: Job, node: int, slots: list[str]) -> dict[str, str]:
     """The job's ranks take its GPUs in order, and begin again at the first when there are too few."""
     ranks = range(node * job.procs_per_node, (node + 1) * job.procs_per_node)
-    own = dict.fromkeys(slots[rank % len(slots)] for rank in ranks)
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(own)}
+    node_gpus = dict.fromkeys(slots[rank % len(slots)] for rank in ranks)
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(node_gpus)}
     if job.nodes * job.procs_per_node > len(slots):
         variables[SHARED_GPUS] = "1"
     return variables
 
 
-def _end_job_step(run: _Run) -> None:
-    """A parent dies when its standard input is closed, and its ranks die with it."""
-    while run.parents:
-        parent = run.parents.pop()
+def _end_job_step(local: _LocalJob) -> None:
+    """Stop the node processes. Each exits when its standard input is closed, and its ranks die with it."""
+    while local.node_processes:
+        process = local.node_processes.pop()
         try:
-            parent.communicate(timeout=5)  # which lets a container runtime clean up
+            process.communicate(timeout=5)  # which lets a container runtime clean up
         except subprocess.TimeoutExpired:
-            parent.kill()
-            parent.wait()
-        if parent.returncode:  # a library's import may have been waiting for a program, such as a compiler
+            process.kill()
+            process.wait()
+        if process.returncode:  # a library's import may have been waiting for a program, such as a compiler
             with contextlib.suppress(OSError):
-                os.killpg(parent.pid, signal.SIGKILL)
-    while run.ports:
-        run.ports.pop().close()
+                os.killpg(process.pid, signal.SIGKILL)
+    while local.ports:
+        local.ports.pop().close()

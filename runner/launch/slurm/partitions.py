@@ -1,10 +1,11 @@
-"""What a partition offers, as sinfo tells it, and whether a job fits it."""
+"""Reads what a partition offers from sinfo, and checks whether a job fits it."""
 
 from __future__ import annotations
 
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runner.config.site import Slurm, slurm_minutes
 from runner.errors import UsageError, choose_from
@@ -16,56 +17,82 @@ QUERY = ("sinfo", "--all", "--noheader", "--Node", "--format=%P|%N|%l|%G")
 
 @dataclass(frozen=True)
 class Partition:
+    """A partition's time limit and nodes."""
+
     name: str
     minutes: float
-    gpus: list[int]  # on each node
+    gpus: list[int]  # the count on each node
 
 
-def parse(listing: str, site: Slurm, asked: str | None) -> Partition:
-    """The default partition where none is asked for. Several, with commas between, count as one."""
-    rows = [line.strip().split("|") for line in listing.splitlines() if line.count("|") == 3]
-    known = sorted({name.rstrip("*") for name, *_ in rows})
-    chosen = asked.split(",") if asked else [name.rstrip("*") for name, *_ in rows if name.endswith("*")][:1]
-    for name in chosen:
-        if name not in known:
-            raise UsageError(f"The cluster has no partition '{name}'. {choose_from(name, known)}")
-    if not chosen:
-        raise UsageError(
-            f"The cluster has no default partition. Set site.slurm.partition to one of: {', '.join(known)}."
-        )
-    own = [row for row in rows if row[0].rstrip("*") in chosen]
-    gpus = {node: _gpus(resources, site.gpu_type) for _, node, _, resources in own}
-    if site.gpu_type and not any(gpus.values()):
-        has = ", ".join(sorted({re.sub(r"\([^)]*\)", "", row[3]) or "no GPUs" for row in own}))
-        raise UsageError(f"No node of {','.join(chosen)} has a {site.gpu_type} GPU. Set site.slurm.gpu_type by: {has}.")
-    return Partition(
-        ",".join(chosen), min(slurm_minutes(limit) or math.inf for _, _, limit, _ in own), list(gpus.values())
-    )
+class _NodeRow(NamedTuple):
+    """One line of QUERY's output."""
+
+    partition: str  # the default partition ends in *
+    node: str
+    time_limit: str
+    gres: str
+
+
+def parse(listing: str, site: Slurm, requested: str | None) -> Partition:
+    """Read the requested partition, or else the default one, from the output of QUERY.
+
+    Several partitions, separated by commas, count as one. Raises UsageError for an unknown partition or GPU type.
+    """
+    all_rows = [_NodeRow(*line.strip().split("|")) for line in listing.splitlines() if line.count("|") == 3]
+    names = _partition_names(all_rows, requested)
+    name = ",".join(names)
+    rows = [row for row in all_rows if row.partition.rstrip("*") in names]
+    gpus_by_node = {row.node: _count_gpus(row.gres, site.gpu_type) for row in rows}
+    if site.gpu_type and not any(gpus_by_node.values()):
+        offered = ", ".join(sorted({_without_sockets(row.gres) or "no GPUs" for row in rows}))
+        raise UsageError(f"No node of {name} has a {site.gpu_type} GPU. Set site.slurm.gpu_type by: {offered}.")
+    minutes = min(slurm_minutes(row.time_limit) or math.inf for row in rows)
+    return Partition(name, minutes, list(gpus_by_node.values()))
 
 
 def check_fit(job: Job, site: Slurm, partition: Partition | None, wants_gpus: bool) -> None:
-    if job.nodes > (site.max_nodes or job.nodes):
+    """Raise UsageError if a job needs more nodes or GPUs than the site allows or the partition has."""
+    if site.max_nodes and job.nodes > site.max_nodes:
         raise UsageError(
             f"A cell needs {job.nodes} nodes, above site.slurm.max_nodes={site.max_nodes}. Raise that, or "
             "lower matrix.nodes."
         )
     if partition is None:
         return
-    gpus = job.procs_per_node * wants_gpus
+    gpus = job.procs_per_node if wants_gpus else 0
     if gpus > max(partition.gpus):
         kind = f"{site.gpu_type} GPU" if site.gpu_type else "GPU"
         raise UsageError(
             f"A cell needs {count(gpus, kind)} on each node, and those of the partition {partition.name} have at "
             f"most {max(partition.gpus)}. Lower procs_per_node, or set site.slurm.partition."
         )
-    if job.nodes > (fitting := sum(has >= gpus for has in partition.gpus)):
+    fitting = sum(node_gpus >= gpus for node_gpus in partition.gpus)
+    if job.nodes > fitting:
         raise UsageError(
             f"A cell needs {job.nodes} nodes, and the partition {partition.name} has {fitting} that fit. Lower "
             "matrix.nodes, or set site.slurm.partition."
         )
 
 
-def _gpus(resources: str, wanted: str | None) -> int:
-    """From such as `gpu:a100:4(S:0-1),gpu:v100:2`."""
-    found = re.findall(r"(?:^|,)gpu(?::([^:,]+))??:(\d+)(?=$|,)", re.sub(r"\([^)]*\)", "", resources))
-    return sum(int(count) for kind, count in found if wanted is None or wanted.lower() == kind.lower())
+def _partition_names(rows: list[_NodeRow], requested: str | None) -> list[str]:
+    known = sorted({row.partition.rstrip("*") for row in rows})
+    if requested:
+        names = requested.split(",")
+        for name in names:
+            if name not in known:
+                raise UsageError(f"The cluster has no partition '{name}'. {choose_from(name, known)}")
+        return names
+    for row in rows:
+        if row.partition.endswith("*"):
+            return [row.partition.rstrip("*")]
+    raise UsageError(f"The cluster has no default partition. Set site.slurm.partition to one of: {', '.join(known)}.")
+
+
+def _count_gpus(gres: str, gpu_type: str | None) -> int:
+    """Count the GPUs of one type, or of any, in a GRES such as `gpu:a100:4(S:0-1),gpu:v100:2`."""
+    entries = re.findall(r"(?:^|,)gpu(?::([^:,]+))??:(\d+)(?=$|,)", _without_sockets(gres))
+    return sum(int(number) for kind, number in entries if gpu_type is None or gpu_type.lower() == kind.lower())
+
+
+def _without_sockets(gres: str) -> str:
+    return re.sub(r"\([^)]*\)", "", gres)

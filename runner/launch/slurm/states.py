@@ -1,4 +1,4 @@
-"""Slurm's states, reasons and log lines, in our terms."""
+"""Translates Slurm's states, pending reasons and log lines into a JobStatus or a JobExit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runner.store.job_exit import Cause, JobExit
 SQUEUE_FORMAT = "--format=%i|%j|%T|%N|%r"
 SACCT_FORMAT = "--format=JobID,JobName,State,NodeList,Reason"
 
-_FINAL: dict[str, Cause | None] = {
+_CAUSE_BY_FINAL_STATE: dict[str, Cause | None] = {
     "COMPLETED": None,
     "FAILED": None,
     "CANCELLED": "cancelled",
@@ -25,9 +25,9 @@ _FINAL: dict[str, Cause | None] = {
     "BOOT_FAIL": "node_failure",
     "OUT_OF_MEMORY": "out_of_memory",
 }
-_AT_WORK = ("RUNNING", "COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT")
-# What slurmstepd writes into a job's log, which outlasts the controller's memory and needs no accounting.
-_IN_THE_LOG: dict[str, Cause] = {
+_RUNNING_STATES = ("RUNNING", "COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT")
+# What slurmstepd writes into a job's log, which is still there when Slurm has forgotten the job.
+_CAUSE_BY_LOG_PATTERN: dict[str, Cause] = {
     "DUE TO TIME LIMIT": "time_limit",
     "DUE TO PREEMPTION": "preempted",
     "DUE TO NODE FAILURE": "node_failure",
@@ -35,8 +35,9 @@ _IN_THE_LOG: dict[str, Cause] = {
     "DUE TO JOB REQUEUE": "requeued",
     r"JOB \d+ ON \S+ CANCELLED AT \S+ \*": "cancelled",
 }
-# Not PartitionNodeLimit, which Slurm also gives while nodes are down, nor InvalidAccount, which can pass.
-_NEVER = {
+# Pending reasons that waiting cannot fix. PartitionNodeLimit is not one, since Slurm also gives it while nodes are
+# down. Nor is InvalidAccount, which can be temporary.
+_PERMANENT_REASONS = {
     r"PartitionTimeLimit|MaxWall": "it asks for more time than is allowed. Lower site.slurm.time_limit",
     r"(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin": "its size is outside the limits. Change the sweep's nodes or the QOS",
     r"BadConstraints|PartitionConfig": "no node of the partition fits it. Check site.slurm",
@@ -50,6 +51,8 @@ _NO_SHARED_FOLDER = "the nodes cannot see {root}. Set out= to a folder on a file
 
 @dataclass(frozen=True)
 class Row:
+    """One job in the output of squeue or sacct."""
+
     id: str
     name: str
     state: str
@@ -58,37 +61,61 @@ class Row:
 
     @property
     def is_final(self) -> bool:
-        return self.state in _FINAL
+        """Whether the job has ended for good."""
+        return self.state in _CAUSE_BY_FINAL_STATE
 
 
-def rows(listing: str) -> list[Row]:
-    fields = [line.strip().split("|", 4) for line in listing.splitlines() if line.count("|") >= 4]
-    return [Row(id, name, state.partition(" ")[0], nodes, reason) for id, name, state, nodes, reason in fields]
+def parse_rows(listing: str) -> list[Row]:
+    """Parse output in SQUEUE_FORMAT or SACCT_FORMAT."""
+    rows = []
+    for line in listing.splitlines():
+        if line.count("|") >= 4:
+            slurm_id, name, state, nodes, reason = line.strip().split("|", 4)
+            rows.append(Row(slurm_id, name, state.partition(" ")[0], nodes, reason))  # as in "CANCELLED by 1001"
+    return rows
 
 
-def of_a_live_job(row: Row) -> JobStatus:
-    if row.state in _AT_WORK:
+def status_of_live_job(row: Row) -> JobStatus:
+    """Translate the row of a job that has not ended. If it can never start, the status has a `job_exit`."""
+    if row.state in _RUNNING_STATES:
         return JobStatus("running", row.id, f"on {row.nodes}" if row.nodes else "")
-    reason = row.state.lower() if row.state != "PENDING" else "" if row.reason == "None" else row.reason
-    for pattern, meaning in _NEVER.items():
+    if row.state != "PENDING":
+        reason = row.state.lower()
+    elif row.reason == "None":
+        reason = ""
+    else:
+        reason = row.reason
+    for pattern, meaning in _PERMANENT_REASONS.items():
         if re.search(pattern, reason):
             return JobStatus("queued", row.id, job_exit=JobExit(cause="impossible", detail=f"{meaning} ({reason})"))
     return JobStatus("queued", row.id, reason)
 
 
-def of_an_ended_job(job: Job, state: str | None) -> JobExit:
-    """`state` is None once Slurm has forgotten the job."""
+def exit_of_ended_job(job: Job, state: str | None) -> JobExit:
+    """Work out why a job ended, from Slurm's final state and the logs. `state` is None if Slurm has forgotten it."""
     batch_logs = list(job.folder.glob("*.out"))
-    said = "\n".join(map(exit_diagnosis.tail, (job.folder.glob("*.log"), batch_logs)))
-    if "couldn't chdir" in said or (state == "FAILED" and not batch_logs):
+    log_text = exit_diagnosis.tail(job.folder.glob("*.log")) + "\n" + exit_diagnosis.tail(batch_logs)
+    if "couldn't chdir" in log_text or (state == "FAILED" and not batch_logs):
         return JobExit(cause="impossible", detail=_NO_SHARED_FOLDER.format(root=job.root))
-    events = [(one.start(), cause) for pattern, cause in _IN_THE_LOG.items() for one in re.finditer(pattern, said)]
-    at, logged = max(events, default=(-1, None))
-    restarted, stated = said.rfind(agent.RESTARTED) > at, _FINAL.get(state or "")
-    if restarted and stated is None:
-        return JobExit(cause=logged or "requeued", detail="Slurm started it again")
-    if cause := logged if stated in (None, "cancelled") and logged and not restarted else stated:
-        return JobExit(cause=cause)
+
+    position, logged_cause = _last_logged_cause(log_text)
+    restarted = log_text.rfind(agent.RESTARTED) > position
+    stated_cause = _CAUSE_BY_FINAL_STATE.get(state or "")
+    if restarted and stated_cause is None:
+        return JobExit(cause=logged_cause or "requeued", detail="Slurm started it again")
+    # The log can be more exact than the state: a preempted job may show as CANCELLED.
+    if logged_cause and not restarted and stated_cause in (None, "cancelled"):
+        return JobExit(cause=logged_cause)
+    if stated_cause:
+        return JobExit(cause=stated_cause)
     if state is None and not any(job.folder.glob("*_result.pkl")):  # which submitit writes last
         return JobExit(cause="unknown")
     return exit_diagnosis.exit_of_finished_job(job)
+
+
+def _last_logged_cause(log_text: str) -> tuple[int, Cause | None]:
+    """Return the position and cause of slurmstepd's last message about an interruption, or (-1, None)."""
+    events: list[tuple[int, Cause]] = []
+    for pattern, cause in _CAUSE_BY_LOG_PATTERN.items():
+        events += [(match.start(), cause) for match in re.finditer(pattern, log_text)]
+    return max(events, default=(-1, None))

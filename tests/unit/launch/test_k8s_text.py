@@ -154,7 +154,7 @@ def test_only_a_pod_that_waiting_cannot_place_is_given_up(message, autoscales, h
     ],
 )
 def test_what_befell_a_pod_is_named(status, cause):
-    job_exit = failure_causes.of_a_pod({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status})
+    job_exit = failure_causes.pod_disruption({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status})
     assert (job_exit and job_exit.cause) == cause
 
 
@@ -179,7 +179,7 @@ def test_a_throttled_or_failing_server_is_asked_again_and_a_refusal_is_not(tmp_p
         (tmp_path / "config").write_text(json.dumps(login))
         (tmp_path / "second").write_text(json.dumps({"current-context": "one that kubectl would not take"}))
         monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/config:{tmp_path}/second")
-        client = api.of(Kubernetes())
+        client = api.for_site(Kubernetes())
         (tmp_path / "config").write_text(json.dumps(login).replace("old", "new"))
         assert (client.find("pods"), tokens[0], tokens[-1]) == ([1], "Bearer old", "Bearer new")
         with pytest.raises(RefusedError, match="no good"):

@@ -113,8 +113,8 @@ def test_sinfo_is_read_for_gpus_of_each_type_and_the_time_limit():
 )
 def test_endings_that_the_test_cluster_cannot_stage(job, state, log, cause):
     (job.folder / "7_0_log.out").write_text(log)
-    said = state and states.rows(f"7|x|{state}|n1|None")[0].state
-    assert states.of_an_ended_job(job, said) == JobExit(cause=cause)
+    said = state and states.parse_rows(f"7|x|{state}|n1|None")[0].state
+    assert states.exit_of_ended_job(job, said) == JobExit(cause=cause)
 
 
 def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(job):
@@ -122,7 +122,7 @@ def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(jo
     fallout += ['0: time="12:00" level=error msg="container has already been removed"'] * 3
     (job.folder / "7_0_log.out").touch()
     (job.folder / "turn-1.log").write_text("\n".join(["1: No module named x", *fallout]))
-    assert states.of_an_ended_job(job, "COMPLETED") == JobExit(cause="no_worker", detail="1: No module named x")
+    assert states.exit_of_ended_job(job, "COMPLETED") == JobExit(cause="no_worker", detail="1: No module named x")
 
 
 @pytest.fixture
@@ -136,8 +136,8 @@ def job(tmp_path):
 
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "COMPLETING", "A_NEW_STATE"])
 def test_only_a_final_state_ends_a_job(state):
-    (row,) = states.rows(f"7|x|{state}|n1|None")
-    assert (row.is_final, states.of_a_live_job(row).job_exit) == (False, None)
+    (row,) = states.parse_rows(f"7|x|{state}|n1|None")
+    assert (row.is_final, states.status_of_live_job(row).job_exit) == (False, None)
 
 
 def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypatch):

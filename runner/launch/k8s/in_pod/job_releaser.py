@@ -1,4 +1,4 @@
-"""Lets a detached run's Jobs through their gates, in the controller's place. It ends when none is left waiting."""
+"""Releases a detached run's waiting Jobs, in the controller's place."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ _POLL_S = 3
 _TIMEOUT_S = 30
 
 
-def attend(run: str) -> None:
-    chosen = urllib.parse.urlencode({"labelSelector": gate.selector(run)})
+def release_all(run: str) -> None:
+    """Release each of a run's Jobs when it may start. Returns when none is left waiting."""
+    query = urllib.parse.urlencode({"labelSelector": gate.selector(run)})
     while True:
         try:
-            jobs = _call("apis/batch/v1", f"jobs?{chosen}")["items"]
+            jobs = _call("apis/batch/v1", f"jobs?{query}")["items"]
             if not any(map(gate.is_gated, jobs)):
                 return
-            for name, patch in gate.releases(jobs, _call("api/v1", f"pods?{chosen}")["items"]).items():
+            for name, patch in gate.releases(jobs, _call("api/v1", f"pods?{query}")["items"]).items():
                 _call("apis/batch/v1", f"jobs/{name}", patch)
                 print(f"{name} may start", flush=True)
         except (OSError, http.client.HTTPException) as error:
@@ -35,7 +36,8 @@ def attend(run: str) -> None:
 
 
 def _call(group: str, path: str, patch: gate.K8sObject | None = None) -> gate.K8sObject:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = os.environ["KUBERNETES_SERVICE_PORT"]
     server = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     request = urllib.request.Request(
         f"https://{server}/{group}/namespaces/{(_ACCOUNT / 'namespace').read_text()}/{path}",
@@ -46,13 +48,12 @@ def _call(group: str, path: str, patch: gate.K8sObject | None = None) -> gate.K8
         },
         method="PATCH" if patch else "GET",
     )
-    secure = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"))
-    with urllib.request.build_opener(urllib.request.ProxyHandler({}), secure).open(
-        request, timeout=_TIMEOUT_S
-    ) as reply:
+    https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=_ACCOUNT / "ca.crt"))
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+    with opener.open(request, timeout=_TIMEOUT_S) as reply:
         answer: gate.K8sObject = json.load(reply)
     return answer
 
 
 if __name__ == "__main__":
-    attend(sys.argv[1])
+    release_all(sys.argv[1])

@@ -1,4 +1,4 @@
-"""Files over a byte stream, in either direction. Each is a line of JSON and then its bytes, and lands whole or not."""
+"""Sends files over a byte stream, in either direction. Each is a JSON header line, and then its bytes."""
 
 from __future__ import annotations
 
@@ -16,32 +16,38 @@ Listing = dict[str, list[int]]  # by name: size, and time of change in nanosecon
 IncomingFile = tuple[dict[str, Any], Iterator[bytes]]
 
 _CHUNK = 1 << 20
-_LEFT_BEHIND = ("scratch", "__pycache__")
+_SKIPPED_FOLDERS = ("scratch", "__pycache__")
 
 
 def write_message(stream: Stream, message: object) -> None:
+    """Write one line of JSON."""
     stream.write(json.dumps(message).encode() + b"\n")
 
 
 def read_message(stream: Stream) -> Any:
+    """Read one line of JSON. Raises EOFError if the stream ends first."""
     if not (line := stream.readline()).endswith(b"\n"):
         raise EOFError("the stream ended early")
     return json.loads(line)
 
 
 def scan(root: Path, folders: Iterable[str]) -> Listing:
-    """Names are read before sizes, so a result that is listed comes with the final sizes of its records."""
-    found: Listing = {}
+    """List the files under some folders of `root`.
+
+    Names are read before sizes, so a result that is listed comes with the final sizes of its records.
+    """
+    listing: Listing = {}
     for folder in folders:
         for parent, children, files in os.walk(root / folder):
-            children[:] = [child for child in children if child not in _LEFT_BEHIND]
+            children[:] = [child for child in children if child not in _SKIPPED_FOLDERS]
             for path in (Path(parent, name) for name in files):
                 with contextlib.suppress(FileNotFoundError):  # renamed meanwhile
-                    found[path.relative_to(root).as_posix()] = _stamp(path)
-    return found
+                    listing[path.relative_to(root).as_posix()] = _size_and_mtime(path)
+    return listing
 
 
 def send(stream: Stream, files: Iterable[tuple[str, Path]]) -> None:
+    """Send each path under the name paired with it, and then an end marker. A file that has vanished is skipped."""
     for name, path in files:
         if path.is_symlink():
             write_message(stream, {"name": name, "link": str(path.readlink())})
@@ -50,9 +56,10 @@ def send(stream: Stream, files: Iterable[tuple[str, Path]]) -> None:
         else:
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                 status = os.fstat(file.fileno())
-                runs = bool(status.st_mode & 0o100)
+                executable = bool(status.st_mode & 0o100)
                 write_message(
-                    stream, {"name": name, "size": status.st_size, "changed": status.st_mtime_ns, "runs": runs}
+                    stream,
+                    {"name": name, "size": status.st_size, "changed": status.st_mtime_ns, "executable": executable},
                 )
                 for chunk in _chunks(file, status.st_size):
                     stream.write(chunk)
@@ -60,37 +67,40 @@ def send(stream: Stream, files: Iterable[tuple[str, Path]]) -> None:
 
 
 def incoming_files(stream: Stream) -> Iterator[IncomingFile]:
-    while label := read_message(stream):
-        chunks = _chunks(stream, label.get("size", 0))
-        yield label, chunks
+    """Yield the header and content of each file that `send` wrote."""
+    while header := read_message(stream):
+        chunks = _chunks(stream, header.get("size", 0))
+        yield header, chunks
         for _ in chunks:  # what the receiver did not take
             pass
 
 
 def unpack(root: Path, incoming: IncomingFile) -> None:
-    label, chunks = incoming
-    path = root / label["name"]
-    if ".." in PurePosixPath(label["name"]).parts or not path.parent.resolve().is_relative_to(root.resolve()):
-        raise PermissionError(f"{label['name']} lies outside the run")
-    (path if label.get("folder") else path.parent).mkdir(parents=True, exist_ok=True)
-    if label.get("folder"):
+    """Write a received file under `root`, whole or not at all. Raises PermissionError if it would land outside."""
+    header, chunks = incoming
+    path = root / header["name"]
+    if ".." in PurePosixPath(header["name"]).parts or not path.parent.resolve().is_relative_to(root.resolve()):
+        raise PermissionError(f"{header['name']} lies outside the run")
+    if header.get("folder"):
+        path.mkdir(parents=True, exist_ok=True)
         return
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        if "link" in label:
-            partial.symlink_to(label["link"])
+        if "link" in header:
+            partial.symlink_to(header["link"])
         else:
             with partial.open("wb") as file:
                 file.writelines(chunks)
-            if label["runs"]:
+            if header["executable"]:
                 partial.chmod(partial.stat().st_mode | 0o110)
-            os.utime(partial, ns=(label["changed"], label["changed"]))  # or ninja would compile the ops again
+            os.utime(partial, ns=(header["changed"], header["changed"]))  # or ninja would compile the ops again
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _stamp(path: Path) -> list[int]:
+def _size_and_mtime(path: Path) -> list[int]:
     if path.is_symlink():
         return [0, 0]
     with path.open("rb") as file:  # NFS asks its server again only when a file is opened

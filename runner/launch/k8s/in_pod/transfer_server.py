@@ -1,4 +1,4 @@
-"""The courier pod's end of the line. It serves the claim over standard input and output, to one `exec` at a time."""
+"""The program in the transfer pod. It serves the volume claim over standard input and output, to one `exec`."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ IDLE_S = 600
 _LAST_USED = Path("/tmp/last-used")
 
 
-class _Line(io.FileIO):
-    """Notes that it is in use. A line whose other end has vanished can stay open for ever."""
+class _ActivityRecordingFile(io.FileIO):
+    """Records each use. An open connection is no sign of life: one whose client has vanished can stay open for ever."""
 
     def readinto(self, buffer: Any) -> int | None:
         _LAST_USED.touch()
@@ -30,45 +30,48 @@ class _Line(io.FileIO):
         return super().write(data)
 
 
-def linger() -> None:
-    """The pod's main process. It ends by itself, so that a killed controller leaves no courier behind."""
+def wait_until_idle() -> None:
+    """Be the pod's main process, and exit once it is unused, so that a killed controller leaves no pod behind."""
     _LAST_USED.touch()
     while time.time() - _LAST_USED.stat().st_mtime < IDLE_S:
         time.sleep(5)
 
 
 def serve(root: Path) -> None:
+    """Answer a TransferClient's requests about the files under `root`, until it disconnects."""
     os.umask(0o002)  # the users of a claim share its group
-    asked, told = io.BufferedReader(_Line(0, "r")), io.BufferedWriter(_Line(1, "w"))
+    requests = io.BufferedReader(_ActivityRecordingFile(0, "r"))
+    replies = io.BufferedWriter(_ActivityRecordingFile(1, "w"))
     with contextlib.suppress(EOFError):
         while True:
-            verb, names = transfer_protocol.read_message(asked)
+            verb, names = transfer_protocol.read_message(requests)
             if verb == "send":
-                transfer_protocol.send(told, ((name, root / name) for name in names))
+                transfer_protocol.send(replies, ((name, root / name) for name in names))
             else:
                 try:
-                    transfer_protocol.write_message(told, {"answer": _answer(root, verb, names, asked)})
+                    transfer_protocol.write_message(replies, {"answer": _answer(root, verb, names, requests)})
                 except OSError as error:
-                    transfer_protocol.write_message(told, {"error": str(error)})
-            told.flush()
+                    transfer_protocol.write_message(replies, {"error": str(error)})
+            replies.flush()
 
 
 def _answer(
-    root: Path, verb: str, names: list[str], asked: transfer_protocol.Stream
+    root: Path, verb: str, names: list[str], requests: transfer_protocol.Stream
 ) -> transfer_protocol.Listing | None:
     if verb == "scan":
         return transfer_protocol.scan(root, names)
     if verb == "take":
-        arriving = transfer_protocol.incoming_files(asked)
+        arriving = transfer_protocol.incoming_files(requests)
         try:
             for incoming in arriving:
                 transfer_protocol.unpack(root, incoming)
         finally:
-            for _ in arriving:  # or the sender would never get to hear why
+            for _ in arriving:  # read the rest, or the sender would never see the error
                 pass
-    elif verb == "blot":  # the variables named on the command line, whatever their names look like
-        for log in (log for name in names for log in (root / name).rglob("*.log")):
-            redaction.redact(log, {f"{name}_SECRET": os.environ[name] for name in sys.argv[2:]})
+    elif verb == "redact":  # the variables named on the command line, whatever their names look like
+        for name in names:
+            for log in (root / name).rglob("*.log"):
+                redaction.redact(log, {f"{name}_SECRET": os.environ[name] for name in sys.argv[2:]})
     elif verb == "remove":
         for folder in filter(Path.exists, (root / name for name in names)):
             shutil.rmtree(folder)
@@ -76,4 +79,7 @@ def _answer(
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1])) if sys.argv[1:] else linger()
+    if len(sys.argv) > 1:
+        serve(Path(sys.argv[1]))
+    else:
+        wait_until_idle()
