@@ -18,24 +18,29 @@ from runner.stacks import cache
 _KINDS = ("environments", "overlays", "images", "image-state", "image-listings", "image-digests", "wheels")
 _KINDS_OF_RUNS = ("weights", "results")
 _UNMARKED = ("scratch", "bytecode")  # their folders have no lock, so only age shows that one is abandoned
-_TELLING = ("deepspeed", "transformers", "torch")
+_SHOWN_PACKAGES = ("deepspeed", "transformers", "torch")
 _DAY_S = 86_400
 
 
 @dataclass(frozen=True)
 class CacheEntry:
+    """One folder of the cache, as the `cache` command lists and prunes it."""
+
     folder: Path
 
     @property
     def kind(self) -> str:
+        """What sort of entry it is, such as "environments"."""
         return self.folder.parent.name
 
     @property
     def whole(self) -> bool:
+        """Whether it was filled to the end."""
         return self.kind in _UNMARKED or (self.folder / cache.READY).exists()
 
     @property
     def idle_days(self) -> float:
+        """The days since it was last used."""
         for path in (self.folder / cache.READY, self.folder):
             with contextlib.suppress(OSError):
                 return max(0.0, time.time() - path.stat().st_mtime) / _DAY_S
@@ -43,15 +48,20 @@ class CacheEntry:
 
     @property
     def holds(self) -> str:
+        """A few words on its content: its main packages, or else its wheel or image file."""
         if not self.whole:
             return "a build that is not finished"
-        packages = [one for name in _TELLING for one in self.folder.glob(f"venv/lib/*/*/{name}-*.dist-info")]
-        return ", ".join(one.stem.replace("-", " ", 1) for one in packages) or ", ".join(
-            path.name for form in ("*.whl", "image.*") for path in self.folder.glob(form)
-        )
+        names = []
+        for package in _SHOWN_PACKAGES:
+            names += [
+                info.stem.replace("-", " ", 1) for info in self.folder.glob(f"venv/lib/*/*/{package}-*.dist-info")
+            ]
+        if not names:
+            names = [path.name for pattern in ("*.whl", "image.*") for path in self.folder.glob(pattern)]
+        return ", ".join(names)
 
     def size(self, counted: set[int]) -> int:
-        """Of the files that are not in `counted` yet, since environments share most of theirs."""
+        """Add up the bytes of files whose inodes are not in `counted`, and add those. Environments share most files."""
         total = 0
         for parent, _, names in os.walk(self.folder):
             for name in names:
@@ -62,16 +72,18 @@ class CacheEntry:
         return total
 
     def is_due(self, days: float) -> bool:
-        return not self.whole or self.idle_days >= max(days, self.kind in _UNMARKED)
+        """Tell whether to prune it: it is unfinished, or has not been used for `days`."""
+        shortest_days = 1 if self.kind in _UNMARKED else 0  # with no lock, a young folder may still be in use
+        return not self.whole or self.idle_days >= max(days, shortest_days)
 
     @contextlib.contextmanager
     def unused(self) -> Iterator[bool]:
-        """Whether no command builds or uses it. If so, none can begin to build it meanwhile."""
-        with contextlib.ExitStack() as holding:
+        """Yield whether no command builds or uses it. If so, none can begin to build it inside the `with` block."""
+        with contextlib.ExitStack() as stack:
             try:
-                holding.enter_context(locks.held(cache.lock_of(self.folder), wait_s=0))
+                stack.enter_context(locks.held(cache.lock_of(self.folder), wait_s=0))
                 with contextlib.suppress(FileNotFoundError):
-                    marker = holding.enter_context((self.folder / cache.READY).open("r+"))
+                    marker = stack.enter_context((self.folder / cache.READY).open("r+"))
                     if locks.flock(marker.fileno(), fcntl.LOCK_EX) is False:
                         raise locks.BusyError(self.folder)
                 free = True
@@ -80,14 +92,17 @@ class CacheEntry:
             yield free
 
     def remove(self) -> None:
+        """Delete the entry."""
         (self.folder / cache.READY).unlink(missing_ok=True)  # first, so that a removal that is broken off is a miss
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def entries() -> list[CacheEntry]:
-    """By kind, and then the latest used first."""
-    found = []
+    """List the cache's entries by kind, and within a kind the most recently used first."""
+    all_entries = []
     for kind in (*_KINDS, *_KINDS_OF_RUNS, *_UNMARKED):
-        own = [CacheEntry(path) for path in (cache.root() / kind).glob("*") if path.is_dir() and not path.is_symlink()]
-        found += sorted(own, key=lambda entry: entry.idle_days)
-    return found
+        of_kind = [
+            CacheEntry(path) for path in (cache.root() / kind).glob("*") if path.is_dir() and not path.is_symlink()
+        ]
+        all_entries += sorted(of_kind, key=lambda entry: entry.idle_days)
+    return all_entries

@@ -13,38 +13,42 @@ from runner.stacks.specs import Spec
 
 
 def explain(spec: Spec, pins: list[Pin], installer: Installer, error: InstallerError, packages: Collection[str]) -> str:
+    """Word the error for a stack that does not resolve: the first pin that fails alone, or else the conflict."""
     for pin in pins:
-        if pin.kind == "version" and (problem := _alone(pin, installer, packages)):
+        if pin.kind == "version" and (problem := _problem_by_itself(pin, installer, packages)):
             return problem
-    named = [*map(str, spec.pins.values()), *([str(spec.requirements)] if spec.requirements else [])]
+    named = [str(pin) for pin in spec.pins.values()]
+    if spec.requirements:
+        named.append(str(spec.requirements))
     return f"{listing(named) or 'The default stack'} cannot be installed together. Change or drop one:\n{error}"
 
 
-def _alone(pin: Pin, installer: Installer, packages: Collection[str]) -> str | None:
+def _problem_by_itself(pin: Pin, installer: Installer, packages: Collection[str]) -> str | None:
     try:
         installer.resolve([f"{pin.package}=={pin.value}"], "--no-deps")
     except InstallerError as error:
         reason = str(error)
     else:
         return None
-    if _version(replace(installer, pip=replace(installer.pip, constraints=[])), f"{pin.package}=={pin.value}"):
+    unconstrained = replace(installer, pip=replace(installer.pip, constraints=[]))
+    if _resolved_version(unconstrained, f"{pin.package}=={pin.value}"):
         files = listing(option.partition("=")[2] for option in installer.pip.constraints)
         return f"{pin} is ruled out by pip's constraints in {files}. Pin another version, or lift them:\n{reason}"
     if "Python ABI tag" in reason or "Python version" in reason:
-        cure = "Pin another version, or name another interpreter with baseline.python="
-        return f"{pin} has no build for this Python. {cure}:\n{reason}"
+        advice = "Pin another version, or name another interpreter with baseline.python="
+        return f"{pin} has no build for this Python. {advice}:\n{reason}"
     if "no version of" not in reason and "not found in the" not in reason:
         return f"{pin} cannot be installed here:\n{reason}"
-    below = _version(installer, f"{pin.package}<{pin.value}")
-    above = _version(installer, f"{pin.package}>{pin.value}", "--resolution=lowest")
+    below = _resolved_version(installer, f"{pin.package}<{pin.value}")
+    above = _resolved_version(installer, f"{pin.package}>{pin.value}", "--resolution=lowest")
     if nearest := [version for version in (below, above) if version]:
         return f"{pin} does not exist on the package index. The nearest: {listing(nearest, 'or')}."
     similar = difflib.get_close_matches(pin.package, [*packages, "image", "python", "requirements", "torch_index"], n=1)
-    cure = f"Did you mean {pin.key.partition('.')[0]}.{similar[0]}?" if similar else "Check its name and pip's index."
-    return f"{pin}: the package index has no package named {pin.package}. {cure}"
+    advice = f"Did you mean {pin.key.partition('.')[0]}.{similar[0]}?" if similar else "Check its name and pip's index."
+    return f"{pin}: the package index has no package named {pin.package}. {advice}"
 
 
-def _version(installer: Installer, requirement: str, *options: str) -> str | None:
+def _resolved_version(installer: Installer, requirement: str, *options: str) -> str | None:
     try:
         return installer.resolve([requirement], "--no-deps", *options).lines[0].partition("==")[2]
     except InstallerError:

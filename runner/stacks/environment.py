@@ -21,17 +21,20 @@ from runner.stacks.specs import Spec
 from runner.store.manifest import Lock
 
 _PACKAGES = "venv/lib/python*/site-packages"
-_DONORS = 2
+_BYTECODE_SOURCES = 2
 
 
 @dataclass(frozen=True)
 class Environment:
+    """How to run a stack: its interpreter, the environment variables that it needs, and its container if any."""
+
     python: Path
     variables: dict[str, str]
     container: Container | None = None
 
     @property
     def in_a_pod(self) -> bool:
+        """Whether it runs only on Kubernetes, and so cannot be run from this machine."""
         return self.container is not None and self.container.runtime == "pod"
 
     def within(self) -> list[str]:
@@ -40,11 +43,15 @@ class Environment:
 
 
 def is_built(lock: Lock) -> bool:
+    """Tell whether the cache has a lock's virtual environment."""
     return cache.find("environments", _key(lock)) is not None
 
 
 def build(lock: Lock, spec: Spec, installer: Installer, container: Container | None = None) -> Environment:
-    """With a container, the environment stays out here, and is laid over the packages in there."""
+    """Build a lock's virtual environment in the cache, or reuse it.
+
+    With a container, the environment stays on this machine, and is mounted and laid over the image's packages.
+    """
 
     def fill(folder: Path) -> None:
         venv = folder / "venv"
@@ -63,18 +70,20 @@ def build(lock: Lock, spec: Spec, installer: Installer, container: Container | N
     variables = _variables(folder, container)
     if lock.base and not container:  # not even bytecode is written into the user's environment
         variables["PYTHONPYCACHEPREFIX"] = str(cache.root() / "bytecode")
-    return Environment(folder / "venv/bin/python", variables | spec.env, container and container.seeing([folder]))
+    mounted = container.seeing([folder]) if container else None
+    return Environment(folder / "venv/bin/python", variables | spec.env, mounted)
 
 
 def in_image(pinned: str, python: Path, spec: Spec, container: Container) -> Environment:
-    """For an image that holds the whole stack, and needs only somewhere to write."""
+    """Describe a stack that an image holds completely. It needs only a folder to write compiled ops to."""
     folder = cache.ensure("image-state", digest([pinned, python]), lambda folder: None)
     return Environment(python, _variables(folder, container) | spec.env, container.seeing([folder]))
 
 
 def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container, python: Path | None) -> Environment:
-    """`python` is given where the image holds the whole stack. Otherwise the pins are copied in, and laid over it.
+    """Describe a stack that runs in a Kubernetes pod.
 
+    Pass `python` if the image holds the whole stack. Otherwise the pins are copied in, and laid over the image.
     Compiled ops are kept with the run's inputs, which outlast the claim's copy.
     """
     variables = {"TORCH_EXTENSIONS_DIR": str(in_pods.RUN / f"inputs/extensions.{spec.name}"), "USER": "qualify"}
@@ -96,11 +105,13 @@ def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container
     return Environment(home / "bin/python", variables, container.model_copy(update={"mounts": [mount]}))
 
 
-def laid_over(base: Interpreter, built: Environment) -> Interpreter:
-    """What an environment for a pod holds, without running it."""
-    for mount in built.container.mounts if built.container else []:
-        own = interpreter.inspect(sys.executable, only=next(Path(mount.source).parent.glob(_PACKAGES)))
-        base = replace(base, versions=base.versions | own.versions, demands=base.demands | own.demands)
+def overlaid_packages(base: Interpreter, built: Environment) -> Interpreter:
+    """Work out which packages a pod's environment has, without running it."""
+    if built.container is None:
+        return base
+    for mount in built.container.mounts:
+        overlay = interpreter.inspect(sys.executable, only=next(Path(mount.source).parent.glob(_PACKAGES)))
+        base = replace(base, versions=base.versions | overlay.versions, demands=base.demands | overlay.demands)
     return base
 
 
@@ -112,13 +123,14 @@ def _variables(folder: Path, container: Container | None) -> dict[str, str]:
 
 
 def _share_bytecode(folder: Path) -> None:
-    """uv links one copy of each file into every environment, so what others have compiled is valid here too.
+    """Link the .pyc files of the newest environments into a new one.
 
+    uv links one copy of each file into every environment, so what others have compiled is valid here too.
     Compiling torch and transformers again would triple the time of a new stack's first import.
     """
     used = [other for other in cache.entries("environments") if any(other.glob(f"{_PACKAGES}/torch/__pycache__"))]
     others = sorted(used, key=lambda other: other.stat().st_mtime)
-    for other in others[-_DONORS:]:
+    for other in others[-_BYTECODE_SOURCES:]:
         for compiled in other.glob(f"{_PACKAGES}/**/__pycache__/*.pyc"):
             source = compiled.parent.with_name(f"{compiled.name.partition('.')[0]}.py")
             with contextlib.suppress(OSError):  # not in this environment, or linked already

@@ -1,4 +1,4 @@
-"""The few things that we ask of uv."""
+"""Resolves, installs and builds packages with uv."""
 
 from __future__ import annotations
 
@@ -27,65 +27,79 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))  # those that uv has a name for
 
 
 class InstallerError(Exception):
-    """uv's own account of why it failed."""
+    """uv failed. The message is its own, shortened and without credentials."""
 
 
 @dataclass(frozen=True)
 class Resolution:
+    """What `uv pip compile` gave: the lines of a requirements file, and its warnings about yanked releases."""
+
     lines: list[str]
     warnings: list[str]
 
     def versions(self) -> dict[str, str]:
+        """Return the version of each package that comes from an index."""
         return _versions("\n".join(self.lines))
 
 
 @dataclass(frozen=True)
 class Installer:
+    """Runs uv for the interpreter `python`, with the user's pip settings.
+
+    Its methods raise InstallerError if uv fails, and MachineError if uv is killed or the disk is full.
+    """
+
     pip: PipSettings
     python: str
     target: tuple[str, ...] = ()  # another interpreter to choose wheels for
 
     def aimed_at(self, other: Interpreter) -> Installer:
-        """For an interpreter in an image, which uv cannot run."""
-        has = int(other.glibc.split(".")[1]) if other.glibc else None
-        glibc = has and max((minor for minor in _GLIBC_MINORS if minor <= has), default=_GLIBC_MINORS[0])
-        platform = f"{other.machine}-manylinux_2_{glibc}" if glibc else f"{other.machine}-unknown-linux-musl"
+        """Return a copy that chooses wheels for an interpreter in an image, which uv cannot run."""
+        glibc_minor = int(other.glibc.split(".")[1]) if other.glibc else None
+        if glibc_minor:
+            known_minor = max((minor for minor in _GLIBC_MINORS if minor <= glibc_minor), default=_GLIBC_MINORS[0])
+            platform = f"{other.machine}-manylinux_2_{known_minor}"
+        else:
+            platform = f"{other.machine}-unknown-linux-musl"
         return replace(self, target=(f"--python-version={other.version}", f"--python-platform={platform}"))
 
     def looking_in(self, *places: str) -> Installer:
+        """Return a copy with more index options. A new --index-url replaces the old one."""
         kept = self.pip.indexes
         if any(place.startswith("--index-url") for place in places):
             kept = [place for place in kept if not place.startswith("--index-url")]
         return replace(self, pip=replace(self.pip, indexes=list(dict.fromkeys([*kept, *places]))))
 
     def with_environment(self, variables: Mapping[str, str]) -> Installer:
+        """Return a copy that runs uv with more environment variables."""
         return replace(self, pip=replace(self.pip, environment={**self.pip.environment, **variables}))
 
     def resolve(
         self, requirements: Sequence[str], *options: str, overrides: Sequence[str] = (), keep: Sequence[str] = ()
     ) -> Resolution:
-        """`keep` holds versions to stay with wherever the requirements allow."""
+        """Resolve requirements to exact versions. `keep` holds versions to prefer wherever they are allowed."""
         with tempfile.TemporaryDirectory() as scratch:
             wanted, forced, output = (Path(scratch, name) for name in ("wanted.in", "forced.in", "resolved.txt"))
             for path, lines in ((wanted, requirements), (forced, overrides), (output, keep)):
                 path.write_text("\n".join(lines), encoding="utf-8")
-            stderr = self._run(
-                *("pip", "compile", str(wanted), *options, *self.pip.constraints, "--no-header", "--no-annotate"),
-                *([f"--overrides={as_url(forced)}"] if overrides else []),
-                *(f"--output-file={output}", f"--python={self.python}", *self.target, *self._sources()),
-            )
+            arguments = [str(wanted), *options, *self.pip.constraints, "--no-header", "--no-annotate"]
+            if overrides:
+                arguments.append(f"--overrides={as_url(forced)}")
+            arguments += [f"--output-file={output}", f"--python={self.python}", *self.target, *self._sources()]
+            stderr = self._run("pip", "compile", *arguments)
             resolved = [line for line in output.read_text(encoding="utf-8").splitlines() if line.strip()]
         return Resolution(resolved, re.findall(r"^warning: (.*yanked.*)$", stderr, re.MULTILINE))
 
     def create(self, folder: Path, requirements: str) -> None:
+        """Create a virtual environment, and install exactly `requirements` into it."""
         self._run("venv", "--no-project", f"--python={self.python}", str(folder))
         self._install(requirements, f"--python={folder / 'bin' / 'python'}")
 
     def stage(self, folder: Path, requirements: str, python_version: str, home: Path) -> None:
-        """Lays packages out in `folder` as in a virtual environment at `home`, of the interpreter aimed at."""
+        """Install packages into `folder`, laid out as a virtual environment that will later be at `home`."""
         packages = folder / f"lib/python{'.'.join(python_version.split('.')[:2])}/site-packages"
-        for made in (packages, folder / "bin"):
-            made.mkdir(parents=True, exist_ok=True)
+        for subfolder in (packages, folder / "bin"):
+            subfolder.mkdir(parents=True, exist_ok=True)
         self._install(requirements, f"--python={self.python}", f"--target={packages}", *self.target)
         for script in packages.glob("bin/*"):
             first, newline, rest = script.read_bytes().partition(b"\n")
@@ -110,20 +124,22 @@ class Installer:
         extra = [place.partition("=")[2] for place in self.pip.indexes if place.startswith("--extra-index-url")]
         if not versions or not extra or "--no-index" in self.pip.indexes:
             return []
-        wanted, absent, pool = scratch / "versions.txt", scratch / "stand-ins", scratch / "pool"
-        absent.mkdir()
+        wanted, placeholders, pool = scratch / "versions.txt", scratch / "stand-ins", scratch / "pool"
+        placeholders.mkdir()
         pool.mkdir()
         wanted.write_text("".join(f"{name}==={version}\n" for name, version in versions.items()), encoding="utf-8")
-        placeholder_wheels.write(versions, absent)  # or the first package that an index lacks would end its listing
+        placeholder_wheels.write(
+            versions, placeholders
+        )  # or the first package that an index lacks would end its listing
 
         def offer(number: int, index: Sequence[str]) -> pooled_index.Offer:
             pylock = scratch / f"pylock.{number}.toml"
             self._run(
                 *("pip", "compile", str(wanted), "--no-deps", "--no-header", f"--output-file={pylock}"),
                 *(f"--python={self.python}", *self.target, *self.pip.connection),
-                *(*index, f"--find-links={as_url(absent)}"),
+                *(*index, f"--find-links={as_url(placeholders)}"),
             )
-            return pooled_index.offer_in(pylock.read_text(encoding="utf-8"), absent)
+            return pooled_index.offer_in(pylock.read_text(encoding="utf-8"), placeholders)
 
         main = [place for place in self.pip.indexes if place.startswith("--index-url")]
         indexes = [*([f"--index-url={url}"] for url in extra), main]
@@ -131,6 +147,7 @@ class Installer:
         return [f"--extra-index-url={as_url(pool)}"]
 
     def build_wheel(self, source: Path, into: Path) -> None:
+        """Build a wheel from a source folder or an sdist."""
         self._run("build", "--wheel", f"--python={self.python}", f"--out-dir={into}", str(source), *self._sources())
 
     def _sources(self) -> list[str]:
@@ -140,7 +157,7 @@ class Installer:
     def _run(self, *arguments: str) -> str:
         inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING}
         quiet = {"UV_NO_PROGRESS": "1", "NO_COLOR": "1", "UV_NO_WRAP": "1", "UV_PYTHON_DOWNLOADS": "never"}
-        done = subprocess.run(
+        result = subprocess.run(
             # A project in the working directory must not lend the stack its own indexes or overrides.
             [find_uv_bin(), *arguments, "--no-config"],
             env={**inherited, **self.pip.environment, **quiet, "GIT_TERMINAL_PROMPT": "0"},
@@ -148,21 +165,20 @@ class Installer:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            preexec_fn=functools.partial(
-                parent_death.die_with_parent, os.getpid()
-            ),  # or it would write into the next build
+            # If uv outlived a killed controller, it would write into the next build.
+            preexec_fn=functools.partial(parent_death.die_with_parent, os.getpid()),
         )
-        if done.returncode < 0:  # which must not read as pins that conflict
-            raise MachineError(f"uv was ended by signal {-done.returncode}. Repeat the command.")
-        if done.returncode and re.search("No space left on device|Disk quota exceeded", done.stderr):
+        if result.returncode < 0:  # which must not read as pins that conflict
+            raise MachineError(f"uv was ended by signal {-result.returncode}. Repeat the command.")
+        if result.returncode and re.search("No space left on device|Disk quota exceeded", result.stderr):
             raise MachineError("The disk is full. Make room, as with `cache prune`, and repeat the command.")
-        if done.returncode:
-            raise InstallerError(_account(without_credentials(done.stderr)))
-        return done.stderr
+        if result.returncode:
+            raise InstallerError(_shorten_error(without_credentials(result.stderr)))
+        return result.stderr
 
 
 def as_url(path: Path) -> str:
-    """uv splits the values of some options at spaces and commas."""
+    """Write a path as a file URL, because uv splits the values of some options at spaces and commas."""
     return path.absolute().as_uri()
 
 
@@ -172,8 +188,12 @@ def _versions(requirements: str) -> dict[str, str]:
     return {canonicalize_name(name): version for name, version in pinned}
 
 
-def _account(stderr: str) -> str:
+def _shorten_error(stderr: str) -> str:
     """Keeps the start and the end of a long failure, and no frames of a build's traceback."""
-    told = re.sub(r"^( *)Traceback \(most recent call last\):\n(\1 +.*\n|\n)*", "", stderr, flags=re.MULTILINE)
-    lines = [line for line in told.splitlines() if line.strip() and not line.startswith(("warning:", "Using "))]
+    without_frames = re.sub(
+        r"^( *)Traceback \(most recent call last\):\n(\1 +.*\n|\n)*", "", stderr, flags=re.MULTILINE
+    )
+    lines = [
+        line for line in without_frames.splitlines() if line.strip() and not line.startswith(("warning:", "Using "))
+    ]
     return "\n".join(lines if len(lines) <= 16 else [*lines[:6], "  ...", *lines[-10:]])

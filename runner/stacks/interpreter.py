@@ -34,6 +34,12 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python interpreter and its installed packages.
+
+    `site` lists its site-packages folders. `versions` and `demands` give each package's version and requirements.
+    `digest` changes whenever an installed package does. `glibc` is empty on musl.
+    """
+
     path: str
     version: str
     site: list[str]
@@ -45,23 +51,23 @@ class Interpreter:
     home: str = ""  # the folder of the real executable
 
     def pth(self) -> str:
-        """Lays an environment over this one. `addsitedir` also follows its editable installs."""
+        """Write the .pth file that makes its packages visible in another environment, editable ones included."""
         return "".join(f"import site; site.addsitedir({path!a})\n" for path in self.site)
 
     def unmet_demands(self) -> list[tuple[str, Requirement]]:
-        """Each dependant with a version that it asks for and does not get."""
+        """List each package whose requirement is installed at a version that it does not allow."""
         unmet = []
-        for dependant, demand in self._demands_here():
-            found = self.versions.get(canonicalize_name(demand.name))
-            if found and not demand.specifier.contains(found, prereleases=True):
+        for dependant, demand in self._applicable_demands():
+            installed = self.versions.get(canonicalize_name(demand.name))
+            if installed and not demand.specifier.contains(installed, prereleases=True):
                 unmet.append((dependant, demand))
         return unmet
 
     def dependencies(self) -> set[str]:
         """The packages that another one needs."""
-        return {canonicalize_name(demand.name) for _, demand in self._demands_here()}
+        return {canonicalize_name(demand.name) for _, demand in self._applicable_demands()}
 
-    def _demands_here(self) -> Iterator[tuple[str, Requirement]]:
+    def _applicable_demands(self) -> Iterator[tuple[str, Requirement]]:
         markers = {"extra": "", "python_full_version": self.version, "python_version": self.version.rpartition(".")[0]}
         for dependant, demands in self.demands.items():
             for demand in filter(None, map(_requirement, demands)):
@@ -69,29 +75,40 @@ class Interpreter:
                     yield dependant, demand
 
 
-def locate(given: str, key: str) -> str:
-    """A command, an interpreter or an environment's folder. Links are kept: a venv is known by its own path."""
-    path = Path(given).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
-    if found is None:
-        raise UsageError(f"{key}={given} is not a Python interpreter. Name one, such as /opt/venv/bin/python.")
-    return str(Path(found).absolute())
+def locate(name_or_path: str, key: str) -> str:
+    """Find the interpreter that a command, a path or an environment's folder names. `key` is for the error.
+
+    Links are not followed, because a virtual environment is known by its own path.
+    """
+    path = Path(name_or_path).expanduser()
+    executable = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if executable is None:
+        raise UsageError(f"{key}={name_or_path} is not a Python interpreter. Name one, such as /opt/venv/bin/python.")
+    return str(Path(executable).absolute())
 
 
 def inspect(path: str, within: Sequence[str] = (), only: Path | None = None) -> Interpreter:
-    """`within` is the command that enters the interpreter's container. `only` limits the list to one folder."""
-    command = [*within, *listing_command(path), *([str(only)] if only else [])]
+    """Run an interpreter to list its packages.
+
+    `within` is the command that enters its container. `only` limits the list to one folder.
+    """
+    command = [*within, *listing_command(path)]
+    if only:
+        command.append(str(only))
     try:
-        return described(path, subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout)
+        printed = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout
     except OSError:
-        return described(path, "")
+        printed = ""
+    return parse_listing(path, printed)
 
 
 def listing_command(path: str) -> list[str]:
+    """Build the command that makes an interpreter print its version and packages as JSON."""
     return [path, "-I", "-B", "-c", _LISTING]
 
 
-def described(path: str, printed: str) -> Interpreter:
+def parse_listing(path: str, printed: str) -> Interpreter:
+    """Parse the output of `listing_command`. Raises UsageError unless it came from Python 3.10 or newer."""
     try:
         listing = json.loads(printed.splitlines()[-1])
         usable = tuple(map(int, listing["version"].split(".")[:2])) >= _OLDEST

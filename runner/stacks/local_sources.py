@@ -16,28 +16,32 @@ _BY_PRODUCTS = (".git", ".venv", "__pycache__")
 
 
 def content_digest(path: Path) -> str:
+    """Hash a file, or the source files of a checkout."""
     if path.is_file():
         return digest([path.name, file_digest(path)])
     return digest({str(name): file_digest(path / name) for name in _source_files(path)})
 
 
 def is_cached(path: Path) -> bool:
+    """Tell whether a path lies inside the cache."""
     return path.is_relative_to(cache.root())
 
 
 def wheel(path: Path, installer: Installer) -> Path:
+    """Return the cached wheel of a local wheel, sdist or checkout, building it if need be."""
+
     def fill(folder: Path) -> None:
         if path.suffix == ".whl" and path.is_file():
             shutil.copy(path, folder)
             return
         with tempfile.TemporaryDirectory() as scratch:
-            installer.build_wheel(path if path.is_file() else _copy(path, Path(scratch, "source")), folder)
+            installer.build_wheel(path if path.is_file() else _copy_checkout(path, Path(scratch, "source")), folder)
 
     key = content_digest(path) if path.suffix == ".whl" else digest([content_digest(path), installer.python])
     return next(cache.ensure("wheels", key, fill).glob("*.whl"))
 
 
-def _copy(checkout: Path, copy: Path) -> Path:
+def _copy_checkout(checkout: Path, copy: Path) -> Path:
     """A build writes into its source tree, which must never be the user's."""
     if (checkout / ".git").exists():  # some builds ask git for their version
         _git(checkout, "clone", "--shared", "--no-checkout", ".", str(copy))
@@ -66,6 +70,7 @@ def _source_files(folder: Path) -> list[Path]:
 
 
 def file_digest(path: Path) -> str:
+    """Return a file's sha256, or the target of a link that leads to no file."""
     if not path.is_file():
         return str(path.readlink())
     content = hashlib.sha256()
@@ -78,7 +83,7 @@ def file_digest(path: Path) -> str:
 def _git(folder: Path, *arguments: str) -> str:
     """Its output, or nothing where the folder is no repository."""
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, errors="surrogateescape")
+        result = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, errors="surrogateescape")
     except OSError:
         return ""
-    return done.stdout if done.returncode == 0 else ""
+    return result.stdout if result.returncode == 0 else ""

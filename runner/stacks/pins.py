@@ -17,6 +17,8 @@ _FORMS = "Give a version such as 0.18.3, latest, a git URL with @REF, a wheel, o
 
 @dataclass(frozen=True)
 class Pin:
+    """Where one package comes from: a version, the latest release, a URL or a local path."""
+
     package: str
     kind: Literal["version", "latest", "url", "local"]
     value: str
@@ -26,8 +28,10 @@ class Pin:
         return f"{self.key}={without_credentials(self.value)}"
 
 
-def parse(package: str, given: str, role: str) -> Pin:
-    key, text = f"{role}.{package}", given.strip()
+def parse(package: str, typed: str, role: str) -> Pin:
+    """Parse what the user typed after `ROLE.PACKAGE=`. Raises UsageError if it is no kind of pin."""
+    key = f"{role}.{package}"
+    text = typed.strip()
     if text.lower() == "latest":
         return Pin(package, "latest", "latest", key)
     if _is_version(version := text.lstrip("=")):
@@ -36,11 +40,11 @@ def parse(package: str, given: str, role: str) -> Pin:
         return Pin(package, "url", url, key)
     path = Path(text.removeprefix("file://")).expanduser().absolute()
     if path.is_dir() and not any((path / name).exists() for name in ("pyproject.toml", "setup.py")):
-        raise UsageError(f"{key}={given} has no pyproject.toml or setup.py. Name the top folder of a checkout.")
+        raise UsageError(f"{key}={typed} has no pyproject.toml or setup.py. Name the top folder of a checkout.")
     if path.is_dir() or (path.is_file() and path.name.endswith((".whl", ".tar.gz"))):
         return Pin(package, "local", str(path), key)
     problem = "does not exist" if "/" in text and not path.exists() else "is not a pin"
-    raise UsageError(f"{key}={without_credentials(given)} {problem}. {_FORMS}")
+    raise UsageError(f"{key}={without_credentials(typed)} {problem}. {_FORMS}")
 
 
 def git_credentials(pins: list[Pin]) -> dict[str, str]:

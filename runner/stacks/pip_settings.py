@@ -16,6 +16,8 @@ _TRUE = ("1", "true", "yes", "on")
 
 @dataclass(frozen=True)
 class PipSettings:
+    """pip's settings, as options and environment variables for uv."""
+
     indexes: list[str] = field(default_factory=list)  # where packages come from
     connection: list[str] = field(default_factory=list)  # how to reach them
     constraints: list[str] = field(default_factory=list)
@@ -23,14 +25,15 @@ class PipSettings:
 
 
 def read() -> PipSettings:
-    """Asks pip itself, since it merges several files and the environment by rules of its own."""
-    listed = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True)
-    if listed.returncode:
-        raise UsageError(f"pip cannot read its settings. Mend them first:\n{(listed.stdout + listed.stderr).strip()}")
-    return translate(listed.stdout)
+    """Read the user's pip settings. pip itself is asked, since it merges files and variables by its own rules."""
+    result = subprocess.run([sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True)
+    if result.returncode:
+        raise UsageError(f"pip cannot read its settings. Mend them first:\n{(result.stdout + result.stderr).strip()}")
+    return translate(result.stdout)
 
 
 def translate(listing: str) -> PipSettings:
+    """Translate the output of `pip config list`."""
     lines = [line.partition("=") for line in listing.splitlines()]
     settings: dict[str, str] = {}
     for section in _SECTIONS:
@@ -39,21 +42,24 @@ def translate(listing: str) -> PipSettings:
                 name = key.removeprefix(f"{section}.")
                 settings[_ALIASES.get(name, name)] = ast.literal_eval(value)
 
-    def each(name: str, flag: str) -> list[str]:
+    def options(name: str, flag: str) -> list[str]:
         return [f"{flag}={value}" for value in settings.get(name, "").split()]
 
     variables = {"cert": ["SSL_CERT_FILE"], "client-cert": ["SSL_CLIENT_CERT"], "proxy": ["HTTP_PROXY", "HTTPS_PROXY"]}
-    environment = {target: settings[name] for name in variables if settings.get(name) for target in variables[name]}
+    environment: dict[str, str] = {}
+    for setting, names in variables.items():
+        if settings.get(setting):
+            environment |= dict.fromkeys(names, settings[setting])
     if settings.get("timeout"):
         environment["UV_HTTP_TIMEOUT"] = str(round(float(settings["timeout"])))
     return PipSettings(
         indexes=[
-            *each("index-url", "--index-url"),
-            *each("extra-index-url", "--extra-index-url"),
-            *each("find-links", "--find-links"),
+            *options("index-url", "--index-url"),
+            *options("extra-index-url", "--extra-index-url"),
+            *options("find-links", "--find-links"),
             *(["--no-index"] if settings.get("no-index", "").lower() in _TRUE else []),
         ],
-        connection=each("trusted-host", "--allow-insecure-host"),
-        constraints=each("constraint", "--constraints"),
+        connection=options("trusted-host", "--allow-insecure-host"),
+        constraints=options("constraint", "--constraints"),
         environment=environment,
     )

@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 
 def write(versions: Mapping[str, str], folder: Path) -> None:
+    """Write an empty wheel into `folder` for each package and version. An invalid version is skipped."""
     for name, version in versions.items():
         with contextlib.suppress(InvalidVersion):
             stem = f"{name.replace('-', '_')}-{Version(version)}"

@@ -17,22 +17,25 @@ Offer = dict[str, dict[str, str]]  # what one index has: by package, then by fil
 _FILE = re.compile(r'\burl = "(?P<url>[^"]+)"(?:.*?\bsha256 = "(?P<sha256>\w+)")?')
 
 
-def offer_in(pylock: str, stand_ins: Path) -> Offer:
-    """The files that a pylock.toml lists, other than those in the folder of stand-ins."""
+def offer_in(pylock: str, placeholders: Path) -> Offer:
+    """Read the files that a pylock.toml lists, other than those in the folder of placeholder wheels."""
     offer: Offer = {}
     for section in pylock.split("[[packages]]")[1:]:
         package = section.split('"')[1]  # the name comes first
         for file in _FILE.finditer(section):
             address = file["url"].partition("#")[0]
             path = Path(unquote(urlsplit(address).path))
-            if path.parent != stand_ins:
+            if path.parent != placeholders:
                 link = f"{address}#sha256={file['sha256']}" if file["sha256"] else address
                 offer.setdefault(package, {})[path.name] = link
     return offer
 
 
 def write(offers: Sequence[Offer], folder: Path) -> None:
-    """Lists only the packages of which uv would miss a wheel. `offers` are in the order in which uv asks."""
+    """Write the pooled index into `folder`, with only the packages of which uv would miss a wheel.
+
+    `offers` are in the order in which uv asks the indexes.
+    """
     for package in {package for offer in offers for package in offer}:
         first, *others = (offer[package] for offer in offers if package in offer)
         missed = {name: link for files in others for name, link in files.items() if name not in first}

@@ -1,4 +1,4 @@
-"""Readies the stacks of a run: resolved, built, and checked against what was asked."""
+"""Prepares the stacks of a run: resolves them, builds them, and checks them against what was asked."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Ready:
+    """A stack that is built: its stored record, and how to run it."""
+
     stack: Stack
     environment: Environment
 
@@ -37,74 +39,88 @@ class Ready:
 def new(
     asked: list[Spec], defaults: Mapping[str, str], allow_same: bool, say: Say, images: Images | None = None
 ) -> list[Ready]:
-    """Every stack is resolved before any is built, so that a bad pin costs no download."""
-    maker = _Maker(pip_settings.read(), images or Images(say=say), say)
-    pinned = [replace(spec, image=spec.image and maker.images.pin(spec.image)) for spec in asked]
-    baseline = resolve.resolve(maker.opened(pinned[0]), defaults, maker.pip, None)
-    candidates = [resolve.resolve(maker.opened(spec), defaults, maker.pip, baseline) for spec in pinned[1:]]
+    """Resolve and build the stacks of a new run. The first spec is the baseline's.
+
+    Every stack is resolved before any is built, so that a bad pin costs no download. Raises UsageError for a bad pin,
+    and for a candidate that equals the baseline unless `allow_same` is set.
+    """
+    stack_builder = _StackBuilder(pip_settings.read(), images or Images(say=say), say)
+    pinned = [replace(spec, image=stack_builder.images.pin(spec.image)) if spec.image else spec for spec in asked]
+    baseline = resolve.resolve(stack_builder.with_base_interpreter(pinned[0]), defaults, stack_builder.pip, None)
+    candidates = [
+        resolve.resolve(stack_builder.with_base_interpreter(spec), defaults, stack_builder.pip, baseline)
+        for spec in pinned[1:]
+    ]
     for candidate in candidates:
-        if not allow_same and _contents(candidate) == _contents(baseline):
+        if not allow_same and _comparable(candidate) == _comparable(baseline):
             raise UsageError(
                 f"The candidate ({candidate.spec.label}) is the same stack as the baseline, so there is nothing to "
                 "qualify. Pin another version on either side, or pass allow_same=true."
             )
-    changing = {name for one in candidates for name, _ in one.lock.install.items() ^ baseline.lock.install.items()}
+    changing: set[str] = set()
+    for candidate in candidates:
+        differences = candidate.lock.install.items() ^ baseline.lock.install.items()
+        changing.update(name for name, _ in differences)
     stacks = []
     for spec, resolved in zip(asked, (baseline, *candidates), strict=True):
-        image = maker.image(resolved.lock, resolved.spec, changing)
-        built = maker.environment(resolved.lock, resolved.spec, image)
-        stack = _described(resolved, built, maker.contents(resolved, built, image), defaults)
+        image = stack_builder.image(resolved.lock, resolved.spec, changing)
+        built = stack_builder.environment(resolved.lock, resolved.spec, image)
+        stack = _stack_record(resolved, built, stack_builder.contents(resolved, built, image), defaults)
         stacks.append(Ready(stack.model_copy(update={"image": image, "image_as_named": spec.image}), built))
     return stacks
 
 
 def again(asked: list[Spec], stored: list[Stack], say: Say, images: Images | None = None) -> list[Ready]:
-    """From the stored locks, so that `latest`, branches and tags stay where they were."""
-    maker = _Maker(pip_settings.read(), images or Images(say=say), say)
+    """Rebuild a resumed run's stacks from its stored locks, so that `latest`, branches and tags do not move."""
+    stack_builder = _StackBuilder(pip_settings.read(), images or Images(say=say), say)
     return [
-        Ready(stack, maker.environment(stack.lock, replace(spec, image=stack.lock.image), stack.image))
+        Ready(stack, stack_builder.environment(stack.lock, replace(spec, image=stack.lock.image), stack.image))
         for spec, stack in zip(asked, stored, strict=True)
     ]
 
 
 @dataclass(frozen=True)
-class _Maker:
+class _StackBuilder:
     pip: PipSettings
     images: Images
     say: Say
 
-    def opened(self, spec: Spec) -> Spec:
+    def with_base_interpreter(self, spec: Spec) -> Spec:
+        """Fill in `spec.base` from the spec's image, if it has one."""
         if spec.image is None or spec.base:
             return spec
         return replace(spec, base=self.images.interpreter(spec.image, spec.python_in_image, spec.role))
 
     def image(self, lock: Lock, spec: Spec, changing: set[str]) -> str | None:
+        """Return the image to run in: one built from the lock if the site has a builder, or else the base."""
         if not (lock.image and spec.base and lock.install and self.images.builds_on(lock.image)):
             return lock.image
         with self._installer(spec) as installer:
             return self.images.build(lock, spec.base, installer, changing, spec.name)
 
     def environment(self, lock: Lock, spec: Spec, image: str | None) -> Environment:
+        """Build whatever the stack needs besides `image`."""
         container = self.images.container(image) if image else None
-        whole = image != lock.image or not lock.install
+        image_has_it_all = image != lock.image or not lock.install
         python = Path(lock.python) if image == lock.image else builder.home(lock) / "bin" / "python"
         if container and self.images.remote:
-            spec = spec if whole else self.opened(spec)
+            spec = spec if image_has_it_all else self.with_base_interpreter(spec)
             with self._installer(spec) as installer:
-                return environment.for_a_pod(lock, spec, installer, container, python if whole else None)
-        if image and container and whole:
+                return environment.for_a_pod(lock, spec, installer, container, python if image_has_it_all else None)
+        if image and container and image_has_it_all:
             return environment.in_image(image, python, spec, container)
         if not environment.is_built(lock):
             self.say(f"Building the {spec.name} stack ({count(len(lock.install), 'package')} to install)")
-            spec = self.opened(spec)
+            spec = self.with_base_interpreter(spec)
         with self._installer(spec) as installer:
             return environment.build(lock, spec, installer, container)
 
     def contents(self, resolved: resolve.Resolved, built: Environment, image: str | None) -> Interpreter:
+        """List the packages that the built stack really has."""
         if not (self.images.remote and image and resolved.spec.base):
             return interpreter.inspect(str(built.python), built.within())
         if image == resolved.lock.image:
-            return environment.laid_over(resolved.spec.base, built)
+            return environment.overlaid_packages(resolved.spec.base, built)
         return self.images.inspect(image, str(built.python), resolved.spec.role)
 
     @contextlib.contextmanager
@@ -119,49 +135,58 @@ class _Maker:
             raise UsageError(f"The {spec.name} stack does not install. Mend or change its pins:\n{error}") from None
 
 
-def _contents(resolved: resolve.Resolved) -> object:
+def _comparable(resolved: resolve.Resolved) -> object:
     return resolved.lock.model_dump(exclude={"python"}), resolved.spec.env
 
 
-def _described(
-    resolved: resolve.Resolved, built: Environment, found: Interpreter, defaults: Mapping[str, str]
+def _stack_record(
+    resolved: resolve.Resolved, built: Environment, installed: Interpreter, defaults: Mapping[str, str]
 ) -> Stack:
-    spec, lock = resolved.spec, resolved.lock
-    overridden = [
-        f"{dependant} {found.versions[dependant]} asks for {name}{demand.specifier}, and gets {found.versions[name]}."
-        for dependant, demand in found.unmet_demands()
-        if (name := canonicalize_name(demand.name)) in lock.install or dependant in lock.install
-    ]
+    spec = resolved.spec
+    lock = resolved.lock
+    overridden = _overridden_requirements(lock, installed)
     if resolved.forced and overridden and not built.in_a_pod:
-        _check_imports(
-            spec, built, [name for name, pin in defaults.items() if pin and name in found.versions], overridden
-        )
-    promised = {name: pin.removeprefix("==") for name, pin in lock.install.items() if pin.startswith("==")}
+        libraries = [name for name, pin in defaults.items() if pin and name in installed.versions]
+        _check_imports(spec, built, libraries, overridden)
+    locked_versions = {name: pin.removeprefix("==") for name, pin in lock.install.items() if pin.startswith("==")}
     return Stack(
         name=spec.name,
         label=spec.label,
         lock=lock,
-        versions=found.versions | promised,  # where the environment was tampered with, the worker will object
-        pinned=sorted({*defaults, *spec.pins} & set(found.versions | promised)),
+        versions=installed.versions
+        | locked_versions,  # where the environment was tampered with, the worker will object
+        pinned=sorted({*defaults, *spec.pins} & set(installed.versions | locked_versions)),
         env=public(spec.env),
         warnings=[*resolved.warnings, *overridden],
-        listed=sorted(resolved.listed - (found.dependencies() - packages.TRAINING_LIBRARIES)),
+        listed=sorted(resolved.listed - (installed.dependencies() - packages.TRAINING_LIBRARIES)),
     )
+
+
+def _overridden_requirements(lock: Lock, installed: Interpreter) -> list[str]:
+    """Word a warning for each unmet requirement that involves a package that we installed."""
+    versions = installed.versions
+    warnings = []
+    for dependant, demand in installed.unmet_demands():
+        name = canonicalize_name(demand.name)
+        if name in lock.install or dependant in lock.install:
+            wanted = f"{name}{demand.specifier}"
+            warnings.append(f"{dependant} {versions[dependant]} asks for {wanted}, and gets {versions[name]}.")
+    return warnings
 
 
 def _check_imports(spec: Spec, built: Environment, libraries: list[str], overridden: list[str]) -> None:
     """An override may be tried, but one that leaves the stack unable to start is a mistake in the pins."""
     modules = ", ".join(name.replace("-", "_") for name in libraries)
     lazy = "from transformers import PreTrainedModel" if "transformers" in libraries else ""
-    done = subprocess.run(
+    result = subprocess.run(
         [*built.within(), built.python, "-I", "-c", f"import {modules}\n{lazy}"],
         env=runtimes.environment(built.container, os.environ, ()) | built.variables,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
     )
-    if done.returncode:
-        errors = [line for line in done.stderr.splitlines() if "Error" in line and not line.startswith(" ")]
+    if result.returncode:
+        errors = [line for line in result.stderr.splitlines() if "Error" in line and not line.startswith(" ")]
         raise UsageError(
             f"{listing(spec.pins.values())} cannot be installed together: {' '.join(overridden)} With that "
             f"overridden, the stack does not import ({errors[0] if errors else 'it crashes'}). Pin a version in range."

@@ -1,4 +1,4 @@
-"""Decides what gives way when a stack's packages conflict. docs/stacks.md gives the order."""
+"""Decides which requirements are relaxed when a stack's packages conflict. docs/stacks.md gives the order."""
 
 from __future__ import annotations
 
@@ -14,23 +14,28 @@ Pins = Mapping[str, str]  # by package, what follows its name in a requirement; 
 
 @dataclass(frozen=True)
 class Solver:
+    """Resolves one stack, relaxing its requirements step by step until uv finds a solution."""
+
     installer: Installer
     requirements: Path | None
     listed: frozenset[str]  # the packages that the requirements file names
     keep: Pins  # versions to stay with wherever the rest allows
 
     def solve(self, named: Pins, defaults: Pins) -> tuple[Resolution, bool]:
-        """The resolution, and whether the named pins had to override what other packages demand of them."""
-        users = {**self._listed_versions(named), **named}
+        """Resolve the user's `named` pins with the default stack. Raises InstallerError if nothing works.
+
+        Returns the resolution, and whether the named pins had to override what other packages require of them.
+        """
+        user_pins = {**self._listed_versions(named), **named}
         # Not the default torch: preferring exactly 2.13.0 would pass over a build of it such as 2.13.0+cpu.
         preferred = {name: pin for name, pin in defaults.items() if name != "torch"} | dict(self.keep)
         with contextlib.suppress(InstallerError):
-            return self._resolve({**users, **defaults}, preferred), False
+            return self._resolve({**user_pins, **defaults}, preferred), False
         try:
-            return self._resolve({**users, **defaults}, preferred, overrides=named), True
+            return self._resolve({**user_pins, **defaults}, preferred, overrides=named), True
         except InstallerError as conflict:
             try:
-                return self._moving_defaults(users, named, defaults, preferred), True
+                return self._relax_defaults(user_pins, named, defaults, preferred), True
             except InstallerError:
                 raise conflict from None
 
@@ -45,11 +50,11 @@ class Solver:
             resolution = self._resolve(named, preferred, overrides=named)
         return {name: f"=={version}" for name, version in resolution.versions().items() if name in self.listed}
 
-    def _moving_defaults(self, users: Pins, named: Pins, defaults: Pins, preferred: Pins) -> Resolution:
+    def _relax_defaults(self, user_pins: Pins, named: Pins, defaults: Pins, preferred: Pins) -> Resolution:
         """Frees every default, and then puts back each one that fits, beginning with torch."""
         if defaults.get("torch"):  # one that cannot be had at all is a mistake, and no reason to take another
             self.installer.resolve([f"torch{defaults['torch']}"], "--no-deps")
-        wanted = {**users, **dict.fromkeys(defaults, "")}
+        wanted = {**user_pins, **dict.fromkeys(defaults, "")}
         resolution = None
         for name in sorted(defaults, key=lambda name: name != "torch"):
             if defaults[name]:

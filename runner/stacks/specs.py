@@ -17,6 +17,12 @@ from runner.stacks.pins import Pin
 
 @dataclass(frozen=True)
 class Spec:
+    """What the user asked one stack to hold.
+
+    `base` is an existing interpreter whose packages the stack builds on. `requirements` is a pip requirements file, and
+    `env` holds environment variables for the stack's ranks.
+    """
+
     name: str
     role: str
     label: str
@@ -47,17 +53,28 @@ class Spec:
 
 
 def read(sides: list[Side], site_image: str | None = None) -> list[Spec]:
-    baseline = _spec(sides[0], Spec("", "", "", {}, None, None, None, {}, site_image))
+    """Build each side's spec. The first side is the baseline, and each candidate inherits what it does not set."""
+    site_default = Spec(
+        name="", role="", label="", pins={}, base=None, requirements=None, torch_index=None, env={}, image=site_image
+    )
+    baseline = _spec(sides[0], site_default)
     return [baseline, *(_spec(side, baseline) for side in sides[1:])]
 
 
-def _spec(side: Side, under: Spec) -> Spec:
-    base, requirements, image, inside = under.base, under.requirements, under.image, under.python_in_image
-    if named := side.sources.get("image"):
-        base, inside, image = None, None, None if named.lower() == "none" else named
+def _spec(side: Side, parent: Spec) -> Spec:
+    base = parent.base
+    requirements = parent.requirements
+    image = parent.image
+    python_in_image = parent.python_in_image
+    if named := side.sources.get("image"):  # a side that names an image inherits no interpreter
+        image = None if named.lower() == "none" else named
+        base = None
+        python_in_image = None
     if image:
         parsed = reference.parse(image)
-        image, inside = str(parsed) if parsed.kind == "file" else image, side.sources.get("python", inside)
+        if parsed.kind == "file":
+            image = str(parsed)  # an absolute path
+        python_in_image = side.sources.get("python", python_in_image)
     elif python := side.sources.get("python"):
         base = interpreter.inspect(interpreter.locate(python, f"{side.role}.python"))
     if file := side.sources.get("requirements"):
@@ -68,11 +85,11 @@ def _spec(side: Side, under: Spec) -> Spec:
         name=side.name,
         role=side.role,
         label=side.label,
-        pins=under.pins | {package: pins.parse(package, value, side.role) for package, value in side.pins.items()},
+        pins=parent.pins | {package: pins.parse(package, value, side.role) for package, value in side.pins.items()},
         base=base,
         requirements=requirements,
-        torch_index=side.sources.get("torch_index", under.torch_index),
-        env=under.env | side.env,
+        torch_index=side.sources.get("torch_index", parent.torch_index),
+        env=parent.env | side.env,
         image=image,
-        python_in_image=inside,
+        python_in_image=python_in_image,
     )

@@ -31,7 +31,7 @@ def simple_index(folder, name, version, *tags):
 
 BACKEND = """
 import pathlib
-from staged_index import wheel
+from package_index import wheel
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     pathlib.Path("left-by-the-build").touch()

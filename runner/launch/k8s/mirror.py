@@ -88,7 +88,7 @@ class Mirror:
         header, chunks = incoming
         name = header["name"].removeprefix(f"{self._remote_root}/")
         # A link could make `logs` show, or a later copy send, any file of this machine.
-        harmless = "link" not in header or (name.startswith(f"{_INPUTS}/") and in_pods.is_a_models(header["link"]))
+        harmless = "link" not in header or (name.startswith(f"{_INPUTS}/") and in_pods.is_under_models(header["link"]))
         if header["name"] in wanted and harmless:
             transfer_protocol.unpack(self._root, (header | {"name": name}, chunks))
 

@@ -15,15 +15,19 @@ from runner.stacks.images.reference import ImageReference
 
 
 def convert_command(image: ImageReference, runtime: str, site: Containers, target: Path) -> list[str]:
+    """Build the command that converts a registry's image to a .sif or .sqsh file."""
     if runtime == "pyxis":  # enroot 3 takes `@` for the end of a user's name, and every version takes this form
         source = f"docker://{image.api_host}#{image.path}:{image.digest}"
         return ["enroot", "import", f"--output={target}", *site.convert_options, source]
-    plain = ["--no-https"] if registry.is_plain_http(image, site.insecure) else []
-    return [runtime, "build", *plain, *site.convert_options, str(target), f"docker://{image}"]
+    no_https = ["--no-https"] if registry.is_plain_http(image, site.insecure) else []
+    return [runtime, "build", *no_https, *site.convert_options, str(target), f"docker://{image}"]
 
 
 def converted(image: ImageReference, runtime: str, site: Containers, say: Callable[[str], None]) -> Path:
-    """Jobs then need no registry, and do not race on the runtime's own cache."""
+    """Return an image as a file in the cache, converting it the first time.
+
+    Jobs then need no registry, and do not race on the runtime's own cache.
+    """
     name = "image.sqsh" if runtime == "pyxis" else "image.sif"
 
     def fill(folder: Path) -> None:
@@ -34,7 +38,7 @@ def converted(image: ImageReference, runtime: str, site: Containers, say: Callab
 
 
 def digest_of(path: Path) -> str:
-    """Read through once for each change of the file."""
+    """Return an image file's sha256. It is cached until the file changes. Raises UsageError if it cannot be read."""
     if not path.is_file():
         problem = "is a folder, which cannot be pinned" if path.is_dir() else "does not exist"
         raise UsageError(f"The image {path} {problem}. Name a .sif or .sqsh file, or an image in a registry.")
@@ -44,7 +48,7 @@ def digest_of(path: Path) -> str:
 
     status = path.stat()
     try:
-        known = cache.ensure("image-digests", digest([path, status.st_size, status.st_ctime_ns]), fill)
+        entry = cache.ensure("image-digests", digest([path, status.st_size, status.st_ctime_ns]), fill)
     except PermissionError:
         raise UsageError(f"The image {path} cannot be read. Ask its owner for access.") from None
-    return (known / "digest").read_text()
+    return (entry / "digest").read_text()

@@ -13,13 +13,19 @@ MODELS = ROOT / "models"
 
 
 def model(folder: Path) -> PurePosixPath:
-    """The same for the same files. The hub's cache links each to a blob that is named for its content."""
+    """Return where a pod finds a local model. The same files give the same path."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    versions = [
-        path.resolve().name if path.resolve().parent.name == "blobs" else path.stat().st_mtime_ns for path in files
-    ]
-    return MODELS / digest([[(path.name, path.stat().st_size) for path in files], versions])
+    sizes = [(path.name, path.stat().st_size) for path in files]
+    return MODELS / digest([sizes, [_file_version(path) for path in files]])
 
 
-def is_a_models(path: str) -> bool:
+def _file_version(path: Path) -> str | int:
+    target = path.resolve()
+    if target.parent.name == "blobs":  # the Hugging Face cache links each file to a blob named for its content
+        return target.name
+    return path.stat().st_mtime_ns
+
+
+def is_under_models(path: str) -> bool:
+    """Tell whether a path in a pod lies inside the folder of models."""
     return PurePosixPath(path).is_relative_to(MODELS) and ".." not in PurePosixPath(path).parts

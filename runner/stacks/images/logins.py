@@ -14,7 +14,7 @@ from runner.stacks.images.reference import HUB
 
 
 def basic(host: str) -> str | None:
-    """The credentials of a Basic authorization header."""
+    """Find the user's login for a registry, encoded for a Basic authorization header. None if there is none."""
     for prefix in ("APPTAINER", "SINGULARITY"):
         if password := os.environ.get(f"{prefix}_DOCKER_PASSWORD"):
             return _encoded(os.environ.get(f"{prefix}_DOCKER_USERNAME", ""), password)
@@ -29,25 +29,27 @@ def basic(host: str) -> str | None:
     ]
     for file in files:
         with contextlib.suppress(OSError, ValueError, KeyError, AttributeError, subprocess.SubprocessError):
-            if found := _in_docker_config(json.loads(Path(file).read_bytes()), host):
-                return found
+            if credentials := _in_docker_config(json.loads(Path(file).read_bytes()), host):
+                return credentials
     with contextlib.suppress(OSError):
-        listed = (home / ".config/enroot/.credentials").read_text()
-        if entry := re.search(rf"^machine\s+{re.escape(host)}\s+login\s+(\S+)\s+password\s+(\S+)", listed, re.M):
+        netrc = (home / ".config/enroot/.credentials").read_text()
+        if entry := re.search(rf"^machine\s+{re.escape(host)}\s+login\s+(\S+)\s+password\s+(\S+)", netrc, re.M):
             return _encoded(entry[1], os.path.expandvars(entry[2]))
     return None
 
 
 def _in_docker_config(config: dict[str, dict[str, dict[str, str]]], host: str) -> str | None:
-    names = [host, f"https://{host}", *(["https://index.docker.io/v1/"] if host == HUB else [])]
+    names = [host, f"https://{host}"]
+    if host == HUB:
+        names.append("https://index.docker.io/v1/")
     for name in names:
         if stored := config.get("auths", {}).get(name, {}).get("auth"):
             return stored
     if helper := config.get("credHelpers", {}).get(host) or config.get("credsStore"):
         command = [f"docker-credential-{helper}", "get"]
-        asked = names[-1] if host == HUB else host
-        told = json.loads(subprocess.run(command, input=asked, capture_output=True, text=True, timeout=60).stdout)
-        return _encoded(told["Username"], told["Secret"])
+        server = names[-1] if host == HUB else host
+        reply = json.loads(subprocess.run(command, input=server, capture_output=True, text=True, timeout=60).stdout)
+        return _encoded(reply["Username"], reply["Secret"])
     return None
 
 

@@ -1,4 +1,4 @@
-"""The names of images."""
+"""Parses the names of container images."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ _FILES = (".sif", ".simg", ".sqsh", ".squashfs")
 
 @dataclass(frozen=True)
 class ImageReference:
-    kind: Literal["registry", "file", "engine"]  # the last is known only to this machine's Docker or Podman
+    """An image in a registry, in a file, or in this machine's Docker or Podman."""
+
+    kind: Literal["registry", "file", "engine"]
     name: str  # HOST/PATH, or a file's path
     tag: str = ""
     digest: str = ""
@@ -34,25 +36,31 @@ class ImageReference:
 
     @property
     def host(self) -> str:
+        """The registry, as users write it."""
         return self.name.partition("/")[0]
 
     @property
     def api_host(self) -> str:
+        """The host that serves the registry's API."""
         return "registry-1.docker.io" if self.host == HUB else self.host
 
     @property
     def path(self) -> str:
+        """The repository within the registry."""
         return self.name.partition("/")[2]
 
     @property
     def is_squashfs(self) -> bool:
+        """Whether it is a file in enroot's format."""
         return self.kind == "file" and self.name.endswith((".sqsh", ".squashfs"))
 
-    def at(self, digest: str) -> ImageReference:
+    def with_digest(self, digest: str) -> ImageReference:
+        """Return the same image, named by a digest and not a tag."""
         return replace(self, tag="", digest=digest)
 
 
 def parse(text: str) -> ImageReference:
+    """Parse an image's name, digest or file path. Raises UsageError if it is none of these."""
     if re.fullmatch(_DIGEST, text):
         return ImageReference("engine", "", digest=text)
     path, *digest = re.split(rf"@(?={_DIGEST}$)", text)

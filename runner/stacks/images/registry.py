@@ -21,36 +21,36 @@ _TIMEOUT_S = 30
 
 
 def is_plain_http(image: ImageReference, insecure: bool) -> bool:
-    """As in Docker, a registry on loopback needs no certificate."""
+    """Tell whether to reach a registry without TLS. As in Docker, one on loopback needs no certificate."""
     return insecure or bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", image.host))
 
 
 def digest_of(image: ImageReference, insecure: bool) -> str | None:
-    """None where the registry has no such image."""
+    """Ask the registry for an image's digest. None if it has no such image, and UsageError if it cannot say."""
     scheme = "http" if is_plain_http(image, insecure) else "https"
     url = f"{scheme}://{image.api_host}/v2/{image.path}/manifests/{image.digest or image.tag}"
     headers = {"Accept": ", ".join(_MANIFESTS)}
     try:
-        answer = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
-        if answer.status_code == 401:
-            headers["Authorization"] = _authorization(image, answer.headers.get("WWW-Authenticate", ""))
-            answer = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+        response = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+        if response.status_code == 401:
+            headers["Authorization"] = _authorization(image, response.headers.get("WWW-Authenticate", ""))
+            response = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
     except requests.RequestException as error:
         cause = re.findall(r"\[(?:Errno -?\d+|SSL[^]]*)\][^'\"()]*", str(error)) or [type(error).__name__]
         raise UsageError(
             f"The registry of {image} cannot be reached ({cause[-1].strip()}). Check its name and this machine's "
             "network, or set site.containers.insecure=true if it speaks plain HTTP."
         ) from None
-    if answer.status_code == 404:
+    if response.status_code == 404:
         return None
-    if answer.status_code in (401, 403):
+    if response.status_code in (401, 403):
         raise UsageError(
             f"{image.host} denies access to {image}. Check the name, and log in with `docker login`, `podman login` "
             "or `apptainer registry login`."
         )
-    if not answer.ok or b"schemaVersion" not in answer.content:
-        raise UsageError(f"{image.host} gave no manifest for {image} (HTTP {answer.status_code}). Is it a registry?")
-    return f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
+    if not response.ok or b"schemaVersion" not in response.content:
+        raise UsageError(f"{image.host} gave no manifest for {image} (HTTP {response.status_code}). Is it a registry?")
+    return f"sha256:{hashlib.sha256(response.content).hexdigest()}"
 
 
 def _authorization(image: ImageReference, challenge: str) -> str:
@@ -59,6 +59,6 @@ def _authorization(image: ImageReference, challenge: str) -> str:
         return f"Basic {login or ''}".strip()
     fields = {"scope": f"repository:{image.path}:pull"} | dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     headers = {"Authorization": f"Basic {login}"} if login else {}
-    answer = requests.get(fields.pop("realm", ""), params=fields, headers=headers, timeout=_TIMEOUT_S)
-    granted = answer.json() if answer.ok else {}
+    response = requests.get(fields.pop("realm", ""), params=fields, headers=headers, timeout=_TIMEOUT_S)
+    granted = response.json() if response.ok else {}
     return f"Bearer {granted.get('token') or granted.get('access_token')}"

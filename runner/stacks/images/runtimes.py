@@ -16,15 +16,17 @@ from runner.errors import UsageError
 from runner.protocol.redaction import SECRET_NAME
 
 # These hand their own environment on to the container, where Docker, Podman and enroot take only what is named.
-_PASS_ALL = ("apptainer", "singularity", "pyxis")
+_INHERIT_ENVIRONMENT = ("apptainer", "singularity", "pyxis")
 # What srun and those runtimes need themselves, by name and by prefix.
-_OF_THE_TOOLS = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS")
-_PREFIXES_OF_THE_TOOLS = ("SLURM_", "SRUN_", "XDG_", "APPTAINER", "SINGULARITY", "ENROOT_", "PYXIS_")
+_TOOL_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS")
+_TOOL_PREFIXES = ("SLURM_", "SRUN_", "XDG_", "APPTAINER", "SINGULARITY", "ENROOT_", "PYXIS_")
 # Apptainer runs on the host's network and devices, which a site's modules tune through these.
-_PREFIXES_OF_TUNING = ("NCCL_", "CUDA_", "NVIDIA_", "GLOO_", "UCX_", "FI_", "OMP_", "TORCH_", "PYTORCH_")
+_TUNING_PREFIXES = ("NCCL_", "CUDA_", "NVIDIA_", "GLOO_", "UCX_", "FI_", "OMP_", "TORCH_", "PYTORCH_")
 
 
 class Container(Record):
+    """An image, with the runtime, mounts and options to run it with."""
+
     runtime: Runtime | Literal["enroot", "pod"]  # enroot is what pyxis wraps, for use outside a job
     image: str  # in the form that the runtime takes
     mounts: list[Mount] = Field(default_factory=list)
@@ -32,76 +34,105 @@ class Container(Record):
     python: str | None = None  # for a pod, whose mounts are copies: an interpreter that needs none of them
 
     def seeing(self, folders: Iterable[object]) -> Container:
-        """With these folders mounted at their own paths."""
-        mounts = {str(one): Mount(source=str(one), target=str(one)) for one in folders}
+        """Return a copy that also mounts these folders, each at its own path."""
+        mounts = {str(folder): Mount(source=str(folder), target=str(folder)) for folder in folders}
         mounts |= {mount.target: mount for mount in self.mounts if mount.target not in mounts}
         return self.model_copy(update={"mounts": [mounts[target] for target in sorted(mounts)]})
 
     def outside_a_job(self) -> Container:
+        """Return a copy that runs without srun: pyxis becomes plain enroot."""
         return self.model_copy(update={"runtime": "enroot", "options": []}) if self.runtime == "pyxis" else self
 
 
 def prefix(container: Container, workdir: str = "/", names: Sequence[str] = (), gpus: bool = False) -> list[str]:
-    """What goes before the program; for pyxis, these are options of srun.
+    """Build the words that go before a program to run it in a container. For pyxis, they are options of srun.
 
     The variables in `names` are taken from the environment, so that no value shows in a list of processes.
     """
-    runtime, mounts = container.runtime, container.mounts
-    if runtime in ("apptainer", "singularity"):
-        flags = ["exec", "--no-home", f"--pwd={workdir}", *(["--nv"] if gpus else []), *map(_mount_flag, mounts)]
-    elif runtime in ("docker", "podman"):
-        flags = ["run", "--rm", "--interactive", "--entrypoint=", f"--workdir={workdir}"]
-        flags += [f"--{namespace}=host" for namespace in ("network", "ipc", "pid", "uts")]
-        if runtime == "docker":  # rootless Podman already writes files as the user
-            flags += [f"--user={os.getuid()}:{os.getgid()}", *(["--gpus=all"] if gpus else [])]
-        elif gpus:
-            flags += ["--device=nvidia.com/gpu=all"]
-        flags += [*map(_mount_flag, mounts), *(f"--env={name}" for name in names)]
-    elif runtime == "enroot":
-        flags = ["start", *(f"--mount={_pair(one)}:none:x-create=auto,rbind{',ro' * one.read_only}" for one in mounts)]
-        flags += [f"--env={name}" for name in names]
-        return [runtime, *flags, *container.options, container.image, "env", f"--chdir={workdir}"]
-    else:
-        flags = [f"--container-image={container.image}", f"--container-workdir={workdir}"]
-        flags += ["--no-container-mount-home", "--no-container-entrypoint"]
-        flags += [f"--container-mounts={','.join(_pair(one) + ':ro' * one.read_only for one in mounts)}"] * bool(mounts)
-        return [*flags, *([f"--container-env={','.join(names)}"] if names else []), *container.options]
-    return [runtime, *flags, *container.options, container.image]
+    if container.runtime in ("apptainer", "singularity"):
+        return _apptainer_prefix(container, workdir, gpus)
+    if container.runtime in ("docker", "podman"):
+        return _docker_prefix(container, workdir, names, gpus)
+    if container.runtime == "enroot":
+        return _enroot_prefix(container, workdir, names)
+    return _pyxis_options(container, workdir, names)
+
+
+def _apptainer_prefix(container: Container, workdir: str, gpus: bool) -> list[str]:
+    flags = ["--no-home", f"--pwd={workdir}"]
+    if gpus:
+        flags.append("--nv")
+    flags += [_mount_flag(mount) for mount in container.mounts]
+    return [container.runtime, "exec", *flags, *container.options, container.image]
+
+
+def _docker_prefix(container: Container, workdir: str, names: Sequence[str], gpus: bool) -> list[str]:
+    flags = ["--rm", "--interactive", "--entrypoint=", f"--workdir={workdir}"]
+    flags += [f"--{namespace}=host" for namespace in ("network", "ipc", "pid", "uts")]
+    if container.runtime == "docker":  # rootless Podman already writes files as the user
+        flags.append(f"--user={os.getuid()}:{os.getgid()}")
+    if gpus:
+        flags.append("--gpus=all" if container.runtime == "docker" else "--device=nvidia.com/gpu=all")
+    flags += [_mount_flag(mount) for mount in container.mounts]
+    flags += [f"--env={name}" for name in names]
+    return [container.runtime, "run", *flags, *container.options, container.image]
+
+
+def _enroot_prefix(container: Container, workdir: str, names: Sequence[str]) -> list[str]:
+    flags = []
+    for mount in container.mounts:
+        read_only = ",ro" if mount.read_only else ""
+        flags.append(f"--mount={_enroot_mount(mount)}:none:x-create=auto,rbind{read_only}")
+    flags += [f"--env={name}" for name in names]
+    return ["enroot", "start", *flags, *container.options, container.image, "env", f"--chdir={workdir}"]
+
+
+def _pyxis_options(container: Container, workdir: str, names: Sequence[str]) -> list[str]:
+    flags = [f"--container-image={container.image}", f"--container-workdir={workdir}"]
+    flags += ["--no-container-mount-home", "--no-container-entrypoint"]
+    mounts = [_enroot_mount(mount) + (":ro" if mount.read_only else "") for mount in container.mounts]
+    if mounts:
+        flags.append(f"--container-mounts={','.join(mounts)}")
+    if names:
+        flags.append(f"--container-env={','.join(names)}")
+    return [*flags, *container.options]
 
 
 def environment(container: Container | None, inherited: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
     """The environment to start the runtime in, so that of the user's variables only `names` reach the container."""
-    if container is None or container.runtime not in _PASS_ALL:
+    if container is None or container.runtime not in _INHERIT_ENVIRONMENT:
         return dict(inherited)
-    tuning = () if container.runtime == "pyxis" else _PREFIXES_OF_TUNING
+    tuning = () if container.runtime == "pyxis" else _TUNING_PREFIXES
     return {
         name: value
         for name, value in inherited.items()
-        if name in names or _is_of_the_tools(name) or (name.startswith(tuning) and not SECRET_NAME.search(name))
+        if name in names or _is_tool_variable(name) or (name.startswith(tuning) and not SECRET_NAME.search(name))
     }
 
 
 def exported_to_pyxis(inherited: Collection[str], names: Sequence[str]) -> list[str]:
-    """For srun's --export, which adds Slurm's own. enroot finds its settings and folders by the last few."""
-    settings = [name for name in inherited if name.startswith(("ENROOT_", "PYXIS_")) and _is_of_the_tools(name)]
+    """List the variables for srun's --export: `names`, and those that enroot needs. Slurm adds its own."""
+    settings = [name for name in inherited if name.startswith(("ENROOT_", "PYXIS_")) and _is_tool_variable(name)]
     folders = ("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
     return list(dict.fromkeys([*names, "PATH", "HOME", "USER", *folders, *sorted(settings)]))
 
 
-def _is_of_the_tools(name: str) -> bool:
+def _is_tool_variable(name: str) -> bool:
     is_secret = SECRET_NAME.search(name) or name == "SLURM_JWT"
-    return not is_secret and (name in _OF_THE_TOOLS or name.startswith(_PREFIXES_OF_THE_TOOLS))
+    return not is_secret and (name in _TOOL_VARIABLES or name.startswith(_TOOL_PREFIXES))
 
 
 def _mount_flag(mount: Mount) -> str:
-    """All four read it as a line of CSV, which lets a path hold a comma or a colon."""
+    """Docker, Podman and Apptainer read --mount as a line of CSV, which lets a path hold a comma or a colon."""
     line = io.StringIO()
-    fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}", *(["readonly"] * mount.read_only)]
+    fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}"]
+    if mount.read_only:
+        fields.append("readonly")
     csv.writer(line, lineterminator="").writerow(fields)
     return f"--mount={line.getvalue()}"
 
 
-def _pair(mount: Mount) -> str:
+def _enroot_mount(mount: Mount) -> str:
     for path in (mount.source, mount.target):
         if set(path) & set(",: \t\n"):
             raise UsageError(f"enroot cannot mount {path}, which has a comma, a colon or a space. Use another path.")

@@ -12,6 +12,7 @@ _LINES_SHOWN = 12
 
 
 def attempt(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Run a tool and return its result, even if it fails. Raises UsageError if it is not installed."""
     try:
         return subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
@@ -24,8 +25,9 @@ def attempt(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
 
 
 def call(command: Sequence[str], failure: str) -> str:
-    done = attempt(command)
-    if done.returncode:
-        lines = [line for line in (done.stdout + done.stderr).splitlines() if line.strip()]
+    """Run a tool and return its output. If it fails, raise UsageError with `failure` and its last lines."""
+    result = attempt(command)
+    if result.returncode:
+        lines = [line for line in (result.stdout + result.stderr).splitlines() if line.strip()]
         raise UsageError(without_credentials("\n  ".join([f"{failure} {command[0]} said:", *lines[-_LINES_SHOWN:]])))
-    return done.stdout.strip()
+    return result.stdout.strip()
