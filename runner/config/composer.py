@@ -22,6 +22,8 @@ _GROUPS = ("sweep", "model", "stack", "launcher", "site")
 
 
 class ConfigComposer:
+    """Finds the config files of each group, and composes them. A later folder's file replaces one of the same name."""
+
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
         self._files = {"config": SHIPPED / "config.yaml"}
         for folder in [SHIPPED, *config_dirs]:
@@ -36,9 +38,11 @@ class ConfigComposer:
                     self._files[path.relative_to(folder).with_suffix("").as_posix()] = path
 
     def names(self, group: str) -> list[str]:
+        """List the choices of a config group, such as the sweeps."""
         return sorted(key.removeprefix(f"{group}/") for key in self._files if key.startswith(f"{group}/"))
 
     def path(self, group: str, name: str) -> Path:
+        """Return the file of one choice. Raises UsageError if there is none of that name."""
         if f"{group}/{name}" not in self._files:
             raise UsageError(
                 f"There is no {group} named '{name}'. {choose_from(name, self.names(group))} "
@@ -47,6 +51,7 @@ class ConfigComposer:
         return self._files[f"{group}/{name}"]
 
     def compose(self, name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+        """Compose a config with Hydra overrides into plain values. Raises UsageError for any fault in the files."""
         files = ConfigFiles(self._files)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")

@@ -1,4 +1,4 @@
-"""A config file as parsed: its values, where each key stands, and what was forgiven."""
+"""A parsed config file: its values, where each key is, and which syntax slips were tolerated."""
 
 from __future__ import annotations
 
@@ -20,55 +20,75 @@ Keys = tuple[str, ...]
 
 @dataclass
 class Document:
+    """A config file's text, and what a parser has learnt about it. Every offset is an index into `text`.
+
+    Attributes:
+        content: The parsed values.
+        key_offsets: Where each key is, by its path from the top level.
+        tolerated: Warnings about slips that did not stop parsing, each with the offset of its first occurrence.
+    """
+
     path: Path
     text: str
     content: Any = None
-    places: dict[Keys, int] = field(default_factory=dict)  # offsets into the text
-    forgiven: dict[str, int] = field(default_factory=dict)  # a sentence, and the first offset that it is about
+    key_offsets: dict[Keys, int] = field(default_factory=dict)
+    tolerated: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> Document:
+        """Read and decode a file, without parsing it. Raises UsageError if it is unreadable, too large or not text."""
         try:
             if path.exists() and not path.is_file():
                 raise UsageError(f"{path} is not a file. Name a DeepSpeed config, as JSON or YAML.")
             raw = read_within_limit(path)
         except OSError as error:
             raise UsageError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-        text, forgiven = _decoded(raw)
+        text, tolerated = _decode(raw)
         if "\0" in text:
             raise UsageError(f"{path} is not text. Name a DeepSpeed config, saved as UTF-8.")
-        return cls(path, re.sub(r"\r\n?", "\n", text), forgiven={forgiven: 0} if forgiven else {})
+        return cls(path, re.sub(r"\r\n?", "\n", text), tolerated={tolerated: 0} if tolerated else {})
 
     def line(self, offset: int) -> int:
+        """Return the line number of an offset."""
         return self.text.count("\n", 0, offset) + 1
 
-    def at(self, offset: int) -> str:
+    def position(self, offset: int) -> str:
+        """Word an offset as "FILE, line L, column C"."""
         column = offset - self.text.rfind("\n", 0, offset)
         return f"{self.path}, line {self.line(offset)}, column {column}"
 
-    def of(self, keys: Keys) -> str:
-        return self.at(self.places[keys]) if keys in self.places else str(self.path)
+    def key_position(self, keys: Keys) -> str:
+        """Word where a key is, or name only the file if it has no such key."""
+        return self.position(self.key_offsets[keys]) if keys in self.key_offsets else str(self.path)
 
-    def refuse(self, offset: int, problem: str) -> UsageError:
-        return UsageError(f"{self.at(offset)}: {problem}")
+    def error_at(self, offset: int, problem: str) -> UsageError:
+        """Make the error for a problem at an offset."""
+        return UsageError(f"{self.position(offset)}: {problem}")
 
-    def forgive(self, offset: int, sentence: str) -> None:
-        self.forgiven.setdefault(sentence, offset)
+    def tolerate(self, offset: int, sentence: str) -> None:
+        """Note a warning about a slip. Only its first occurrence is kept."""
+        self.tolerated.setdefault(sentence, offset)
 
-    def place(self, keys: Keys, offset: int) -> None:
-        if keys in self.places and not is_a_comment(keys[-1]):
-            first = self.line(self.places[keys])
-            raise self.refuse(offset, f"the key {keys[-1]} is a duplicate of the one on line {first}. Keep one.")
-        self.places[keys] = offset
+    def record_key(self, keys: Keys, offset: int) -> None:
+        """Note where a key is. Raises UsageError if it is a duplicate."""
+        if keys in self.key_offsets and not is_a_comment(keys[-1]):
+            first = self.line(self.key_offsets[keys])
+            raise self.error_at(offset, f"the key {keys[-1]} is a duplicate of the one on line {first}. Keep one.")
+        self.key_offsets[keys] = offset
 
-    def unfilled(self, offset: int, placeholder: str) -> UsageError:
-        return self.refuse(offset, f"{placeholder} is a placeholder that was never filled in. Write its value.")
+    def placeholder_error(self, offset: int, placeholder: str) -> UsageError:
+        """Make the error for a template placeholder such as ${stage}."""
+        return self.error_at(offset, f"{placeholder} is a placeholder that was never filled in. Write its value.")
 
-    def too_deep(self, offset: int) -> UsageError:
-        return self.refuse(offset, f"it nests deeper than the limit of {MOST_DEPTH}. Check that it is the right file.")
+    def depth_error(self, offset: int) -> UsageError:
+        """Make the error for values that nest too deeply."""
+        return self.error_at(
+            offset, f"it nests deeper than the limit of {MOST_DEPTH}. Check that it is the right file."
+        )
 
 
 def read_within_limit(path: Path) -> bytes:
+    """Read a config file's bytes. Raises UsageError if there are more than MOST_BYTES."""
     with path.open("rb") as file:
         raw = file.read(MOST_BYTES + 1)
     if len(raw) > MOST_BYTES:
@@ -77,10 +97,12 @@ def read_within_limit(path: Path) -> bytes:
 
 
 def is_a_comment(key: str) -> bool:
+    """Tell whether a key, such as "_comment", only stands in for the comments that JSON lacks."""
     return re.match(r"_|//|#|\$?comments?$|\$schema$", key) is not None
 
 
-def _decoded(raw: bytes) -> tuple[str, str]:
+def _decode(raw: bytes) -> tuple[str, str]:
+    """Return the text, and a warning about its encoding, which is empty for plain UTF-8."""
     if json.detect_encoding(raw) == "utf-16":
         return raw.decode("utf-16", errors="replace"), "it is UTF-16, which DeepSpeed and transformers reject."
     if raw.startswith(codecs.BOM_UTF8):

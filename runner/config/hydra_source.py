@@ -37,18 +37,20 @@ class ConfigFiles:
         self._includes: dict[str, list[str]] = {}
 
     def compose(self, name: str, overrides: Sequence[str]) -> DictConfig:
+        """Run Hydra's composition over these files."""
         Plugins.instance().register(_Source)
-        Plugins.instance().register(_OnTheSearchPath)
-        token = _in_use.set(self)
+        Plugins.instance().register(_SearchPathPlugin)
+        token = _current_files.set(self)
         try:
             with hydra.initialize(config_path=None, version_base="1.3"):
                 return hydra.compose(name, list(overrides))
         finally:
-            _in_use.reset(token)
+            _current_files.reset(token)
 
     def load(self, key: str) -> DictConfig:
+        """Read and parse one file. Raises UsageError if it is invalid or exceeds a limit."""
         path = self.paths[key]
-        self.texts[key] = _text(path)
+        self.texts[key] = _read_text(path)
         strict_yaml.check_limits(Document(path, self.texts[key]))
         interpolations.check_text(self.texts[key], str(path))
         config = _parse(path, self.texts[key])
@@ -63,8 +65,8 @@ class ConfigFiles:
         count = 0
         for key in self._includes.get(chain[-1], []):
             if key in chain:
-                circle = " -> ".join([*chain[chain.index(key) :], key])
-                raise UsageError(f"{self.paths[key]} includes itself through `defaults` ({circle}). Remove one entry.")
+                cycle = " -> ".join([*chain[chain.index(key) :], key])
+                raise UsageError(f"{self.paths[key]} includes itself through `defaults` ({cycle}). Remove one entry.")
             count += 1 + self._count_includes([*chain, key])
             if count > MOST_INCLUDES:
                 raise UsageError(
@@ -74,12 +76,11 @@ class ConfigFiles:
         return count
 
 
-_in_use: ContextVar[ConfigFiles] = ContextVar(
-    "config files"
-)  # Hydra makes its plugins itself, with no arguments of ours
+# Hydra creates its plugins itself, so they cannot be given the files as an argument.
+_current_files: ContextVar[ConfigFiles] = ContextVar("config files")
 
 
-class _OnTheSearchPath(SearchPathPlugin):
+class _SearchPathPlugin(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         search_path.append(_SCHEME, f"{_SCHEME}://")
 
@@ -93,19 +94,20 @@ class _Source(ConfigSource):
         return True
 
     def is_config(self, config_path: str) -> bool:
-        return _key(config_path) in _in_use.get().paths
+        return _key(config_path) in _current_files.get().paths
 
     def is_group(self, config_path: str) -> bool:
         return not config_path or bool(self.list(config_path, None))
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         prefix = f"{_key(config_path)}/" if config_path else ""
-        below = [key.removeprefix(prefix) for key in _in_use.get().paths if key.startswith(prefix)]
+        below = [key.removeprefix(prefix) for key in _current_files.get().paths if key.startswith(prefix)]
         kinds = {(name.partition("/")[0], ObjectType.GROUP if "/" in name else ObjectType.CONFIG) for name in below}
         return sorted(name for name, kind in kinds if results_filter in (None, kind))
 
     def load_config(self, config_path: str) -> ConfigResult:
-        files, key = _in_use.get(), _key(config_path)
+        files = _current_files.get()
+        key = _key(config_path)
         config = files.load(key)
         header = self._get_header_dict(files.texts[key][:512])
         return ConfigResult(provider=self.provider, path=f"{_SCHEME}://", config=config, header=header)
@@ -115,7 +117,7 @@ def _key(config_path: str) -> str:
     return posixpath.normpath(config_path).removesuffix(".yaml")
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Mend or remove it.")
     try:
@@ -148,7 +150,8 @@ def _included(key: str, defaults: list[Any]) -> Iterator[str]:
     """The keys that a `defaults` list names, as `NAME`, `GROUP: NAME` or `GROUP: [NAME, ...]`."""
     folder = posixpath.dirname(key)
     for entry in defaults:
-        for group, names in entry.items() if isinstance(entry, dict) else [("", entry)]:
+        names_by_group = entry if isinstance(entry, dict) else {"": entry}
+        for group, names in names_by_group.items():
             if str(group).startswith("override "):
                 continue
             group_path = str(group).removeprefix("optional ").partition("@")[0]

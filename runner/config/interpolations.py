@@ -37,7 +37,7 @@ def check(config: Any, where: str) -> None:
     sizes: dict[Keys, Counter[str]] = {}
 
     def size_of(keys: Keys, value: Any, followed: int) -> Counter[str]:
-        if keys in sizes:  # measured already, or being measured: a circle, which OmegaConf reports
+        if keys in sizes:  # measured already, or being measured: a cycle, which OmegaConf reports
             return sizes[keys]
         name = ".".join(keys) or "the config"
         if followed > MOST_DEPTH:
@@ -69,6 +69,7 @@ def _children(value: Any) -> dict[str, Any]:
 
 
 def _targets(config: Any, keys: Keys, text: str) -> Iterator[tuple[Keys, Any]]:
+    """Yield the key path and the value that each ${...} in `text` refers to. `keys` is where `text` is."""
     for reference in _REFERENCE.finditer(text):
         if reference["resolver"] == "oc.env":
             continue
@@ -78,7 +79,8 @@ def _targets(config: Any, keys: Keys, text: str) -> Iterator[tuple[Keys, Any]]:
         for key in (*start, *re.findall(r"[^.\[\]]+", reference["key"])):
             if not isinstance(value, (dict, list)):  # another interpolation, which stands for all that is below it
                 break
-            reached, value = (*reached, key), _child(value, key)
+            reached = (*reached, key)
+            value = _child(value, key)
         yield reached, value
 
 

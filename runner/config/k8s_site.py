@@ -8,14 +8,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from runner.config.numbers import Count, Positive, Whole
-from runner.config.sections import ANY_CASE, Section, variable_names
+from runner.config.sections import ANY_CASE, Section, check_variable_names
 from runner.protocol.redaction import SECRET_NAME
 
 _NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
-_LONGEST_MINUTES = 2880  # below an hour's seconds
+_LONGEST_MINUTES = 2880  # less than 3600, which is what YAML makes of 1:00:00
 
 
 class Kubernetes(Section):
+    """The settings under site.k8s."""
+
     context: str | None = None
     namespace: str | None = None
     claim: str = "qualify"
@@ -46,27 +48,27 @@ class Kubernetes(Section):
 
     @field_validator("namespace", "claim", "steward_account", "service_account", "queue", mode="before")
     @classmethod
-    def _names_an_object(cls, value: Any, field: ValidationInfo) -> Any:
+    def _check_object_name(cls, value: Any, field: ValidationInfo) -> Any:
         if value is not None and not re.fullmatch(_NAME, str(value)):
             raise ValueError(f"site.k8s.{field.field_name}={value} is no Kubernetes name. Use a-z, 0-9 and -.")
         return value if value is None else str(value)
 
     @field_validator("resources", "node_selector", "labels", mode="before")
     @classmethod
-    def _values_are_text(cls, given: Any) -> Any:
+    def _values_to_text(cls, mapping: Any) -> Any:
         """YAML makes a boolean of `true` and a number of `1`, and Kubernetes takes neither."""
-        if not isinstance(given, dict):
-            return given
-        return {key: str(one).lower() if isinstance(one, bool) else str(one) for key, one in given.items()}
+        if not isinstance(mapping, dict):
+            return mapping
+        return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in mapping.items()}
 
     @field_validator("pull_secrets", "tolerations", mode="before")
     @classmethod
-    def _one_needs_no_list(cls, value: Any) -> Any:
+    def _wrap_in_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, (str, dict)) else value
 
     @field_validator("time_limit", mode="before")
     @classmethod
-    def _in_minutes(cls, value: Any) -> Any:
+    def _check_time_limit(cls, value: Any) -> Any:
         if not str(value).isdecimal() or int(value) > _LONGEST_MINUTES:
             raise ValueError(
                 f"site.k8s.time_limit={value} is not valid. Give whole minutes, up to {_LONGEST_MINUTES}. YAML reads "
@@ -76,27 +78,32 @@ class Kubernetes(Section):
 
     @field_validator("secrets")
     @classmethod
-    def _name_keys_of_secrets(cls, given: dict[str, str]) -> dict[str, str]:
-        for name, source in variable_names(given, "site.k8s.secrets").items():
+    def _check_secrets(cls, secrets: dict[str, str]) -> dict[str, str]:
+        for name, source in check_variable_names(secrets, "site.k8s.secrets").items():
             if not re.fullmatch(rf"{_NAME}/[\w.-]+", source, re.ASCII):
                 raise ValueError(f"site.k8s.secrets.{name} must say where the value is kept. Write SECRET/KEY.")
-        return given
+        return secrets
 
     @field_validator("pod_patch")
     @classmethod
-    def _patches_a_template(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if stray := sorted(set(given) - {"metadata", "spec"}):
+    def _check_pod_patch(cls, patch: dict[str, Any]) -> dict[str, Any]:
+        if stray := sorted(set(patch) - {"metadata", "spec"}):
             raise ValueError(f"site.k8s.pod_patch patches a pod template. Put {stray[0]} under spec or metadata.")
-        if not isinstance(spec := given.get("spec", {}), dict) or {"containers", "initContainers"} & set(spec):
+        spec = patch.get("spec", {})
+        if not isinstance(spec, dict) or {"containers", "initContainers"} & set(spec):
             raise ValueError("site.k8s.pod_patch cannot replace the spec or its containers. Use container_patch.")
-        return given
+        return patch
 
     @field_validator("container_patch")
     @classmethod
-    def _holds_no_secret(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if ours := sorted(set(given) & {"name", "image", "command", "args", "workingDir"}):
-            raise ValueError(f"site.k8s.container_patch cannot set {ours[0]}, which follows each stack. Leave it out.")
-        for one in given.get("env") or []:
-            if isinstance(one, dict) and "value" in one and SECRET_NAME.search(str(one.get("name"))):
-                raise ValueError(f"The site sets {one['name']} where manifests would show it. Use site.k8s.secrets.")
-        return given
+    def _check_container_patch(cls, patch: dict[str, Any]) -> dict[str, Any]:
+        if reserved := sorted(set(patch) & {"name", "image", "command", "args", "workingDir"}):
+            raise ValueError(
+                f"site.k8s.container_patch cannot set {reserved[0]}, which follows each stack. Leave it out."
+            )
+        for variable in patch.get("env") or []:
+            if isinstance(variable, dict) and "value" in variable and SECRET_NAME.search(str(variable.get("name"))):
+                raise ValueError(
+                    f"The site sets {variable['name']} where manifests would show it. Use site.k8s.secrets."
+                )
+        return patch

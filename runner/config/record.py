@@ -34,17 +34,19 @@ _R = TypeVar("_R", bound=Record)
 
 
 def digest(value: Any) -> str:
+    """Return a short, stable hash of a JSON-like value, for use as a cache key."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def validate(kind: type[_R], fields: Any, where: str = "") -> _R:
+    """Build a record from the user's input. Raises UsageError for its first fault, prefixed with `where`."""
     try:
         return kind.model_validate(fields)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         *parents, last = [str(part) for part in error["loc"]] or [""]
         prefix = "".join(f"{part}." for part in parents)
-        owner = _owner(kind, parents)
+        owner = _nested_record_type(kind, parents)
         if error["type"] == "extra_forbidden":
             problem = f"{prefix}{last} is not a setting. {choose_from(last, owner.model_fields, prefix)}"
         elif error["type"] == "missing":
@@ -59,7 +61,7 @@ def validate(kind: type[_R], fields: Any, where: str = "") -> _R:
         raise UsageError(f"{where}: {problem}" if where else problem) from None
 
 
-def _owner(kind: type[Record], path: list[str]) -> type[Record]:
+def _nested_record_type(kind: type[Record], path: list[str]) -> type[Record]:
     for name in path:
         annotation = kind.model_fields[name].annotation if name in kind.model_fields else None
         if isinstance(annotation, type) and issubclass(annotation, Record):

@@ -12,12 +12,12 @@ HIDDEN = "YOUR_SECRET"  # in a command that is shown
 
 
 def without_credentials(text: str) -> str:
-    """A URL's login, and a token in its query."""
+    """Remove the login from each URL in a text, and hide any token in its query."""
     return TOKEN_IN_QUERY.sub(rf"\1{HIDDEN}", re.sub(r"(https?://)[^/\s]+@", r"\1", text))
 
 
 def fit_to_show(key: str, value: str) -> str:
-    """The value of an override, without any secret that it holds or that a URL in it carries."""
+    """Make an override's value safe to print, by hiding any secret that it or a URL in it holds."""
     if SECRET_NAME.search(key.rpartition(".")[2]) and (".env." in key or ".k8s." not in key):
         return HIDDEN
 
@@ -29,10 +29,11 @@ def fit_to_show(key: str, value: str) -> str:
 
 
 def public(variables: Mapping[str, str]) -> dict[str, str]:
-    """A secret keeps a few bits of digest, so that a change of it still shows."""
-    return {
-        name: f"(secret {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:4]})"
-        if SECRET_NAME.search(name)
-        else without_credentials(value)
-        for name, value in variables.items()
-    }
+    """Make environment variables safe to store. A secret becomes a few bits of its hash, so a change still shows."""
+    safe = {}
+    for name, value in variables.items():
+        if SECRET_NAME.search(name):
+            safe[name] = f"(secret {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:4]})"
+        else:
+            safe[name] = without_credentials(value)
+    return safe

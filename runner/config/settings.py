@@ -16,6 +16,8 @@ LAUNCHERS = get_args(LauncherName)
 
 
 class Recipe(Record):
+    """The optimizer and learning rate schedule that cells train with."""
+
     lr: Positive | None
     beta1: Fraction
     beta2: Fraction
@@ -26,6 +28,8 @@ class Recipe(Record):
 
 
 class Timeouts(Record):
+    """The seconds that a task may take to start, and for one step, before it counts as hung."""
+
     start: Positive
     step: Positive
 
@@ -48,10 +52,13 @@ class BandSettings(Record):
     collectives: Positive | None = None
 
     def by_signal(self) -> dict[str, float]:
+        """Return the bands that are set, by signal name."""
         return self.model_dump(exclude_none=True)
 
 
 class TimingSettings(Record):
+    """Whether and how the speeds of the stacks are compared."""
+
     enabled: bool = False
     steps: Annotated[Whole, Field(ge=3)] = 20
     warm_up: Count = 3
@@ -60,11 +67,15 @@ class TimingSettings(Record):
 
 
 class TriplesSettings(Record):
+    """Axes of which every three-way combination is to be covered."""
+
     axes: list[str]
     where: dict[str, Any] = Field(default_factory=dict)
 
 
 class Cover(Record):
+    """Asks for a covering subset of the matrix, in place of every combination."""
+
     triples: list[TriplesSettings] = Field(default_factory=list)
     apart: list[dict[str, Any]] = Field(default_factory=list)
 
@@ -84,10 +95,14 @@ class CommandSettings(Record):
 
 
 class LauncherSettings(Record):
+    """Which launcher runs the jobs."""
+
     name: Annotated[LauncherName, ANY_CASE]
 
 
 class Settings(Record):
+    """Every setting of a run."""
+
     sweep: str | None = None
     stack: dict[str, Any]
     launcher: LauncherSettings
@@ -135,16 +150,18 @@ class Settings(Record):
 
     @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "timing", "bands", mode="before")
     @classmethod
-    def _an_empty_key_is_an_empty_mapping(cls, value: Any) -> Any:
+    def _none_to_empty_mapping(cls, value: Any) -> Any:
         return {} if value is None else value
 
     @field_validator("paired", "exclude", "include", "only", "cells", "ds_config", mode="before")
     @classmethod
-    def _an_empty_key_is_an_empty_list(cls, value: Any) -> Any:
-        return [] if value is None else [value] if isinstance(value, str) else value
+    def _to_list(cls, value: Any) -> Any:
+        if value is None:
+            return []
+        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _one_batch_size(self) -> Settings:
+    def _check_batch_sizes(self) -> Settings:
         if self.global_batch and self.micro_batch:
             raise ValueError("global_batch and micro_batch each determine the other. Set one, and the other to null.")
         return self

@@ -10,44 +10,51 @@ from pydantic import Field, field_validator, model_validator
 from runner.config.k8s_site import Kubernetes
 from runner.config.numbers import Count, Positive
 from runner.config.record import Record
-from runner.config.sections import ANY_CASE, Public, Section, variable_names
+from runner.config.sections import ANY_CASE, Public, Section, check_variable_names
 
 Device = Annotated[Literal["auto", "cpu", "cuda"], ANY_CASE]
 Runtime = Literal["apptainer", "singularity", "pyxis", "podman", "docker"]
 Engine = Literal["podman", "docker"]
 
 # The launcher works these out for each job, and relies on them.
-_OURS = (
+_RESERVED_SBATCH_OPTIONS = (
     *("array", "chdir", "clusters", "dependency", "error", "export", "job-name", "nodes", "ntasks", "ntasks-per-node"),
     *("output", "parsable", "quiet", "test-only", "wait"),
 )
-_LONGEST_PLAIN_MINUTES = 2880  # below an hour's seconds
+_LONGEST_PLAIN_MINUTES = 2880  # less than 3600, which is what YAML makes of 1:00:00
 
 
 def slurm_minutes(text: str) -> int | None:
-    """From any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    """Parse a Slurm time (M, M:S, H:M:S, D-H, D-H:M or D-H:M:S) into whole minutes. None if it is not one."""
     if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", text.strip(), re.ASCII)):
         return None
     days, first, second, third = parts.groups()
-    return int(first) if days is None and third is None else (int(days or 0) * 24 + int(first)) * 60 + int(second or 0)
+    if days is None and third is None:  # M or M:S
+        return int(first)
+    hours = int(days or 0) * 24 + int(first)
+    return hours * 60 + int(second or 0)
 
 
 class Mount(Record):
+    """A folder of the host that a container sees. A site file may write it as /SOURCE[:/TARGET][:ro]."""
+
     source: str
     target: str
     read_only: bool = False
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
-        if not (parts := re.fullmatch(r"(/[^:]*)(?::(/[^:]*))?(?::(ro|rw))?", given)):
-            raise ValueError(f"The mount '{given}' is not valid. Write /SOURCE, /SOURCE:/TARGET or either with :ro.")
+    def _from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if not (parts := re.fullmatch(r"(/[^:]*)(?::(/[^:]*))?(?::(ro|rw))?", value)):
+            raise ValueError(f"The mount '{value}' is not valid. Write /SOURCE, /SOURCE:/TARGET or either with :ro.")
         return {"source": parts[1], "target": parts[2] or parts[1], "read_only": parts[3] == "ro"}
 
 
 class Containers(Section):
+    """The settings under site.containers. docs/sites.md explains each key."""
+
     runtime: Annotated[Literal["auto", "none", Runtime], ANY_CASE] = "auto"
     base: str | None = None  # the image of a side that names none
     builder: Annotated[Engine, ANY_CASE] | None = None
@@ -60,6 +67,8 @@ class Containers(Section):
 
 
 class Slurm(Section):
+    """The settings under site.slurm. docs/sites.md explains each key."""
+
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -78,42 +87,48 @@ class Slurm(Section):
 
     @field_validator("partition", "account", "qos", "constraint", "gpu_type", mode="before")
     @classmethod
-    def _one_line_of_text(cls, value: Any) -> Any:
-        return _one_line(str(value)) if isinstance(value, (str, int)) else value  # accounts are often numbers
+    def _to_single_line(cls, value: Any) -> Any:
+        return (
+            _require_single_line(str(value)) if isinstance(value, (str, int)) else value
+        )  # accounts are often numbers
 
     @field_validator("time_limit", mode="before")
     @classmethod
-    def _in_minutes(cls, value: Any) -> Any:
+    def _to_minutes(cls, value: Any) -> Any:
         if isinstance(value, int) and value > _LONGEST_PLAIN_MINUTES:
             raise ValueError(
                 f"site.slurm.time_limit={value} is more than two days. If you wrote 4:00:00, YAML made seconds of it: "
                 'put it in quotes. A limit that long is written "3-00:00:00".'
             )
-        if isinstance(value, str) and (minutes := slurm_minutes(value)) is None:
+        if not isinstance(value, str):
+            return value
+        minutes = slurm_minutes(value)
+        if minutes is None:
             raise ValueError(f'site.slurm.time_limit={value} is not a time. Give minutes, or "HOURS:MM:SS".')
-        return minutes if isinstance(value, str) else value
+        return minutes
 
     @field_validator("modules", "setup", mode="before")
     @classmethod
-    def _one_needs_no_list(cls, value: Any) -> Any:
+    def _wrap_in_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
     @field_validator("sbatch")
     @classmethod
-    def _options_that_are_the_users(cls, given: dict[str, Any]) -> dict[str, Any]:
-        options = {name.lstrip("-").replace("_", "-"): value for name, value in given.items()}
+    def _check_sbatch_options(cls, typed_options: dict[str, Any]) -> dict[str, Any]:
+        options = {name.lstrip("-").replace("_", "-"): value for name, value in typed_options.items()}
         for name, value in options.items():
-            _one_line(f"{name}={value}")
+            _require_single_line(f"{name}={value}")
             if name == "time":
                 raise ValueError("site.slurm.sbatch.time would defeat the packing. Set site.slurm.time_limit instead.")
-            if name in _OURS or not re.fullmatch(r"[a-z][a-z-]+", name):
-                raise ValueError(
-                    f"site.slurm.sbatch cannot set '{name}'. Give long options other than {', '.join(_OURS)}."
-                )
+            if name in _RESERVED_SBATCH_OPTIONS or not re.fullmatch(r"[a-z][a-z-]+", name):
+                reserved = ", ".join(_RESERVED_SBATCH_OPTIONS)
+                raise ValueError(f"site.slurm.sbatch cannot set '{name}'. Give long options other than {reserved}.")
         return options
 
 
 class Site(Section):
+    """A site file: the machine or cluster that a run uses."""
+
     device: Device = "auto"
     procs_per_node: Count | None = None
     gpu_memory_gb: Positive | None = None
@@ -126,11 +141,11 @@ class Site(Section):
 
     @field_validator("env")
     @classmethod
-    def _names_of_variables(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return variable_names(given, "site.env")
+    def _check_env(cls, variables: dict[str, Any]) -> dict[str, Any]:
+        return check_variable_names(variables, "site.env")
 
 
-def _one_line(text: str) -> str:
+def _require_single_line(text: str) -> str:
     if not text.isprintable():
         raise ValueError(f"site.slurm: {text!r} would break the batch script. Keep it to one line.")
     return text

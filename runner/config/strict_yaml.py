@@ -16,23 +16,24 @@ _WORDS |= dict.fromkeys(("null", "~", ""))
 
 
 def parse(document: Document) -> None:
+    """Parse a document's text as YAML into its `content`. Raises UsageError, with the position, if it is invalid."""
     check_limits(document)
     try:
         root = yaml.compose(document.text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         offset = error.problem_mark.index if error.problem_mark else 0
         if placeholder := PLACEHOLDER.search(document.text, max(0, offset - 1), offset + 80):
-            raise document.unfilled(placeholder.start(), placeholder[0]) from None
-        cure = "Indent with spaces." if "\\t" in str(error.problem) else "Check the indentation, commas and brackets."
-        raise document.refuse(offset, f"not valid YAML ({error.problem}). {cure}") from None
+            raise document.placeholder_error(placeholder.start(), placeholder[0]) from None
+        advice = "Indent with spaces." if "\\t" in str(error.problem) else "Check the indentation, commas and brackets."
+        raise document.error_at(offset, f"not valid YAML ({error.problem}). {advice}") from None
     except yaml.reader.ReaderError as error:
-        raise document.refuse(error.position, "a control character. Remove it.") from None
+        raise document.error_at(error.position, "a control character. Remove it.") from None
     document.content = _value(document, root, ()) if root else None
 
 
 @dataclass
 class _Size:
-    """Of a YAML node, with its aliases expanded."""
+    """The size of a YAML node, with its aliases expanded."""
 
     values: int = 1
     characters: int = 0
@@ -67,7 +68,7 @@ def check_limits(document: Document) -> None:
                 opened.append(_OpenCollection(event, _Size(depth=1)))
                 anchors[event.anchor] = _Size(depth=MOST_DEPTH)  # an alias inside its own anchor nests without end
                 if len(opened) > MOST_DEPTH:
-                    raise document.too_deep(offset)
+                    raise document.depth_error(offset)
                 continue
             if isinstance(event, yaml.CollectionEndEvent):
                 closed = opened.pop()
@@ -79,7 +80,7 @@ def check_limits(document: Document) -> None:
             else:
                 continue
             if len(opened) + size.depth > MOST_DEPTH:
-                raise document.too_deep(offset)
+                raise document.depth_error(offset)
             if opened:
                 opened[-1].add(size)
                 _check_size(document, opened[-1].size, offset)
@@ -89,33 +90,35 @@ def _check_size(document: Document, size: _Size, offset: int) -> None:
     for amount, limit, unit in ((size.values, MOST_VALUES, "values"), (size.characters, MOST_BYTES, "characters")):
         if amount > limit:
             problem = f"with its aliases it has over {limit:,} {unit}, which is the limit."
-            raise document.refuse(offset, f"{problem} Repeat less, or check that it is the right file.")
+            raise document.error_at(offset, f"{problem} Repeat less, or check that it is the right file.")
 
 
 def _value(document: Document, node: yaml.Node, keys: Keys) -> Any:
     offset = node.start_mark.index
     if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style else _plain(node.value)
+        return node.value if node.style else _unquoted_scalar(node.value)
     if isinstance(node, yaml.SequenceNode):
-        return [_value(document, item, (*keys, str(at))) for at, item in enumerate(node.value)]
+        return [_value(document, item, (*keys, str(index))) for index, item in enumerate(node.value)]
     merged: dict[str, Any] = {}
-    own = {}
+    explicit = {}
     for key, item in node.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise document.unfilled(offset, document.text[offset : node.end_mark.index][:40])
+            raise document.placeholder_error(offset, document.text[offset : node.end_mark.index][:40])
         if not key.style and re.search(r'["]|^/', key.value):
-            raise document.refuse(key.start_mark.index, "a stray character before this key. Comments begin with #.")
-        document.place((*keys, key.value), key.start_mark.index)
-        own[key.value] = _value(document, item, (*keys, key.value))
-    sources = own.pop("<<", [])
+            raise document.error_at(key.start_mark.index, "a stray character before this key. Comments begin with #.")
+        document.record_key((*keys, key.value), key.start_mark.index)
+        explicit[key.value] = _value(document, item, (*keys, key.value))
+    sources = explicit.pop("<<", [])
     for source in sources if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
-            raise document.refuse(document.places[(*keys, "<<")], "<< merges mappings only. Give it an alias of one.")
+            raise document.error_at(
+                document.key_offsets[(*keys, "<<")], "<< merges mappings only. Give it an alias of one."
+            )
         merged = source | merged
-    return merged | own
+    return merged | explicit
 
 
-def _plain(text: str) -> Any:
+def _unquoted_scalar(text: str) -> Any:
     if re.fullmatch(r"[-+]?[0-9][0-9_]{0,30}", text):
         return int(text.replace("_", ""))
     if re.fullmatch(r"[-+]?([0-9]{1,30}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text):

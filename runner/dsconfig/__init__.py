@@ -1,1 +1,1 @@
-"""The user's own DeepSpeed configs: read as people save them, checked, and laid under each cell."""
+"""Reads and checks the user's own DeepSpeed configs, on which each cell's settings are overlaid."""

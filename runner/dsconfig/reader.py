@@ -29,11 +29,13 @@ _INLINE = {
         for key in ("device", "nvme_path")
     },
 }
-_OF_THE_LAUNCH = re.compile(r"deepspeed_\w+|zero3_init_flag")
+_LAUNCH_KEYS = re.compile(r"deepspeed_\w+|zero3_init_flag")
 
 
 @dataclass(frozen=True)
 class UserConfig:
+    """One of the user's DeepSpeed configs, normalized, with the warnings that reading it gave."""
+
     path: Path
     content: dict[str, Any]  # "auto" is still in it
     warnings: list[str]
@@ -42,31 +44,35 @@ class UserConfig:
 
 
 def read_all(paths: Iterable[str]) -> dict[str, UserConfig]:
-    """By the name that each has in a cell's id: its stem, numbered where two are alike."""
-    found: dict[str, UserConfig] = {}
+    """Read each file, keyed by its name in a cell's id: its stem, numbered where two are alike."""
+    configs: dict[str, UserConfig] = {}
     for path in dict.fromkeys(paths):
         stem = name = slug(Path(path).stem)
-        while name in found or name == NO_CONFIG:
-            name = f"{stem}_{len(found) + 1}" if name == stem else f"{name}_"
-        found[name] = read(Path(path).expanduser())
-    return found
+        while name in configs or name == NO_CONFIG:
+            name = f"{stem}_{len(configs) + 1}" if name == stem else f"{name}_"
+        configs[name] = read(Path(path).expanduser())
+    return configs
 
 
-def read(path: Path, pointed_at: bool = False) -> UserConfig:
-    document = _parsed(path)
+def read(path: Path, from_accelerate: bool = False) -> UserConfig:
+    """Read a DeepSpeed or accelerate config. Raises UsageError if it cannot be used.
+
+    `from_accelerate` means that an accelerate config named this file, which must then be DeepSpeed's own.
+    """
+    document = _parse_file(path)
     content = document.content
     if not isinstance(content, dict):
         raise UsageError(f"{path} {'is empty' if content is None else 'holds no keys'}. Name a DeepSpeed config.")
     if "deepspeed_config" in content or "distributed_type" in content:
-        if pointed_at:
+        if from_accelerate:
             raise UsageError(f"{path} is accelerate's, where deepspeed_config_file must name DeepSpeed's own config.")
-        return _of_accelerate(document)
+        return _read_accelerate(document)
     if isinstance(content.get("deepspeed"), str):
         raise UsageError(f"{path} is a trainer's config, which points at {content['deepspeed']}. Name that file.")
-    return _cleaned(document, content)
+    return _clean(document, content)
 
 
-def _parsed(path: Path) -> Document:
+def _parse_file(path: Path) -> Document:
     document = Document.load(path)
     if not document.text.strip():
         return document
@@ -74,8 +80,8 @@ def _parsed(path: Path) -> Document:
     if loose_json.is_json_shaped(document) or path.suffix.lower().startswith(".json"):
         try:
             loose_json.parse(document)
-            if is_yaml:  # in which all that was forgiven is in order
-                document.forgiven.clear()
+            if is_yaml:  # everything that was tolerated is valid YAML
+                document.tolerated.clear()
             return document
         except UsageError as error:
             if not (is_yaml and "is not a value" in str(error)):
@@ -85,54 +91,76 @@ def _parsed(path: Path) -> Document:
     return document
 
 
-def _cleaned(document: Document, content: dict[str, Any]) -> UserConfig:
+def _clean(document: Document, content: dict[str, Any]) -> UserConfig:
     cleaner = Cleaner(document)
     config = cleaner.clean(content)
-    forgiven = [f"{document.at(offset)}: {sentence}" for sentence, offset in document.forgiven.items()]
+    tolerated = [f"{document.position(offset)}: {sentence}" for sentence, offset in document.tolerated.items()]
     if content is document.content and not loose_json.is_json_shaped(document):
-        forgiven.append(f"{document.path}: DeepSpeed does not read YAML. Your script has to load it.")
-    return UserConfig(document.path, config, [*forgiven, *cleaner.warnings])
+        tolerated.append(f"{document.path}: DeepSpeed does not read YAML. Your script has to load it.")
+    return UserConfig(document.path, config, [*tolerated, *cleaner.warnings])
 
 
-def _of_accelerate(document: Document) -> UserConfig:
-    kind, inline = document.content.get("distributed_type", "DEEPSPEED"), document.content.get("deepspeed_config") or {}
+def _read_accelerate(document: Document) -> UserConfig:
+    kind = document.content.get("distributed_type", "DEEPSPEED")
+    inline = document.content.get("deepspeed_config") or {}
     if str(kind).upper() != "DEEPSPEED" or not isinstance(inline, dict):
-        where = document.of(("distributed_type",))
+        where = document.key_position(("distributed_type",))
         raise UsageError(f"{where}: this accelerate config does not use DeepSpeed. Name one that does.")
-    mixed = document.content.get("mixed_precision") or inline.get("mixed_precision") or "no"
-    if mixed not in ("no", "bf16", "fp16"):
-        where = document.of(("mixed_precision",))
-        raise UsageError(f"{where}: mixed_precision {mixed} cannot be run. Use 'no', bf16 or fp16.")
+    mixed_precision = document.content.get("mixed_precision") or inline.get("mixed_precision") or "no"
+    if mixed_precision not in ("no", "bf16", "fp16"):
+        where = document.key_position(("mixed_precision",))
+        raise UsageError(f"{where}: mixed_precision {mixed_precision} cannot be run. Use 'no', bf16 or fp16.")
+
     settings = {key: value for key, value in inline.items() if key in _INLINE and value is not None}
     if pointer := inline.get("deepspeed_config_file"):
-        config = read(_target(document, str(pointer)), pointed_at=True)
-        own = next((half for half in ("bf16", "fp16") if keys.given(config.content, f"{half}.enabled")), None)
-        stated = own or keys.given(config.content, f"{mixed}.enabled") is False
-        if clash := [*settings, *["mixed_precision"] * bool(stated and mixed not in ("no", own))]:
-            where = document.of(("deepspeed_config", "deepspeed_config_file"))
-            raise UsageError(f"{where}: accelerate refuses {clash[0]} beside this file. Set it in the file alone.")
+        config = read(_referenced_file(document, str(pointer)), from_accelerate=True)
+        clashes = list(settings)
+        if _contradicts_precision(config.content, mixed_precision):
+            clashes.append("mixed_precision")
+        if clashes:
+            where = document.key_position(("deepspeed_config", "deepspeed_config_file"))
+            raise UsageError(f"{where}: accelerate refuses {clashes[0]} beside this file. Set it in the file alone.")
     else:
-        content: dict[str, Any] = {"zero_optimization": {"stage": 2}, "gradient_clipping": "auto"}
-        for key, value in settings.items():
-            *above, last = path = tuple(_INLINE[key].split("."))
-            section = content
-            for name in above:
-                section = section.setdefault(name, {})
-            if value != "none" or last == "device":
-                section[last], document.places[path] = value, document.places.get(("deepspeed_config", key), 0)
-        config = _cleaned(document, content)
+        config = _clean(document, _config_from_inline_settings(document, settings))
+
     for key in inline.keys() - {*_INLINE, "mixed_precision"}:
-        if not _OF_THE_LAUNCH.fullmatch(key):
-            config.warnings.append(f"{document.of(('deepspeed_config', key))}: accelerate ignores {key} here.")
-    return config if mixed == "no" else replace(config, precision=mixed)
+        if not _LAUNCH_KEYS.fullmatch(key):
+            where = document.key_position(("deepspeed_config", key))
+            config.warnings.append(f"{where}: accelerate ignores {key} here.")
+    return config if mixed_precision == "no" else replace(config, precision=mixed_precision)
 
 
-def _target(document: Document, pointer: str) -> Path:
-    """accelerate looks in the working directory. People often mean the YAML's own."""
-    tried = [Path(pointer).expanduser(), document.path.parent / pointer]
-    if found := next(filter(Path.is_file, tried), None):
-        return found
+def _contradicts_precision(content: dict[str, Any], mixed_precision: str) -> bool:
+    if mixed_precision == "no":
+        return False
+    for precision in ("bf16", "fp16"):
+        if keys.given(content, f"{precision}.enabled"):
+            return precision != mixed_precision
+    return keys.given(content, f"{mixed_precision}.enabled") is False
+
+
+def _config_from_inline_settings(document: Document, settings: dict[str, Any]) -> dict[str, Any]:
+    """Build the DeepSpeed config that accelerate would. Each key's position is that of the setting it came from."""
+    content: dict[str, Any] = {"zero_optimization": {"stage": 2}, "gradient_clipping": "auto"}
+    for key, value in settings.items():
+        path = tuple(_INLINE[key].split("."))
+        *parents, last = path
+        section = content
+        for name in parents:
+            section = section.setdefault(name, {})
+        if value != "none" or last == "device":
+            section[last] = value
+            document.key_offsets[path] = document.key_offsets.get(("deepspeed_config", key), 0)
+    return content
+
+
+def _referenced_file(document: Document, pointer: str) -> Path:
+    """Find deepspeed_config_file. accelerate looks in the working directory, but people often mean the YAML's own."""
+    for path in (Path(pointer).expanduser(), document.path.parent / pointer):
+        if path.is_file():
+            return path
+    where = document.key_position(("deepspeed_config", "deepspeed_config_file"))
     raise UsageError(
-        f"{document.of(('deepspeed_config', 'deepspeed_config_file'))}: it points at {pointer}, which does not exist "
-        "here or beside it. Mend the path, or name that file as ds_config=."
+        f"{where}: it points at {pointer}, which does not exist here or beside it. Mend the path, or name that file "
+        "as ds_config=."
     )
