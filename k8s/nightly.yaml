@@ -23,7 +23,7 @@ spec:
   jobTemplate:
     spec:
       activeDeadlineSeconds: 82800 # so that a night in the queue does not hold up the next
-      backoffLimit: 3 # a new pod carries the same run on
+      backoffLimit: 3 # a new pod resumes the same run
       podFailurePolicy:
         rules:
           - {action: FailJob, onExitCodes: {operator: In, values: [1, 2]}} # a verdict, or a mistake in these settings

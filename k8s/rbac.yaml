@@ -2,7 +2,7 @@
 #
 #   kubectl apply --namespace qualify --filename k8s/rbac.yaml
 #
-# The service account is for the steward of a detached run, and for nightly.yaml. Add your users to both bindings.
+# The service account is for a detached run's job releaser, and for nightly.yaml. Add your users to both bindings.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -30,7 +30,7 @@ rules:
     verbs: [get] # reads an image's list of packages
   - apiGroups: [""]
     resources: [pods/exec]
-    verbs: [create, get] # carries files to and from the claim
+    verbs: [create, get] # copies files to and from the claim
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

@@ -11,7 +11,7 @@ k8s:
   namespace: qualify
   claim: qualify                # from k8s/volume.yaml
   keep_models: true             # copy a model's weights up once, not for each run
-  helper_image: python:3.12-slim  # for the pod that carries files, which need not pull the training image
+  helper_image: python:3.12-slim  # for the transfer pod, which need not pull the training image
   cpus_per_proc: 12
   memory_gb_per_proc: 100       # offload needs host memory, and /dev/shm counts too
   node_selector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}

@@ -1,4 +1,4 @@
-"""What is built on top of a launcher, on each real cluster: a hunt through the user's own command, and timing."""
+"""What is built on top of a launcher, on each real cluster: bisecting the user's own command, and timing."""
 
 import json
 
@@ -13,9 +13,12 @@ pytestmark = pytest.mark.cluster
 def on_two_nodes(request):
     get = request.getfixturevalue
     if request.param == "k8s":
-        image, site = get("pod_images")[0], get("k8s").site["runs"]
+        image = get("pod_images")[0]
+        site = get("k8s").site["runs"]
     else:
-        image, _, site = get("images")[0], get("slurm"), ("launcher=slurm", *get("containers").site["runs"])
+        image = get("images")[0]
+        get("slurm")
+        site = ("launcher=slurm", *get("containers").site["runs"])
     return (*site, f"baseline.image={image}", "matrix.nodes=2", "procs_per_node=1")
 
 
@@ -28,8 +31,10 @@ def test_bisect_finds_the_variable_that_changes_a_command(on_two_nodes, tmp_path
     changes = ("candidate.env.WRONG=5", "candidate.env.IDLE=1", "command.repeats=0", "confirm=false")
     finished = qualify("run", "bisect", *command, *changes, *on_two_nodes, cwd=tmp_path)
     assert finished.status == 0, finished.stdout + finished.stderr
-    found = json.loads((finished.out / "bisect.json").read_text())
-    assert (found["package"], found["together_with"], len(found["trials"])) == ("env.WRONG", [], 1)
+    result = json.loads((finished.out / "bisect.json").read_text())
+    assert result["package"] == "env.WRONG"
+    assert result["together_with"] == []
+    assert len(result["trials"]) == 1
 
 
 @pytest.mark.long

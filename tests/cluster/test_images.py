@@ -27,9 +27,13 @@ def layers(engine, image):
 
 def test_two_stacks_share_all_but_their_last_layers_and_are_built_once(images, containers):
     old, new = (layers("podman", image) for image in images)
-    assert (old[:-3] == new[:-3], old[-3] != new[-3]) == (True, True)
-    status, said = verb("build", *containers.site["builds"], *BUG_A)
-    assert (status, "Building" in said, "Converting" in said, images[1] in said) == (0, False, False, True)
+    assert old[:-3] == new[:-3]
+    assert old[-3] != new[-3]
+    status, output = verb("build", *containers.site["builds"], *BUG_A)
+    assert status == 0
+    assert "Building" not in output
+    assert "Converting" not in output
+    assert images[1] in output
 
 
 def test_pins_go_over_a_local_sif_which_keeps_its_torch_and_is_not_altered(images, containers, tmp_path):
@@ -38,16 +42,20 @@ def test_pins_go_over_a_local_sif_which_keeps_its_torch_and_is_not_altered(image
     before = mine.stat().st_mtime_ns
     arguments = ("matrix.hpz=2", "steps=4", f"baseline.image={mine}", "candidate.deepspeed=0.18.2", "confirm=false")
     finished = qualify(tmp_path / "run", *arguments)
-    assert (finished.status, list(finished.outcomes.values())) == (1, ["regression"]), finished.stderr
+    assert finished.status == 1, finished.stderr
+    assert list(finished.outcomes.values()) == ["regression"], finished.stderr
     baseline, candidate = stacks(finished.out)
-    assert (baseline["lock"]["install"], list(candidate["lock"]["install"])) == ({}, ["deepspeed"])
+    assert baseline["lock"]["install"] == {}
+    assert list(candidate["lock"]["install"]) == ["deepspeed"]
     assert candidate["versions"]["torch"] == baseline["versions"]["torch"]
-    assert (baseline["image"], mine.stat().st_mtime_ns) == (f"{mine}@sha256:{sh('sha256sum', mine)[:64]}", before)
+    assert baseline["image"] == f"{mine}@sha256:{sh('sha256sum', mine)[:64]}"
+    assert mine.stat().st_mtime_ns == before
 
     with mine.open("ab") as file:
         file.write(b"x")
     again = qualify(tmp_path / "run", *arguments)
-    assert (again.status, "has changed since this run pinned it" in again.stderr) == (2, True)
+    assert again.status == 2
+    assert "has changed since this run pinned it" in again.stderr
 
 
 def test_a_tag_is_resolved_once_and_a_rank_killed_for_memory_is_no_regression(images, containers, tmp_path):
@@ -61,13 +69,16 @@ def test_a_tag_is_resolved_once_and_a_rank_killed_for_memory_is_no_regression(im
     arguments = ["matrix.zero_stage=3", "steps=2", "seq_len=64", f"baseline.image={tag}", "tries=1"]
     arguments += ["site.containers.runtime=podman", "global_batch=4096"]
     starved = qualify(tmp_path / "run", *arguments, "site.containers.options=['--memory=900m','--memory-swap=900m']")
-    assert (starved.status, "killed for lack of host memory" in starved.cells[0]["reason"]) == (3, True), starved.stderr
+    assert starved.status == 3, starved.stderr
+    assert "killed for lack of host memory" in starved.cells[0]["reason"], starved.stderr
     (pinned,) = stacks(starved.out)
-    assert (pinned["image"].partition("@")[1], pinned["image_as_named"]) == ("@", tag)
+    assert pinned["image"].partition("@")[1] == "@"
+    assert pinned["image_as_named"] == tag
 
     point_at(images[1])
     again = qualify(tmp_path / "run", *arguments, "site.containers.options=['--memory=900m','--memory-swap=900m']")
-    assert (again.status, stacks(again.out)) == (3, [pinned]), again.stderr
+    assert again.status == 3, again.stderr
+    assert stacks(again.out) == [pinned], again.stderr
     used = {
         job_step["container"]["image"]
         for path in again.out.glob("jobs/*/job.json")
@@ -89,14 +100,16 @@ def test_docker_builds_shared_layers_with_no_trace_of_the_index(containers, tmp_
     monkeypatch.setenv("PIP_FIND_LINKS", str(index))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     site = ["site.containers.builder=docker", "site.containers.runtime=docker", f"baseline.image={containers.base}"]
-    site += [f"site.containers.repository={containers.env['LAB_REGISTRY']}/by-docker"] * pushed
-    status, said = verb("build", "--config-dir", tmp_path, "stack=made-up", "candidate.engine=1.1", *site)
-    assert status == 0, said
-    old, new = (line.strip() for line in said.splitlines() if line.startswith("  ") and "sha256:" in line)
+    if pushed:
+        site.append(f"site.containers.repository={containers.env['LAB_REGISTRY']}/by-docker")
+    status, output = verb("build", "--config-dir", tmp_path, "stack=made-up", "candidate.engine=1.1", *site)
+    assert status == 0, output
+    old, new = (line.strip() for line in output.splitlines() if line.startswith("  ") and "sha256:" in line)
     assert old.startswith(f"{containers.env['LAB_REGISTRY']}/by-docker@sha256:" if pushed else "sha256:")
     inspected = [json.loads(sh("docker", "image", "inspect", image))[0] for image in (old, new)]
-    first, second = (one["RootFS"]["Layers"] for one in inspected)
-    assert (first[:4] == second[:4], first != second) == (True, True)
+    first, second = (details["RootFS"]["Layers"] for details in inspected)
+    assert first[:4] == second[:4]
+    assert first != second
     inside = "python -c 'import engine; print(engine.VERSION)'; grep -rl s3cr3t /opt; true"
     assert sh("docker", "run", "--rm", "--network=none", new, "sh", "-c", inside) == "1.1"
     assert "s3cr3t" not in sh("docker", "history", "--no-trunc", new)
@@ -109,11 +122,17 @@ def test_a_token_of_the_index_is_in_no_layer_and_no_history(containers, light, t
         monkeypatch.delenv(name)
     with served(tmp_path / "served", "planted-0123456789") as url:
         monkeypatch.setenv("PIP_INDEX_URL", url)
-        given = ("--config-dir", tmp_path / "conf", *containers.site["builds"], "baseline.env.HF_TOKEN=planted-0123")
-        status, said = verb("build", *given)
-    assert status == 0, said
-    image = next(line.strip() for line in said.splitlines() if line.startswith("  ") and "@sha256:" in line)
+        arguments = (
+            "--config-dir",
+            tmp_path / "conf",
+            *containers.site["builds"],
+            "baseline.env.HF_TOKEN=planted-0123",
+        )
+        status, output = verb("build", *arguments)
+    assert status == 0, output
+    image = next(line.strip() for line in output.splitlines() if line.startswith("  ") and "@sha256:" in line)
     sh("podman", "pull", "--tls-verify=false", image)
     sh("podman", "save", "--format=docker-archive", f"--output={tmp_path / 'image.tar'}", image)
     saved = (tmp_path / "image.tar").read_bytes()
-    assert (b"FROM_THE_INDEX" in saved, b"planted-0123" in saved) == (True, False)
+    assert b"FROM_THE_INDEX" in saved
+    assert b"planted-0123" not in saved

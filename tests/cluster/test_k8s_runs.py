@@ -21,26 +21,31 @@ def test_bug_a_is_caught_across_two_nodes_with_the_local_verdict_after_detaching
 ):
     arguments, out = (*ACROSS_NODES, *k8s.site["builds"], "baseline.env.HF_TOKEN=hf_plantedplanted"), tmp_path / "run"
     detached = qualify(out, *arguments, "--detach")
-    assert (detached.status, "it waits for job 1" in detached.stderr) == (3, True), detached.stderr
+    assert detached.status == 3, detached.stderr
+    assert "it waits for job 1" in detached.stderr, detached.stderr
     jobs = lambda: k8s.items("jobs", "--selector=qualify/role=training")  # noqa: E731
     assert "hf_planted" not in json.dumps(jobs())
     eventually(lambda: time.sleep(2) or all("completionTime" in job["status"] for job in jobs()), seconds=900)
     k8s.kubectl("delete", "pods", "--all")  # as days later, when they have been collected
     assert results(out) == {}
-    status, said = verb("status", out)
-    assert (status, "NOT QUALIFIED" in said, set(causes(out))) == (1, True, {"finished"}), said
+    status, output = verb("status", out)
+    assert status == 1, output
+    assert "NOT QUALIFIED" in output, output
+    assert set(causes(out)) == {"finished"}, output
     assert eventually(lambda: not k8s.left(), seconds=30)
     assert "attempts/candidate/tiny-llama-z3-hpz2-n2-fp32/1: ok" in verb("logs", out)[1]
 
     finished = qualify(out, *arguments)
-    assert (finished.status, finished.outcomes) == (bug_a_locally.status, bug_a_locally.outcomes), finished.stderr
+    assert finished.status == bug_a_locally.status, finished.stderr
+    assert finished.outcomes == bug_a_locally.outcomes, finished.stderr
     assert list(finished.outcomes.values()) == ["pass", "pass", "regression", "regression"]
     assert finished.cell(hpz=2, nodes=1)["confirmed"]
     first = blocking(finished.cell(hpz=2, nodes=2))[0]
-    assert (first["signal"], first["step"]) == ("loss", 1)
+    assert first["signal"] == "loss"
+    assert first["step"] == 1
     hosts = {
-        tuple(json.loads(path.read_text().partition("\n")[0])["host"] for path in sorted(at.glob("rank-*.jsonl")))
-        for at in out.glob("attempts/*/tiny-llama-z3-hpz2-n2-fp32/1")
+        tuple(json.loads(path.read_text().partition("\n")[0])["host"] for path in sorted(attempt.glob("rank-*.jsonl")))
+        for attempt in out.glob("attempts/*/tiny-llama-z3-hpz2-n2-fp32/1")
     }
     assert [[host[-2:] for host in pods] for pods in hosts] == [["-0", "-0", "-1", "-1"]]  # the same for both stacks
     assert all(image in (out / "report.md").read_text() for image in pod_images)
@@ -57,11 +62,11 @@ def test_a_deleted_pod_a_restarted_api_server_and_a_killed_controller_lose_no_ce
 
     def in_the_middle_of_a_cell():
         """By the claim's copy, which is ahead of the run's folder."""
-        there = lambda: [at for copy in k8s.claim.glob("*/run") for at in finished_cells(copy)]  # noqa: E731
-        before = len(there())
-        eventually(lambda: len(there()) > before)
+        finished_on_claim = lambda: [attempt for copy in k8s.claim.glob("*/run") for attempt in finished_cells(copy)]  # noqa: E731
+        before = len(finished_on_claim())
+        eventually(lambda: len(finished_on_claim()) > before)
         time.sleep(0.3)
-        kept.update({at.parts[-4:]: (at / "rank-1.jsonl").read_bytes() for at in there()})
+        kept.update({attempt.parts[-4:]: (attempt / "rank-1.jsonl").read_bytes() for attempt in finished_on_claim()})
 
     controller = started(out, *arguments)
     in_the_middle_of_a_cell()
@@ -78,9 +83,10 @@ def test_a_deleted_pod_a_restarted_api_server_and_a_killed_controller_lose_no_ce
     controller.wait()
 
     finished = qualify(out, *arguments)
-    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * 12), finished.stderr
-    assert sorted(at.parent.name for at in finished_cells(out)) == sorted(finished.outcomes)
-    assert {at: out.joinpath(*at, "rank-1.jsonl").read_bytes() for at in kept} == kept
+    assert finished.status == 0, finished.stderr
+    assert list(finished.outcomes.values()) == ["pass"] * 12, finished.stderr
+    assert sorted(attempt.parent.name for attempt in finished_cells(out)) == sorted(finished.outcomes)
+    assert {attempt: out.joinpath(*attempt, "rank-1.jsonl").read_bytes() for attempt in kept} == kept
     assert len(kept) >= 2
     assert "one of its pods was deleted" in out.with_name("printed.txt").read_text()
     losses = pd.read_parquet(out / "metrics.parquet").query("measure == 'loss' and status == 'ok'")
@@ -94,10 +100,12 @@ def test_pins_and_a_model_of_this_machine_get_in_with_no_container_engine(bug_a_
     controller = started(out := tmp_path / "run", *arguments)
     cells = lambda: json.loads((out / "verdict.json").read_text())["cells"]  # noqa: E731
     eventually(lambda: controller.poll() is not None or "Confirming" in out.with_name("printed.txt").read_text())
-    assert (verb("cancel", out)[0], controller.wait()) == (0, 3), out.with_name("printed.txt").read_text()
+    assert verb("cancel", out)[0] == 0, out.with_name("printed.txt").read_text()
+    assert controller.wait() == 3, out.with_name("printed.txt").read_text()
     assert [cell["outcome"] for cell in cells()] == ["regression"]
     candidate = json.loads((out / "run.json").read_text())["stacks"][1]
-    assert (candidate["image"], candidate["lock"]["install"]) == (pod_images[0], {"deepspeed": "==0.18.2"})
+    assert candidate["image"] == pod_images[0]
+    assert candidate["lock"]["install"] == {"deepspeed": "==0.18.2"}
 
 
 def test_doctor_passes_with_in_cluster_credentials_and_the_rdma_example_lifts_the_limit(pod_images, k8s, tmp_path):
@@ -116,9 +124,10 @@ def test_doctor_passes_with_in_cluster_credentials_and_the_rdma_example_lifts_th
     arguments += ["site.k8s.namespace=null", "~site.k8s.resources", "site.k8s.cpus_per_proc=0.25"]
     arguments += [f"baseline.image={pod_images[0]}", f"out={tmp_path / 'run'}"]
     command = ["unshare", "--mount", "sh", "-c", script, account, sys.executable, "-m", "runner", *arguments]
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert (done.returncode, "ok     locked memory: unlimited" in done.stdout) == (0, True), done.stdout + done.stderr
-    assert "gloo gives the right sum across qualify-" in done.stdout
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ok     locked memory: unlimited" in result.stdout, result.stdout + result.stderr
+    assert "gloo gives the right sum across qualify-" in result.stdout
     assert eventually(lambda: not k8s.left("rdma"), seconds=30)
 
 
@@ -146,7 +155,9 @@ def test_doctor_passes_with_in_cluster_credentials_and_the_rdma_example_lifts_th
 )
 def test_bad_input_gets_its_cause_before_any_training_and_leaves_nothing(k8s, containers, tmp_path, arguments, cause):
     places = {"absent": f"{containers.env['LAB_REGISTRY']}/absent"}
-    given = [argument.format(**places) for argument in arguments]
+    filled_in = [argument.format(**places) for argument in arguments]
     usual = ("+sweep=hpz", *k8s.site["runs"], f"baseline.image={containers.base}", f"out={tmp_path / 'run'}")
-    status, said = verb(*usual, *given)
-    assert (status, cause.format(**places) in said, "Traceback" in said) == (2, True, False), said
+    status, output = verb(*usual, *filled_in)
+    assert status == 2, output
+    assert cause.format(**places) in output, output
+    assert "Traceback" not in output, output

@@ -1,4 +1,4 @@
-"""What can befall a job on a real Kubernetes. The worker's tasks are the stand-in of the launchers' contract."""
+"""What can go wrong with a job on a real Kubernetes. The worker runs a stand-in for its tasks."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from runner.launch.jobs import Job
 from runner.launch.k8s import api
 from runner.launch.k8s.launcher import KubernetesLauncher
 from runner.scheduler.job_inspector import JobInspector
-from tests.integration.test_launchers import STAND_IN, rig_in_pods
+from tests.support.launcher_rig import STAND_IN, rig_in_pods
 from tests.support.real_runs import ROOT, eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.k8s]
@@ -25,7 +25,7 @@ def rig(request, tmp_path):
     rig.close()
 
 
-def on_a_site(rig, **settings):
+def use_site(rig, **settings):
     rig.launcher = KubernetesLauncher(Site(k8s={"cpus_per_proc": 0.25} | settings))
 
 
@@ -33,7 +33,7 @@ def job_exit(rig, job):
     return eventually(lambda: rig.launcher.poll()[job.name].job_exit, seconds=120)
 
 
-def says(rig, job, words):
+def wait_for_detail(rig, job, words):
     return eventually(lambda: words in (job_status := rig.launcher.poll()[job.name]).detail and job_status, seconds=60)
 
 
@@ -50,26 +50,28 @@ def test_a_pod_that_can_never_start_is_named_with_the_cause(rig, k8s):
     }
     submitted = []
     for cause, settings in causes.items():
-        on_a_site(rig, **settings)
+        use_site(rig, **settings)
         submitted.append((rig.launcher, rig.submit(nodes=1, container=absent if "pulled" in cause else sound)))
     rig.launcher.adopt([job for _, job in submitted[:-1]], watched=False)
     job_statuses = lambda: [rig.launcher.poll()[job.name] for _, job in submitted]  # noqa: E731
     with contextlib.suppress(AssertionError):
-        eventually(lambda: all(one.job_exit for one in job_statuses()), seconds=60)
-    for cause, one in zip(causes, job_statuses(), strict=True):
-        assert (one.job_exit and one.job_exit.cause, cause in one.detail) == ("impossible", True), one
+        eventually(lambda: all(status.job_exit for status in job_statuses()), seconds=60)
+    for cause, status in zip(causes, job_statuses(), strict=True):
+        assert (status.job_exit and status.job_exit.cause) == "impossible", status
+        assert cause in status.detail, status
 
 
 def test_a_quota_in_use_means_waiting_and_one_that_is_too_small_is_named(rig, k8s):
     k8s.kubectl("create", "quota", "team", "--hard=requests.cpu=700m")
     try:
         eventually(lambda: k8s.items("quota")[0]["status"].get("used"))
-        rig.hold()
+        rig.keep_jobs_running()
         first = rig.submit(nodes=2)
-        rig.until(first, "running")
+        rig.wait_for_state(first, "running")
         second = rig.submit(nodes=1)
-        waiting = says(rig, second, "the namespace's quota is in use")
-        assert (waiting.state, waiting.job_exit) == ("queued", None)
+        waiting = wait_for_detail(rig, second, "the namespace's quota is in use")
+        assert waiting.state == "queued"
+        assert waiting.job_exit is None
         rig.launcher.cancel(second.name)
         assert "larger than the namespace's quota" in job_exit(rig, rig.submit(nodes=3)).detail
     finally:
@@ -78,17 +80,17 @@ def test_a_quota_in_use_means_waiting_and_one_that_is_too_small_is_named(rig, k8
 
 def test_an_eviction_ends_the_whole_gang_and_another_run_is_not_touched(rig, k8s, request, tmp_path):
     other = rig_in_pods(request, tmp_path / "another user's")
-    for one in (rig, other):
-        one.hold()
+    for each_rig in (rig, other):
+        each_rig.keep_jobs_running()
     job, theirs = rig.submit(), other.submit(nodes=1)
-    rig.seen(job, node=1)
+    rig.worker_report(job, node=1)
     pod = next(name for name in k8s.training_pods() if name.startswith(f"{job.label}-1-"))
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    k8s.kubectl("create", f"--raw=/api/v1/namespaces/qualify/pods/{pod}/eviction", "--filename=-", given=eviction)
+    k8s.kubectl("create", f"--raw=/api/v1/namespaces/qualify/pods/{pod}/eviction", "--filename=-", manifest=eviction)
     assert job_exit(rig, job).cause == "evicted"
     rig.close()
     assert [name.rpartition("-0-")[0] for name in k8s.training_pods()] == [theirs.label]
-    assert other.seen(theirs)
+    assert other.worker_report(theirs)
     other.close()
 
 
@@ -96,22 +98,23 @@ def test_a_kill_for_memory_is_named(rig):
     rig.run.write(
         "worker/runner_worker/worker/runtime/node.py", STAND_IN.replace("    seen =", "    b'x' * 2**30; seen =")
     )
-    on_a_site(rig, memory_gb_per_proc=0.1)
-    told = job_exit(rig, rig.submit({}, {}, nodes=1))
-    assert (told.cause, "Raise site.k8s.memory_gb_per_proc" in told.detail) == ("out_of_memory", True)
+    use_site(rig, memory_gb_per_proc=0.1)
+    ended = job_exit(rig, rig.submit({}, {}, nodes=1))
+    assert ended.cause == "out_of_memory"
+    assert "Raise site.k8s.memory_gb_per_proc" in ended.detail
 
 
 def test_a_suspended_job_is_queued_and_runs_when_its_queue_admits_it(rig, k8s):
     """Kueue's part is played by hand: it suspends a Job that bears its label, and later lets it go."""
-    on_a_site(rig, queue="my-team")
-    rig.hold()
+    use_site(rig, queue="my-team")
+    rig.keep_jobs_running()
     job = rig.submit()
-    rig.until(job, "running")
+    rig.wait_for_state(job, "running")
     assert len(k8s.items("jobs", "--selector=kueue.x-k8s.io/queue-name=my-team")) == 1
     k8s.kubectl("patch", "job", job.label, "--patch", json.dumps({"spec": {"suspend": True}}))
-    assert says(rig, job, "suspended").state == "queued"
+    assert wait_for_detail(rig, job, "suspended").state == "queued"
     eventually(lambda: rig.launcher.poll() and not k8s.items("pods", "--selector=qualify/role=training"))
-    rig.let_go()
+    rig.let_jobs_finish()
     k8s.kubectl("patch", "job", job.label, "--patch", json.dumps({"spec": {"suspend": False}}))
     assert job_exit(rig, job).cause == "finished"
 
@@ -124,7 +127,7 @@ def test_a_token_from_a_secret_reaches_the_pod_and_no_log_and_large_files_travel
     (tmp_path / "m").mkdir()
     (tmp_path / "blob").write_bytes(big := random.Random(0).randbytes(20_000_003))
     (tmp_path / "m/big").symlink_to(tmp_path / "blob")
-    on_a_site(rig, secrets={"HF_TOKEN": "hub/token"}, keep_models=True)
+    use_site(rig, secrets={"HF_TOKEN": "hub/token"}, keep_models=True)
     mounts = [Mount(source=str(tmp_path / "m"), target="/qualify/models/m")]
     job = rig.submit(nodes=1, container=rig.container.model_copy(update={"mounts": mounts}))
     assert job_exit(rig, job).cause == "finished"
@@ -138,17 +141,18 @@ def test_a_token_from_a_secret_reaches_the_pod_and_no_log_and_large_files_travel
 
 
 def test_a_lost_node_is_named_and_its_pod_is_not_left_behind(rig, k8s):
-    on_a_site(rig, tolerations=[{"key": "node.kubernetes.io/unreachable", "operator": "Exists"} | AT_ONCE])
-    rig.hold()
+    use_site(rig, tolerations=[{"key": "node.kubernetes.io/unreachable", "operator": "Exists"} | AT_ONCE])
+    rig.keep_jobs_running()
     job = rig.submit()
-    rig.seen(job, node=1)
+    rig.worker_report(job, node=1)
     (lost,) = {pod["spec"]["nodeName"] for pod in k8s.items("pods", "--selector=qualify/role=courier")}
     k8s.do("kill-node", lost)
     try:
-        inspector = rig.launcher = rig.another()
+        inspector = rig.launcher = rig.new_launcher()
         inspector.adopt([Job.read(job.folder)], watched=False)
-        told = job_exit(rig, job)
-        assert (told.cause, f"on {lost}" in told.detail) == ("node_failure", True), told
+        ended = job_exit(rig, job)
+        assert ended.cause == "node_failure", ended
+        assert f"on {lost}" in ended.detail, ended
         rig.close()
         assert k8s.items("pods") == []
     finally:
@@ -162,33 +166,34 @@ def test_the_nightly_cron_job_is_accepted_at_the_restricted_level(k8s):
 
 def test_a_server_that_is_down_is_named_and_never_reads_as_the_end_of_a_job(rig, k8s, monkeypatch):
     monkeypatch.setattr(api, "PATIENCE_S", 1)
-    rig.hold()
+    rig.keep_jobs_running()
     job = rig.submit(nodes=1)
-    rig.until(job, "running")
+    rig.wait_for_state(job, "running")
     k8s.do("kill-api")
     try:
-        assert says(rig, job, "does not answer").state == "running"
+        assert wait_for_detail(rig, job, "does not answer").state == "running"
         later = rig.submit(nodes=1)
         assert rig.launcher.poll()[later.name].state == "held"
-        rig.let_go()
+        rig.let_jobs_finish()
     finally:
         k8s.do("start-api")
     monkeypatch.setattr(api, "PATIENCE_S", 30)
-    assert [job_exit(rig, one).cause for one in (job, later)] == ["finished", "finished"]
-    assert rig.seen(job)
+    assert [job_exit(rig, submitted).cause for submitted in (job, later)] == ["finished", "finished"]
+    assert rig.worker_report(job)
 
 
 def test_looking_at_a_run_from_elsewhere_starts_no_pod_of_its_choosing(rig, k8s):
     job = rig.submit(nodes=1)
-    eventually(lambda: [one for one in k8s.items("jobs") if "completionTime" in one["status"]])
-    address = json.loads((rig.run.path / "cluster.json").read_text())
-    rig.run.write("cluster.json", json.dumps(address | {"python": "planted"}))
+    eventually(lambda: [item for item in k8s.items("jobs") if "completionTime" in item["status"]])
+    location = json.loads((rig.run.path / "cluster.json").read_text())
+    rig.run.write("cluster.json", json.dumps(location | {"python": "planted"}))
     with JobInspector(rig.run) as inspector:
         assert inspector.live() == {}
     assert "submitted from elsewhere" in inspector.job_statuses[job.name].detail
     assert "planted" not in json.dumps(k8s.items("jobs"))
 
-    rig.run.write("cluster.json", json.dumps(address | {"site": address["site"] | {"time_limit": 7}}))
+    rig.run.write("cluster.json", json.dumps(location | {"site": location["site"] | {"time_limit": 7}}))
     with JobInspector(rig.run, trusting=True) as inspector:
-        assert (inspector.live(), inspector.job_statuses[job.name].job_exit.cause) == ({}, "finished")
+        assert inspector.live() == {}
+        assert inspector.job_statuses[job.name].job_exit.cause == "finished"
     assert not (rig.run.path / "cluster.json").exists()

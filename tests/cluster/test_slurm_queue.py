@@ -5,8 +5,8 @@ import pytest
 from runner.config.site import Site, Slurm
 from runner.launch.jobs import Job
 from runner.launch.registry import LAUNCHERS
-from tests.integration.test_launchers import Rig
 from tests.support.labs import queue, sh
+from tests.support.launcher_rig import Rig
 from tests.support.real_runs import eventually
 
 pytestmark = pytest.mark.cluster
@@ -18,16 +18,16 @@ def rig(slurm, tmp_path):
         rig = Rig("slurm", tmp_path / "run", None)
         rig.launcher = LAUNCHERS["slurm"](Site(slurm=Slurm(**site)))
         if waits:
-            rig.hold()
+            rig.keep_jobs_running()
         return rig
 
     return make
 
 
-def ending_seen_later(rig, job):
+def cause_seen_later(rig, job):
     """By a command that comes once the controller has forgotten the job."""
     eventually(lambda: not queue("--states=all", f"--name={job.label}"))
-    later = rig.another()
+    later = rig.new_launcher()
     later.adopt([Job.read(job.folder)], watched=False)
     return later.poll()[job.name].job_exit.cause
 
@@ -36,18 +36,18 @@ def ending_seen_later(rig, job):
 def test_preemption_and_node_failure_are_told_apart_also_after_slurm_has_forgotten(rig, slurm):
     rig = rig(cpus_per_proc=4, sbatch={"no-requeue": True})
     preempted = rig.submit()
-    rig.seen(preempted)
+    rig.worker_report(preempted)
     sh("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
-    assert rig.until(preempted, "ended").job_exit.cause == "preempted"
+    assert rig.wait_for_state(preempted, "ended").job_exit.cause == "preempted"
 
     stranded = rig.submit()
-    rig.seen(stranded)
+    rig.worker_report(stranded)
     slurm.do("kill-node", "n2")
     try:
-        assert rig.until(stranded, "ended").job_exit.cause == "node_failure"
+        assert rig.wait_for_state(stranded, "ended").job_exit.cause == "node_failure"
     finally:
         slurm.do("start-node", "n2")
-    assert [ending_seen_later(rig, job) for job in (preempted, stranded)] == ["preempted", "node_failure"]
+    assert [cause_seen_later(rig, job) for job in (preempted, stranded)] == ["preempted", "node_failure"]
 
 
 @pytest.mark.parametrize("slurm", ["no-accounting"], indirect=True)
@@ -55,20 +55,21 @@ def test_a_job_asks_for_no_more_than_the_partitions_limit_and_reaching_it_is_nam
     rig = rig(partition="brief")
     job = rig.submit()
     assert rig.launcher.time_limit_s() == 60
-    rig.seen(job)
+    rig.worker_report(job)
     sh("scontrol", "update", f"JobId={queue()[0]}", "EndTime=now+1")
-    assert rig.until(job, "ended").job_exit.cause == "time_limit"
-    assert ending_seen_later(rig, job) == "time_limit"
+    assert rig.wait_for_state(job, "ended").job_exit.cause == "time_limit"
+    assert cause_seen_later(rig, job) == "time_limit"
 
 
 @pytest.mark.parametrize("site", [{"qos": "single"}, {"max_jobs": 1}])
 def test_jobs_beyond_a_submit_limit_are_held_back_until_there_is_room(rig, site):
     rig = rig(**site)
     first, second = rig.submit(), rig.submit()
-    rig.seen(first)
-    assert (rig.launcher.poll()[second.name].state, len(queue())) == ("held", 1)
-    rig.let_go()
-    assert rig.until(second, "ended").job_exit.cause == "finished"
+    rig.worker_report(first)
+    assert rig.launcher.poll()[second.name].state == "held"
+    assert len(queue()) == 1
+    rig.let_jobs_finish()
+    assert rig.wait_for_state(second, "ended").job_exit.cause == "finished"
 
 
 def test_a_cap_on_nodes_holds_with_no_controller_and_one_query_covers_every_job(rig, slurm):
@@ -77,7 +78,7 @@ def test_a_cap_on_nodes_holds_with_no_controller_and_one_query_covers_every_job(
     eventually(lambda: len(queue("--states=running")) == 2)
     assert sh("squeue", "--noheader", "--states=pending", "--format=%r").split() == ["Dependency"] * 2
 
-    inspector = rig.another()
+    inspector = rig.new_launcher()
     inspector.adopt(jobs, watched=False)
     (slurm.folder / "calls").write_text("")
     assert [job_status.state for job_status in inspector.poll().values()] == ["running", "running", "queued", "queued"]
@@ -90,20 +91,23 @@ def test_a_job_that_can_never_start_says_why(rig):
     sh("scontrol", "update", f"JobId={queue()[0]}", "Partition=brief")
     sh("scontrol", "release", queue()[0])
     job_exit = eventually(lambda: rig.launcher.poll()[job.name].job_exit, seconds=60)
-    assert (job_exit.cause, "Lower site.slurm.time_limit" in job_exit.detail) == ("impossible", True)
+    assert job_exit.cause == "impossible"
+    assert "Lower site.slurm.time_limit" in job_exit.detail
 
 
 def test_a_controller_that_does_not_answer_is_not_the_end_of_a_job(rig, monkeypatch, tmp_path):
     rig = rig()
     job = rig.submit()
-    rig.seen(job)
+    rig.worker_report(job)
     (tmp_path / "empty.conf").touch()
     with monkeypatch.context() as broken:
         broken.setenv("SLURM_CONF", str(tmp_path / "empty.conf"))
-        job_status = eventually(lambda: "does not answer" in (one := rig.launcher.poll()[job.name]).detail and one)
+        job_status = eventually(
+            lambda: "does not answer" in (status := rig.launcher.poll()[job.name]).detail and status
+        )
     assert job_status.job_exit is None
-    rig.let_go()
-    assert rig.until(job, "ended").job_exit.cause == "finished"
+    rig.let_jobs_finish()
+    assert rig.wait_for_state(job, "ended").job_exit.cause == "finished"
 
 
 def test_a_job_whose_files_appear_late_is_waited_for(rig):
@@ -112,6 +116,6 @@ def test_a_job_whose_files_appear_late_is_waited_for(rig):
     job = rig.submit()
     eventually(lambda: not queue())
     hidden = (job.folder / "turn-1.started").rename(job.folder / "hidden")
-    assert "files have yet to appear" in rig.until(job, "running").detail
+    assert "files have yet to appear" in rig.wait_for_state(job, "running").detail
     hidden.rename(job.folder / "turn-1.started")
-    assert rig.until(job, "ended").job_exit.cause == "finished"
+    assert rig.wait_for_state(job, "ended").job_exit.cause == "finished"

@@ -22,19 +22,24 @@ def test_bug_a_is_caught_across_two_nodes_in_pinned_images_with_the_local_verdic
     arguments = (*ACROSS_NODES, "launcher=slurm", *containers.site["builds"], "baseline.env.HF_TOKEN=hf_plantedplanted")
     out = tmp_path / "run"
     detached = qualify(out, *arguments, "--detach")
-    assert (detached.status, f"cancel {out}" in detached.stderr) == (3, True), detached.stderr
+    assert detached.status == 3, detached.stderr
+    assert f"cancel {out}" in detached.stderr, detached.stderr
     assert "Still at work" in verb("status", out)[1]
     assert "attempts/candidate/tiny-llama-z3-hpz2-n2-fp32/1: ok" in verb("logs", out, "--follow")[1]
     eventually(lambda: not queue("--states=all", "--partition=main"))  # as days later, when Slurm has forgotten them
-    status, said = verb("status", out)
-    assert (status, "NOT QUALIFIED" in said, set(causes(out))) == (1, True, {"finished"}), said
+    status, output = verb("status", out)
+    assert status == 1, output
+    assert "NOT QUALIFIED" in output, output
+    assert set(causes(out)) == {"finished"}, output
 
     finished = qualify(out, *arguments)
-    assert (finished.status, finished.outcomes) == (bug_a_locally.status, bug_a_locally.outcomes)
+    assert finished.status == bug_a_locally.status
+    assert finished.outcomes == bug_a_locally.outcomes
     assert list(finished.outcomes.values()) == ["pass", "pass", "regression", "regression"]
     assert finished.cell(hpz=2, nodes=1)["confirmed"]
     first = blocking(finished.cell(hpz=2, nodes=2))[0]
-    assert (first["signal"], first["step"]) == ("loss", 1)
+    assert first["signal"] == "loss"
+    assert first["step"] == 1
     for stack in ("baseline", "candidate"):
         records = sorted(out.glob(f"attempts/{stack}/tiny-llama-z3-hpz2-n2-fp32/1/rank-*.jsonl"))
         assert [json.loads(path.read_text().partition("\n")[0])["host"] for path in records] == ["n1", "n1", "n2", "n2"]
@@ -61,7 +66,9 @@ def test_a_killed_node_a_requeue_a_cancelled_job_and_a_killed_controller_lose_no
         before = len(finished_cells(out))
         eventually(lambda: len(finished_cells(out)) > before)
         time.sleep(0.3)
-        kept.update({at: (at / "rank-1.jsonl").read_bytes() for at in finished_cells(out) if at not in kept})
+        kept.update(
+            {folder: (folder / "rank-1.jsonl").read_bytes() for folder in finished_cells(out) if folder not in kept}
+        )
         return queue("--states=running")[-1]
 
     controller = started(out, *arguments)
@@ -79,9 +86,10 @@ def test_a_killed_node_a_requeue_a_cancelled_job_and_a_killed_controller_lose_no
     assert job in queue()
 
     finished = qualify(out, *arguments)
-    assert (finished.status, list(finished.outcomes.values())) == (0, ["pass"] * 12), finished.stderr
-    assert sorted(at.parent.name for at in finished_cells(out)) == sorted(finished.outcomes)
-    assert {at: (at / "rank-1.jsonl").read_bytes() for at in kept} == kept
+    assert finished.status == 0, finished.stderr
+    assert list(finished.outcomes.values()) == ["pass"] * 12, finished.stderr
+    assert sorted(folder.parent.name for folder in finished_cells(out)) == sorted(finished.outcomes)
+    assert {folder: (folder / "rank-1.jsonl").read_bytes() for folder in kept} == kept
     assert len(kept) >= 4
     assert "cancelled" in causes(out)
     losses = pd.read_parquet(out / "metrics.parquet").query("measure == 'loss' and status == 'ok'")
@@ -94,13 +102,14 @@ def test_a_job_that_is_suspended_for_longer_than_the_hang_limit_has_not_hung(slu
     controller = started(out, "matrix.zero_stage=3", "steps=100", "timeouts.step=8", "device=cpu", "launcher=slurm")
     records = out / "attempts/baseline/tiny-llama-z3-n1-fp32/1/rank-0.jsonl"
     eventually(lambda: records.exists() and '"step": 2' in records.read_text())
-    folder = out / json.loads(records.with_name("task.json").read_text())["job"]  # its number depends on the cache
-    job = next(folder.glob("*_submission.sh")).name.partition("_")[0]
+    job_folder = out / json.loads(records.with_name("task.json").read_text())["job"]  # its number depends on the cache
+    job = next(job_folder.glob("*_submission.sh")).name.partition("_")[0]
     sh("scontrol", "suspend", job)
     time.sleep(14)
     assert not records.with_name("result.json").exists()
     sh("scontrol", "resume", job)
-    assert (controller.wait(), [at.name for at in finished_cells(out)]) == (0, ["1"])
+    assert controller.wait() == 0
+    assert [folder.name for folder in finished_cells(out)] == ["1"]
 
 
 def test_ctrl_c_leaves_the_jobs_and_says_so_and_cancel_stops_a_live_controller_too(slurm, tmp_path):
@@ -116,30 +125,40 @@ def test_ctrl_c_leaves_the_jobs_and_says_so_and_cancel_stops_a_live_controller_t
 
     controller = started(out, *arguments)
     eventually(lambda: "Waiting for jobs that were submitted earlier" in printed.read_text())
-    assert (verb("report", out)[0], queue()) == (3, [job])
-    assert (verb("cancel", out)[0], controller.wait(), queue()) == (0, 3, [])
+    assert verb("report", out)[0] == 3
+    assert queue() == [job]
+    assert verb("cancel", out)[0] == 0
+    assert controller.wait() == 3
+    assert queue() == []
 
 
 def test_detaching_again_submits_what_a_limit_held_back_and_nothing_twice(slurm, tmp_path):
     arguments = ("matrix.nodes=2", "device=cpu", "launcher=slurm", "site.slurm.sbatch.hold=true", "--detach")
     first = qualify(tmp_path / "run", *arguments, "site.slurm.max_jobs=2")
-    assert (first.status, "1 more will be submitted" in first.stderr, len(queue())) == (3, True, 2), first.stderr
+    assert first.status == 3, first.stderr
+    assert "1 more will be submitted" in first.stderr, first.stderr
+    assert len(queue()) == 2, first.stderr
     for _ in range(2):
-        assert (qualify(tmp_path / "run", *arguments).status, len(queue())) == (3, 3)
+        assert qualify(tmp_path / "run", *arguments).status == 3
+        assert len(queue()) == 3
     assert sh("squeue", "--noheader", "--format=%E").count(f"afterany:{min(queue(), key=int)}") == 2
 
 
 def test_doctor_passes_a_sound_site_and_names_the_cure_for_a_broken_network(slurm, tmp_path):
     arguments = ("doctor", "launcher=slurm", "device=cpu", "procs_per_node=1")
-    status, said = verb(*arguments, f"out={tmp_path / 'sound'}")
-    assert (status, "gloo gives the right sum across n1 and n2" in said) == (0, True), said
-    status, said = verb(*arguments, "site.env.GLOO_SOCKET_IFNAME=ib0", f"out={tmp_path / 'broken'}")
-    assert (status, "FAILED all-reduce" in said, "GLOO_SOCKET_IFNAME under site.env" in said) == (1, True, True), said
+    status, output = verb(*arguments, f"out={tmp_path / 'sound'}")
+    assert status == 0, output
+    assert "gloo gives the right sum across n1 and n2" in output, output
+    status, output = verb(*arguments, "site.env.GLOO_SOCKET_IFNAME=ib0", f"out={tmp_path / 'broken'}")
+    assert status == 1, output
+    assert "FAILED all-reduce" in output, output
+    assert "GLOO_SOCKET_IFNAME under site.env" in output, output
 
 
 def test_a_partitions_gpus_are_asked_for_and_never_swapped_for_the_cpu(slurm, tmp_path):
-    status, said = verb("doctor", "launcher=slurm", "site.slurm.cpus_per_proc=1", f"out={tmp_path / 'run'}")
-    assert (status, "FAILED devices: the run is on GPUs, but torch" in said) == (1, True), said
+    status, output = verb("doctor", "launcher=slurm", "site.slurm.cpus_per_proc=1", f"out={tmp_path / 'run'}")
+    assert status == 1, output
+    assert "FAILED devices: the run is on GPUs, but torch" in output, output
     assert "--gres=gpu:2" in next(tmp_path.glob("run/jobs/1/*_submission.sh")).read_text()
 
 
@@ -167,7 +186,10 @@ def test_bad_input_gets_its_cause_before_any_training_and_leaves_no_job(
 ):
     monkeypatch.setenv("PATH", f"{container_lab.folder}/bin", prepend=":")
     places = {"registry": container_lab.env["LAB_REGISTRY"], "unseen": slurm.folder / "login-only"}
-    given = [argument.format(**places) for argument in arguments]
-    status, said = verb("+sweep=hpz", "launcher=slurm", "device=cpu", f"out={tmp_path / 'run'}", *given)
-    assert (status, cause.format(**places) in said, "Traceback" in said, queue()) == (2, True, False, []), said
+    filled_in = [argument.format(**places) for argument in arguments]
+    status, output = verb("+sweep=hpz", "launcher=slurm", "device=cpu", f"out={tmp_path / 'run'}", *filled_in)
+    assert status == 2, output
+    assert cause.format(**places) in output, output
+    assert "Traceback" not in output, output
+    assert queue() == [], output
     assert results(tmp_path / "run") == {}

@@ -48,12 +48,12 @@ def index(tmp_path, monkeypatch):
     return folder
 
 
-def asked(*arguments):
+def read_specs(*arguments):
     return specs.read(sides.parse(**overrides.split(arguments).sides))
 
 
 def build(*arguments, allow_same=False):
-    return prepare.new(asked(*arguments), DEFAULTS, allow_same, say=lambda message: None)
+    return prepare.new(read_specs(*arguments), DEFAULTS, allow_same, say=lambda message: None)
 
 
 def value(ready, expression, module="engine"):
@@ -78,7 +78,8 @@ def test_the_candidate_keeps_every_version_that_it_need_not_change():
 
 def test_a_named_pin_overrides_a_dependant_with_a_warning():
     baseline, candidate = build("baseline.trainer=1.0", "candidate.engine=1.2")
-    assert (baseline.stack.warnings, value(candidate, "VERSION")) == ([], "1.2")
+    assert baseline.stack.warnings == []
+    assert value(candidate, "VERSION") == "1.2"
     assert candidate.stack.warnings == ["trainer 1.0 asks for engine<1.1, and gets 1.2."]
 
 
@@ -91,7 +92,7 @@ def test_an_override_that_leaves_the_stack_unable_to_import_is_refused(index):
 def test_latest_is_resolved_once_and_a_stored_lock_keeps_it(index):
     first = build("candidate.engine=latest")
     wheel(index, "engine", "1.11", "torch")
-    again = prepare.again(asked("candidate.engine=latest"), [ready.stack for ready in first], say=print)
+    again = prepare.again(read_specs("candidate.engine=latest"), [ready.stack for ready in first], say=print)
     assert value(again[1], "VERSION") == "1.10"
     assert value(build("candidate.engine=latest")[1], "VERSION") == "1.11"
 
@@ -102,7 +103,8 @@ def test_a_git_branch_is_recorded_as_its_commit(tmp_path):
     (first,) = build(pin)
     head = commit(repository, "MARK = 'two'")
     (second,) = build(pin)
-    assert (value(first, "MARK"), value(second, "MARK")) == ("one", "two")
+    assert value(first, "MARK") == "one"
+    assert value(second, "MARK") == "two"
     assert second.stack.lock.install["engine"].endswith(f"@{head}")
 
 
@@ -112,7 +114,8 @@ def test_a_checkout_is_rebuilt_when_edited_and_never_written_to(tmp_path):
     (repository / "code.txt").write_text("MARK = 'edited'")
     (edited,) = build(f"baseline.engine={repository}")
     assert first.environment == unchanged.environment
-    assert (value(first, "MARK"), value(edited, "MARK")) == ("one", "edited")
+    assert value(first, "MARK") == "one"
+    assert value(edited, "MARK") == "edited"
     assert git(repository, "status", "--porcelain", "--ignored") == "M code.txt"
 
 
@@ -120,7 +123,7 @@ def test_a_stored_lock_is_built_again_after_the_cache_is_deleted(tmp_path):
     pin = f"baseline.engine={checkout(tmp_path / 'repo', 'MARK = 1')}"
     (first,) = build(pin)
     shutil.rmtree(cache.root())
-    assert value(prepare.again(asked(pin), [first.stack], say=print)[0], "MARK") == "1"
+    assert value(prepare.again(read_specs(pin), [first.stack], say=print)[0], "MARK") == "1"
 
 
 def test_a_wheel_counts_by_its_content(tmp_path):
@@ -173,8 +176,8 @@ def test_a_candidates_own_requirements_get_the_newest_too(requirements):
 
 
 def test_the_default_torch_moves_where_the_users_package_demands_another(requirements):
-    for given in (requirements("kernels"), "baseline.kernels=2.0"):
-        (ready,) = build(given)
+    for argument in (requirements("kernels"), "baseline.kernels=2.0"):
+        (ready,) = build(argument)
         assert ready.stack.versions == {"engine": "1.0", "helper": "2.0", "kernels": "2.0", "torch": "2.1"}
         assert "torch==2.0 of the default stack" in ready.stack.warnings[0]
 
@@ -195,7 +198,7 @@ def test_torch_index_gives_its_build_of_a_torch_that_moved(requirements, tmp_pat
 
 def test_a_default_torch_that_does_not_exist_is_refused():
     with pytest.raises(UsageError, match=r"stack\.torch=2\.05 does not exist"):
-        prepare.new(asked(), DEFAULTS | {"torch": "2.05"}, False, say=print)
+        prepare.new(read_specs(), DEFAULTS | {"torch": "2.05"}, False, say=print)
 
 
 @pytest.mark.parametrize("tuner", ["0.8", "1.0"])
@@ -205,7 +208,7 @@ def test_a_candidate_keeps_a_default_where_the_baseline_moved_it(requirements, t
 
 
 def test_a_resolved_stack_tells_which_packages_its_requirements_list(requirements):
-    (spec,) = asked(requirements("Tuner>=0.9\nhelper"))
+    (spec,) = read_specs(requirements("Tuner>=0.9\nhelper"))
     assert resolve.resolve(spec, DEFAULTS, pip_settings.read(), None).listed == {"tuner", "helper"}
 
 
@@ -298,8 +301,10 @@ def test_pins_layer_over_an_interpreter_keep_its_torch_and_leave_it_unchanged(tm
     before = sorted(theirs.rglob("*"))
 
     baseline, candidate = build(f"baseline.python={theirs}/bin/python", "candidate.engine=1.2")
-    assert (baseline.stack.lock.install, candidate.stack.lock.install) == ({}, {"engine": "==1.2"})
-    assert (value(baseline, "VERSION"), value(candidate, "VERSION")) == ("0.9", "1.2")
+    assert baseline.stack.lock.install == {}
+    assert candidate.stack.lock.install == {"engine": "==1.2"}
+    assert value(baseline, "VERSION") == "0.9"
+    assert value(candidate, "VERSION") == "1.2"
     assert value(candidate, "VERSION", "torch") == "1.9a0+vendor"
     assert sorted(theirs.rglob("*")) == before
 

@@ -11,7 +11,7 @@ import pytest
 from runner.cli.arguments import VERBS
 from runner.errors import UsageError
 from runner.plan import request
-from tests.integration.test_launchers import AWKWARD
+from tests.support.launcher_rig import AWKWARD
 from tests.support.light_runs import holding, served
 from tests.support.package_index import checkout, git, wheel
 from tests.support.real_runs import qualify, verb
@@ -29,7 +29,9 @@ def test_awkward_folders_values_and_variables_reach_the_job_unharmed(light, tmp_
     finished = qualify(odd / "run", *light(script), "+sweep=odd", f"baseline.env.TEXT={AWKWARD}", cwd=odd)
     assert finished.status == 0, finished.stderr
     word, text, folder, _ = (tmp_path / "seen").read_text().split("|")
-    assert (word, text, folder.startswith(f"{odd}/run/attempts/")) == (AWKWARD, AWKWARD, True)
+    assert word == AWKWARD
+    assert text == AWKWARD
+    assert folder.startswith(f"{odd}/run/attempts/")
     assert [verb(name, finished.out)[0] for name in ("status", "logs", "report")] == [0, 0, 0]
     assert not list(tmp_path.rglob("pwned"))
 
@@ -48,7 +50,8 @@ def test_a_token_in_a_git_or_index_url_is_used_and_is_nowhere_in_the_run_or_its_
         pins += [f"baseline.env.DATA=https://example.org/a?x=1&token={TOKEN}-too"]
         finished = qualify(tmp_path / "run", *light('env; test -z "$NEW" || python -c "import engine"'), *pins)
         refused = qualify(tmp_path / "refused", *light(), f"candidate.engine=git+{url}/absent@main")
-    assert (finished.status, refused.status) == (0, 2), finished.stderr
+    assert finished.status == 0, finished.stderr
+    assert refused.status == 2, finished.stderr
     assert holding(finished.out, "MIRROR=http://user:****")
     assert holding(finished.out, TOKEN) + holding(tmp_path / "cache", TOKEN) == []
     assert TOKEN not in finished.stdout + finished.stderr + refused.stderr
@@ -82,8 +85,8 @@ def test_reading_a_strangers_folder_runs_nothing_of_it_and_writes_nothing_outsid
         (out / name).symlink_to(mine / "file")
     for path in (out / "run.json", out / "jobs/1/job.json"):
         stored = json.loads(path.read_text())
-        for one in (*stored.get("turns", []), *(stack["lock"] for stack in stored.get("stacks", []))):
-            one["python"] = str(program)
+        for record in (*stored.get("turns", []), *(stack["lock"] for stack in stored.get("stacks", []))):
+            record["python"] = str(program)
         path.write_text(json.dumps(stored))
     job_step = json.loads((out / "jobs/1/turn-1.json").read_text())
     job_step["tasks"][0]["folder"] = str(mine)
@@ -92,9 +95,11 @@ def test_reading_a_strangers_folder_runs_nothing_of_it_and_writes_nothing_outsid
 
     readings = ["status .", "logs .", "report . --csv", "history .", "compare .:baseline . out=../both", "cancel ."]
     for reading in readings:
-        done = subprocess.run([sys.executable, "-m", "runner", *reading.split()], cwd=out, capture_output=True)
-        assert (done.returncode, b"mine" in done.stdout) == (0, False), done.stderr
-    assert (sorted(path.name for path in mine.iterdir()), (mine / "file").read_text()) == (["file", "scratch"], "mine")
+        result = subprocess.run([sys.executable, "-m", "runner", *reading.split()], cwd=out, capture_output=True)
+        assert result.returncode == 0, result.stderr
+        assert b"mine" not in result.stdout, result.stderr
+    assert sorted(path.name for path in mine.iterdir()) == ["file", "scratch"]
+    assert (mine / "file").read_text() == "mine"
 
 
 def several(count):
@@ -102,7 +107,7 @@ def several(count):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ([f"matrix.{axis}={several(2000)}" for axis in ("nodes", "hpz", "grad_accum")], "8,000,000,000 points"),
         (["+sweep=release", *(f"matrix.{axis}={several(2000)}" for axis in ("nodes", "hpz"))], "combinations to cover"),
@@ -110,8 +115,8 @@ def several(count):
         (["command=x {{a}} {{b}} {{c}}", *(f"matrix.{name}={several(2000)}" for name in "abc")], "above the limit"),
     ],
 )
-def test_what_is_too_large_to_expand_is_refused(arguments, said):
-    with pytest.raises(UsageError, match=said):
+def test_what_is_too_large_to_expand_is_refused(arguments, message):
+    with pytest.raises(UsageError, match=message):
         request.read(arguments)
 
 

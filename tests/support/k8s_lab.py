@@ -9,7 +9,7 @@ import yaml
 from tests.support.labs import BUG_A, Lab
 from tests.support.real_runs import ROOT, eventually, verb
 
-MADE = "jobs,pods,services,secrets,configmaps,endpointslices"
+KINDS_THAT_RUNS_CREATE = "jobs,pods,services,secrets,configmaps,endpointslices"
 
 
 class Cluster(Lab):
@@ -25,17 +25,19 @@ class Cluster(Lab):
         for name, settings in {"runs": {}, "builds": building}.items():
             site = {"device": "cpu", "k8s": {"cpus_per_proc": 0.25}, "containers": settings}
             (self.folder / f"site/{name}.yaml").write_text(json.dumps(site))
-        self.site = {one: ("launcher=k8s", "--config-dir", self.folder, f"site={one}") for one in ("runs", "builds")}
+        self.site = {name: ("launcher=k8s", "--config-dir", self.folder, f"site={name}") for name in ("runs", "builds")}
         for node in ("n1", "n2"):  # which are not real
             patch = json.dumps({"status": {key: {"nvidia.com/gpu": "2"} for key in ("capacity", "allocatable")}})
             self.kubectl("patch", "node", node, "--subresource=status", f"--patch={patch}")
 
-    def kubectl(self, *arguments, given=None, namespace="qualify"):
+    def kubectl(self, *arguments, manifest=None, namespace="qualify"):
         """As the cluster's administrator."""
         command = [self.folder / "bin/kubectl", f"--kubeconfig={self.folder}/admin.yaml", f"--namespace={namespace}"]
-        done = subprocess.run([*command, *arguments], input=given and json.dumps(given), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        result = subprocess.run(
+            [*command, *arguments], input=manifest and json.dumps(manifest), capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
 
     def namespace(self, name, level):
         """Sets one up from the shipped files, and returns the kubeconfig of its account. Only the first sees nodes."""
@@ -43,8 +45,8 @@ class Cluster(Lab):
         self.kubectl("label", "namespace", name, f"pod-security.kubernetes.io/enforce={level}")
         volume = {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteMany"], "storageClassName": "shared"}
         volume |= {"hostPath": {"path": str(self.claim)}, "claimRef": {"namespace": name, "name": "qualify"}}
-        made = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume}
-        self.kubectl("apply", "--filename=-", given=made)
+        persistent_volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume}
+        self.kubectl("apply", "--filename=-", manifest=persistent_volume)
         self.kubectl("apply", *(f"--filename={ROOT}/k8s/{file}.yaml" for file in ("rbac", "volume")), namespace=name)
         eventually(lambda: "Bound" in self.kubectl("get", "pvc", namespace=name))
         login = yaml.safe_load((self.folder / "admin.yaml").read_text())
@@ -64,7 +66,7 @@ class Cluster(Lab):
 
     def left(self, namespace="qualify"):
         """In the namespace, and on the claim."""
-        names = self.kubectl("get", MADE, "--output=name", namespace=namespace).split()
+        names = self.kubectl("get", KINDS_THAT_RUNS_CREATE, "--output=name", namespace=namespace).split()
         return [name for name in names if name != "configmap/kube-root-ca.crt"] + list(self.claim.iterdir())
 
 
@@ -93,6 +95,6 @@ def pod_images(k8s_lab, container_lab):
     """Those of DeepSpeed 0.18.3 and 0.18.2, as `build` prints them."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         container_lab.enter(monkeypatch)
-        status, said = verb("build", *k8s_lab.enter(monkeypatch).site["builds"], *BUG_A)
-    assert status == 0, said
-    return [line.strip() for line in said.splitlines() if line.startswith("  ") and "@sha256:" in line]
+        status, output = verb("build", *k8s_lab.enter(monkeypatch).site["builds"], *BUG_A)
+    assert status == 0, output
+    return [line.strip() for line in output.splitlines() if line.startswith("  ") and "@sha256:" in line]

@@ -52,7 +52,11 @@ def results(out):
 
 
 def finished_cells(out):
-    return [at for at, result in results(out).items() if result["status"] == "ok" and at.parent.name.startswith("tiny")]
+    return [
+        folder
+        for folder, result in results(out).items()
+        if result["status"] == "ok" and folder.parent.name.startswith("tiny")
+    ]
 
 
 def causes(out):
@@ -107,6 +111,6 @@ def containers(container_lab, monkeypatch):
 def images(container_lab):
     """Those of DeepSpeed 0.18.3 and 0.18.2, as `build` prints them."""
     with pytest.MonkeyPatch.context() as monkeypatch:
-        status, said = verb("build", *container_lab.enter(monkeypatch).site["builds"], *BUG_A)
-    assert status == 0, said
-    return [line.strip() for line in said.splitlines() if line.startswith("  ") and "@sha256:" in line]
+        status, output = verb("build", *container_lab.enter(monkeypatch).site["builds"], *BUG_A)
+    assert status == 0, output
+    return [line.strip() for line in output.splitlines() if line.startswith("  ") and "@sha256:" in line]

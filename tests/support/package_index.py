@@ -8,13 +8,13 @@ import zipfile
 def wheel(folder, name, version, *requires, code="", tag="py3-none-any"):
     stem = f"{name.replace('-', '_')}-{version}"
     path = folder / f"{stem}-{tag}.whl"
-    demands = "".join(f"Requires-Dist: {one}\n" for one in requires)
+    demands = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
     files = {
         f"{name.replace('-', '_')}/__init__.py": f"VERSION = {version!r}\n{code}",
         f"{stem}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{demands}",
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    files[f"{stem}.dist-info/RECORD"] = "".join(f"{one},,\n" for one in [*files, f"{stem}.dist-info/RECORD"])
+    files[f"{stem}.dist-info/RECORD"] = "".join(f"{member},,\n" for member in [*files, f"{stem}.dist-info/RECORD"])
     with zipfile.ZipFile(path, "w") as archive:
         for member, text in files.items():
             archive.writestr(member, text)

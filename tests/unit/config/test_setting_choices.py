@@ -9,7 +9,7 @@ from runner.plan import request
 
 
 @pytest.mark.parametrize(
-    ("key", "given"),
+    ("key", "typed"),
     [
         ("device", "CPU"),
         ("site.device", "Cpu"),
@@ -21,9 +21,9 @@ from runner.plan import request
         ("site.k8s.user", "Assigned"),
     ],
 )
-def test_case_does_not_matter_on_the_command_line(key, given):
-    settings = request.read(["+sweep=hpz", f"{key}={given}"]).settings
-    assert operator.attrgetter(key)(settings) == given.lower()
+def test_case_does_not_matter_on_the_command_line(key, typed):
+    settings = request.read(["+sweep=hpz", f"{key}={typed}"]).settings
+    assert operator.attrgetter(key)(settings) == typed.lower()
 
 
 def test_case_does_not_matter_in_the_name_of_a_launcher():

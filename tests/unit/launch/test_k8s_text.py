@@ -20,9 +20,9 @@ EXAMPLE = ("+sweep=hpz", "launcher=k8s", "--config-dir", ROOT / "k8s", "candidat
 
 
 def jobs(cli, *arguments):
-    status, printed, said = cli("plan", "--scripts", *arguments)
-    assert status == 0, said
-    return [one for one in yaml.safe_load_all(printed) if one and one["kind"] == "Job"], printed
+    status, printed, err = cli("plan", "--scripts", *arguments)
+    assert status == 0, err
+    return [manifest for manifest in yaml.safe_load_all(printed) if manifest and manifest["kind"] == "Job"], printed
 
 
 def test_the_restricted_example_asks_for_all_that_its_site_names(cli):
@@ -35,14 +35,18 @@ def test_the_restricted_example_asks_for_all_that_its_site_names(cli):
     assert [job_step["resources"] for job_step in job_steps] == [
         {"requests": {"cpu": "96000m"} | limits, "limits": limits}
     ] * 2
-    assert (pod["imagePullSecrets"], pod["tolerations"][0]["key"]) == ([{"name": "my-registry"}], "nvidia.com/gpu")
+    assert pod["imagePullSecrets"] == [{"name": "my-registry"}]
+    assert pod["tolerations"][0]["key"] == "nvidia.com/gpu"
     assert pod["nodeSelector"] == {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
     assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]
     assert job_steps[0]["env"][0]["valueFrom"] == {"secretKeyRef": {"name": "hugging-face", "key": "token"}}
-    assert (job_steps[0]["env"][1]["name"], "s3cr3t" in printed) == ("MY_TOKEN", False)
+    assert job_steps[0]["env"][1]["name"] == "MY_TOKEN"
+    assert "s3cr3t" not in printed
     queue = "kueue.x-k8s.io/queue-name"
-    assert (first["metadata"]["labels"][queue], "suspend" in first["spec"]) == ("my-team", False)
-    assert (queue in widest["metadata"]["labels"], widest["spec"]["suspend"]) == (False, True)
+    assert first["metadata"]["labels"][queue] == "my-team"
+    assert "suspend" not in first["spec"]
+    assert queue not in widest["metadata"]["labels"]
+    assert widest["spec"]["suspend"] is True
 
 
 def test_the_rdma_example_adds_its_device_and_capability_and_keeps_the_rest(cli):
@@ -56,11 +60,14 @@ def test_the_nightly_jobs_arguments_plan(cli, config_dir):
     (container,) = cron["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     folder = config_dir(site__nightly=site["data"]["nightly.yaml"])
     status, printed, _ = cli("plan", *(word.replace("/etc/qualify", str(folder)) for word in container["args"]))
-    assert (status, "deepspeed=latest transformers=latest" in printed) == (0, True)
+    assert status == 0
+    assert "deepspeed=latest transformers=latest" in printed
 
 
 def test_the_shipped_role_grants_what_is_needed_and_no_more():
-    role = next(one for one in yaml.safe_load_all((ROOT / "k8s/rbac.yaml").read_text()) if one["kind"] == "Role")
+    role = next(
+        manifest for manifest in yaml.safe_load_all((ROOT / "k8s/rbac.yaml").read_text()) if manifest["kind"] == "Role"
+    )
     assert {kind: tuple(rule["verbs"]) for rule in role["rules"] for kind in rule["resources"]} == preflight.NEEDS
 
 
@@ -76,14 +83,17 @@ def test_the_shipped_role_grants_what_is_needed_and_no_more():
     ],
 )
 def test_a_mistake_in_a_site_is_named(cli, config_dir, site, cause):
-    status, _, said = cli("plan", "+sweep=hpz", "--config-dir", config_dir(site__mine=site), "site=mine")
-    assert (status, cause in said, "hf_abc" in said) == (2, True, False), said
+    status, _, err = cli("plan", "+sweep=hpz", "--config-dir", config_dir(site__mine=site), "site=mine")
+    assert status == 2, err
+    assert cause in err, err
+    assert "hf_abc" not in err, err
 
 
 def test_with_no_cluster_a_run_says_so(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
-    status, _, said = cli("+sweep=hpz", "launcher=k8s", "baseline.image=example.org/mine:1")
-    assert (status, "There is no kubeconfig at" in said) == (2, True)
+    status, _, err = cli("+sweep=hpz", "launcher=k8s", "baseline.image=example.org/mine:1")
+    assert status == 2
+    assert "There is no kubeconfig at" in err
 
 
 def test_a_patch_merges_takes_away_and_replaces_by_name():
@@ -94,7 +104,7 @@ def test_a_patch_merges_takes_away_and_replaces_by_name():
 
 def a_job(number, nodes, after=None, queue=None, ended=False):
     waits = {} if after is None else {gate.GATE: json.dumps({"after": after, "queue": queue or {}})}
-    conditions = [{"type": "FailureTarget", "status": "True"}] * ended
+    conditions = [{"type": "FailureTarget", "status": "True"}] if ended else []
     metadata = {"name": f"run-{number}", "annotations": waits, "uid": "job"}
     return {"metadata": metadata, "spec": {"parallelism": nodes}, "status": {"conditions": conditions}}
 
@@ -116,8 +126,10 @@ def test_a_tainted_node_counts_only_where_the_taint_is_tolerated_or_may_pass():
     def admits(key, *tolerations):
         return nodes.admits({"spec": {"taints": [{"key": key, "value": "a", "effect": "NoSchedule"}]}}, tolerations)
 
-    assert [admits("pool"), admits("pool", {"key": "pool", "value": "b"})] == [False, False]
-    assert [admits("pool", {"operator": "Exists"}), admits("node.kubernetes.io/unschedulable")] == [True, True]
+    assert admits("pool") is False
+    assert admits("pool", {"key": "pool", "value": "b"}) is False
+    assert admits("pool", {"operator": "Exists"}) is True
+    assert admits("node.kubernetes.io/unschedulable") is True
 
 
 NOT_HELPFUL = "preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."
@@ -136,8 +148,9 @@ NOT_HELPFUL = "preemption: 0/2 nodes are available: 2 Preemption is not helpful 
 )
 def test_only_a_pod_that_waiting_cannot_place_is_given_up(message, autoscales, hopeless):
     condition = {"type": "PodScheduled", "status": "False", "message": message}
-    found = pending_reasons.find(a_job(1, 1), [{"spec": {}, "status": {"conditions": [condition]}}], [], autoscales)
-    assert (found.patience_s < 60, message.partition(". preemption")[0] in found.detail) == (hopeless, True)
+    reason = pending_reasons.find(a_job(1, 1), [{"spec": {}, "status": {"conditions": [condition]}}], [], autoscales)
+    assert (reason.patience_s < 60) == hopeless
+    assert message.partition(". preemption")[0] in reason.detail
 
 
 @pytest.mark.parametrize(
@@ -153,7 +166,7 @@ def test_only_a_pod_that_waiting_cannot_place_is_given_up(message, autoscales, h
         ({"conditions": [{"type": "DisruptionTarget", "status": "False", "reason": "PreemptionByScheduler"}]}, None),
     ],
 )
-def test_what_befell_a_pod_is_named(status, cause):
+def test_a_pods_disruption_is_named(status, cause):
     job_exit = failure_causes.pod_disruption({"metadata": {}, "spec": {"nodeName": "n1"}, "status": status})
     assert (job_exit and job_exit.cause) == cause
 
@@ -181,7 +194,9 @@ def test_a_throttled_or_failing_server_is_asked_again_and_a_refusal_is_not(tmp_p
         monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/config:{tmp_path}/second")
         client = api.for_site(Kubernetes())
         (tmp_path / "config").write_text(json.dumps(login).replace("old", "new"))
-        assert (client.find("pods"), tokens[0], tokens[-1]) == ([1], "Bearer old", "Bearer new")
+        assert client.find("pods") == [1]
+        assert tokens[0] == "Bearer old"
+        assert tokens[-1] == "Bearer new"
         with pytest.raises(RefusedError, match="no good"):
             client.find("pods")
         server.shutdown()
@@ -208,12 +223,8 @@ def test_doctor_fails_rdma_that_cannot_lock_memory_or_falls_back_to_sockets():
     facts = {"backend": "nccl", "transports": [network.read_log(log)[0]], "locked_bytes": 65536}
     for devices, passes in ((8, False), (0, True)):
         seen = facts | {"rdma_devices": devices}
-        assert (doctor_checks.locked_memory(seen).passed, doctor_checks.transport(seen, nodes=2).passed) == (
-            passes,
-            passes,
-        )
+        assert doctor_checks.locked_memory(seen).passed == passes
+        assert doctor_checks.transport(seen, nodes=2).passed == passes
     sound = facts | {"rdma_devices": 8, "transports": ["IB"], "locked_bytes": None}
-    assert (doctor_checks.locked_memory(sound).passed, doctor_checks.transport(sound, 2).detail) == (
-        True,
-        "NCCL chose IB",
-    )
+    assert doctor_checks.locked_memory(sound).passed is True
+    assert doctor_checks.transport(sound, 2).detail == "NCCL chose IB"

@@ -1,4 +1,4 @@
-"""What is said to Slurm and what is made of its answers. pyxis cannot run here, so it has only these."""
+"""Batch scripts, and the parsing of Slurm's answers. pyxis cannot run here, so these are its only tests."""
 
 import math
 import sys
@@ -38,7 +38,8 @@ def test_the_example_sites_give_the_recorded_scripts(cli, monkeypatch, name, arg
     sweep = ("matrix.nodes=2", "candidate.deepspeed=0.18.3", "candidate.env.WANDB_API_KEY=planted", "out=/shared/run")
     status, out, _ = cli("plan", "--scripts", "--config-dir", ROOT / "slurm", "launcher=slurm", *sweep, *arguments)
     script = out.partition("##### Job 3\n")[2].replace(sys.executable, "PYTHON").replace(str(ROOT), "CHECKOUT")
-    assert (status, script.strip()) == (0, (RECORDED / f"{name}.sbatch").read_text().strip())
+    assert status == 0
+    assert script.strip() == (RECORDED / f"{name}.sbatch").read_text().strip()
     assert "planted" not in out
 
 
@@ -49,7 +50,9 @@ def test_enroot_gets_a_digest_in_the_form_that_all_its_versions_take():
 
 def test_without_sbatch_nothing_is_built_or_written(cli, tmp_path):
     status, _, err = cli("+sweep=hpz", "launcher=slurm", "out=run")
-    assert (status, "needs Slurm's sbatch" in err, (tmp_path / "run").exists()) == (2, True, False)
+    assert status == 2
+    assert "needs Slurm's sbatch" in err
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,8 @@ def test_without_sbatch_nothing_is_built_or_written(cli, tmp_path):
 )
 def test_a_bad_site_file_gets_its_cause(cli, config_dir, site, cause):
     status, _, err = cli("plan", "+sweep=hpz", "--config-dir", config_dir(site__mine=site), "site=mine")
-    assert (status, cause in err) == (2, True), err
+    assert status == 2, err
+    assert cause in err, err
 
 
 def test_a_site_file_may_leave_keys_empty_and_give_a_number_or_one_module(cli, config_dir):
@@ -111,17 +115,20 @@ def test_sinfo_is_read_for_gpus_of_each_type_and_the_time_limit():
         (None, "", "unknown"),
     ],
 )
-def test_endings_that_the_test_cluster_cannot_stage(job, state, log, cause):
+def test_job_exits_that_the_test_cluster_cannot_stage(job, state, log, cause):
     (job.folder / "7_0_log.out").write_text(log)
-    said = state and states.parse_rows(f"7|x|{state}|n1|None")[0].state
-    assert states.exit_of_ended_job(job, said) == JobExit(cause=cause)
+    parsed_state = state and states.parse_rows(f"7|x|{state}|n1|None")[0].state
+    assert states.exit_of_ended_job(job, parsed_state) == JobExit(cause=cause)
 
 
-def test_what_is_said_in_clearing_up_does_not_hide_why_a_worker_never_started(job):
-    fallout = ["srun: error: n2: task 1: Exited", "0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 ***"]
-    fallout += ['0: time="12:00" level=error msg="container has already been removed"'] * 3
+def test_cleanup_output_does_not_hide_why_a_worker_never_started(job):
+    cleanup_noise = [
+        "srun: error: n2: task 1: Exited",
+        "0: slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 12:00 ***",
+    ]
+    cleanup_noise += ['0: time="12:00" level=error msg="container has already been removed"'] * 3
     (job.folder / "7_0_log.out").touch()
-    (job.folder / "turn-1.log").write_text("\n".join(["1: No module named x", *fallout]))
+    (job.folder / "turn-1.log").write_text("\n".join(["1: No module named x", *cleanup_noise]))
     assert states.exit_of_ended_job(job, "COMPLETED") == JobExit(cause="no_worker", detail="1: No module named x")
 
 
@@ -137,17 +144,18 @@ def job(tmp_path):
 @pytest.mark.parametrize("state", ["SUSPENDED", "REQUEUED", "REQUEUE_HOLD", "COMPLETING", "A_NEW_STATE"])
 def test_only_a_final_state_ends_a_job(state):
     (row,) = states.parse_rows(f"7|x|{state}|n1|None")
-    assert (row.is_final, states.status_of_live_job(row).job_exit) == (False, None)
+    assert row.is_final is False
+    assert states.status_of_live_job(row).job_exit is None
 
 
 def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypatch):
-    given = {
+    variables = {
         "SBATCH_ACCOUNT": "a",
         "SBATCH_PARTITION": "p",
         "SLURM_CONF": "c",
         "SLURM_JOB_ID": "1",
         "SQUEUE_USERS": "u",
     }
-    for name, value in given.items():
+    for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert set(given) & set(client.environment(["partition"])) == {"SBATCH_ACCOUNT", "SLURM_CONF"}
+    assert set(variables) & set(client.environment(["partition"])) == {"SBATCH_ACCOUNT", "SLURM_CONF"}

@@ -17,12 +17,15 @@ def test_pruning_takes_what_is_old_or_unfinished_and_nothing_in_use_or_not_ours(
         (cache / name / ".ready").touch()
         os.utime(cache / name / ".ready", (time.time() - days * 86_400,) * 2)
     listed = verb("cache")[1]
-    assert ("torch 2.0" in listed, "a build that is not finished" in listed, "3 to 40" in listed) == (True,) * 3
+    assert "torch 2.0" in listed
+    assert "a build that is not finished" in listed
+    assert "3 to 40" in listed
 
     assert "Would remove 2 of 4" in verb("cache", "prune", "--dry-run")[1]
     assert "Removed 2 of 4" in verb("cache", "prune")[1]
     assert "Left 1 in use" in verb("cache", "prune", "--older-than", "0")[1]
     eventually(lambda: go.unlink(missing_ok=True) or controller.poll() is not None)
-    assert (controller.wait(), "Removed 1 of 1" in verb("cache", "prune", "--older-than=0")[1]) == (0, True)
+    assert controller.wait() == 0
+    assert "Removed 1 of 1" in verb("cache", "prune", "--older-than=0")[1]
     assert list(cache.glob("*/*")) == [cache / "mine/old"]
     assert qualify(tmp_path / "again", *light()).status == 0

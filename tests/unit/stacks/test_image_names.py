@@ -17,7 +17,7 @@ LOGIN = base64.b64encode(b"me:hunter2").decode()
 
 
 @pytest.mark.parametrize(
-    ("given", "kind", "written"),
+    ("typed", "kind", "written"),
     [
         ("python", "registry", "docker.io/library/python:latest"),
         ("nvidia/cuda:13.0.1-devel", "registry", "docker.io/nvidia/cuda:13.0.1-devel"),
@@ -28,9 +28,10 @@ LOGIN = base64.b64encode(b"me:hunter2").decode()
         (DIGEST, "engine", DIGEST),
     ],
 )
-def test_names_as_people_write_them(given, kind, written):
-    parsed = reference.parse(given)
-    assert (parsed.kind, str(parsed)) == (kind, written)
+def test_names_as_people_write_them(typed, kind, written):
+    parsed = reference.parse(typed)
+    assert parsed.kind == kind
+    assert str(parsed) == written
 
 
 def test_a_name_that_is_none_is_refused_without_its_password():
@@ -41,16 +42,17 @@ def test_a_name_that_is_none_is_refused_without_its_password():
 
 class Guarded(BaseHTTPRequestHandler):
     def do_GET(self):
-        given, host = self.headers.get("Authorization"), self.headers["Host"]
+        authorization = self.headers.get("Authorization")
         if self.path.startswith("/token?"):
-            allowed = given == f"Basic {LOGIN}" and "repository%3Ateam%2Ftorch%3Apull" in self.path
+            allowed = authorization == f"Basic {LOGIN}" and "repository%3Ateam%2Ftorch%3Apull" in self.path
             status, body = (200, b'{"token": "granted"}') if allowed else (401, b"")
+        elif authorization != "Bearer granted":
+            status, body = 401, b""
         else:
-            status, body = (
-                (401, b"") if given != "Bearer granted" else (200 if self.path.endswith("/1") else 404, MANIFEST)
-            )
+            status = 200 if self.path.endswith("/1") else 404
+            body = MANIFEST
         self.send_response(status)
-        self.send_header("WWW-Authenticate", f'Bearer realm="http://{host}/token",service="registry"')
+        self.send_header("WWW-Authenticate", f'Bearer realm="http://{self.headers["Host"]}/token",service="registry"')
         self.end_headers()
         self.wfile.write(body)
 
@@ -64,12 +66,12 @@ def test_a_registry_is_asked_with_the_users_docker_login(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Guarded) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         host = f"127.0.0.1:{server.server_port}"
-        there, absent = (reference.parse(f"{host}/team/torch:{tag}") for tag in (1, 2))
+        present, absent = (reference.parse(f"{host}/team/torch:{tag}") for tag in (1, 2))
         with pytest.raises(UsageError, match="denies access"):
-            registry.digest_of(there, insecure=False)
+            registry.digest_of(present, insecure=False)
         (tmp_path / "config.json").write_text(json.dumps({"auths": {host: {"auth": LOGIN}}}))
-        assert registry.digest_of(there, insecure=False) == f"sha256:{hashlib.sha256(MANIFEST).hexdigest()}"
+        assert registry.digest_of(present, insecure=False) == f"sha256:{hashlib.sha256(MANIFEST).hexdigest()}"
         assert registry.digest_of(absent, insecure=False) is None
         server.shutdown()
     with pytest.raises(UsageError, match=r"cannot be reached.*Connection refused"):
-        registry.digest_of(there, insecure=False)
+        registry.digest_of(present, insecure=False)
