@@ -124,7 +124,9 @@ class Installer:
         extra = [place.partition("=")[2] for place in self.pip.indexes if place.startswith("--extra-index-url")]
         if not versions or not extra or "--no-index" in self.pip.indexes:
             return []
-        wanted, placeholders, pool = scratch / "versions.txt", scratch / "stand-ins", scratch / "pool"
+        wanted = scratch / "versions.txt"
+        placeholders = scratch / "placeholders"
+        pool = scratch / "pool"
         placeholders.mkdir()
         pool.mkdir()
         wanted.write_text("".join(f"{name}==={version}\n" for name, version in versions.items()), encoding="utf-8")
@@ -142,7 +144,8 @@ class Installer:
             return pooled_index.offer_in(pylock.read_text(encoding="utf-8"), placeholders)
 
         main = [place for place in self.pip.indexes if place.startswith("--index-url")]
-        indexes = [*([f"--index-url={url}"] for url in extra), main]
+        indexes = [[f"--index-url={url}"] for url in extra]
+        indexes.append(main)
         pooled_index.write([offer(number, index) for number, index in enumerate(indexes)], pool)
         return [f"--extra-index-url={as_url(pool)}"]
 

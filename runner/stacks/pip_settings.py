@@ -52,13 +52,13 @@ def translate(listing: str) -> PipSettings:
             environment |= dict.fromkeys(names, settings[setting])
     if settings.get("timeout"):
         environment["UV_HTTP_TIMEOUT"] = str(round(float(settings["timeout"])))
+    indexes = options("index-url", "--index-url")
+    indexes += options("extra-index-url", "--extra-index-url")
+    indexes += options("find-links", "--find-links")
+    if settings.get("no-index", "").lower() in _TRUE:
+        indexes.append("--no-index")
     return PipSettings(
-        indexes=[
-            *options("index-url", "--index-url"),
-            *options("extra-index-url", "--extra-index-url"),
-            *options("find-links", "--find-links"),
-            *(["--no-index"] if settings.get("no-index", "").lower() in _TRUE else []),
-        ],
+        indexes=indexes,
         connection=options("trusted-host", "--allow-insecure-host"),
         constraints=options("constraint", "--constraints"),
         environment=environment,

@@ -89,7 +89,8 @@ def test_under_pyxis_a_step_gets_only_the_variables_that_are_passed(slurm, tmp_p
 
 def test_jobs_side_by_side_get_their_own_ports_and_cancel_leaves_no_process(rig):
     rig.keep_jobs_running()
-    first, second = rig.submit(nodes=1), rig.submit(nodes=1)
+    first = rig.submit(nodes=1)
+    second = rig.submit(nodes=1)
     behind = rig.submit(nodes=1, after=[first.name])
     assert rig.worker_report(first)["port"] != rig.worker_report(second)["port"]
     assert rig.processes()

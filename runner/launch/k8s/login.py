@@ -21,7 +21,8 @@ def log_in(context: str | None) -> tuple[Any, str | None, str]:
         context, namespace = _load_kubeconfig(configuration, files, context)
     elif (_ACCOUNT / "token").exists():
         config.load_incluster_config(configuration)
-        context, namespace = None, (_ACCOUNT / "namespace").read_text().strip()
+        context = None
+        namespace = (_ACCOUNT / "namespace").read_text().strip()
     else:
         raise NoClusterError(
             f"There is no kubeconfig at {files}, and this is no pod with a service account. Set KUBECONFIG. "
@@ -47,7 +48,8 @@ def _load_kubeconfig(configuration: Any, files: str, context: str | None) -> tup
         raise ClusterError(
             f"The kubeconfig {files} cannot be used ({cause}). Check site.k8s.context, and that kubectl works."
         ) from None
-    name, settings = loader.current_context["name"], loader.current_context["context"]
+    name = loader.current_context["name"]
+    settings = loader.current_context["context"]
     user = merger.config["users"].get_with_name(settings["user"], safe=True) if "user" in settings else None
     # The client only logs a plugin's failure, and would go on as nobody.
     if user and "exec" in user["user"] and not (configuration.api_key or configuration.cert_file):

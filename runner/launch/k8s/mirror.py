@@ -70,13 +70,12 @@ class Mirror:
         remote = {name.removeprefix(f"{self._remote_root}/"): size_and_mtime for name, size_and_mtime in listed.items()}
         local = transfer_protocol.scan(self._root, folders)
         ended_attempts = tuple(name.removesuffix(RESULT_FILE) for name in remote if name.endswith(f"/{RESULT_FILE}"))
-        wanted = {
-            str(self._remote_root / name)
-            for name, size_and_mtime in remote.items()
-            if size_and_mtime != local.get(name)
-            and _may_download(PurePosixPath(name), folders)
-            and (ended or size_and_mtime[0] <= _GROWING_BYTES or name.startswith(ended_attempts))
-        }
+        wanted = set()
+        for name, (size, mtime) in remote.items():
+            has_changed = [size, mtime] != local.get(name)
+            is_due = ended or size <= _GROWING_BYTES or name.startswith(ended_attempts)
+            if has_changed and is_due and _may_download(PurePosixPath(name), folders):
+                wanted.add(str(self._remote_root / name))
         if wanted:
             self._transfer.get(_markers_last(wanted), lambda incoming: self._unpack(incoming, wanted))
 
