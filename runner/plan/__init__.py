@@ -1,1 +1,1 @@
-"""From the command line and config files to validated cells. It starts nothing and writes nothing."""
+"""Turns the command line and config files into validated cells. It starts nothing and writes nothing."""

@@ -13,28 +13,40 @@ from runner.protocol.drivers import DRIVERS
 from runner.protocol.scenarios import SCENARIOS
 
 Value = int | str
-Axes = Mapping[str, Value]
+Axes = Mapping[str, Value]  # one value for each axis, by the axis's name
+Point = dict[str, Value]  # the same, as a dict: a place in the matrix that is not yet a cell
 
 
 @dataclass(frozen=True)
 class Axis:
+    """One dimension of the matrix. An axis with no choices that does not take counts takes any name.
+
+    Attributes:
+        default: The value in a cell whose sweep does not name the axis.
+        choices: The fixed values that it takes.
+        takes_counts: Whether it also takes any whole number from 1.
+        tag: The format of its value in a cell's id.
+        always_tagged: Whether the id shows even its default. Most axes do not, so that a new axis changes no id.
+        changes_result: Whether cells that differ on it train differently, and so cannot share a reference.
+    """
+
     default: Value
     choices: tuple[Value, ...] = ()
-    counts: bool = False  # takes any whole number from 1, beside its choices
+    takes_counts: bool = False
     tag: str = "{}"
-    always_tagged: bool = False  # other axes show only off their default, so that a new axis changes no id
-    changes_result: bool = False  # cells that differ here cannot share a reference
+    always_tagged: bool = False
+    changes_result: bool = False
 
 
 AXES: dict[str, Axis] = {
     "model": Axis("tiny-llama", always_tagged=True, changes_result=True),
     "zero_stage": Axis(3, (0, 1, 2, 3), tag="z{}", always_tagged=True),
     "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
-    "hpz": Axis(1, ("node",), counts=True, tag="hpz{}"),
-    "nodes": Axis(1, counts=True, tag="n{}", always_tagged=True),
-    "procs_per_node": Axis("default", ("default",), counts=True, tag="p{}"),
+    "hpz": Axis(1, ("node",), takes_counts=True, tag="hpz{}"),
+    "nodes": Axis(1, takes_counts=True, tag="n{}", always_tagged=True),
+    "procs_per_node": Axis("default", ("default",), takes_counts=True, tag="p{}"),
     "precision": Axis("fp32", ("fp32", "bf16", "fp16"), always_tagged=True, changes_result=True),
-    "grad_accum": Axis(1, counts=True, tag="ga{}"),
+    "grad_accum": Axis(1, takes_counts=True, tag="ga{}"),
     "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
     "scenario": Axis("train", tuple(SCENARIOS), changes_result=True),
     "resume_from": Axis("step", ("step", "epoch", "universal")),
@@ -50,56 +62,80 @@ AXES: dict[str, Axis] = {
     "scaling": Axis("strong", ("strong", "weak")),
     "ds_config": Axis(NO_CONFIG),  # the name of a file of ds_config=
 }
-WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")
+WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")  # values of `parallel`
+OFFLOADS_OPTIMIZER = ("optimizer", "all", "nvme")  # values of `offload`
+OFFLOADS_PARAMETERS = ("param", "all", "nvme")
 DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}
 
 
 def find(name: str, where: str) -> Axis:
+    """Looks up an axis, or raises UsageError. `where` is the setting that named it, such as `matrix`."""
     if name not in AXES:
         raise UsageError(f"{where}.{name} is not an axis. {choose_from(name, AXES, f'{where}.')}")
     return AXES[name]
 
 
-def parse(name: str, given: object, where: str) -> Value:
+def parse(name: str, raw: object, where: str) -> Value:
+    """Converts what the user wrote into a value of the axis `name`, or raises UsageError."""
     axis = find(name, where)
-    if isinstance(given, bool):
-        cure = "1 is off" if axis.counts else choose_from(given, axis.choices)
-        raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which no axis takes. {cure}")
-    text = "none" if given is None else str(given).strip()
-    if not axis.choices and not axis.counts and text and isinstance(given, str):
+    if isinstance(raw, bool):
+        hint = "1 is off" if axis.takes_counts else choose_from(raw, axis.choices)
+        raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which no axis takes. {hint}")
+
+    text = "none" if raw is None else str(raw).strip()
+    takes_any_name = not axis.choices and not axis.takes_counts
+    if takes_any_name and text and isinstance(raw, str):
         return text
+
     value: Value = int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text.lower()
-    if value in axis.choices or (axis.counts and isinstance(value, int) and value >= 1):
+    is_count = isinstance(value, int) and value >= 1
+    if value in axis.choices or (axis.takes_counts and is_count):
         return value
-    if axis.counts:
-        cure = f"Use a whole number from 1{''.join(f', or {choice}' for choice in axis.choices)}."
-    else:
-        cure = choose_from(text, axis.choices) if axis.choices else "Give a name."
-    raise UsageError(f"{where}.{name}={text} is not valid. {cure}")
+    raise UsageError(f"{where}.{name}={text} is not valid. {_valid_values_hint(axis, text)}")
 
 
-def parse_all(name: str, given: object, where: str) -> list[Value]:
-    values = [parse(name, one, where) for one in (given if isinstance(given, list) else [given])]
-    if not values:
+def _valid_values_hint(axis: Axis, text: str) -> str:
+    if axis.takes_counts:
+        alternatives = "".join(f", or {choice}" for choice in axis.choices)
+        return f"Use a whole number from 1{alternatives}."
+    if axis.choices:
+        return choose_from(text, axis.choices)
+    return "Give a name."
+
+
+def parse_all(name: str, raw: object, where: str) -> list[Value]:
+    """Converts one value, or a list of them, as `parse` does. An empty list raises UsageError."""
+    items = raw if isinstance(raw, list) else [raw]
+    if not items:
         raise UsageError(f"{where}.{name} has no values, which would leave no cells. Give at least one.")
-    return values
+    return [parse(name, item, where) for item in items]
 
 
-def procs(point: Axes, default: int) -> int:
-    return default if point["procs_per_node"] == "default" else int(point["procs_per_node"])
+def ranks_per_node(point: Axes, default: int) -> int:
+    """Returns the point's `procs_per_node` as a number."""
+    if point["procs_per_node"] == "default":
+        return default
+    return int(point["procs_per_node"])
 
 
-def settle(point: Axes, procs_per_node: int) -> dict[str, Value]:
-    """Gives `hpz=node` its number, and no ZeRO stage to a strategy that has none."""
-    settled = dict(point)
+def resolve(point: Axes, procs_per_node: int) -> Point:
+    """Fills in the values that depend on other axes.
+
+    `hpz=node` becomes the number of ranks on a node, and a strategy without DeepSpeed gets ZeRO stage 0.
+    """
+    resolved = dict(point)
     if point["hpz"] == "node":
-        settled["hpz"] = procs(point, procs_per_node)
+        resolved["hpz"] = ranks_per_node(point, procs_per_node)
     if point["parallel"] in WITHOUT_DEEPSPEED:
-        settled["zero_stage"] = 0
-    return settled
+        resolved["zero_stage"] = 0
+    return resolved
 
 
 def label(axes: Axes, names: Iterable[str] = AXES) -> str:
-    """A readable name that is safe in a path, such as `tiny-llama-z3-hpz2-n2-fp32`."""
-    shown = [name for name in names if AXES[name].always_tagged or axes.get(name, DEFAULTS[name]) != DEFAULTS[name]]
-    return "-".join(AXES[name].tag.format(slug(str(axes[name]))) for name in shown)
+    """Builds a cell's id from the axes in `names`, such as `tiny-llama-z3-hpz2-n2-fp32`. It is safe in a path."""
+    tags = []
+    for name in names:
+        axis = AXES[name]
+        if axis.always_tagged or axes.get(name, axis.default) != axis.default:
+            tags.append(axis.tag.format(slug(str(axes[name]))))
+    return "-".join(tags)

@@ -12,134 +12,186 @@ from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
 from runner.plan import axes, rules, sizes
-from runner.plan.cell_config import builtin, overlay, user_axes
+from runner.plan.axes import Point
+from runner.plan.cell_config import builtin, overlay, reference_settings
 from runner.plan.cell_config.builtin import Sizes
 from runner.plan.cells import Cell
-from runner.plan.command import Template
-from runner.plan.covering import Point
+from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
 
-_NEVER_REACHED = 1e6  # a limit that keeps clipping's code on its path, and never engages
+_INACTIVE_CLIP_NORM = 1e6  # the clipping code still runs, but no gradient is this large
 _REFERENCE_GROUP_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
-_PLAINEST: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
+_CONTROL_AXES: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
 @dataclass(frozen=True)
 class CellMaker:
+    """Builds the cells of one plan, and their controls."""
+
     settings: Settings
-    setting: rules.RuleContext
+    context: rules.RuleContext
     matrix: Matrix
     device: str
-    gpus: int | None  # where all of a cell's ranks must fit on one machine's
-    global_batch: int
-    template: Template | None = None
+    gpu_limit: int | None  # this machine's GPUs, if all the ranks of a cell must fit on them
+    default_global_batch: int
+    template: CommandTemplate | None = None
 
-    def make(self, point: Point, global_batch: int | None = None, user: UserConfig | None = None) -> Cell:
-        user = user or self.matrix.configs.get(str(point["ds_config"]))
-        ranks, shares = int(point["nodes"]) * self.setting.procs(point), self.setting.shares(point)
-        global_batch = global_batch or self._batch(point, user)
-        clip = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _NEVER_REACHED
-        batch = Sizes(global_batch, global_batch // shares, ranks, self.setting.models[str(point["model"])].bucket_size)
-        config = None if point["parallel"] in axes.WITHOUT_DEEPSPEED else self._config(point, batch, clip, user)
-        if lacking := [
-            axis for axis, key in overlay.SECTIONS.items() if point[axis] == "own" and key not in (config or {})
-        ]:
-            raise UsageError(f"matrix.{lacking[0]}=own needs a ds_config= that has a {overlay.SECTIONS[lacking[0]]}.")
+    def make(self, point: Point, global_batch: int | None = None, user_config: UserConfig | None = None) -> Cell:
+        """Builds the cell for a valid point. The optional arguments replace what the point would get."""
+        user_config = user_config or self.matrix.configs.get(str(point["ds_config"]))
+        global_batch = global_batch or self._global_batch(point, user_config)
+        cell_sizes = Sizes(
+            global_batch=global_batch,
+            micro_batch=global_batch // self.context.micro_batches_per_step(point),
+            ranks=self.context.world_size(point),
+            bucket=self.context.models[str(point["model"])].bucket_size,
+        )
+        clip_norm = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _INACTIVE_CLIP_NORM
+        ds_config = self._ds_config(point, cell_sizes, clip_norm, user_config)
+        _require_sections(point, ds_config or {})
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
-        reference_group = axes.label(_as_the_reference(point), _REFERENCE_GROUP_AXES)
-        if autocast:
-            reference_group += "-autocast"
         cell = Cell(
             id=axes.label(point),
             axes=point,
-            ranks=ranks,
+            ranks=cell_sizes.ranks,
             global_batch=global_batch,
-            micro_batch=batch.micro_batch,
-            max_grad_norm=keys.given(config, "gradient_clipping", clip),
+            micro_batch=cell_sizes.micro_batch,
+            max_grad_norm=keys.given(ds_config, "gradient_clipping", clip_norm),
             autocast=autocast,
-            ds_config=config,
-            reference_group=f"{reference_group}-b{global_batch}",
-            cannot_run=self._too_few_gpus(ranks),
+            ds_config=ds_config,
+            reference_group=_reference_group(point, autocast, global_batch),
+            cannot_run=self._why_too_few_gpus(cell_sizes.ranks),
         )
         if self.template:
-            return self.template.fitted(cell)
-        return _following(cell, config, clip) if user and config else cell
+            return self.template.as_command_cell(cell)
+        if user_config and ds_config:
+            return _with_reference_settings(cell, ds_config, clip_norm)
+        return cell
 
-    def control(self, members: list[Cell]) -> Cell:
-        """The family's widest cell, since that is known to fit, with its risky options off."""
-        widest = max(members, key=lambda cell: (cell.ranks, -int(cell.axes["grad_accum"])))
-        chosen = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
-        if fixed := [name for name in chosen if name in _REFERENCE_GROUP_AXES]:
-            raise UsageError(f"control.{fixed[0]} would change the result, so it follows each cell. Leave it out.")
+    def make_control(self, members: list[Cell]) -> Cell:
+        """Builds the control cell of a reference group.
+
+        It starts from the member with the most ranks, which is known to fit, and turns its risky options off.
+        """
+        largest = max(members, key=lambda cell: (cell.ranks, -int(cell.axes["grad_accum"])))
+        overrides = self._control_overrides()
         if self.template:
-            point = self.template.control(members) | chosen
-        elif widest.unfollowed:
-            point = _as_the_reference(widest.axes) | {"resume_from": "step"}
+            point = self.template.control_point(members) | overrides
+        elif largest.unfollowed:
+            point = _reference_point(largest.axes) | {"resume_from": "step"}
         else:
-            sharded: Point = {"zero_stage": 3} if widest.axes["parallel"] == "zero" else {}
-            point = _as_the_reference(widest.axes) | _PLAINEST | sharded | chosen
-        point = axes.settle(point, self.setting.procs_per_node)
-        if chosen and (problem := rules.why_not(point, replace(self.setting, global_batch=widest.global_batch))):
-            raise UsageError(f"The control cell {axes.label(point)} cannot run: {problem}")
-        return self.make(point, widest.global_batch)
+            point = _reference_point(largest.axes) | _CONTROL_AXES
+            if largest.axes["parallel"] == "zero":
+                point["zero_stage"] = 3
+            point |= overrides
+        point = axes.resolve(point, self.context.procs_per_node)
+        if overrides:
+            problem = rules.why_invalid(point, replace(self.context, global_batch=largest.global_batch))
+            if problem:
+                raise UsageError(f"The control cell {axes.label(point)} cannot run: {problem}")
+        return self.make(point, largest.global_batch)
 
-    def under(self, config: UserConfig, cell: Cell) -> Cell:
-        """The cell as a candidate runs it that has a config of its own. It keeps its name, and its global batch."""
-        point = self.matrix.under(config, cell.axes, self.setting) | {"scenario": cell.axes["scenario"]}
-        cure = f"Qualify each on its own, with ds_config=FIRST,{config.path}."
+    def with_candidate_config(self, config: UserConfig, cell: Cell) -> Cell:
+        """Rebuilds a cell for a candidate that has its own ds_config. The id and the global batch stay the same."""
+        point = self.matrix.with_config(config, cell.axes, self.context)
+        point["scenario"] = cell.axes["scenario"]
+        hint = f"Qualify each on its own, with ds_config=FIRST,{config.path}."
         if point["precision"] != cell.axes["precision"]:
             raise UsageError(
-                f"{config.path} is {point['precision']}, where the baseline is {cell.axes['precision']}. {cure}"
+                f"{config.path} is {point['precision']}, where the baseline is {cell.axes['precision']}. {hint}"
             )
-        if problem := rules.why_not(point, replace(self.setting, global_batch=cell.global_batch, configs={})):
+        problem = rules.why_invalid(point, replace(self.context, global_batch=cell.global_batch, configs={}))
+        if problem:
             raise UsageError(f"{cell.id} cannot run with {config.path}: {problem}")
-        changed = self.make(point, cell.global_batch, config)
-        if changed.unfollowed and not cell.unfollowed:
-            raise UsageError(f"Plain PyTorch cannot follow {changed.unfollowed} in {config.path}. {cure}")
-        return changed.model_copy(update={"id": cell.id, "reference_group": cell.reference_group})
+        rebuilt = self.make(point, cell.global_batch, config)
+        if rebuilt.unfollowed and not cell.unfollowed:
+            raise UsageError(f"Plain PyTorch cannot follow {rebuilt.unfollowed} in {config.path}. {hint}")
+        return rebuilt.model_copy(update={"id": cell.id, "reference_group": cell.reference_group})
 
-    def _too_few_gpus(self, ranks: int) -> str | None:
-        if self.gpus is None or ranks <= self.gpus * self.settings.ranks_per_gpu:
+    def _control_overrides(self) -> Point:
+        overrides = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
+        for name in overrides:
+            if name in _REFERENCE_GROUP_AXES:
+                raise UsageError(f"control.{name} would change the result, so it follows each cell. Leave it out.")
+        return overrides
+
+    def _why_too_few_gpus(self, ranks: int) -> str | None:
+        if self.gpu_limit is None or ranks <= self.gpu_limit * self.settings.ranks_per_gpu:
             return None
-        cure = "device=cpu"
-        starts_its_own_ranks = self.template and self.template.job.per == "node"
+        hint = "device=cpu"
+        starts_its_own_ranks = self.template is not None and self.template.job.per == "node"
         if not starts_its_own_ranks and not self.settings.timing.enabled:
-            cure = f"ranks_per_gpu={math.ceil(ranks / self.gpus)} or device=cpu"
-        return f"it needs {ranks} GPUs, and this machine has {self.gpus}; {cure} would run it"
+            hint = f"ranks_per_gpu={math.ceil(ranks / self.gpu_limit)} or device=cpu"
+        return f"it needs {ranks} GPUs, and this machine has {self.gpu_limit}; {hint} would run it"
 
-    def _batch(self, point: Point, user: UserConfig | None) -> int:
-        shares, content = self.setting.shares(point), user.content if user and not self.settings.global_batch else {}
-        whole, micro, _ = (keys.given(content, key) for key in overlay.BATCH_KEYS)
-        if micro := self.settings.micro_batch or micro:
-            return int(micro * shares)
-        usual = whole if whole and whole % shares == 0 else self.global_batch
-        return int(usual * (int(point["nodes"]) if point["scaling"] == "weak" else 1))
+    def _global_batch(self, point: Point, user_config: UserConfig | None) -> int:
+        micro_batches = self.context.micro_batches_per_step(point)
+        content = user_config.content if user_config and not self.settings.global_batch else {}
+        micro_batch = self.settings.micro_batch or keys.given(content, "train_micro_batch_size_per_gpu")
+        if micro_batch:
+            return int(micro_batch * micro_batches)
 
-    def _config(self, point: Point, batch: Sizes, clip: float, user: UserConfig | None) -> dict[str, Any]:
-        ours = builtin.render(point, batch, clip, self.device, self.settings.site.nvme_path)
-        if user is None:
-            return ours
-        config = overlay.with_axes(user, point, self.matrix.named, ours)
-        fixed = overlay.with_batch(config, point, batch)
+        global_batch = keys.given(content, "train_batch_size")
+        if not global_batch or global_batch % micro_batches != 0:
+            global_batch = self.default_global_batch
+        if point["scaling"] == "weak":
+            global_batch *= int(point["nodes"])
+        return int(global_batch)
+
+    def _ds_config(
+        self, point: Point, cell_sizes: Sizes, clip_norm: float, user_config: UserConfig | None
+    ) -> dict[str, Any] | None:
+        if point["parallel"] in axes.WITHOUT_DEEPSPEED:
+            return None
+        builtin_config = builtin.render(point, cell_sizes, clip_norm, self.device, self.settings.site.nvme_path)
+        if user_config is None:
+            return builtin_config
+        config = overlay.with_axes(user_config, point, self.matrix.named_axes, builtin_config)
+        batched = overlay.with_batch(config, point, cell_sizes)
         if self.template:  # the script fills in "auto" from its own arguments
-            return {key: value if value == "auto" else fixed.get(key, value) for key, value in config.items()}
-        model = self.setting.models[str(point["model"])]
-        return overlay.without_auto(
-            fixed, point, self.settings.recipe, model.lr, self.settings.steps, sizes.hidden_size(model)
+            return {key: value if value == "auto" else batched.get(key, value) for key, value in config.items()}
+        model = self.context.models[str(point["model"])]
+        return overlay.fill_auto(
+            batched, point, self.settings.recipe, model.lr, self.settings.steps, sizes.hidden_size(model)
         )
 
 
-def _following(cell: Cell, config: dict[str, Any], usual_clip: float) -> Cell:
-    """Cells share a reference for as long as their configs agree on all that it follows."""
-    follows, unfollowed = user_axes.to_follow(config), user_axes.why_unfollowed(config, str(cell.axes["precision"]))
-    own = f"-{digest([follows, cell.max_grad_norm])[:6]}" if follows or cell.max_grad_norm != usual_clip else ""
-    reference_group = cell.id if unfollowed else cell.reference_group + own
+def _require_sections(point: Point, ds_config: dict[str, Any]) -> None:
+    for axis, section in overlay.SECTIONS.items():
+        if point[axis] == "own" and section not in ds_config:
+            raise UsageError(f"matrix.{axis}=own needs a ds_config= that has a {section}.")
+
+
+def _reference_group(point: Point, autocast: bool, global_batch: int) -> str:
+    name = axes.label(_reference_point(point), _REFERENCE_GROUP_AXES)
+    if autocast:
+        name += "-autocast"
+    return f"{name}-b{global_batch}"
+
+
+def _with_reference_settings(cell: Cell, ds_config: dict[str, Any], default_clip_norm: float) -> Cell:
+    """Records what the reference takes from the user's config. Only cells that agree on that share a reference."""
+    follows = reference_settings.from_config(ds_config)
+    unfollowed = reference_settings.unsupported_feature(ds_config, str(cell.axes["precision"]))
+    if unfollowed:
+        reference_group = cell.id
+    elif follows or cell.max_grad_norm != default_clip_norm:
+        reference_group = f"{cell.reference_group}-{digest([follows, cell.max_grad_norm])[:6]}"
+    else:
+        reference_group = cell.reference_group
     return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "reference_group": reference_group})
 
 
-def _as_the_reference(point: Point) -> Point:
+def _reference_point(point: Point) -> Point:
+    """Returns the point as its reference would run it."""
     scenario = SCENARIOS[str(point["scenario"])]
-    unused = [] if scenario.trains else [name for name in _REFERENCE_GROUP_AXES if name not in ("model", "precision")]
-    same: Point = {"optimizer": "adamw"} if point["optimizer"] == "deepspeed" else {}
-    return point | same | {name: axes.DEFAULTS[name] for name in unused} | {"scenario": scenario.reference}
+    reference = dict(point)
+    if point["optimizer"] == "deepspeed":
+        reference["optimizer"] = "adamw"
+    if not scenario.trains:
+        for name in _REFERENCE_GROUP_AXES:
+            if name not in ("model", "precision"):
+                reference[name] = axes.DEFAULTS[name]
+    reference["scenario"] = scenario.reference
+    return reference

@@ -14,73 +14,112 @@ from runner.protocol.scenarios import SCENARIOS, Scenario
 
 
 class Cell(Record):
+    """One training setup to test. Each stack runs it, and its results are compared with its reference's.
+
+    Attributes:
+        id: Its name in reports and paths, built from its axes.
+        axes: The value of every axis.
+        ranks: The world size, over all nodes.
+        global_batch: The rows in one optimizer step, over all ranks.
+        micro_batch: The rows in one forward pass on one rank.
+        max_grad_norm: The norm that gradients are clipped to.
+        autocast: Whether its half precision is torch.autocast over fp32 weights.
+        ds_config: Its DeepSpeed config, or None if it does not use DeepSpeed.
+        reference_group: Names the cells that must reach the same result, and so share a reference.
+        cannot_run: Why this hardware is not enough for it, or None.
+        follows: The settings that its reference takes from the user's config, such as the optimizer.
+        unfollowed: A feature of the user's config that plain PyTorch lacks. The cell is then its own control.
+        shown: The axes that affect it, or None if all do. Only some axes reach a user's command.
+    """
+
     id: str
     axes: dict[str, Value]
     ranks: int
     global_batch: int
     micro_batch: int
     max_grad_norm: float
-    autocast: bool  # its half precision is torch.autocast over fp32 weights
+    autocast: bool
     ds_config: dict[str, Any] | None
-    # The cells of one group must reach the same result, so they share a reference.
     reference_group: str = stored_as("family")
-    cannot_run: str | None = None  # why this hardware is not enough
-    follows: dict[str, Any] = Field(default_factory=dict)  # what the reference takes from the user's config
-    unfollowed: str | None = None  # what it cannot take, so that the cell is its own control
-    shown: list[str] | None = None  # the axes that mean something for it, where not all do
+    cannot_run: str | None = None
+    follows: dict[str, Any] = Field(default_factory=dict)
+    unfollowed: str | None = None
+    shown: list[str] | None = None
 
     @field_validator("axes")
     @classmethod
-    def _a_run_from_before_an_axis_has_its_default(cls, given: dict[str, Value]) -> dict[str, Value]:
-        return DEFAULTS | given
+    def _fill_in_missing_axes(cls, stored: dict[str, Value]) -> dict[str, Value]:
+        """A run that was stored before an axis existed gets that axis's default."""
+        return DEFAULTS | stored
 
     @property
     def relevant_axes(self) -> dict[str, Value]:
+        """The axes that affect this cell, with their values."""
         return {name: value for name, value in self.axes.items() if self.shown is None or name in self.shown}
 
     @property
     def nodes(self) -> int:
+        """The number of nodes that it runs on."""
         return int(self.axes["nodes"])
 
     @property
     def procs_per_node(self) -> int:
+        """The number of ranks on each node."""
         return self.ranks // self.nodes
 
     @property
     def model(self) -> str:
+        """The name of its model, which is a key of `Plan.models`."""
         return str(self.axes["model"])
 
     @property
     def scenario(self) -> Scenario:
+        """What it does with the model: train, resume, export and so on."""
         return SCENARIOS[str(self.axes["scenario"])]
 
     @property
     def shuffles(self) -> bool:
-        """The library draws the order of its batches, so no reference has the same."""
+        """Whether the library shuffles its batches, so that no reference sees them in the same order."""
         return self.axes["resume_from"] == "epoch"
 
     @property
     def lossy(self) -> bool:
+        """Whether it quantizes weights or gradients, and so cannot match its reference exactly."""
         return self.axes["quantize"] != "none"
 
 
 class Skip(Record):
+    """A combination of axes that cannot work on any stack, and the reason. It is reported, and never run."""
+
     id: str
     axes: dict[str, Value]
     reason: str
 
 
 class Requested(Record):
-    """A cell, a value of an axis or a config that the user named. The run qualifies only if a cell tests it."""
+    """A cell, a value of an axis or a config that the user named. The run qualifies only if a cell tests it.
+
+    Attributes:
+        name: A cell's id or pattern, `AXIS=VALUE`, or a config's file name.
+        cells: The ids of the cells that would test it. One is enough.
+        left_out: Why the plan has no such cell, if it has none.
+        typed: False for a value that only a sweep's file names.
+    """
 
     name: str
-    cells: list[str]  # any one of which tests it
-    left_out: str = ""  # why the plan has no such cell
-    typed: bool = True  # false for a value that only a sweep's file names
+    cells: list[str]
+    left_out: str = ""
+    typed: bool = True
 
 
 class Timed(Record):
-    """How each cell is timed."""
+    """How each cell is timed.
+
+    Attributes:
+        steps: The steps that are measured in a timed run.
+        warm_up: The steps before those, which are not measured.
+        message_bytes: The message sizes at which `scenario=network` times collectives.
+    """
 
     steps: int
     warm_up: int
@@ -88,55 +127,97 @@ class Timed(Record):
 
 
 class PlannedCommand(CommandSettings):
-    """The user's command, as planned."""
+    """The user's command, with what planning found out about it.
 
-    folder: str = ""  # where it was typed
-    uses: list[str] = Field(default_factory=list)  # the placeholders in its templates
-    digest: str = ""  # of the files that it names
+    Attributes:
+        folder: The working directory in which it was typed.
+        uses: The placeholders in its templates.
+        digest: A digest of its templates and of the files that it copies.
+    """
+
+    folder: str = ""
+    uses: list[str] = Field(default_factory=list)
+    digest: str = ""
 
 
 class Plan(Record):
+    """Everything that a run will do, decided before anything starts. It is stored in the run folder.
+
+    Attributes:
+        cells: The cells to test, including those that this hardware cannot run.
+        skipped: The combinations that cannot work.
+        controls: By reference group, the cell that replaces a reference that does not fit in one process.
+        models: The models of the cells, by name.
+        coverage: A sentence on what the cells cover, if they are not the whole product of the axes.
+        device: What the cells train on.
+        procs_per_node: The ranks on each node, for cells that do not set that axis.
+        ranks_per_gpu: The most ranks that share one GPU in any cell.
+        steps: The optimizer steps of each cell.
+        seq_len: The tokens in each row.
+        seed: The seed of the run.
+        data: A digest of the user's own text, or None for the built-in text.
+        recipe: The optimizer's and the schedule's hyperparameters.
+        reference: Whether cells are compared with plain PyTorch in one process, or with their control.
+        timed: How the cells are timed, or None if they are not.
+        peak_tflops: The peak speed of one device, if the site states it.
+        command: The user's own command, or None for the built-in cells.
+        changed: By stack and cell id, the cells as they are under `candidate.ds_config=`.
+        warnings: Remarks on the user's configs.
+        requested: What the user named, and so must be tested.
+        overridden: By config file, those of its values that no cell has.
+    """
+
     cells: list[Cell]
     skipped: list[Skip]
-    controls: dict[str, Cell]  # by family: what stands in for a reference that does not fit in one process
+    controls: dict[str, Cell]
     models: dict[str, Model]
-    coverage: str | None  # what the cells cover, where they are not the whole product of the axes
+    coverage: str | None
     device: Literal["cpu", "cuda"]
     procs_per_node: int
-    ranks_per_gpu: int = 1  # in the cell that has the most
+    ranks_per_gpu: int = 1
     steps: int
     seq_len: int
     seed: int
-    data: str | None  # a digest of the user's own text
+    data: str | None
     recipe: Recipe
     reference: Literal["auto", "process", "control"]
     timed: Timed | None = None
-    peak_tflops: float | None = None  # of one device, where the site states it
+    peak_tflops: float | None = None
     command: PlannedCommand | None = None
-    changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)  # by stack and id, under candidate.ds_config=
+    changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     requested: list[Requested] = Field(default_factory=list)
-    overridden: dict[str, list[str]] = Field(default_factory=dict)  # by config, its own values that no cell has
+    overridden: dict[str, list[str]] = Field(default_factory=dict)
 
     def on(self, stack: str, cell: Cell) -> Cell:
+        """Returns the cell as `stack` runs it. It differs only for a candidate that has its own ds_config."""
         return self.changed.get(stack, {}).get(cell.id, cell)
 
     def every_cell(self) -> list[Cell]:
-        return [*self.runnable(), *(cell for cells in self.changed.values() for cell in cells.values())]
+        """Lists the runnable cells, and their variants under each candidate's own ds_config."""
+        cells = self.runnable()
+        for variants in self.changed.values():
+            cells.extend(variants.values())
+        return cells
 
     def own_controls(self) -> dict[str, str]:
-        """By family, the command's cell that is its control, and so is not run a second time."""
-        ids = {cell.id for cell in self.cells} if self.command else set()
-        return {reference_group: control.id for reference_group, control in self.controls.items() if control.id in ids}
+        """Finds, by reference group, the id of a command's cell that is also the control, and so runs only once."""
+        if not self.command:
+            return {}
+        cell_ids = {cell.id for cell in self.cells}
+        return {group: control.id for group, control in self.controls.items() if control.id in cell_ids}
 
     def untestable(self) -> dict[str, str]:
-        """By name, with the reason, what was requested and can be seen before the run to have no cell."""
-        hindered = {cell.id: cell.cannot_run for cell in self.cells if cell.cannot_run}
-        return {
-            one.name: f"It cannot run here: {hindered[one.cells[0]]}." if one.cells else one.left_out
-            for one in self.requested
-            if all(name in hindered for name in one.cells)
-        }
+        """Finds what was requested and has no runnable cell. Returns the reason for each name."""
+        cannot_run = {cell.id: cell.cannot_run for cell in self.cells if cell.cannot_run}
+        reasons = {}
+        for requested in self.requested:
+            if not requested.cells:
+                reasons[requested.name] = requested.left_out
+            elif all(cell_id in cannot_run for cell_id in requested.cells):
+                reasons[requested.name] = f"It cannot run here: {cannot_run[requested.cells[0]]}."
+        return reasons
 
     def runnable(self) -> list[Cell]:
+        """Lists the cells that this hardware can run."""
         return [cell for cell in self.cells if cell.cannot_run is None]

@@ -17,15 +17,14 @@ from runner.config.settings import CommandSettings, Settings
 from runner.errors import UsageError, choose_from, nearest
 from runner.formatting import slug
 from runner.plan import axes, command_files
-from runner.plan.axes import Value
+from runner.plan.axes import Point, Value
 from runner.plan.cells import Cell, PlannedCommand
-from runner.plan.covering import Point
 from runner.plan.matrix import check_size
 from runner.protocol import templates
 
-_MOST_COPIED = 1 << 30
-_OF_THE_LAUNCH = ("nodes", "procs_per_node", "scenario")
-_IN_THE_CONFIG = (
+_MAX_COPIED_BYTES = 1 << 30
+_LAUNCH_AXES = ("nodes", "procs_per_node", "scenario")
+_DS_CONFIG_AXES = (
     "zero_stage",
     "offload",
     "hpz",
@@ -35,8 +34,8 @@ _IN_THE_CONFIG = (
     "clipping",
     "ds_config",
 )
-_CHANGE_NO_RESULT = ("zero_stage", "offload", "hpz", "quantize")
-_OF_THE_CELL = ("steps", "seed", "seq_len", "micro_batch", "global_batch", "max_grad_norm", "bf16", "fp16")
+_RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize")
+_CELL_PLACEHOLDERS = ("steps", "seed", "seq_len", "micro_batch", "global_batch", "max_grad_norm", "bf16", "fp16")
 # How a command line or a config file turns half precision on, and how a Python script does.
 _HALF_BY_OPTION = re.compile(
     r"""--(bf16|fp16)(?=$|["']|\s+(?!false|no\b|0|\{\{)|=(?:true|1))|\b(bf16|fp16)["']?\s*:\s*true"""
@@ -47,75 +46,124 @@ _HALF_IN_PYTHON = re.compile(r"""\b(bf16|fp16)\s*=\s*True|mixed_precision\s*=\s*
 
 
 @dataclass(frozen=True)
-class Template:
+class CommandTemplate:
+    """The user's command, which is filled in and run once for each cell."""
+
     job: PlannedCommand
-    own_axes: dict[str, list[Value]]
+    custom_axes: dict[str, list[Value]]  # the axes that the user made up, with their values
     precision: str | None  # the half precision that the command turns on by itself
 
     @property
-    def reached(self) -> list[str]:
+    def effective_axes(self) -> list[str]:
         """The axes that can make a difference to the job."""
-        uses = {*self.job.uses, *_OF_THE_LAUNCH}
-        uses |= {*_IN_THE_CONFIG} if "ds_config" in uses else set()
-        uses |= {"precision"} if uses & {"bf16", "fp16"} else set()
-        uses |= {"scaling"} if uses & {"micro_batch", "global_batch"} else set()
-        return [name for name in (*axes.AXES, *self.own_axes) if name in uses]
+        used = {*self.job.uses, *_LAUNCH_AXES}
+        if "ds_config" in used:
+            used.update(_DS_CONFIG_AXES)
+        if "bf16" in used or "fp16" in used:
+            used.add("precision")
+        if "micro_batch" in used or "global_batch" in used:
+            used.add("scaling")
+        return [name for name in (*axes.AXES, *self.custom_axes) if name in used]
 
-    def check(self, named: Collection[str]) -> None:
-        for name in sorted({*named, *self.own_axes} - {*self.reached}):
-            cure = (
-                f"Write {{{{{'ds_config' if name in _IN_THE_CONFIG else name}}}}} in the command or in command.config"
-            )
-            if name in self.own_axes and (close := nearest(name, list(axes.AXES))):
-                cure += f", or rename it to {close}"
-            raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {cure}.")
+    def require_effective(self, named_axes: Collection[str]) -> None:
+        """Raises UsageError if the user named an axis that makes no difference to the job."""
+        unused = {*named_axes, *self.custom_axes}.difference(self.effective_axes)
+        if not unused:
+            return
+        name = min(unused)
+        placeholder = _braced("ds_config" if name in _DS_CONFIG_AXES else name)
+        hint = f"Write {placeholder} in the command or in command.config"
+        if name in self.custom_axes and (similar := nearest(name, list(axes.AXES))):
+            hint += f", or rename it to {similar}"
+        raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {hint}.")
 
-    def spread(self, points: list[Point]) -> dict[str, Point]:
-        """By id, each point with each combination of the user's own axes."""
-        check_size(len(points) * math.prod(map(len, self.own_axes.values())))
-        rows = [dict(zip(self.own_axes, row, strict=True)) for row in itertools.product(*self.own_axes.values())]
-        return {
-            self._label(whole): whole
-            for point in points
-            for row in rows
-            if (whole := point | row | {"scenario": "command"})
-        }
+    def expand(self, points: list[Point]) -> dict[str, Point]:
+        """Combines each point with each combination of the custom axes. Returns the results by cell id."""
+        check_size(len(points) * math.prod(len(values) for values in self.custom_axes.values()))
+        expanded = {}
+        for point in points:
+            for values in itertools.product(*self.custom_axes.values()):
+                combined = point | dict(zip(self.custom_axes, values, strict=True))
+                combined["scenario"] = "command"
+                expanded[self._label(combined)] = combined
+        return expanded
 
-    def fitted(self, cell: Cell) -> Cell:
-        reference_group = self._label(cell.axes, without=_CHANGE_NO_RESULT)
+    def as_command_cell(self, cell: Cell) -> Cell:
+        """Names and groups a cell by only the axes that reach the command."""
         return cell.model_copy(
-            update={"id": self._label(cell.axes), "reference_group": reference_group, "shown": self.reached}
+            update={
+                "id": self._label(cell.axes),
+                "reference_group": self._label(cell.axes, without=_RESULT_NEUTRAL_AXES),
+                "shown": self.effective_axes,
+            }
         )
 
-    def control(self, members: list[Cell]) -> Point:
-        """At a stage that the user asked for, since their script may work at no other."""
-        plainest = max(members, key=lambda cell: (cell.axes["zero_stage"], cell.axes["offload"] == "none"))
-        unswept = len({(cell.axes["hpz"], cell.axes["quantize"]) for cell in members}) == 1
-        return plainest.axes | ({} if unswept else {"hpz": 1, "quantize": "none"})
+    def control_point(self, members: list[Cell]) -> Point:
+        """Chooses the axes of a reference group's control.
+
+        It keeps a ZeRO stage that the user asked for, since their script may work at no other.
+        """
+        base = max(members, key=lambda cell: (cell.axes["zero_stage"], cell.axes["offload"] == "none"))
+        point = dict(base.axes)
+        if len({(cell.axes["hpz"], cell.axes["quantize"]) for cell in members}) > 1:
+            point.update(hpz=1, quantize="none")
+        return point
 
     def _label(self, point: Point, without: Collection[str] = ()) -> str:
-        names = [name for name in self.reached if name in axes.AXES and name not in ("scenario", *without)]
-        own = [f"{name}_{slug(str(point[name]).replace('.', 'p'))}" for name in self.own_axes]
-        return "-".join(["command", axes.label(point, names), *own])
+        builtin_axes = [
+            name for name in self.effective_axes if name in axes.AXES and name not in ("scenario", *without)
+        ]
+        custom_tags = [f"{name}_{slug(str(point[name]).replace('.', 'p'))}" for name in self.custom_axes]
+        return "-".join(["command", axes.label(point, builtin_axes), *custom_tags])
 
 
-def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
-    """`matrix` holds the sweep's axes and the command line's."""
-    command, scenarios = (
-        settings.command,
-        _values("scenario", matrix.get("scenario", "command" * bool(settings.command) or "train")),
-    )
+def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | None:
+    """Reads and checks `command=`. Returns None for a run of the built-in cells.
+
+    `matrix` holds the sweep's axes and the command line's. Raises UsageError if the command conflicts with another
+    setting, has an unknown placeholder, or copies files that are missing or too large.
+    """
+    command = settings.command
+    _check_other_settings(settings, matrix)
     if command is None:
+        return None
+
+    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.AXES}
+    texts = _template_texts(command)
+    placeholders = [*axes.AXES, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK]
+    if command.config:
+        placeholders.append("config")
+    _check_axis_names(custom_axes, placeholders)
+    _check_placeholders(texts, [*placeholders, *custom_axes])
+    uses = _used_placeholders(texts)
+    if command.config and "config" not in uses:
+        raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
+    _check_pattern(command.pattern)
+
+    stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
+    job = PlannedCommand(
+        **command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps])
+    )
+    return CommandTemplate(job, custom_axes, _half_precision(command, texts.values()))
+
+
+def _check_other_settings(settings: Settings, matrix: Mapping[str, Any]) -> None:
+    default_scenario = "command" if settings.command else "train"
+    scenarios = _parse_values("scenario", matrix.get("scenario", default_scenario))
+    if settings.command is None:
         if "command" in scenarios:
             raise UsageError("scenario=command needs a command. Add command='python train.py ...'.")
-        return None
+        return
     if scenarios != ["command"]:
         raise UsageError("A run with command= has no other scenario. Leave matrix.scenario out, or use another sweep.")
     if settings.timing.enabled:
         raise UsageError("Your own command cannot be timed. Set timing.enabled=false.")
     if settings.data:
         raise UsageError("data= never reaches your own command, which reads its own. Leave it out.")
-    own = {name: _values(name, values) for name, values in matrix.items() if name not in axes.AXES}
+
+
+def _template_texts(command: CommandSettings) -> dict[str, str]:
+    """Returns each text that may hold placeholders, by what an error message calls it."""
     texts = {
         "the command": command.run,
         "command.prepare": command.prepare or "",
@@ -123,29 +171,25 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> Template | None:
     }
     if command.config:
         texts[command.config] = Document.load(Path(command.config).expanduser()).text
-    known = [*axes.AXES, *_OF_THE_CELL, *templates.OF_THE_RANK, *["config"] * bool(command.config)]
-    if taken := [name for name in own if name in known or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)]:
-        raise UsageError(
-            f"{taken[0]} cannot name an axis of your own. Use letters, digits and _, and no placeholder's name."
-        )
-    uses = _placeholders(texts, [*known, *own])
-    if command.config and "config" not in uses:
-        raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
-    _check_pattern(command.pattern)
-    stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
-    job = PlannedCommand(
-        **command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps])
-    )
-    return Template(job, own, _half_precision(command, texts.values()))
+    return texts
+
+
+def _check_axis_names(custom_axes: Iterable[str], placeholders: Collection[str]) -> None:
+    for name in custom_axes:
+        if name in placeholders or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise UsageError(
+                f"{name} cannot name an axis of your own. Use letters, digits and _, and no placeholder's name."
+            )
 
 
 def _half_precision(command: CommandSettings, texts: Iterable[str]) -> str | None:
+    """Finds the half precision, if any, that the command or a file that it names turns on."""
     searches = [(_HALF_BY_OPTION, text) for text in texts]
-    for path in command_files.named(command):
+    for path in command_files.input_files(command):
         if path.suffix == ".py":
-            searches.append((_HALF_IN_PYTHON, command_files.text_of(path)))
+            searches.append((_HALF_IN_PYTHON, command_files.read_text(path)))
         elif path.suffix in (".sh", ".yaml", ".yml", ".json"):
-            searches.append((_HALF_BY_OPTION, command_files.text_of(path)))
+            searches.append((_HALF_BY_OPTION, command_files.read_text(path)))
     for pattern, text in searches:
         if match := pattern.search(_without_comments(text)):
             return "".join(match.groups("")).lower()
@@ -157,40 +201,58 @@ def _without_comments(text: str) -> str:
 
 
 def copied(command: CommandSettings) -> dict[Path, Path]:
-    """By its name in the job's folder, each file of `command.files`."""
-    files, size = {}, 0
-    for given in command.files:
-        path = Path(given).expanduser()
+    """Lists the files that `command.files` copies, by their names in the job's folder.
+
+    Raises UsageError if a path does not exist, or if the files are too large.
+    """
+    files = {}
+    total_bytes = 0
+    for entry in command.files:
+        path = Path(entry).expanduser()
         if not path.exists():
-            raise UsageError(f"command.files: {given} does not exist. Check the path.")
-        name = Path(path.resolve().name) if path.is_absolute() or ".." in path.parts else path
+            raise UsageError(f"command.files: {entry} does not exist. Check the path.")
+        may_be_outside_cwd = path.is_absolute() or ".." in path.parts
+        destination = Path(path.resolve().name) if may_be_outside_cwd else path
         for file in _files_in(path):
-            files[name / file.relative_to(path)], size = file, size + file.stat().st_size
-            if size > _MOST_COPIED:
+            files[destination / file.relative_to(path)] = file
+            total_bytes += file.stat().st_size
+            if total_bytes > _MAX_COPIED_BYTES:
                 raise UsageError("command.files come to over 1 GiB. Put large data on a mount, or in the image.")
     return files
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """Not hidden files, which often hold tokens, nor the folders of runs."""
+    """Walks a path, leaving out run folders, and hidden files, which often hold tokens."""
     if path.is_file():
         yield path
     elif path.is_dir() and not (path / "run.json").exists():
-        for inner in sorted(path.iterdir()):
-            if not inner.name.startswith((".", "__pycache__")) and not (inner.is_symlink() and inner.is_dir()):
-                yield from _files_in(inner)
+        for child in sorted(path.iterdir()):
+            links_to_folder = child.is_symlink() and child.is_dir()
+            if not child.name.startswith((".", "__pycache__")) and not links_to_folder:
+                yield from _files_in(child)
 
 
-def _placeholders(texts: Mapping[str, str], known: list[str]) -> set[str]:
+def _check_placeholders(texts: Mapping[str, str], known: list[str]) -> None:
     for where, text in texts.items():
         for name in templates.names(text):
             if name not in known:
                 raise UsageError(
-                    f"{{{{{name}}}}} in {where} is no placeholder. Add matrix.{name}= to make it an axis, or put a "
+                    f"{_braced(name)} in {where} is no placeholder. Add matrix.{name}= to make it an axis, or put a "
                     f"backslash before it to keep it as text. {choose_from(name, known)}"
                 )
-    reaching = (_without_comments(text) for where, text in texts.items() if where != "command.metrics")
-    return {name for text in reaching for name in templates.names(text)}
+
+
+def _used_placeholders(texts: Mapping[str, str]) -> set[str]:
+    """Finds the placeholders that reach the job. Those in comments and in command.metrics do not."""
+    used: set[str] = set()
+    for where, text in texts.items():
+        if where != "command.metrics":
+            used.update(templates.names(_without_comments(text)))
+    return used
+
+
+def _braced(name: str) -> str:
+    return "{{" + name + "}}"
 
 
 def _check_pattern(pattern: str | None) -> None:
@@ -200,11 +262,13 @@ def _check_pattern(pattern: str | None) -> None:
         raise UsageError(str(error)) from None
 
 
-def _values(name: str, given: Any) -> list[Value]:
-    texts = [
-        str(one).lower() if isinstance(one, bool) else str(one)
-        for one in (given if isinstance(given, list) else [given])
-    ]
-    if not texts:
+def _parse_values(name: str, raw: Any) -> list[Value]:
+    """Reads the distinct values of an axis that takes anything. Only whole numbers do not stay text."""
+    items = raw if isinstance(raw, list) else [raw]
+    if not items:
         raise UsageError(f"matrix.{name} has no values, which would leave no cells. Give at least one.")
-    return list(dict.fromkeys(int(text) if re.fullmatch(r"0|[1-9][0-9]{0,8}", text) else text for text in texts))
+    values: list[Value] = []
+    for item in items:
+        text = str(item).lower() if isinstance(item, bool) else str(item)
+        values.append(int(text) if re.fullmatch(r"0|[1-9][0-9]{0,8}", text) else text)
+    return list(dict.fromkeys(values))

@@ -16,15 +16,22 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 @dataclass(frozen=True)
 class Clause:
+    """A test of one axis, such as `hpz>1`."""
+
     axis: str
     relation: str  # "=", "!=" or an ordering
     values: tuple[Value, ...]
 
     def holds(self, cell: Axes) -> bool:
-        value = cell[self.axis] if self.axis in cell else axes.DEFAULTS[self.axis]  # a run from before this axis
+        """Tells whether a cell with these axes passes the test."""
+        # A run that was stored before the axis existed has its default.
+        value = cell[self.axis] if self.axis in cell else axes.DEFAULTS[self.axis]
         if self.relation in _ORDERINGS:
-            return isinstance(value, int) and _ORDERINGS[self.relation](value, int(self.values[0]))
-        return (value in self.values) == (self.relation == "=")
+            compare = _ORDERINGS[self.relation]
+            return isinstance(value, int) and compare(value, int(self.values[0]))
+        if self.relation == "=":
+            return value in self.values
+        return value not in self.values
 
     def __str__(self) -> str:
         return f"{self.axis}{self.relation}{','.join(map(str, self.values))}"
@@ -33,32 +40,38 @@ class Clause:
 Condition = tuple[Clause, ...]
 
 
-def parse(given: Mapping[str, object], where: str) -> Condition:
-    return tuple(_clause(name, value, where) for name, value in given.items())
+def parse(raw: Mapping[str, object], where: str) -> Condition:
+    """Reads a condition from YAML, or raises UsageError. `where` names its source in the message."""
+    return tuple(_parse_clause(name, value, where) for name, value in raw.items())
 
 
 def holds(condition: Condition, cell: Axes) -> bool:
+    """Tells whether a cell with these axes meets every clause."""
     return all(clause.holds(cell) for clause in condition)
 
 
 def example(condition: Condition) -> dict[str, Value]:
-    """The first value of each axis that meets it."""
-    found = {}
+    """Returns axes that meet the condition: for each clause, the first value that passes."""
+    point = {}
     for clause in condition:
         axis = axes.AXES[clause.axis]
-        counts = (1, 2, 4, 8) if axis.counts else ()
-        tried = clause.values if clause.relation == "=" else (*counts, *axis.choices)
-        found[clause.axis] = next(value for value in tried if clause.holds({clause.axis: value}))
-    return found
+        if clause.relation == "=":
+            values = clause.values
+        elif axis.takes_counts:
+            values = (1, 2, 4, 8, *axis.choices)
+        else:
+            values = axis.choices
+        point[clause.axis] = next(value for value in values if clause.holds({clause.axis: value}))
+    return point
 
 
-def _clause(name: str, given: object, where: str) -> Clause:
-    written = re.fullmatch(r"\s*(<=|>=|!=|<|>)\s*(.+?)\s*", given) if isinstance(given, str) else None
-    if written is None:
-        return Clause(name, "=", tuple(axes.parse_all(name, given, where)))
-    relation, operand = written.groups()
+def _parse_clause(name: str, raw: object, where: str) -> Clause:
+    comparison = re.fullmatch(r"\s*(<=|>=|!=|<|>)\s*(.+?)\s*", raw) if isinstance(raw, str) else None
+    if comparison is None:
+        return Clause(name, "=", tuple(axes.parse_all(name, raw, where)))
+    relation, operand = comparison.groups()
     if relation == "!=":
         return Clause(name, relation, (axes.parse(name, operand, where),))
     if not isinstance(axes.find(name, where).default, int) or not operand.isdecimal():
-        raise UsageError(f"{where}.{name}: '{given}' cannot be ordered. Use {relation} with a whole-number axis.")
+        raise UsageError(f"{where}.{name}: '{raw}' cannot be ordered. Use {relation} with a whole-number axis.")
     return Clause(name, relation, (int(operand),))

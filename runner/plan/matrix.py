@@ -14,220 +14,293 @@ from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from
 from runner.formatting import listing
 from runner.plan import axes, conditions, covering, rules
-from runner.plan.axes import Value
+from runner.plan.axes import Point, Value
 from runner.plan.cell_config import overlay, user_axes
-from runner.plan.covering import Objection, Point
+from runner.plan.covering import Constraint
+from runner.plan.factors import Factor, build_factors, factor_axes, merge, parse_paired
 
 MAX_POINTS = 100_000
 
 
 @dataclass(frozen=True)
 class Expansion:
+    """The points of a matrix, valid or not.
+
+    Attributes:
+        points: All of them.
+        listed: Those that were named singly: under `only` or `include`, and each config as it was saved.
+        swept: By axis, the sweep's values that must be tested. A covering array has none.
+        coverage: A sentence on what the points cover, if they are not the whole product.
+    """
+
     points: list[Point]
-    listed: list[Point]  # those that were named one by one: under only or include, and each config as it was saved
-    swept: dict[str, list[Value]]  # by axis, the sweep's values that must be tested. A covering array has none
-    coverage: str | None  # what the points cover, where they are not the whole product
+    listed: list[Point]
+    swept: dict[str, list[Value]]
+    coverage: str | None
 
 
 class Matrix:
+    """The axes that a run varies, from its sweep, its command line and its DeepSpeed configs.
+
+    A point starts from a base point: the defaults, or the axes of one of the user's configs. The sweep's values
+    replace the base's, and the command line's replace the sweep's.
+
+    Attributes:
+        configs: The user's DeepSpeed configs, by name.
+        command_line_axes: The values of each `matrix.AXIS=` on the command line.
+        named_axes: The axes that the sweep or the command line sets.
+    """
+
     def __init__(
         self,
         settings: Settings,
-        narrowed: Mapping[str, list[str]],
+        command_line_axes: Mapping[str, list[str]],
         device: str,
         configs: Mapping[str, UserConfig] | None = None,
     ) -> None:
-        """`narrowed` holds the command line's `matrix.*`, which replaces the sweep's values wherever they stand."""
         if "ds_config" in settings.matrix:
             raise UsageError("ds_config is not written under matrix. Move it to the top level of the sweep.")
         self.configs = configs or {}
+        self.command_line_axes = _parse_axes(command_line_axes, "matrix")
+        self._overrides = self.command_line_axes  # emptied under `only`, which the command line does not narrow
         self._cover = settings.cover
-        self._given, free = _columns(narrowed, "matrix"), _columns(settings.matrix, "matrix")
-        self.typed = self._given
-        self._gpus_only = {k: v for k, v in _columns(settings.on_gpus, "on_gpus").items() if k not in self._given}
-        if device == "cuda":
-            free |= {name: [*free.get(name, [axes.DEFAULTS[name]]), *more] for name, more in self._gpus_only.items()}
-            self._gpus_only = {}
+        self._has_only = bool(settings.only)
+
+        unpaired, self._omitted_gpu_values = self._unpaired_axes(settings, device)
         if settings.cover and settings.paired:
             raise UsageError("A sweep with cover: cannot have paired axes. Use exclude: to rule combinations out.")
-        self._factors = _factors(free | self._given, [_pairs(group) for group in settings.paired], self._given)
-        self._exclusions = [_objection(exclusion, "exclude") for exclusion in settings.exclude]
-        self._of_the_sweep = {name for factor in self._factors for name in factor[0]} - self._given.keys()
-        self._open_to_configs = free.keys() - self._given.keys()
-        first = _merge(*(factor[0] for factor in self._factors))
-        extras = [first | _point(one, "include") for one in settings.include]
-        self._only = bool(settings.only)
-        if self._only:
-            self._factors, self._given, extras = [], {}, [_point(one, "only") for one in settings.only]
-        self.named = {name for row in (*extras, *(factor[0] for factor in self._factors)) for name in row}
-        self._starts = {name: _start(name, config) for name, config in self.configs.items()} or {"none": axes.DEFAULTS}
-        self._extras = [
-            start | one
-            for one in extras
-            if all(one[name] in values for name, values in self._given.items())
-            for start in self._starts_of(one)
-        ]
+        paired = [parse_paired(group) for group in settings.paired]
+        self._factors = build_factors(unpaired | self._overrides, paired, self._overrides)
+        self._exclusions = [_parse_constraint(exclusion, "exclude") for exclusion in settings.exclude]
+        self._sweep_axes = factor_axes(self._factors) - self._overrides.keys()
+        self._unpaired_sweep_axes = unpaired.keys() - self._overrides.keys()
+
+        first_point = merge(*(factor[0] for factor in self._factors))
+        entries = [first_point | _parse_point(entry, "include") for entry in settings.include]
+        if self._has_only:
+            self._factors = []
+            self._overrides = {}
+            entries = [_parse_point(entry, "only") for entry in settings.only]
+        self.named_axes = factor_axes(self._factors).union(*entries)
+
+        self._base_points = {name: _base_point(name, config) for name, config in self.configs.items()}
+        if not self._base_points:
+            self._base_points = {"none": axes.DEFAULTS}
+        self._extra_points = self._complete_entries(entries)
 
     def values(self, name: str) -> list[Value]:
-        in_factors = [row[name] for factor in self._factors for row in factor if name in row]
-        usual = [] if self._only else in_factors or [start[name] for start in self._starts.values()]
-        return _distinct([*usual, *(extra[name] for extra in self._extras)])
+        """Lists the distinct values that an axis takes."""
+        values: list[Value] = []
+        for factor in self._factors:
+            values += [row[name] for row in factor if name in row]
+        if not values and not self._has_only:
+            values = [base[name] for base in self._base_points.values()]
+        values += [point[name] for point in self._extra_points]
+        return _distinct(values)
 
-    def expand(self, setting: rules.RuleContext) -> Expansion:
-        points, coverage = list[Point](), None
-        for start in () if self._only else self._starts.values():
-            own, coverage = self._covering(self._cover, setting, start) if self._cover else (self._product(start), None)
-            points += own
-        if not points and not self._extras:
+    def expand(self, context: rules.RuleContext) -> Expansion:
+        """Lists the points. Raises UsageError if there are none, or too many."""
+        points, coverage = self._generate_points(context)
+        if not points and not self._extra_points:
             raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
-        swept = {}
-        for name in () if self._cover or self._only else sorted(self._of_the_sweep):
-            kept = {point[name] for point in points}
-            swept[name] = [value for value in self.values(name) if value in kept]
-        listed = [self._settled(point, setting, self.named) for point in self._extras]
-        if self._of_the_sweep and not self._only:
-            listed += [self._as_saved(name, setting) for name in self.configs]
-        return Expansion(
-            [*(self._settled(one, setting, self.named) for one in points), *listed], listed, swept, coverage
-        )
+        listed = [self._resolve(point, context, self.named_axes) for point in self._extra_points]
+        if self._sweep_axes and not self._has_only:
+            listed += [self._saved_config_point(name, context) for name in self.configs]
+        resolved = [self._resolve(point, context, self.named_axes) for point in points]
+        return Expansion([*resolved, *listed], listed, self._swept_values(points), coverage)
 
-    def under(self, config: UserConfig, point: Point, setting: rules.RuleContext) -> Point:
-        """The same point with another config, which decides whatever was not named."""
-        kept = {name: point[name] for name in point if name in self.named or name not in axes.AXES}
-        base = str(point["ds_config"])
-        if base in self.configs and self._of_the_sweep and self._as_saved(base, setting).items() <= point.items():
-            # Beside the baseline's config as it was saved stands the candidate's as it was saved.
-            own = user_axes.axes_of(config).keys() - self._given.keys()
-            kept = {name: value for name, value in kept.items() if name not in own}
+    def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:
+        """Moves a point to a candidate's config, which then decides each axis that the user did not name."""
+        kept = {name: value for name, value in point.items() if name in self.named_axes or name not in axes.AXES}
+        if self._is_saved_config_point(point, context):
+            # The baseline's config as it was saved is compared with the candidate's as it was saved.
+            for name in user_axes.from_config(config):
+                if name not in self._overrides:
+                    kept.pop(name, None)
         for axis, section in overlay.SECTIONS.items():
-            if kept.get(axis) == "own" and axis not in self._given and section not in config.content:
+            if kept.get(axis) == "own" and axis not in self._overrides and section not in config.content:
                 del kept[axis]
-        return self._settled(_start(base, config) | kept, setting, kept, config)
+        base = _base_point(str(point["ds_config"]), config)
+        return self._resolve(base | kept, context, kept, config)
 
-    def _settled(
-        self, point: Point, setting: rules.RuleContext, named: Collection[str], config: UserConfig | None = None
+    def _unpaired_axes(self, settings: Settings, device: str) -> tuple[dict[str, list[Value]], dict[str, list[Value]]]:
+        """Returns the values under the sweep's `matrix`, and those under `on_gpus` that this device leaves out."""
+        unpaired = _parse_axes(settings.matrix, "matrix")
+        on_gpus = _parse_axes(settings.on_gpus, "on_gpus")
+        gpu_values = {name: values for name, values in on_gpus.items() if name not in self._overrides}
+        if device != "cuda":
+            return unpaired, gpu_values
+        for name, values in gpu_values.items():
+            unpaired[name] = unpaired.get(name, [axes.DEFAULTS[name]]) + values
+        return unpaired, {}
+
+    def _complete_entries(self, entries: list[Point]) -> list[Point]:
+        """Turns each entry of `include` or `only` that the command line allows into a point for each base."""
+        points = []
+        for entry in entries:
+            if all(entry[name] in values for name, values in self._overrides.items()):
+                points += [base | entry for base in self._base_points_for(entry)]
+        return points
+
+    def _base_points_for(self, entry: Point) -> list[Point]:
+        name = entry.get("ds_config")
+        if name is None:
+            return list(self._base_points.values())
+        bases = {"none": axes.DEFAULTS, **self._base_points}
+        if name not in bases:
+            raise UsageError(f"No file of ds_config= is named {name}. {choose_from(name, bases)}")
+        return [bases[str(name)]]
+
+    def _generate_points(self, context: rules.RuleContext) -> tuple[list[Point], str | None]:
+        if self._has_only:
+            return [], None
+        points = []
+        coverage = None
+        for base in self._base_points.values():
+            if self._cover:
+                covering_points, coverage = self._covering_array(self._cover, context, base)
+                points += covering_points
+            else:
+                points += self._product(base)
+        return points, coverage
+
+    def _swept_values(self, points: list[Point]) -> dict[str, list[Value]]:
+        if self._cover or self._has_only:
+            return {}
+        swept = {}
+        for name in sorted(self._sweep_axes):
+            not_excluded = {point[name] for point in points}
+            swept[name] = [value for value in self.values(name) if value in not_excluded]
+        return swept
+
+    def _resolve(
+        self, point: Point, context: rules.RuleContext, named_axes: Collection[str], config: UserConfig | None = None
     ) -> Point:
-        point = axes.settle(point, setting.procs_per_node)
+        point = axes.resolve(point, context.procs_per_node)
         config = config or self.configs.get(str(point["ds_config"]))
-        ranks = int(point["nodes"]) * setting.procs(point)
-        return user_axes.fitted(point, config, named, ranks) if config else point
+        if config is None:
+            return point
+        return user_axes.adjust_unnamed_axes(point, config, named_axes, context.world_size(point))
 
-    def _as_saved(self, name: str, setting: rules.RuleContext) -> Point:
-        """The config with none of the sweep's changes, on the first of its node counts that suits it."""
-        point = dict(self._starts[name])
-        for axis in self._of_the_sweep - {*user_axes.axes_of(self.configs[name]), "clipping"}:
+    def _saved_config_point(self, name: str, context: rules.RuleContext) -> Point:
+        """Returns the point of a config with none of the sweep's changes, on the first node count that is valid."""
+        point = dict(self._base_points[name])
+        set_by_config = {*user_axes.from_config(self.configs[name]), "clipping"}
+        for axis in self._sweep_axes - set_by_config:
             if point[axis] not in self.values(axis):
                 point[axis] = self.values(axis)[0]
-        point |= {axis: values[0] for axis, values in self._given.items() if point[axis] not in values}
-        tried = [self._settled(point | {"nodes": nodes}, setting, self._given) for nodes in self.values("nodes")]
-        return next((one for one in tried if rules.why_not(one, setting) is None), tried[0])
+        for axis, values in self._overrides.items():
+            if point[axis] not in values:
+                point[axis] = values[0]
+        options = [self._resolve(point | {"nodes": nodes}, context, self._overrides) for nodes in self.values("nodes")]
+        for option in options:
+            if rules.why_invalid(option, context) is None:
+                return option
+        return options[0]
 
-    def _factors_for(self, start: Point) -> list[list[Point]]:
-        """A config's own values join those of the sweep, but not those of the command line."""
-        config = self.configs.get(str(start["ds_config"]))
-        own = user_axes.stated_axes(config) if config else {}
+    def _is_saved_config_point(self, point: Point, context: rules.RuleContext) -> bool:
+        name = str(point["ds_config"])
+        if name not in self.configs or not self._sweep_axes:
+            return False
+        return self._saved_config_point(name, context).items() <= point.items()
+
+    def _factors_for(self, base: Point) -> list[Factor]:
+        """Adds a config's own values to the sweep's, but not to the command line's."""
+        config = self.configs.get(str(base["ds_config"]))
+        stated = user_axes.stated_axes(config) if config else {}
         factors = []
         for factor in self._factors:
-            joining = [{name: own[name]} for name in factor[0] if name in own and name in self._open_to_configs]
-            factors.append(factor + [row for row in joining if row not in factor])
+            config_rows = [
+                {name: stated[name]} for name in factor[0] if name in stated and name in self._unpaired_sweep_axes
+            ]
+            factors.append(factor + [row for row in config_rows if row not in factor])
         return factors
 
-    def _starts_of(self, extra: Point) -> list[Point]:
-        if (name := extra.get("ds_config")) is None:
-            return list(self._starts.values())
-        if name not in (starts := {"none": axes.DEFAULTS, **self._starts}):
-            raise UsageError(f"No file of ds_config= is named {name}. {choose_from(name, starts)}")
-        return [starts[str(name)]]
-
-    def _product(self, start: Point) -> list[Point]:
-        factors = self._factors_for(start)
-        check_size(len(self._starts) * math.prod(len(factor) for factor in factors))
-        product = (_merge(start, *parts) for parts in itertools.product(*factors))
+    def _product(self, base: Point) -> list[Point]:
+        factors = self._factors_for(base)
+        check_size(len(self._base_points) * math.prod(len(factor) for factor in factors))
+        product = (merge(base, *rows) for rows in itertools.product(*factors))
         return [point for point in product if not any(excludes(point) for excludes in self._exclusions)]
 
-    def _covering(self, cover: Cover, setting: rules.RuleContext, start: Point) -> tuple[list[Point], str]:
-        values = {name: [default] for name, default in start.items()}
-        values |= {name: [row[name] for row in factor] for factor in self._factors_for(start) for name in factor[0]}
-        whole = [setting.procs({"procs_per_node": one}) for one in values["procs_per_node"]]
-        values["hpz"] = _distinct([size for one in values["hpz"] for size in (whole if one == "node" else [one])])
-        triples = []
-        for group in cover.triples:
-            for name in group.axes:
-                axes.find(name, "cover.triples")
-            where = {name: axes.parse(name, value, "cover.triples.where") for name, value in group.where.items()}
-            triples.append(covering.Triples(tuple(group.axes), where))
-        counts = {name: len(own) for name, own in values.items() if len(own) > 1}
-        chosen = [
-            *itertools.combinations(counts, 2),
-            *(one for group in triples for one in itertools.combinations(group.axes, 3)),
-        ]
-        check_size(sum(math.prod(counts.get(name, 1) for name in names) for names in chosen), "combinations to cover")
-        objections: list[Objection] = [functools.partial(rule, setting=setting) for rule in rules.RULES]
-        apart = [_objection(one, "cover.apart") for one in cover.apart]
-        found = covering.cover(values, triples, objections + self._exclusions, apart)
+    def _covering_array(self, cover: Cover, context: rules.RuleContext, base: Point) -> tuple[list[Point], str]:
+        values = self._values_to_cover(base, context)
+        triples = _parse_triples(cover)
+        check_size(_count_combinations(values, triples), "combinations to cover")
+        rule_constraints: list[Constraint] = [functools.partial(rule, context=context) for rule in rules.RULES]
+        soft_constraints = [_parse_constraint(condition, "cover.apart") for condition in cover.apart]
+        array = covering.cover(values, triples, rule_constraints + self._exclusions, soft_constraints)
+        points = array.points
+        if not points:  # keep one invalid point, so that the plan skips it and gives the reason
+            points = [{name: axis_values[0] for name, axis_values in values.items()}]
+        return points, self._describe_coverage(array, triples)
 
-        among = "; ".join(
-            listing(group.axes) + "".join(f", with {name}={value}" for name, value in group.where.items())
-            for group in triples
-        )
-        said = f"The cells hold all {found.pairs:,} valid pairs of values"
-        said += f", and all {found.triples:,} valid triples among: {among}." if found.triples else "."
-        if self._gpus_only:
-            added = listing(f"{name}={','.join(map(str, more))}" for name, more in self._gpus_only.items())
-            said += f" On GPUs the sweep also has {added}."
-        # Where nothing is valid, one point still goes on, to be skipped with its reason.
-        return found.points or [{name: own[0] for name, own in values.items()}], said
+    def _values_to_cover(self, base: Point, context: rules.RuleContext) -> dict[str, list[Value]]:
+        values = {name: [value] for name, value in base.items()}
+        for factor in self._factors_for(base):
+            for name in factor[0]:
+                values[name] = [row[name] for row in factor]
+        hpz_sizes: list[Value] = []
+        for hpz in values["hpz"]:
+            if hpz == "node":
+                hpz_sizes += [context.ranks_per_node({"procs_per_node": procs}) for procs in values["procs_per_node"]]
+            else:
+                hpz_sizes.append(hpz)
+        values["hpz"] = _distinct(hpz_sizes)
+        return values
+
+    def _describe_coverage(self, array: covering.Covering, triples: list[covering.Triples]) -> str:
+        text = f"The cells hold all {array.pairs:,} valid pairs of values"
+        if array.triples:
+            groups = "; ".join(_describe_triples(group) for group in triples)
+            text += f", and all {array.triples:,} valid triples among: {groups}"
+        text += "."
+        if self._omitted_gpu_values:
+            omitted = [f"{name}={','.join(map(str, values))}" for name, values in self._omitted_gpu_values.items()]
+            text += f" On GPUs the sweep also has {listing(omitted)}."
+        return text
 
 
 def check_size(size: int, what: str = "points") -> None:
+    """Raises UsageError for a matrix that is too large to plan."""
     if size > MAX_POINTS:
         raise UsageError(f"The matrix has {size:,} {what}, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
 
 
-def _start(name: str, config: UserConfig) -> Point:
-    return axes.DEFAULTS | user_axes.axes_of(config) | {"ds_config": name}
+def _base_point(name: str, config: UserConfig) -> Point:
+    return axes.DEFAULTS | user_axes.from_config(config) | {"ds_config": name}
 
 
-def _point(given: Mapping[str, Any], where: str) -> Point:
-    return {name: axes.parse(name, value, where) for name, value in given.items()}
+def _parse_point(raw: Mapping[str, Any], where: str) -> Point:
+    return {name: axes.parse(name, value, where) for name, value in raw.items()}
 
 
-def _columns(given: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
-    return {name: _distinct(axes.parse_all(name, values, where)) for name, values in given.items()}
+def _parse_axes(raw: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
+    return {name: _distinct(axes.parse_all(name, values, where)) for name, values in raw.items()}
 
 
-def _objection(condition: Mapping[str, Any], where: str) -> Objection:
+def _parse_constraint(condition: Mapping[str, Any], where: str) -> Constraint:
     return functools.partial(conditions.holds, conditions.parse(condition, where))
 
 
-def _factors(
-    free: dict[str, list[Value]], paired: list[list[Point]], given: dict[str, list[Value]]
-) -> list[list[Point]]:
-    factors, taken = [], set[str]()
-    for rows in paired:
-        for name in list(rows[0]):
-            if name in taken or (name in free and name not in given):
-                raise UsageError(f"{name} is paired, and is also in the matrix or another pair. Keep it in one.")
-            if name in given and set(given[name]) <= {row[name] for row in rows}:
-                rows = [row for row in rows if row[name] in given[name]]
-            elif name in given:  # a new value has no partner, so the axis leaves the pair
-                rows = [{key: value for key, value in row.items() if key != name} for row in rows]
-        taken |= set(rows[0])
-        factors.append(rows)
-    unpaired = [name for name in axes.AXES if name in free and name not in taken]
-    return [[{name: value} for value in free[name]] for name in unpaired] + factors
+def _parse_triples(cover: Cover) -> list[covering.Triples]:
+    triples = []
+    for group in cover.triples:
+        for name in group.axes:
+            axes.find(name, "cover.triples")  # raises for an unknown axis
+        triples.append(covering.Triples(tuple(group.axes), _parse_point(group.where, "cover.triples.where")))
+    return triples
 
 
-def _pairs(group: Mapping[str, Any]) -> list[Point]:
-    columns = {name: axes.parse_all(name, values, "paired") for name, values in group.items()}
-    if len({len(values) for values in columns.values()}) != 1:
-        counts = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
-        raise UsageError(f"Paired axes need the same number of values, but {counts or 'a pair is empty'}.")
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def _count_combinations(values: Mapping[str, list[Value]], triples: list[covering.Triples]) -> int:
+    varied_axes = [name for name in values if len(values[name]) > 1]
+    axis_groups: list[tuple[str, ...]] = list(itertools.combinations(varied_axes, 2))
+    for group in triples:
+        axis_groups += itertools.combinations(group.axes, 3)
+    return sum(math.prod(len(values[name]) for name in names) for names in axis_groups)
 
 
-def _merge(*parts: Point) -> Point:
-    return {name: value for part in parts for name, value in part.items()}
+def _describe_triples(group: covering.Triples) -> str:
+    return listing(group.axes) + "".join(f", with {name}={value}" for name, value in group.where.items())
 
 
 def _distinct(values: list[Value]) -> list[Value]:

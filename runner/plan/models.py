@@ -17,20 +17,32 @@ from runner.errors import UsageError
 _BYTE_VALUES = 256
 # Names of transformers' classes that may predict the next token. The worker checks those of the last kind.
 _MAY_BE_CAUSAL = re.compile(r"CausalLM|LMHead|Decoder$|ForConditionalGeneration$")
-_BUILT_IN = {"lr": 1e-3, "bucket_size": 50_000}  # DeepSpeed's 5e8 would put a tiny model in one bucket
-_PRETRAINED = {"lr": 2e-5, "bucket_size": 20_000_000}
+# DeepSpeed's default bucket size of 5e8 would put a tiny model in one bucket.
+_BUILT_IN_DEFAULTS = {"lr": 1e-3, "bucket_size": 50_000}
+_PRETRAINED_DEFAULTS = {"lr": 2e-5, "bucket_size": 20_000_000}
 
 
 class Model(Record):
-    source: str | None = None  # a hub name or a folder
-    config: dict[str, Any] = Field(default_factory=dict)  # or the keys of a config.json, for a model trained here
-    parameters: float | None = Field(default=None, gt=0)  # for estimates, before a hub model is fetched
+    """A model to train. It has either a `source` or a `config`.
+
+    Attributes:
+        source: A hub name or a folder with pretrained weights.
+        config: The keys of a config.json, for a model that the run pretrains itself.
+        parameters: Its size, for estimates before a hub model is fetched.
+        pretrain_steps: How long the run pretrains a model that has no source.
+        lr: The learning rate, unless the recipe sets one.
+        bucket_size: The size of ZeRO's communication buckets, in elements.
+    """
+
+    source: str | None = None
+    config: dict[str, Any] = Field(default_factory=dict)
+    parameters: float | None = Field(default=None, gt=0)
     pretrain_steps: int = Field(default=150, ge=1)
     lr: float = Field(gt=0)
     bucket_size: int = Field(ge=1)
 
     @model_validator(mode="after")
-    def _can_be_built(self) -> Model:
+    def _check_buildable(self) -> Model:
         if self.source and self.config:
             raise ValueError("source and config each describe the whole model. Keep one.")
         if not self.source and "model_type" not in self.config:
@@ -42,22 +54,32 @@ class Model(Record):
 
     @property
     def folder(self) -> Path | None:
-        return Path(self.source) if self.source and Path(self.source).is_absolute() else None
+        """The folder of its weights, if its source is a folder and not a hub name."""
+        if self.source and Path(self.source).is_absolute():
+            return Path(self.source)
+        return None
 
 
-def find(name: str, library: ConfigComposer) -> Model:
-    if name not in library.names("model") and ("/" in name or Path(name).is_dir()):
-        fields, where = {"source": name}, "matrix.model"
+def find(name: str, composer: ConfigComposer) -> Model:
+    """Looks up a value of the `model` axis. Raises UsageError if it names no valid model."""
+    if name not in composer.names("model") and ("/" in name or Path(name).is_dir()):
+        where = "matrix.model"
+        fields = {"source": name}
     else:
-        where = str(library.path("model", name))
-        fields = library.compose("config", [f"+model@chosen='{name}'"]).get("chosen") or {}
-    if isinstance(source := fields.get("source"), str):
-        fields["source"] = _source(source, where)
-    return validate(Model, (_PRETRAINED if source else _BUILT_IN) | fields, where)
+        where = str(composer.path("model", name))
+        fields = composer.compose("config", [f"+model@chosen='{name}'"]).get("chosen") or {}
+    source = fields.get("source")
+    if isinstance(source, str):
+        fields["source"] = _resolve_source(source, where)
+    defaults = _PRETRAINED_DEFAULTS if source else _BUILT_IN_DEFAULTS
+    return validate(Model, defaults | fields, where)
 
 
 def require_a_causal_lm(model: Model, folder: Path | None) -> None:
-    """transformers would silently give any other model a language-model head, and that is not what was named."""
+    """Raises UsageError if the model's config names an architecture that is not a causal language model.
+
+    transformers would silently give such a model a language-model head, which is not what the user named.
+    """
     classes = []
     # A config that cannot be read is refused with transformers' own reason, once there is a stack.
     with contextlib.suppress(OSError, ValueError, AttributeError, TypeError, RecursionError):
@@ -70,11 +92,12 @@ def require_a_causal_lm(model: Model, folder: Path | None) -> None:
         )
 
 
-def _source(given: str, where: str) -> str:
-    folder = Path(given).expanduser()
-    if not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", given, re.ASCII):
-        return given
+def _resolve_source(source: str, where: str) -> str:
+    """Returns a hub name as it is, and a folder as an absolute path."""
+    folder = Path(source).expanduser()
+    if not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII):
+        return source
     if not (folder / "config.json").is_file():
         problem = "has no config.json" if folder.is_dir() else "is not a folder"
-        raise UsageError(f"{where}: {given} {problem}. Name a folder that save_pretrained wrote, or ORG/MODEL.")
+        raise UsageError(f"{where}: {source} {problem}. Name a folder that save_pretrained wrote, or ORG/MODEL.")
     return str(folder.absolute())

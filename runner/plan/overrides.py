@@ -1,4 +1,7 @@
-"""Takes out of the command line what must stay text. Hydra would read 5.10 as 5.1, and refuse `~`, `#` and `a,b`."""
+"""Sorts the command line's overrides into those for Hydra and those that must stay text.
+
+Hydra would read 5.10 as 5.1, and refuse `~`, `#` and `a,b`.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,9 @@ from runner.errors import UsageError
 from runner.plan.axes import AXES
 
 GROUPS = ("sweep", "stack", "launcher", "site")
-_PATHS = ("out", "waivers", "data")
+_PATH_SETTINGS = ("out", "waivers", "data")
 # Hydra's grammar would refuse their `&`, `|` and `#`, and read the `,` between two partitions as a sweep.
-_SITE_TEXT = (
+_SITE_TEXT_SETTINGS = (
     *("site.nvme_path", "site.containers.base", "site.containers.repository"),
     *("site.slurm.partition", "site.slurm.account", "site.slurm.constraint"),
     *("site.k8s.context", "site.k8s.helper_image", "site.k8s.gpu_resource"),
@@ -27,6 +30,17 @@ _SITE_TEXT = (
 
 @dataclass
 class Overrides:
+    """The command line's KEY=VALUE arguments, by what reads them.
+
+    Attributes:
+        groups: The file that is chosen in each config group, such as `sweep`.
+        sides: The keys under `baseline.` and under `candidate.`.
+        matrix: The values of each `matrix.AXIS=`.
+        text: Top-level settings that hold paths or patterns.
+        command: The keys under `command.`.
+        for_hydra: All the subkey, in Hydra's syntax.
+    """
+
     groups: dict[str, str] = field(default_factory=dict)
     sides: dict[str, dict[str, str]] = field(default_factory=lambda: {"baseline": {}, "candidate": {}})
     matrix: dict[str, list[str]] = field(default_factory=dict)
@@ -36,40 +50,41 @@ class Overrides:
 
 
 def split(arguments: Sequence[str]) -> Overrides:
+    """Sorts the arguments. Raises UsageError for one that is not a well-formed override."""
     overrides = Overrides()
     for argument in arguments:
         key, equals, value = argument.lstrip("+").partition("=")
-        head, _, rest = key.partition(".")
+        section, _, subkey = key.partition(".")
         if argument.startswith("~"):
             _check_depth(key, value)
             overrides.for_hydra.append(argument)
         elif not equals or not key:
             raise UsageError(f"'{argument}' is not an override. Write KEY=VALUE, such as +sweep=hpz or steps=20.")
-        elif not value.strip() and not rest.startswith("env."):
+        elif not value.strip() and not subkey.startswith("env."):
             raise UsageError(f"{key}= has no value. If it came from a shell variable, that variable is empty.")
         elif key == "launcher" and value.lower() in LAUNCHERS:
             overrides.groups[key] = value.lower()
         elif key in GROUPS:
             overrides.groups[key] = value
-        elif key in _PATHS:
+        elif key in _PATH_SETTINGS:
             overrides.text[key] = unquote(value)
-        elif key in _SITE_TEXT:
-            overrides.for_hydra.append(f"++{key}={_quoted(unquote(value))}")
+        elif key in _SITE_TEXT_SETTINGS:
+            overrides.for_hydra.append(f"++{key}={_quote_for_hydra(unquote(value))}")
         elif key in ("cells", "ds_config", "matrix.ds_config"):
-            overrides.text[rest or key] = several(value)
+            overrides.text[key.removeprefix("matrix.")] = several(value)
         elif key == "command":
             overrides.command["run"] = value
-        elif head == "command":
-            overrides.command[rest] = several(value) if rest == "files" else value
-        elif (key, value.lower()) == ("scenario", "command"):
+        elif section == "command":
+            overrides.command[subkey] = several(value) if subkey == "files" else value
+        elif key == "scenario" and value.lower() == "command":
             overrides.matrix[key] = ["command"]
-        elif head == "matrix" and rest:
-            overrides.matrix[rest] = several(value)
-        elif head in overrides.sides and rest:
-            overrides.sides[head][rest] = unquote(value)
+        elif section == "matrix" and subkey:
+            overrides.matrix[subkey] = several(value)
+        elif section in overrides.sides and subkey:
+            overrides.sides[section][subkey] = unquote(value)
         elif key in overrides.sides and not value.startswith("{"):
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
-        elif key in AXES and key != "procs_per_node":  # which is a setting too
+        elif key in AXES and key != "procs_per_node":  # procs_per_node is both an axis and a setting
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
         else:
             _check_depth(key, value)
@@ -78,7 +93,7 @@ def split(arguments: Sequence[str]) -> Overrides:
 
 
 def several(text: str) -> list[str]:
-    """`[a,b]`, `a,b` or `a`. A path that exists is one value, whatever its name holds, and so is what is quoted."""
+    """Splits `[a,b]`, `a,b` or `a` into values. Quoted text is one value, and so is a path that exists."""
     if _exists(text):
         return [text]
     inner = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", text, flags=re.DOTALL)
@@ -87,11 +102,13 @@ def several(text: str) -> list[str]:
 
 
 def unquote(text: str) -> str:
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+    """Removes one pair of matching quotes from around the text."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if is_quoted else text
 
 
 def _check_depth(key: str, value: str) -> None:
-    """Hydra's parser recurses, once for each part of the key and for each bracket outside quotes."""
+    """Refuses deep nesting. Hydra's parser recurses for each part of the key and each bracket outside quotes."""
     interpolations.check_text(value, f"{key:.60}=")
     depth = deepest = key.count(".") + key.count("[")
     for token in re.findall(r"""'[^']*'|"[^"]*"|[][{}()]""", value):
@@ -104,8 +121,11 @@ def _check_depth(key: str, value: str) -> None:
         raise UsageError(f"{key:.60}= nests deeper than the limit of {MOST_DEPTH}. Check its brackets and dots.")
 
 
-def _quoted(text: str) -> str:
-    return text if text == "null" else QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+def _quote_for_hydra(text: str) -> str:
+    if text == "null":
+        return text
+    without_interpolation = text.replace("${", "\\${")
+    return QuotedString(without_interpolation, Quote.single).with_quotes()
 
 
 def _exists(text: str) -> bool:

@@ -1,4 +1,7 @@
-"""Which cells run which library. transformers imports several wherever they are installed, which tests nothing."""
+"""Which cells run which library.
+
+An import is not enough: transformers imports several libraries wherever they are installed, which tests nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.formatting import listing
-from runner.plan.axes import Axes, Value
-from runner.plan.covering import Point
+from runner.plan.axes import Axes, Point, Value
 from runner.plan.sides import Side
 
 
@@ -21,13 +23,14 @@ class Usage:
     values: tuple[Value, ...]
 
     def holds(self, cell: Axes) -> bool:
+        """Tells whether a cell with these axes runs the library."""
         return cell[self.axis] in self.values
 
     @property
     def cure(self) -> str:
-        return (
-            f"Only cells with {self.axis}={listing(self.values, 'or')} run it. Add matrix.{self.axis}={self.values[0]}."
-        )
+        """Tells the user how to add a cell that runs the library."""
+        values = listing(self.values, "or")
+        return f"Only cells with {self.axis}={values} run it. Add matrix.{self.axis}={self.values[0]}."
 
 
 USAGE = {
@@ -50,7 +53,7 @@ _IN_EVERY_STACK = ("transformers", "accelerate")
 
 
 def may_change(sides: Sequence[Side]) -> set[str]:
-    """The packages that a run is about, as far as that can be told before its stacks are resolved."""
+    """Finds the packages that a run is meant to test, as far as that is known before its stacks are resolved."""
     baseline, *candidates = sides
     if not candidates:
         return baseline.pins.keys() & USAGE.keys()
@@ -65,7 +68,7 @@ def may_change(sides: Sequence[Side]) -> set[str]:
 
 
 def _listed_in(requirements: Path) -> set[str]:
-    """A file that cannot be read is refused later, where the stacks are resolved."""
+    """Finds the packages of VARIANTS in a requirements file. A missing file is refused when the stacks are resolved."""
     if not requirements.is_file():
         return set()
     names = re.findall(r"(?m)^\s*([\w.-]+)", requirements.read_text(encoding="utf-8-sig", errors="replace"))

@@ -1,8 +1,8 @@
-"""Everything that a command line asks for, composed once and checked."""
+"""Reads a command line into a checked request: settings, stacks and a plan. This is the package's entry point."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,26 +15,37 @@ from runner.config.site import Site
 from runner.dsconfig import reader
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import command, models, overrides, packages, planner, sides
+from runner.plan import command, devices, models, overrides, packages, planner, sides
 from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
-from runner.plan.command import Template
+from runner.plan.command import CommandTemplate
 from runner.plan.dataset import data_file
 from runner.plan.matrix import Matrix
 from runner.plan.sides import Side
 
 _DEFAULT_SWEEP = "smoke"
-_NEEDED_BY = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
+_ADAPTER_PACKAGES = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
 
 @dataclass(frozen=True)
 class Request:
+    """Everything that a command line asks for.
+
+    Attributes:
+        settings: The settings from the config files and the command line.
+        plan: The cells to run.
+        sides: What was asked of the baseline, and then of each candidate.
+        default_pins: The versions for packages that no side pins. An empty pin takes the newest that fits the rest.
+        documents: The user's own text from `data=`, or none.
+        arguments: The command line without its secrets and without `out=`, safe to store.
+    """
+
     settings: Settings
     plan: Plan
     sides: list[Side]
-    default_pins: dict[str, str]  # an empty pin takes the newest version that fits the rest
+    default_pins: dict[str, str]
     documents: list[data_file.Document]
-    arguments: tuple[str, ...] = ()  # fit to be stored
+    arguments: tuple[str, ...] = ()
 
 
 def read(
@@ -43,123 +54,176 @@ def read(
     gpus: int | Callable[[Settings], int] = 0,
     needs_cells: bool = True,
 ) -> Request:
-    """`gpus` counts those of one machine, or finds that out once the launcher and the site are known."""
-    given = overrides.split(arguments)
-    library = ConfigComposer(config_dirs)
-    settings = _settings(given, library)
+    """Composes the settings for a command line, and plans its cells.
+
+    Args:
+        arguments: The KEY=VALUE overrides.
+        config_dirs: The user's folders of config files.
+        gpus: The number of GPUs in one machine, or a function that counts them once the launcher and site are known.
+        needs_cells: False for a verb that does not need the user to name any cells.
+
+    Raises:
+        UsageError: An argument, or a file that one names, is invalid. The message says what to do.
+    """
+    parsed = overrides.split(arguments)
+    composer = ConfigComposer(config_dirs)
+    settings = _compose_settings(parsed, composer)
     sweep_was_named = settings.sweep is not None
-    if needs_cells and _leaves_the_cells_open(settings, given):
-        given.groups["sweep"] = _DEFAULT_SWEEP
-        settings = _settings(given, library)
+    if needs_cells and _needs_default_sweep(settings, parsed):
+        parsed.groups["sweep"] = _DEFAULT_SWEEP
+        settings = _compose_settings(parsed, composer)
     if callable(gpus):
-        gpus = gpus(settings) if planner.needs_a_count_of_gpus(settings) else 0
-    asked = sides.parse(*(_side(role, settings, library) for role in (sides.BASELINE, "candidate")))
-    configs, of_candidates = _configs(settings, asked)
-    template = command.read(settings, {} if settings.only else settings.matrix | given.matrix)
+        gpus = gpus(settings) if devices.needs_gpu_count(settings) else 0
+
+    all_sides = sides.parse(_side_keys(sides.BASELINE, settings, composer), _side_keys("candidate", settings, composer))
+    configs, candidate_configs = _read_ds_configs(settings, all_sides)
+    template = command.read(settings, {} if settings.only else settings.matrix | parsed.matrix)
     if template:
-        configs, of_candidates = (_for_a_command(own, template) for own in (configs, of_candidates))
-    matrix = _matrix(settings, given, planner.choose_device(settings, gpus), configs, template)
+        configs = _with_script_precision(configs, template)
+        candidate_configs = _with_script_precision(candidate_configs, template)
+
+    matrix = _build_matrix(settings, parsed, devices.choose_device(settings, gpus), configs, template)
+    named_axes = set(matrix.named_axes)
+    if configs or candidate_configs:
+        named_axes.add("ds_config")
     if template:
-        template.check(matrix.named | ({"ds_config"} if configs or of_candidates else set()))
-    if needs_cells and not (matrix.named or configs or of_candidates or template):
-        if settings.sweep:
-            raise UsageError(f"{library.path('sweep', settings.sweep)} names no axis. Give it a matrix.")
-        names = ", ".join(library.names("sweep"))
-        raise UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
-    found = {str(name): models.find(str(name), library) for name in matrix.values("model")}
+        template.require_effective(named_axes)
+    elif needs_cells and not named_axes:
+        raise _no_cells_error(settings, composer)
+
+    models_by_name = {str(name): models.find(str(name), composer) for name in matrix.values("model")}
     documents = data_file.read(Path(settings.data).expanduser()) if settings.data else []
-    to_exercise = None if sweep_was_named else packages.may_change(asked)
     plan = planner.plan(
-        settings, matrix, found, gpus, digest(documents) if documents else None, template, of_candidates, to_exercise
+        settings,
+        matrix,
+        models_by_name,
+        gpus,
+        data_digest=digest(documents) if documents else None,
+        template=template,
+        candidate_configs=candidate_configs,
+        packages_to_test=None if sweep_was_named else packages.may_change(all_sides),
     )
-    for model in () if template else plan.models.values():
-        models.require_a_causal_lm(model, model.folder)
-    adapters = {str(cell.axes["adapter"]) for cell in plan.runnable()}
+    if not template:
+        for model in plan.models.values():
+            models.require_a_causal_lm(model, model.folder)
     return Request(
-        settings=settings.model_copy(update={"matrix": settings.matrix | given.matrix}),
+        settings=settings.model_copy(update={"matrix": settings.matrix | parsed.matrix}),
         plan=plan,
-        sides=asked,
-        default_pins={package: "" for one in sorted(adapters) for package in _NEEDED_BY.get(one, ())}
-        | sides.default_pins(settings.stack),
+        sides=all_sides,
+        default_pins=_default_pins(settings, plan),
         documents=documents,
-        arguments=(*(f"--config-dir={folder}" for folder in config_dirs), *_fit_to_store(arguments)),
+        arguments=_storable_arguments(arguments, config_dirs),
     )
 
 
-def _settings(given: overrides.Overrides, library: ConfigComposer) -> Settings:
-    fields = library.compose("config", [*_selections(given, library), *given.for_hydra])
-    for role, named in given.sides.items():
-        if isinstance(in_files := fields.get(role) or {}, dict):
-            fields[role] = in_files | named
-    if given.command or isinstance(fields.get("command"), str):
-        in_files = fields.get("command") or {}
-        fields["command"] = (in_files if isinstance(in_files, dict) else {"run": in_files}) | given.command
-    return validate(Settings, fields | given.text | {"sweep": given.groups.get("sweep")})
+def _compose_settings(parsed: overrides.Overrides, composer: ConfigComposer) -> Settings:
+    fields = composer.compose("config", [*_group_overrides(parsed, composer), *parsed.for_hydra])
+    for role, side_keys in parsed.sides.items():
+        from_files = fields.get(role) or {}
+        if isinstance(from_files, dict):
+            fields[role] = from_files | side_keys
+    if parsed.command or isinstance(fields.get("command"), str):
+        from_files = fields.get("command") or {}
+        if not isinstance(from_files, dict):
+            from_files = {"run": from_files}
+        fields["command"] = from_files | parsed.command
+    return validate(Settings, fields | parsed.text | {"sweep": parsed.groups.get("sweep")})
 
 
-def _leaves_the_cells_open(settings: Settings, given: overrides.Overrides) -> bool:
-    """Whether the command line names a candidate and nothing to run. A trial of `bisect` names one of its cells."""
-    matrix = (settings.sweep, given.matrix, settings.matrix, settings.paired, settings.include, settings.only)
-    own_job = (settings.command, settings.ds_config, "ds_config" in settings.baseline | settings.candidate)
-    return bool(settings.candidate or settings.cells) and not any((*matrix, *own_job))
+def _needs_default_sweep(settings: Settings, parsed: overrides.Overrides) -> bool:
+    """Tells whether the command line names a candidate, but nothing to run.
+
+    `cells=` counts as a candidate, since that is how a trial of `bisect` names a cell of the default sweep.
+    """
+    has_matrix = any((settings.sweep, parsed.matrix, settings.matrix, settings.paired, settings.include, settings.only))
+    has_ds_config = bool(settings.ds_config) or "ds_config" in settings.baseline or "ds_config" in settings.candidate
+    if has_matrix or has_ds_config or settings.command:
+        return False
+    return bool(settings.candidate or settings.cells)
 
 
-def _for_a_command(configs: dict[str, UserConfig], template: Template) -> dict[str, UserConfig]:
-    """Where a config's precision is "auto", the command's own flags decide it."""
-    fitted = dict(configs)
+def _no_cells_error(settings: Settings, composer: ConfigComposer) -> UsageError:
+    if settings.sweep:
+        return UsageError(f"{composer.path('sweep', settings.sweep)} names no axis. Give it a matrix.")
+    names = ", ".join(composer.names("sweep"))
+    return UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
+
+
+def _with_script_precision(configs: dict[str, UserConfig], template: CommandTemplate) -> dict[str, UserConfig]:
+    """Lets the command's own flags decide the precision of each config that leaves it at "auto"."""
+    updated = dict(configs)
     for name, config in configs.items():
-        if template.precision in user_axes.open_precisions(config):
-            fitted[name] = replace(config, script_precision=template.precision)
-    return fitted
+        if template.precision in user_axes.auto_precisions(config):
+            updated[name] = replace(config, script_precision=template.precision)
+    return updated
 
 
-def _side(role: str, settings: Settings, library: ConfigComposer) -> dict[str, Any]:
-    given: dict[str, Any] = getattr(settings, role)
-    if "site" not in given:
-        return given
-    path = library.path("site", str(given["site"]))
-    own = validate(Site, library.compose("config", [f"site='{given['site']}'"])["site"], str(path))
-    named = sides.on_a_site(given, role, own, settings.site)
-    if not named and role != sides.BASELINE:
-        raise UsageError(f"{role}.site={given['site']} sets no env and no containers.base, so it changes nothing.")
-    return named
+def _side_keys(role: str, settings: Settings, composer: ConfigComposer) -> dict[str, Any]:
+    """Returns the keys under `baseline` or `candidate`, with a `site` replaced by what that site changes."""
+    side_keys: dict[str, Any] = getattr(settings, role)
+    if "site" not in side_keys:
+        return side_keys
+    site_name = side_keys["site"]
+    path = composer.path("site", str(site_name))
+    side_site = validate(Site, composer.compose("config", [f"site='{site_name}'"])["site"], str(path))
+    expanded = sides.expand_site(side_keys, role, side_site, settings.site)
+    if not expanded and role != sides.BASELINE:
+        raise UsageError(f"{role}.site={site_name} sets no env and no containers.base, so it changes nothing.")
+    return expanded
 
 
-def _configs(settings: Settings, asked: list[Side]) -> tuple[dict[str, UserConfig], dict[str, UserConfig]]:
-    """The bases of the cells by name, and the candidates' own by stack."""
-    own = {side.name: path for side in asked if (path := side.sources.get("ds_config"))}
-    bases = [*settings.ds_config, *filter(None, [own.pop(sides.BASELINE, None)])]
-    if len(bases) > 1 and len(settings.ds_config) < len(bases):
-        raise UsageError("ds_config= and baseline.ds_config= both name the baseline's config. Keep one.")
-    return reader.read_all(bases), {stack: reader.read(Path(path).expanduser()) for stack, path in own.items()}
+def _read_ds_configs(settings: Settings, all_sides: list[Side]) -> tuple[dict[str, UserConfig], dict[str, UserConfig]]:
+    """Returns the configs that the cells are based on, by name, and the candidates' own configs, by stack."""
+    side_paths = {side.name: side.sources["ds_config"] for side in all_sides if side.sources.get("ds_config")}
+    base_paths = list(settings.ds_config)
+    if sides.BASELINE in side_paths:
+        if base_paths:
+            raise UsageError("ds_config= and baseline.ds_config= both name the baseline's config. Keep one.")
+        base_paths.append(side_paths.pop(sides.BASELINE))
+    configs = reader.read_all(base_paths)
+    candidate_configs = {stack: reader.read(Path(path).expanduser()) for stack, path in side_paths.items()}
+    return configs, candidate_configs
 
 
-def _matrix(
+def _build_matrix(
     settings: Settings,
-    given: overrides.Overrides,
+    parsed: overrides.Overrides,
     device: str,
     configs: dict[str, UserConfig],
-    template: Template | None,
+    template: CommandTemplate | None,
 ) -> Matrix:
-    """The axes of the user's own are left to the template."""
-    own = template.own_axes if template else {}
-    in_files, narrowed = (
-        {name: one[name] for name in one if name not in own} for one in (settings.matrix, given.matrix)
-    )
-    return Matrix(settings.model_copy(update={"matrix": in_files}), narrowed, device, configs)
+    """Builds the matrix of the built-in axes. The template expands a command's custom axes."""
+    custom_axes = template.custom_axes if template else {}
+    from_files = {name: values for name, values in settings.matrix.items() if name not in custom_axes}
+    from_command_line = {name: values for name, values in parsed.matrix.items() if name not in custom_axes}
+    return Matrix(settings.model_copy(update={"matrix": from_files}), from_command_line, device, configs)
 
 
-def _fit_to_store(arguments: Sequence[str]) -> Iterator[str]:
+def _default_pins(settings: Settings, plan: Plan) -> dict[str, str]:
+    pins = {}
+    for adapter in sorted({str(cell.axes["adapter"]) for cell in plan.runnable()}):
+        for package in _ADAPTER_PACKAGES.get(adapter, ()):
+            pins[package] = ""
+    return pins | sides.default_pins(settings.stack)
+
+
+def _storable_arguments(arguments: Sequence[str], config_dirs: Sequence[Path]) -> tuple[str, ...]:
+    storable = [f"--config-dir={folder}" for folder in config_dirs]
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if key.lstrip("+") != "out":
-            yield f"{key}{equals}{fit_to_show(key, value)}"
+            storable.append(f"{key}{equals}{fit_to_show(key, value)}")
+    return tuple(storable)
 
 
-def _selections(given: overrides.Overrides, library: ConfigComposer) -> list[str]:
+def _group_overrides(parsed: overrides.Overrides, composer: ConfigComposer) -> list[str]:
+    """Returns Hydra's overrides for the chosen sweep, stack, launcher and site."""
     selections = []
-    for group, name in given.groups.items():
-        library.path(group, name)
-        # Placed at the top level from here, so that a sweep needs no `@package` header, which a comment can disable.
-        selections.append(f"+sweep@_global_='{name}'" if group == "sweep" else f"{group}='{name}'")
+    for group, name in parsed.groups.items():
+        composer.path(group, name)  # raises if there is no such file
+        if group == "sweep":
+            # With `@_global_` here, a sweep's file needs no `@package` header, which a comment can disable.
+            selections.append(f"+sweep@_global_='{name}'")
+        else:
+            selections.append(f"{group}='{name}'")
     return selections

@@ -19,15 +19,25 @@ from runner.plan.overrides import several
 
 BASELINE = "baseline"
 _SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")
-MOST_CANDIDATES = 100
+MAX_CANDIDATES = 100
 
 
 class Side(Record):
-    name: str  # names its folders: baseline, candidate, or candidate-1 and so on
+    """One stack as the user described it.
+
+    Attributes:
+        name: The name of its folders: baseline, candidate, or candidate-1 and so on.
+        pins: By package, a version, a git ref or a path.
+        sources: Its other keys: image, python, requirements, torch_index and ds_config.
+        env: Its environment variables.
+        label: What sets a candidate apart, as the user typed it, without secrets.
+    """
+
+    name: str
     pins: dict[str, str] = Field(default_factory=dict)
-    sources: dict[str, str] = Field(default_factory=dict)  # image, python, requirements, torch_index, ds_config
+    sources: dict[str, str] = Field(default_factory=dict)
     env: dict[str, str] = Field(default_factory=dict)
-    label: str = BASELINE  # what sets a candidate apart, as the user typed it
+    label: str = BASELINE
 
     @property
     def named(self) -> dict[str, str]:
@@ -41,63 +51,90 @@ class Side(Record):
 
 
 def parse(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> list[Side]:
-    """The baseline, then each candidate. A candidate's fields hold only what was named for it."""
-    named = _flatten(baseline, BASELINE)
-    for key, values in named.items():
+    """Returns the baseline, and then one candidate for each combination of the candidate's values.
+
+    A candidate holds only the keys that were named for it. Raises UsageError for an invalid key or value.
+    """
+    return [_parse_baseline(baseline), *_parse_candidates(candidate)]
+
+
+def _parse_baseline(raw: Mapping[str, Any]) -> Side:
+    values_by_key = _flatten(raw, BASELINE)
+    for key, values in values_by_key.items():
         if len(values) > 1:
             raise UsageError(f"baseline.{key} has {len(values)} values, but there is one baseline. Keep one.")
-    sides = [_side(BASELINE, {key: values[0] for key, values in named.items()})]
-    named = _flatten(candidate, "candidate")
-    if (size := math.prod(map(len, named.values()))) > MOST_CANDIDATES:
+    return _make_side(BASELINE, {key: values[0] for key, values in values_by_key.items()})
+
+
+def _parse_candidates(raw: Mapping[str, Any]) -> list[Side]:
+    values_by_key = _flatten(raw, "candidate")
+    if not values_by_key:
+        return []
+    total = math.prod(len(values) for values in values_by_key.values())
+    if total > MAX_CANDIDATES:
         raise UsageError(
-            f"That makes {size:,} candidates, above the limit of {MOST_CANDIDATES}. Use `bisect`, or fewer."
+            f"That makes {total:,} candidates, above the limit of {MAX_CANDIDATES}. Use `bisect`, or fewer."
         )
-    choices = list(itertools.product(*named.values())) if named else []
-    for number, choice in enumerate(choices, start=1):
-        name = "candidate" if len(choices) == 1 else f"candidate-{number}"
-        sides.append(_side(name, dict(zip(named, choice, strict=True))))
-    return sides
+    candidates = []
+    for number, values in enumerate(itertools.product(*values_by_key.values()), start=1):
+        name = "candidate" if total == 1 else f"candidate-{number}"
+        candidates.append(_make_side(name, dict(zip(values_by_key, values, strict=True))))
+    return candidates
 
 
-def on_a_site(given: Mapping[str, Any], role: str, own: Site, shared: Site) -> dict[str, Any]:
-    """A side's keys, with what its own site sets apart. Its cells share their jobs with the other side's."""
-    apart = {"env": True, "containers": {"base"}}
-    ours, theirs = own.model_dump(exclude=apart, exclude_unset=True), shared.model_dump(exclude=apart)  # type: ignore[arg-type]
-    for name, value in ours.items():
-        if (theirs[name] | value if isinstance(value, dict) else value) != theirs[name]:
+def expand_site(side_keys: Mapping[str, Any], role: str, side_site: Site, run_site: Site) -> dict[str, Any]:
+    """Replaces a side's `site` key with that site's environment variables and base image.
+
+    Both sides share their jobs, so UsageError is raised if the site differs from the run's in anything else.
+    """
+    may_differ: Any = {"env": True, "containers": {"base"}}
+    run_fields = run_site.model_dump(exclude=may_differ)
+    for name, value in side_site.model_dump(exclude=may_differ, exclude_unset=True).items():
+        merged = run_fields[name] | value if isinstance(value, dict) else value
+        if merged != run_fields[name]:
             raise UsageError(
-                f"{role}.site={given['site']} differs from the run's site in {name}. Both sides share their jobs, so "
-                "only env and containers.base can differ. Run once on each site, and `compare` the two folders."
+                f"{role}.site={side_keys['site']} differs from the run's site in {name}. Both sides share their jobs, "
+                "so only env and containers.base can differ. Run once on each site, and `compare` the two folders."
             )
-    changed = {f"env.{name}": str(value) for name, value in own.env.items() if name not in given.get("env", {})}
-    changed |= {"image": own.containers.base} if own.containers.base else {}
-    return changed | {key: value for key, value in given.items() if key != "site"}
+    side_env = side_keys.get("env", {})
+    from_site = {f"env.{name}": str(value) for name, value in side_site.env.items() if name not in side_env}
+    if side_site.containers.base:
+        from_site["image"] = side_site.containers.base
+    return from_site | {key: value for key, value in side_keys.items() if key != "site"}
 
 
 def default_pins(stack: Mapping[str, Any]) -> dict[str, str]:
-    return {_package(name, "stack"): _text(value, f"stack.{name}") for name, value in stack.items()}
+    """Reads the `stack` settings as a version for each package."""
+    return {_package_name(name, "stack"): _require_text(value, f"stack.{name}") for name, value in stack.items()}
 
 
-def _flatten(given: Mapping[str, Any], role: str) -> dict[str, list[str]]:
+def _flatten(raw: Mapping[str, Any], role: str) -> dict[str, list[str]]:
+    """Returns the values of each key, with keys as on the command line, such as `deepspeed` and `env.NAME`."""
     flat: dict[str, list[str]] = {}
-    for key, value in given.items():
+    for key, value in raw.items():
         if key == "env" and isinstance(value, dict):
-            for name, setting in value.items():  # only a list makes several, since commas are common in variables
-                flat[f"env.{name}"] = [str(one) for one in (setting if isinstance(setting, list) else [setting])]
+            for name, env_value in value.items():  # not split at commas, which are common in variables
+                flat[f"env.{name}"] = [str(item) for item in _as_list(env_value)]
         elif key.startswith("env."):
             flat[key] = [str(value)]
         elif key == "env":
             raise UsageError(f"{role}.env needs a variable's name. Write {role}.env.NAME=VALUE.")
         else:
-            items = value if isinstance(value, list) else [value]
-            values = [part for item in items for part in several(_text(item, f"{role}.{key}"))]
+            values = []
+            for item in _as_list(value):
+                values += several(_require_text(item, f"{role}.{key}"))
             if not values:
                 raise UsageError(f"{role}.{key} has no value. Give one, or leave the key out.")
-            flat[key if key in _SOURCES else _package(key, role)] = list(dict.fromkeys(values))
+            name = key if key in _SOURCES else _package_name(key, role)
+            flat[name] = list(dict.fromkeys(values))
     return flat
 
 
-def _side(name: str, named: dict[str, str]) -> Side:
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _make_side(name: str, named: dict[str, str]) -> Side:
     env = {key.removeprefix("env."): value for key, value in named.items() if key.startswith("env.")}
     sources = {key: value for key, value in named.items() if key in _SOURCES}
     pins = {key: value for key, value in named.items() if key not in _SOURCES and not key.startswith("env.")}
@@ -108,14 +145,14 @@ def _side(name: str, named: dict[str, str]) -> Side:
     return Side(name=name, pins=pins, sources=sources, env=env, label=label)
 
 
-def _package(name: str, role: str) -> str:
+def _package_name(name: str, role: str) -> str:
     try:
         return canonicalize_name(name, validate=True)
     except InvalidName:
         raise UsageError(f"{role}.{name} does not name a package. Write it as pip does, without extras.") from None
 
 
-def _text(value: Any, where: str) -> str:
+def _require_text(value: Any, where: str) -> str:
     if value is None:
         raise UsageError(f"{where} has no value. Give one, or leave the key out.")
     if not isinstance(value, str):

@@ -8,27 +8,34 @@ import re
 from pathlib import Path
 from typing import Any
 
+from runner.plan.axes import OFFLOADS_OPTIMIZER, OFFLOADS_PARAMETERS
 from runner.plan.cells import Cell
 from runner.plan.models import Model
 
 GIB = 2**30
-_IN_A_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z0-9])", re.IGNORECASE)
+_SIZE_IN_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z0-9])", re.IGNORECASE)
 
 
 def parameters(model: Model, fetched: str | None = None) -> float | None:
-    """As the model's file states it, or from its config, or else from a name such as Qwen2-7B."""
+    """Estimates the number of parameters. `fetched` is the folder that a hub model was downloaded to.
+
+    It takes the number in the model's file, or else works it out from its config, or else from a name like Qwen2-7B.
+    """
     if model.parameters:
         return model.parameters
     folder = fetched or model.folder
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         config = json.loads(Path(folder, "config.json").read_bytes()) if folder else model.config
-        return _of_a_decoder(config.get("text_config", config))
-    if named := _IN_A_NAME.search((model.source or "").rpartition("/")[2]):
-        return int(named[1] or 1) * float(named[2]) * (1e6 if named[3] in "mM" else 1e9)
-    return None
+        return _decoder_parameters(config.get("text_config", config))
+    match = _SIZE_IN_NAME.search((model.source or "").rpartition("/")[2])
+    if match is None:
+        return None
+    experts, number, unit = match.groups()
+    return int(experts or 1) * float(number) * (1e6 if unit in "mM" else 1e9)
 
 
 def hidden_size(model: Model) -> int | None:
+    """Reads the model's hidden size from its config. Returns None if that is not available yet."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         config = json.loads((model.folder / "config.json").read_bytes()) if model.folder else model.config
         return int(config["hidden_size"])
@@ -36,33 +43,67 @@ def hidden_size(model: Model) -> int | None:
 
 
 def least_device_bytes(cell: Cell, count: float) -> float:
-    """Weights, gradients and optimizer state on one device. Activations and buffers come on top."""
+    """Computes the bytes of weights, gradients and optimizer state on one device, for `count` parameters.
+
+    Activations and buffers need more on top of that.
+    """
     axes = cell.axes
-    half = axes["precision"] != "fp32" and not cell.autocast
-    weights = 0.5 if axes["adapter"] == "qlora" else 2.0 if half else 4.0
-    trains_all = axes["adapter"] == "none" and cell.scenario.trains
-    gradients = weights * trains_all
-    state = ((4 if axes["optimizer"] == "sgd" else 8) + 4 * half) * trains_all
+    weights, gradients, optimizer_state = _bytes_per_parameter(cell)
     if axes["parallel"] in ("fsdp2", "tp", "autotp"):
-        return count * (weights + gradients + state) / cell.ranks
+        return count * (weights + gradients + optimizer_state) / cell.ranks
 
-    stage, offload = int(axes["zero_stage"]), axes["offload"]
-    if offload in ("optimizer", "all", "nvme"):
-        state, gradients = 0, gradients * (stage < 2)
-    second_shard = weights / int(axes["hpz"]) if axes["hpz"] != 1 else 0
-    weights *= 0 if offload in ("param", "all", "nvme") else 2 if axes["scenario"] == "two_models" else 1
-    parts = ((state, 1), (gradients, 2), (weights, 3))
-    return count * (second_shard + sum(size / cell.ranks if stage >= first else size for size, first in parts))
+    stage = int(axes["zero_stage"])
+    hpz_copy = weights / int(axes["hpz"]) if axes["hpz"] != 1 else 0
+    if axes["offload"] in OFFLOADS_OPTIMIZER:
+        optimizer_state = 0
+        if stage >= 2:
+            gradients = 0
+    if axes["offload"] in OFFLOADS_PARAMETERS:
+        weights = 0
+    elif axes["scenario"] == "two_models":
+        weights *= 2
+
+    if stage >= 1:
+        optimizer_state /= cell.ranks
+    if stage >= 2:
+        gradients /= cell.ranks
+    if stage >= 3:
+        weights /= cell.ranks
+    return count * (hpz_copy + sum((optimizer_state, gradients, weights)))
 
 
-def _of_a_decoder(config: dict[str, Any]) -> float:
-    gated = "n_embd" not in config
-    width = config["hidden_size" if gated else "n_embd"]
-    layers = config["num_hidden_layers" if gated else "n_layer"]
+def _bytes_per_parameter(cell: Cell) -> tuple[float, float, float]:
+    """Returns the bytes of one parameter's weight, gradient and optimizer state, before sharding."""
+    half_weights = cell.axes["precision"] != "fp32" and not cell.autocast
+    if cell.axes["adapter"] == "qlora":
+        weight = 0.5
+    elif half_weights:
+        weight = 2.0
+    else:
+        weight = 4.0
+    if cell.axes["adapter"] != "none" or not cell.scenario.trains:
+        return weight, 0, 0
+    optimizer_state = 4 if cell.axes["optimizer"] == "sgd" else 8
+    if half_weights:
+        optimizer_state += 4  # the fp32 master weight
+    return weight, weight, optimizer_state
+
+
+def _decoder_parameters(config: dict[str, Any]) -> float:
+    like_gpt2 = "n_embd" in config  # others are taken to be like Llama, with a gated MLP and untied embeddings
+    width = config["n_embd" if like_gpt2 else "hidden_size"]
+    layers = config["n_layer" if like_gpt2 else "num_hidden_layers"]
+
     heads = config.get("num_attention_heads") or 1
-    head = config.get("head_dim") or width // heads
-    attention = 2 * width * head * (heads + (config.get("num_key_value_heads") or heads))
+    key_value_heads = config.get("num_key_value_heads") or heads
+    head_size = config.get("head_dim") or width // heads
+    attention = 2 * width * head_size * (heads + key_value_heads)
+
     experts = config.get("num_local_experts") or config.get("num_experts") or config.get("n_routed_experts") or 1
-    inner = config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * width
-    embeddings = config["vocab_size"] * width * (1 if config.get("tie_word_embeddings", not gated) else 2)
-    return float(embeddings + layers * (attention + experts * (3 if gated else 2) * width * inner))
+    mlp_width = config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * width
+    mlp_matrices = 2 if like_gpt2 else 3
+    mlp = experts * mlp_matrices * width * mlp_width
+
+    embedding_matrices = 1 if config.get("tie_word_embeddings", like_gpt2) else 2
+    embeddings = config["vocab_size"] * width * embedding_matrices
+    return float(embeddings + layers * (attention + mlp))

@@ -21,7 +21,7 @@ _BETWEEN: dict[str, dict[Value, tuple[Value, ...]]] = {
 }
 _HALVED = ("nodes", "procs_per_node", "hpz", "grad_accum")
 # An axis sets these, so they go when it does.
-_OF_AN_AXIS = (*BATCH_KEYS, *builtin.FOR_OUR_OPTIMIZER, "stage", "device", "type", "autotp_size")
+_OF_AN_AXIS = (*BATCH_KEYS, *builtin.CLIENT_OPTIMIZER_KEYS, "stage", "device", "type", "autotp_size")
 _WHEN_OFF: dict[str, Any] = {"zero_hpz_partition_size": 1, "bf16": {"enabled": False}, "fp16": {"enabled": False}}
 _WHEN_OFF |= {"zero_quantized_weights": False, "zero_quantized_gradients": False}
 

@@ -83,7 +83,7 @@ class Shrinker:
 
     def _look(self, shapes: Sequence[Shape], steps: int) -> list[FailingRun | None]:
         points = [self._point(shape) for shape in shapes]
-        ids = [axes.label(axes.settle(point, 1)) for point in points]
+        ids = [axes.label(axes.resolve(point, 1)) for point in points]
         seen: dict[str, FailingRun] = {}
         for repeat in range(1, self.repeats + 1):
             if open_ := [point for name, point in zip(ids, points, strict=True) if name not in seen]:

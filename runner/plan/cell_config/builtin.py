@@ -1,33 +1,50 @@
-"""A cell's DeepSpeed config. It spells out each default that has moved between releases."""
+"""The DeepSpeed config of a cell without a user's config. It spells out each default that differs between releases."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
-from runner.plan.axes import Axes
+from runner.plan.axes import OFFLOADS_OPTIMIZER, Axes
 
-FOR_OUR_OPTIMIZER = ("zero_force_ds_cpu_optimizer", "zero_allow_untested_optimizer")
+# These let DeepSpeed accept an optimizer that the worker builds.
+CLIENT_OPTIMIZER_KEYS = ("zero_force_ds_cpu_optimizer", "zero_allow_untested_optimizer")
+_FUSED_OPTIMIZER_BUILDERS = {
+    "adam": "FusedAdamBuilder",
+    "adamw": "FusedAdamBuilder",
+    "lion": "FusedLionBuilder",
+    "lamb": "FusedLambBuilder",
+}
+_CPU_OPTIMIZER_BUILDERS = {
+    "adam": "CPUAdamBuilder",
+    "adamw": "CPUAdamBuilder",
+    "lion": "CPULionBuilder",
+    "adagrad": "CPUAdagradBuilder",
+    "lamb": "FusedLambBuilder",  # there is none for the CPU
+}
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """The sizes in a cell's config: its batches in rows, its world size, and ZeRO's buckets in elements."""
+
     global_batch: int
     micro_batch: int
     ranks: int
     bucket: int
 
 
-def render(axes: Axes, sizes: Sizes, clip: float, device: str, nvme_path: str | None) -> dict[str, Any]:
+def render(axes: Axes, sizes: Sizes, clip_norm: float, device: str, nvme_path: str | None) -> dict[str, Any]:
+    """Builds the DeepSpeed config for a cell with these axes."""
     config: dict[str, Any] = {
         "train_batch_size": sizes.global_batch,
         "train_micro_batch_size_per_gpu": sizes.micro_batch,
         "gradient_accumulation_steps": axes["grad_accum"],
-        "gradient_clipping": clip,
+        "gradient_clipping": clip_norm,
         "steps_per_print": 1_000_000,
         "bf16": {"enabled": axes["precision"] == "bf16"},
         "fp16": {"enabled": axes["precision"] == "fp16"},
-        "zero_optimization": _zero(axes, sizes.bucket, device, nvme_path),
+        "zero_optimization": _zero_section(axes, sizes.bucket, device, nvme_path),
     }
     if "offload_optimizer" in config["zero_optimization"]:
         # Keeps the cell's own optimizer. accelerate would even rebuild DeepSpeed's AdamW, as plain Adam.
@@ -40,7 +57,7 @@ def render(axes: Axes, sizes: Sizes, clip: float, device: str, nvme_path: str | 
     return config
 
 
-def _zero(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> dict[str, Any]:
+def _zero_section(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> dict[str, Any]:
     stage = axes["zero_stage"]
     zero: dict[str, Any] = {"stage": stage}
     if stage != 0:
@@ -57,7 +74,9 @@ def _zero(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> d
         if axes["offload"] in (part, "all", "nvme"):
             zero[f"offload_{part}"] = {"device": "cpu", "pin_memory": device == "cuda"}
         if axes["offload"] == "nvme":
-            zero[f"offload_{part}"] |= {"device": "nvme"} | ({"nvme_path": nvme_path} if nvme_path else {})
+            zero[f"offload_{part}"]["device"] = "nvme"
+            if nvme_path:
+                zero[f"offload_{part}"]["nvme_path"] = nvme_path
     if axes["offload"] == "nvme":  # the defaults would keep a small model in memory, behind buffers of gigabytes
         zero["offload_param"] |= {"max_in_cpu": 0, "buffer_size": 2 * bucket_size, "buffer_count": 16}
     if axes["quantize"] != "none":
@@ -66,19 +85,26 @@ def _zero(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> d
 
 
 def compiled_ops(axes: Axes, config: dict[str, Any] | None = None) -> list[str]:
-    """The builders of the DeepSpeed ops that a cell loads."""
-    if axes["scenario"] == "command":  # which compiles what it needs
+    """Names the builders of the DeepSpeed ops that a cell loads."""
+    if axes["scenario"] == "command":  # a user's command compiles what it needs by itself
         return []
-    own, zero = ((config or {}).get(key, {}) for key in ("optimizer", "zero_optimization"))
-    kind = "adam" if axes["optimizer"] == "deepspeed" else own.get("type", "").lower().replace("adamw", "adam")
-    kind = "" if own.get("params", {}).get("torch_adam") else kind
-    offloads_optimizer = axes["offload"] in ("optimizer", "all", "nvme")
-    on_nvme = any(isinstance(part, dict) and part.get("device") == "nvme" for part in zero.values())
-    needs = {
-        **{f"CPU{one.title()}Builder": kind == one and offloads_optimizer for one in ("adam", "lion", "adagrad")},
-        **{f"Fused{one.title()}Builder": kind == one and not offloads_optimizer for one in ("adam", "lion")},
-        "FusedLambBuilder": kind == "lamb",
-        "AsyncIOBuilder": axes["offload"] == "nvme" or on_nvme,
-        "QuantizerBuilder": axes["quantize"] != "none",
-    }
-    return [builder for builder, needed in needs.items() if needed]
+    config = config or {}
+    builders = []
+    if optimizer_builder := _optimizer_builder(axes, config.get("optimizer", {})):
+        builders.append(optimizer_builder)
+    zero_values = config.get("zero_optimization", {}).values()
+    config_uses_nvme = any(isinstance(value, dict) and value.get("device") == "nvme" for value in zero_values)
+    if axes["offload"] == "nvme" or config_uses_nvme:
+        builders.append("AsyncIOBuilder")
+    if axes["quantize"] != "none":
+        builders.append("QuantizerBuilder")
+    return builders
+
+
+def _optimizer_builder(axes: Axes, section: dict[str, Any]) -> str | None:
+    if section.get("params", {}).get("torch_adam"):
+        return None
+    kind = "adam" if axes["optimizer"] == "deepspeed" else section.get("type", "").lower()
+    if axes["offload"] in OFFLOADS_OPTIMIZER:
+        return _CPU_OPTIMIZER_BUILDERS.get(kind)
+    return _FUSED_OPTIMIZER_BUILDERS.get(kind)

@@ -12,15 +12,15 @@ from runner.plan.dataset.records import FORMS, field_name, usable_fields
 
 SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
+_MAX_TITLE_LINES = 20
 
 
-def records(
+def read_rows(
     lines: Iterator[str], path: Path, first_line: int, longest_cell: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's usable cells, with the line on which the row starts."""
+    """Yields the line on which each row starts, and its usable cells by column. Raises UsageError if malformed."""
     csv.field_size_limit(longest_cell)
-    header_line, delimiter, header = _header(lines, path, first_line)
+    header_line, delimiter, header = _find_header(lines, path, first_line)
     usable = usable_fields(header)
     for name in usable:
         if header.count(name) > 1:
@@ -44,26 +44,35 @@ def records(
         ) from None
 
 
-def _header(lines: Iterator[str], path: Path, first_line: int) -> tuple[int, str, list[str]]:
-    """Its line, the delimiter and the columns' names. Lines with one cell at most, such as a title, may come first."""
+def _find_header(lines: Iterator[str], path: Path, first_line: int) -> tuple[int, str, list[str]]:
+    """Returns the header's line number, the delimiter and the columns' names.
+
+    Comments and lines with at most one cell, such as a title, may come before it.
+    """
     delimiters = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-    seen = []
-    for number, line in enumerate(itertools.islice(lines, _MOST_TITLE_LINES), first_line):
-        splits = {delimiter: _names(line, delimiter) for delimiter in delimiters}
-        delimiter = max(splits, key=lambda each: len(usable_fields(splits[each])))
-        if usable_fields(splits[delimiter]):
-            return number, delimiter, splits[delimiter]
-        seen.append(line.strip())
-        if any(len(list(filter(None, names))) > 1 for names in splits.values()) and not line.startswith("#"):
-            seen = seen[-1:]
+    likely_header = ""
+    for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), first_line):
+        names_by_delimiter = {delimiter: _column_names(line, delimiter) for delimiter in delimiters}
+        delimiter, names = max(names_by_delimiter.items(), key=lambda item: len(usable_fields(item[1])))
+        if usable_fields(names):
+            return number, delimiter, names
+        has_several_cells = any(_count_filled(cells) > 1 for cells in names_by_delimiter.values())
+        if has_several_cells and not line.startswith("#"):
+            likely_header = line.strip()
             break
+        if not likely_header:
+            likely_header = line.strip()
     raise UsageError(
-        f"{path} has no column that can be used in its header: {next(filter(None, seen), ''):.300}\n"
+        f"{path} has no column that can be used in its header: {likely_header:.300}\n"
         f"Begin it with a header that names a {FORMS}. For one document on each line, rename the file to .txt."
     )
 
 
-def _names(line: str, delimiter: str) -> list[str]:
+def _count_filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell)
+
+
+def _column_names(line: str, delimiter: str) -> list[str]:
     try:
         return [field_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error:
