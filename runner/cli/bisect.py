@@ -17,76 +17,91 @@ from runner.formatting import count, listing
 from runner.plan.request import Request
 from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
-from runner.triage.bisection import Bisection, Edge
+from runner.triage.bisection import Bisection, ChangePoint
 from runner.triage.stack_trials import StackTrials
 from runner.triage.target import TargetFinding
 from runner.triage.trials import Trials
 
 _FILE = "bisect.json"
-_AT_ONCE_IN_A_QUEUE = 3
+_DEFAULT_PARALLEL_TRIALS = 3
 
 
 def main(options: argparse.Namespace) -> int:
+    """Finds the release or commit at which a finding began or was fixed. Returns the exit status."""
     request = run_options.read(options)
     if len(request.sides) < 2:
         raise UsageError("bisect needs two ends. Add a candidate, such as candidate.deepspeed=0.18.2.")
     if options.repo and ":" not in options.repo and not Path(options.repo).expanduser().is_dir():
         raise UsageError(f"--repo {options.repo} is not a folder. Give a checkout, or a git URL.")
-    return triage.chase(options, request, functools.partial(_bisect, options))
+    return triage.investigate(options, request, functools.partial(_bisect, options))
 
 
 def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, trials: Trials) -> int:
     stack_trials = StackTrials(target, trials, options.repeats)
-    bisection = Bisection(
-        target, stack_trials, trials.home, options.jobs or _width(trials.request, target), options.pre, options.repo
-    )
-    edges = bisection.run()
+    parallel_trials = options.jobs or _default_parallel_trials(trials.request, target)
+    bisection = Bisection(target, stack_trials, trials.home, parallel_trials, options.pre, options.repo)
+    changes = bisection.run()
     if stack_trials.repeats > 1:
         bisection.notes.append(f"A point counted as clear only after {stack_trials.repeats} clean runs.")
-    stored = {"format": FORMAT, **_fields(edges[0]), "together_with": list(map(_fields, edges[1:]))}
-    stored |= {"cell": target.cell.id, "signal": target.finding.signal, "finding": target.finding.summary}
-    stored |= {"notes": bisection.notes, "trials": [one.model_dump() for one in stack_trials.tried]}
-    run.write(_FILE, json.dumps(stored, indent=1))
-    together = [f"It takes {listing(edge.package for edge in edges)} together."] * (len(edges) > 1)
-    show("\n".join(["", *together, *(line for edge in edges for line in _told(edge))]))
+
+    result = {
+        "format": FORMAT,
+        **_json_fields(changes[0]),
+        "together_with": [_json_fields(change) for change in changes[1:]],
+        "cell": target.cell.id,
+        "signal": target.finding.signal,
+        "finding": target.finding.summary,
+        "notes": bisection.notes,
+        "trials": [record.model_dump() for record in stack_trials.records],
+    }
+    run.write(_FILE, json.dumps(result, indent=1))
+
+    lines = [""]
+    if len(changes) > 1:
+        lines.append(f"It takes {listing(change.package for change in changes)} together.")
+    for change in changes:
+        lines += _describe(change)
+    show("\n".join(lines))
     show(f"  In {target.cell.id}: {target.finding.summary}")
     for note in bisection.notes:
         show(f"Note: {note}")
-    show(f"\n{count(len(stack_trials.tried), 'trial')}: {run.path / _FILE}")
+    show(f"\n{count(len(stack_trials.records), 'trial')}: {run.path / _FILE}")
     return 0
 
 
-def _width(request: Request, target: TargetFinding) -> int:
-    """Separate runs on one machine would take the same GPUs, and spoil each other's times."""
+def _default_parallel_trials(request: Request, target: TargetFinding) -> int:
+    """Runs trials one at a time where they would take the same GPUs, or disturb each other's timing."""
     if run_options.launcher(request.settings).queues:
-        return 1 if target.timed else _AT_ONCE_IN_A_QUEUE
+        return 1 if target.timed else _DEFAULT_PARALLEL_TRIALS
     if target.timed or request.plan.device == "cuda":
         return 1
-    return max(1, min(_AT_ONCE_IN_A_QUEUE, len(os.sched_getaffinity(0)) // target.cell.ranks))
+    return max(1, min(_DEFAULT_PARALLEL_TRIALS, len(os.sched_getaffinity(0)) // target.cell.ranks))
 
 
-def _fields(edge: Edge) -> dict[str, Any]:
-    early, late = ("last_good", "first_bad") if edge.begins else ("last_bad", "first_good")
+def _json_fields(change: ChangePoint) -> dict[str, Any]:
+    early_key, late_key = ("last_good", "first_bad") if change.begins else ("last_bad", "first_good")
     fields: dict[str, Any] = {
-        "package": edge.package,
-        early: edge.early.name,
-        late: edge.late.name,
-        "untested": edge.untested,
+        "package": change.package,
+        early_key: change.early.name,
+        late_key: change.late.name,
+        "untested": change.untested,
     }
-    return (
-        fields
-        | ({"subject": edge.subject} if edge.subject else {})
-        | ({"releases": _fields(edge.within)} if edge.within else {})
-    )
+    if change.subject:
+        fields["subject"] = change.subject
+    if change.releases:
+        fields["releases"] = _json_fields(change.releases)
+    return fields
 
 
-def _told(edge: Edge) -> Iterator[str]:
-    if edge.within:
-        yield from _told(edge.within)
-    verb, last = ("BEGAN", "good") if edge.begins else ("FIXED", "bad")
-    if edge.untested:
-        yield f"{verb} in {edge.package} after {edge.early.name}, and by {edge.late.name}"
-        yield f"  It is that one, or one of these, which could not be judged: {listing(edge.untested)}."
+def _describe(change: ChangePoint) -> Iterator[str]:
+    if change.releases:
+        yield from _describe(change.releases)
+    verb = "BEGAN" if change.begins else "FIXED"
+    if change.untested:
+        yield f"{verb} in {change.package} after {change.early.name}, and by {change.late.name}"
+        yield f"  It is that one, or one of these, which could not be judged: {listing(change.untested)}."
     else:
-        yield f"{verb} at {edge.package} {edge.late.name}{f' ({edge.subject})' * bool(edge.subject)}"
-        yield f"  The last {last} one is {edge.early.name}."
+        subject = f" ({change.subject})" if change.subject else ""
+        earlier_state = "good" if change.begins else "bad"
+        yield f"{verb} at {change.package} {change.late.name}{subject}"
+        yield f"  The last {earlier_state} one is {change.early.name}."

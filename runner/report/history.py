@@ -33,7 +33,7 @@ class HistoryEntry:
     changes: tuple[str, ...] = ()
 
 
-def follow(runs: Sequence[tuple[str, Manifest, Verdict]]) -> dict[str, list[HistoryEntry]]:
+def by_cell(runs: Sequence[tuple[str, Manifest, Verdict]]) -> dict[str, list[HistoryEntry]]:
     """By cell, a point for each version. Of several runs of one version, the latest with a verdict on it counts."""
     stacks = [stack for _, manifest, _ in runs for stack in manifest.stacks]
     varied = _what_varies(stacks)

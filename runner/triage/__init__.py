@@ -1,1 +1,1 @@
-"""From a finding to a bug report: where it began, what it needs, and a script that shows it."""
+"""Turns a finding into a bug report: where it began, which settings it needs, and a script that shows it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,181 +16,268 @@ from runner.stacks import pins
 from runner.stacks.pins import Pin
 from runner.triage import commits, releases, search
 from runner.triage.commits import Repository
-from runner.triage.stack_trials import StackTrials, name_of
+from runner.triage.stack_trials import StackTrials, describe_changes
 from runner.triage.target import NoFindingError, TargetFinding
 from runner.triage.trials import Pins
 
-_WHOLE_STACKS = ("image", "python", "requirements")
-_NO_PACKAGES = (*_WHOLE_STACKS, "torch_index", "ds_config")
+_WHOLE_STACK_KEYS = ("image", "python", "requirements")
+_NON_PACKAGE_KEYS = (*_WHOLE_STACK_KEYS, "torch_index", "ds_config")
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Revision:
-    name: str  # a version or a commit
-    value: str | None  # its pin; none for what the baseline has
+    """One version or commit of a package, or one value of another key of a stack."""
+
+    name: str  # as it is shown
+    pin: str | None  # None for what the baseline has
     commit: str = ""
 
 
 @dataclass(frozen=True)
-class Edge:
-    """Where one package changes the finding. `early` is the older, whichever side it is on."""
+class ChangePoint:
+    """The two revisions of one package between which the finding begins or ends.
+
+    Attributes:
+        package: The package, or another key of a stack, such as `env.NAME`.
+        early: The older revision, whichever side it is on.
+        late: The newer revision.
+        begins: True if the newer revision has the finding, and False if it fixes it.
+        untested: The revisions between the two that gave no answer.
+        releases: The releases around the two, if they are commits.
+        subject: The subject line of the newer commit.
+    """
 
     package: str
     early: Revision
     late: Revision
-    begins: bool  # the finding is on the later one
-    untested: list[str] = field(default_factory=list)  # between the two
-    within: Edge | None = None  # the releases, where these are commits
+    begins: bool
+    untested: list[str] = field(default_factory=list)
+    releases: ChangePoint | None = None
     subject: str = ""
+
+    def swapped(self) -> ChangePoint:
+        """Returns the same change with the order of its revisions corrected."""
+        return replace(self, early=self.late, late=self.early, begins=not self.begins)
 
 
 @dataclass
 class Bisection:
+    """The search for the changes between the baseline and the candidate that cause a finding.
+
+    Attributes:
+        target: The finding.
+        stack_trials: Runs its cell on other stacks.
+        home: The folder for clones of repositories.
+        parallel_trials: How many revisions are tried at once.
+        pre: Whether pre-releases are searched too.
+        repo: The repository whose commits are searched, if no pin names one.
+        notes: Remarks for the user, which `run` adds to.
+    """
+
     target: TargetFinding
     stack_trials: StackTrials
     home: Path
-    width: int = 1
+    parallel_trials: int = 1
     pre: bool = False
     repo: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    def run(self) -> list[Edge]:
-        """One for each change that is needed."""
+    def run(self) -> list[ChangePoint]:
+        """Returns a change point for each change that the finding needs.
+
+        Raises NoFindingError if the two ends do not differ when repeated, and UsageError if pip cannot list releases.
+        """
         ends = [("the baseline", {}), ("the candidate", self.stack_trials.changes)]
         if self.stack_trials.like_the_candidate(ends) != [False, True]:
             raise NoFindingError("Both ends are alike: when repeated, the end that looked clear is not.")
-        needed = self._needed(self.stack_trials.changes)
-        if whole := [key for key in needed if key in _WHOLE_STACKS]:
-            needed = self._inside(whole, needed)
+        needed = self._needed_changes(self.stack_trials.changes)
+        if any(key in _WHOLE_STACK_KEYS for key in needed):
+            needed = self._narrow_to_packages(needed)
         return [self._locate(key, needed) for key in needed]
 
-    def _inside(self, whole: list[str], needed: dict[str, str]) -> dict[str, str]:
-        """Is it one of the packages in an image or a requirements file? A vendor's builds are on no index."""
-        others, every = {key: needed[key] for key in needed if key not in whole}, self._versions_that_differ()
-        public = {name: one for name, one in every.items() if name in self.target.candidate.pinned and "+" not in one}
-        like: bool | None = False
-        for versions in filter(None, (every, public)):
-            (like,) = self.stack_trials.like_the_candidate(
-                [(f"the candidate's {count(len(versions), 'version')}", others | versions)]
-            )
-            if like:
-                return self._needed(others | versions)
-            if like is False and versions is every:
-                break
-            like = None
-        found = "could not all be tried on the baseline" if like is None else "do not do it on the baseline"
-        self.notes.append(f"The package versions of the candidate's {listing(whole)} {found}.")
+    def _try_changes(self, name: str, changes: Pins) -> bool | None:
+        return self.stack_trials.like_the_candidate([(name, changes)])[0]
+
+    def _needed_changes(self, changes: Pins) -> dict[str, str]:
+        keys = [key for key in changes if changes[key] != self.stack_trials.baseline.get(key)]
+        if not keys:
+            keys = list(changes)
+
+        def select(indices: Iterable[int]) -> dict[str, str]:
+            return {keys[index]: changes[keys[index]] for index in sorted(indices)}
+
+        def probe(index_sets: list[frozenset[int]]) -> Sequence[bool | None]:
+            subsets = [select(indices) for indices in index_sets]
+            return self.stack_trials.like_the_candidate([(describe_changes(subset), subset) for subset in subsets])
+
+        return select(search.needed(len(keys), probe, self.parallel_trials))
+
+    def _narrow_to_packages(self, needed: dict[str, str]) -> dict[str, str]:
+        """Replaces a changed image, Python or requirements file with the packages in it that cause the finding.
+
+        A vendor's builds are on no index, so if the versions cannot all be tried, the pinned public ones are.
+        """
+        other_changes = {key: value for key, value in needed.items() if key not in _WHOLE_STACK_KEYS}
+
+        def try_versions(versions: dict[str, str]) -> bool | None:
+            return self._try_changes(f"the candidate's {count(len(versions), 'version')}", other_changes | versions)
+
+        versions = self._versions_that_differ()
+        like_candidate = try_versions(versions) if versions else False
+        if like_candidate:
+            return self._needed_changes(other_changes | versions)
+        if like_candidate is None:
+            pinned = self.target.candidate.pinned
+            public = {name: version for name, version in versions.items() if name in pinned and "+" not in version}
+            if public and try_versions(public):
+                return self._needed_changes(other_changes | public)
+            result = "could not all be tried on the baseline"
+        else:
+            result = "do not cause the difference on the baseline"
+        whole_stack_keys = [key for key in needed if key in _WHOLE_STACK_KEYS]
+        self.notes.append(f"The package versions of the candidate's {listing(whole_stack_keys)} {result}.")
         return needed
 
-    def _needed(self, changes: Pins) -> dict[str, str]:
-        keys = [key for key in changes if changes[key] != self.stack_trials.baseline.get(key)] or list(changes)
-
-        def probe(sets: list[frozenset[int]]) -> Sequence[bool | None]:
-            points = [{keys[at]: changes[keys[at]] for at in sorted(chosen)} for chosen in sets]
-            return self.stack_trials.like_the_candidate([(name_of(point), point) for point in points])
-
-        return {keys[at]: changes[keys[at]] for at in search.needed(len(keys), probe, self.width)}
-
     def _versions_that_differ(self) -> dict[str, str]:
-        ours, theirs = self.target.candidate.versions, self.target.manifest.baseline.versions
-        return {name: version for name, version in ours.items() if version != theirs.get(name)}
+        baseline = self.target.manifest.baseline.versions
+        candidate = self.target.candidate.versions
+        return {name: version for name, version in candidate.items() if version != baseline.get(name)}
 
-    def _locate(self, key: str, needed: Pins) -> Edge:
-        held = {other: value for other, value in needed.items() if other != key}
-        given = self.stack_trials.baseline.get(key) or self.target.manifest.baseline.versions.get(key)
-        shown = [fit_to_show(f"candidate.{key}", value) if value else "absent" for value in (given, needed[key])]
-        edge = Edge(key, Revision(shown[0], None), Revision(shown[1], needed[key]), begins=not self.target.fixed)
-        if key in _NO_PACKAGES or key.startswith("env.") or not given:
-            return edge
-        if held and (alone := self.stack_trials.like_the_candidate([(name_of(held), held)])[0]) is not False:
-            why = "cannot be tried" if alone is None else "does it too"
-            self.notes.append(f"{name_of(held)} {why} without the change of {key}, which is so not narrowed down.")
-            return edge
-        ends = [pins.parse(key, value, "candidate") for value in (given, needed[key])]
-        if all(end.kind == "version" for end in ends):
-            edge = self._among_releases(edge, held, *(Version(end.value) for end in ends))
-        if source := next(filter(None, map(commits.source_of, ends)), None) or self.repo:
+    def _locate(self, key: str, needed: Pins) -> ChangePoint:
+        """Narrows one needed change down to a release and a commit, with the other needed changes applied."""
+        baseline_pin = self.stack_trials.baseline.get(key) or self.target.manifest.baseline.versions.get(key)
+        change = ChangePoint(
+            package=key,
+            early=Revision(_display_name(key, baseline_pin), None),
+            late=Revision(_display_name(key, needed[key]), needed[key]),
+            begins=not self.target.fixed,
+        )
+        if key in _NON_PACKAGE_KEYS or key.startswith("env.") or not baseline_pin:
+            return change
+        other_changes = {name: value for name, value in needed.items() if name != key}
+        if not self._can_search(key, other_changes):
+            return change
+
+        baseline = pins.parse(key, baseline_pin, "candidate")
+        candidate = pins.parse(key, needed[key], "candidate")
+        if baseline.kind == "version" and candidate.kind == "version":
+            change = self._search_releases(change, other_changes, Version(baseline.value), Version(candidate.value))
+        source = commits.source_of(baseline) or commits.source_of(candidate) or self.repo
+        if source:
             try:
-                return self._among_commits(edge, held, Repository(source, self.home), given)
+                return self._search_commits(change, other_changes, Repository(source, self.home), baseline_pin)
             except UsageError as error:  # what is known so far is worth keeping
                 self.notes.append(f"The commits of {key} were not searched. {error}")
-        return edge
+        return change
 
-    def _among_releases(self, edge: Edge, held: Pins, before: Version, after: Version) -> Edge:
-        edge = edge if before < after else _reversed(edge)
-        index = {**self.stack_trials.baseline, **held}.get("torch_index") if edge.package == "torch" else None
-        names = releases.between(edge.package, min(before, after), max(before, after), self.pre, index)
-        _log.info(f"{count(len(names), 'release')} of {edge.package} between {edge.early.name} and {edge.late.name}")
-        return self._search(edge, held, [Revision(name, name) for name in names])
+    def _can_search(self, key: str, other_changes: Pins) -> bool:
+        """A search needs one end that is like the baseline: the other changes, without that of `key`."""
+        if not other_changes:
+            return True
+        name = describe_changes(other_changes)
+        like_candidate = self._try_changes(name, other_changes)
+        if like_candidate is False:
+            return True
+        problem = "cannot be tried" if like_candidate is None else "causes the difference too"
+        self.notes.append(f"{name} {problem} without the change of {key}, so {key} is not narrowed down.")
+        return False
 
-    def _among_commits(self, edge: Edge, held: Pins, repository: Repository, given: str) -> Edge:
-        def as_a_pin(point: Revision) -> Pin:
-            return pins.parse(edge.package, point.value or given, "candidate")
-
-        def with_its_commit(point: Revision) -> Revision:
-            """A release or a work tree may differ from its commit, and so stays a point of its own."""
-            commit = repository.commit_of(as_a_pin(point))
-            return Revision(commit, point.value, commit) if as_a_pin(point).kind == "url" else point
-
-        of_releases = all(as_a_pin(point).kind == "version" for point in (edge.early, edge.late))
-        early, late = (repository.commit_of(as_a_pin(point)) for point in (edge.early, edge.late))
-        if not of_releases and not (
-            repository.is_before(early, late) and (early != late or as_a_pin(edge.early).kind != "local")
-        ):
-            edge, early, late = _reversed(edge), late, early
-        edge = replace(
-            edge,
-            early=with_its_commit(edge.early),
-            late=with_its_commit(edge.late),
-            within=edge if of_releases else None,
+    def _search_releases(
+        self, change: ChangePoint, other_changes: Pins, baseline: Version, candidate: Version
+    ) -> ChangePoint:
+        if baseline >= candidate:
+            change = change.swapped()
+        index = None
+        if change.package == "torch":
+            index = {**self.stack_trials.baseline, **other_changes}.get("torch_index")
+        names = releases.between(change.package, min(baseline, candidate), max(baseline, candidate), self.pre, index)
+        _log.info(
+            f"{count(len(names), 'release')} of {change.package} between {change.early.name} and {change.late.name}"
         )
-        line = repository.line(early, late)
+        return self._search(change, other_changes, [Revision(name, name) for name in names])
+
+    def _search_commits(
+        self, change: ChangePoint, other_changes: Pins, repository: Repository, baseline_pin: str
+    ) -> ChangePoint:
+        change, history = _commit_range(change, repository, baseline_pin)
         while True:
-            points = [
-                Revision(one, repository.pin(one), one)
-                for one in line
-                if one not in (edge.early.commit, edge.late.commit)
-            ]
-            _log.info(f"{count(len(points), 'commit')} to search")
-            edge = self._search(edge, held, points)
-            parents = repository.parents(edge.late.commit) if edge.late.commit else []
-            if edge.untested or len(parents) != 2 or parents[0] != edge.early.commit or line[-1] == parents[1]:
+            ends = (change.early.commit, change.late.commit)
+            revisions = [Revision(commit, repository.pin(commit), commit) for commit in history if commit not in ends]
+            _log.info(f"{count(len(revisions), 'commit')} to search")
+            change = self._search(change, other_changes, revisions)
+
+            # If the change is a merge, go on among the commits that it brought in.
+            parents = repository.parents(change.late.commit) if change.late.commit else []
+            is_merge = len(parents) == 2 and parents[0] == change.early.commit
+            if change.untested or not is_merge or history[-1] == parents[1]:
                 break
-            line = repository.line(*parents)  # what the merge brought in
-        if not edge.untested and not (edge.early.commit and edge.late.commit):
-            other = edge.early if edge.late.commit else edge.late
-            self.notes.append(f"No commit is to blame: {other.name} differs from the commit that it stands on.")
-        if edge.untested and edge.early.commit and edge.late.commit:  # with what any merge among them brought in
-            edge = replace(edge, untested=repository.all_between(edge.early.commit, edge.late.commit))
-        return replace(edge, subject=repository.subject(edge.late.commit) if edge.late.commit else "")
+            history = repository.first_parent_history(*parents)
 
-    def _search(self, edge: Edge, held: Pins, between: list[Revision]) -> Edge:
-        points = [edge.early, *between, edge.late]
-        late_is_like_the_candidate = edge.begins != self.target.fixed
+        both_are_commits = bool(change.early.commit and change.late.commit)
+        if not change.untested and not both_are_commits:
+            other = change.early if change.late.commit else change.late
+            self.notes.append(f"No commit is to blame: {other.name} differs from the commit that it is based on.")
+        if change.untested and both_are_commits:  # add what any merge among them brought in
+            change = replace(change, untested=repository.all_between(change.early.commit, change.late.commit))
+        return replace(change, subject=repository.subject(change.late.commit) if change.late.commit else "")
 
-        def probe(picks: list[int]) -> list[bool | None]:
-            asked = [
-                (f"{edge.package} {_brief(points[at])}", {**held, edge.package: points[at].value or ""}) for at in picks
-            ]
-            return [
-                None if like is None else like == late_is_like_the_candidate
-                for like in self.stack_trials.like_the_candidate(asked)
-            ]
+    def _search(self, change: ChangePoint, other_changes: Pins, between: list[Revision]) -> ChangePoint:
+        revisions = [change.early, *between, change.late]
+        late_is_like_candidate = change.begins != self.target.fixed
 
-        found = search.boundary(len(points), probe, self.width)
-        if found.returns is not None:
+        def probe(indices: list[int]) -> list[bool | None]:
+            stacks = []
+            for index in indices:
+                revision = revisions[index]
+                name = f"{change.package} {_short_name(revision)}"
+                stacks.append((name, {**other_changes, change.package: revision.pin or ""}))
+            results = self.stack_trials.like_the_candidate(stacks)
+            return [None if result is None else result == late_is_like_candidate for result in results]
+
+        boundary = search.boundary(len(revisions), probe, self.parallel_trials)
+        if boundary.reverts is not None:
+            state = "is gone" if change.begins else "is back"
             self.notes.append(
-                f"The finding comes and goes: it {'is gone' if edge.begins else 'is back'} at {edge.package} "
-                f"{points[found.returns].name}, so it changes again after that. This is the first change that was seen."
+                f"The finding comes and goes: it {state} at {change.package} {revisions[boundary.reverts].name}, "
+                "so it changes again after that. This is the first change that was seen."
             )
-        untested = [point.name for point in points[found.before + 1 : found.after]]
-        return replace(edge, early=points[found.before], late=points[found.after], untested=untested)
+        untested = [revision.name for revision in revisions[boundary.before + 1 : boundary.after]]
+        return replace(change, early=revisions[boundary.before], late=revisions[boundary.after], untested=untested)
 
 
-def _reversed(edge: Edge) -> Edge:
-    return replace(edge, early=edge.late, late=edge.early, begins=not edge.begins)
+def _commit_range(change: ChangePoint, repository: Repository, baseline_pin: str) -> tuple[ChangePoint, list[str]]:
+    """Returns the change with its ends in the order of the repository's history, and the commits from end to end."""
+
+    def pin_of(revision: Revision) -> Pin:
+        return pins.parse(change.package, revision.pin or baseline_pin, "candidate")
+
+    def as_commit(revision: Revision) -> Revision:
+        """A release or a work tree may differ from its commit, and so stays a separate revision."""
+        commit = repository.commit_of(pin_of(revision))
+        return Revision(commit, revision.pin, commit) if pin_of(revision).kind == "url" else revision
+
+    early_commit = repository.commit_of(pin_of(change.early))
+    late_commit = repository.commit_of(pin_of(change.late))
+    both_are_releases = pin_of(change.early).kind == "version" and pin_of(change.late).kind == "version"
+    if not both_are_releases:  # releases are in order already
+        # A work tree is newer than the commit that it has checked out.
+        early_is_its_work_tree = early_commit == late_commit and pin_of(change.early).kind == "local"
+        if not repository.is_before(early_commit, late_commit) or early_is_its_work_tree:
+            change = change.swapped()
+            early_commit, late_commit = late_commit, early_commit
+    ordered = replace(
+        change,
+        early=as_commit(change.early),
+        late=as_commit(change.late),
+        releases=change if both_are_releases else None,
+    )
+    return ordered, repository.first_parent_history(early_commit, late_commit)
 
 
-def _brief(point: Revision) -> str:
-    return point.commit[:10] or point.name
+def _display_name(key: str, pin: str | None) -> str:
+    return fit_to_show(f"candidate.{key}", pin) if pin else "absent"
+
+
+def _short_name(revision: Revision) -> str:
+    return revision.commit[:10] if revision.commit else revision.name

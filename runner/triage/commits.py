@@ -1,4 +1,4 @@
-"""A package's history, in a copy of its repository. The user's own is only ever read."""
+"""Reads a package's git history, in a clone of its repository. The user's own checkout is never changed."""
 
 from __future__ import annotations
 
@@ -16,87 +16,114 @@ from runner.stacks.pins import Pin
 
 
 class Repository:
+    """A mirror of a repository, kept under `home`. Each method raises UsageError if git fails."""
+
     def __init__(self, source: str, home: Path) -> None:
-        address, mark, fragment = source.removeprefix("git+").partition("#")
-        self._fragment, self._shown = mark + fragment, without_credentials(address)
-        self._path = home / f"repository-{digest(self._shown)[:6]}.git"
-        self._variables = pins.git_credentials([Pin("", "url", f"git+{address}", "")])
-        if not self._path.exists():
-            home.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(partial := self._path.with_suffix(".partial"), ignore_errors=True)
-            origin = str(Path(self._shown).expanduser()) if self._shown.startswith("~") else self._shown
-            self._git("clone", "--mirror", "--quiet", "--", origin, str(partial), within=Path())
-            partial.rename(self._path)
-        else:
+        address, hash_sign, fragment = source.removeprefix("git+").partition("#")
+        self._fragment = hash_sign + fragment
+        self._address = without_credentials(address)
+        self._path = home / f"repository-{digest(self._address)[:6]}.git"
+        self._credentials = pins.git_credentials([Pin("", "url", f"git+{address}", "")])
+        if self._path.exists():
             self._git("fetch", "--quiet", "--no-prune", "origin")
+        else:
+            self._clone()
 
     def commit_of(self, pin: Pin) -> str:
-        """A release's is its tag's, and a checkout's the one that it has checked out."""
+        """Finds the commit of a pin: a release's tag, a checkout's HEAD, or a git URL's ref."""
         if pin.kind == "version":
-            version = re.escape(pin.value.partition("+")[0])
-            tags = [tag for tag in self._git("tag").split() if re.fullmatch(rf"(.*[-_/])?v?{version}", tag)]
-            if not tags:
-                raise UsageError(
-                    f"{self._shown} has no tag for {pin.package} {pin.value}. Fetch its tags, or pin commits."
-                )
-            ref = min(tags, key=len)
+            ref = self._release_tag(pin)
         elif source_of(pin) is None:
             raise UsageError(f"A wheel or an archive of {pin.package} names no commit. Pin its version, or a git ref.")
+        elif pin.kind == "local":
+            ref = self._git("rev-parse", "HEAD", cwd=Path(pin.value))
         else:
-            ref = (
-                self._git("rev-parse", "HEAD", within=Path(pin.value)) if pin.kind == "local" else _split(pin.value)[1]
-            )
+            _, ref = _split_url(pin.value)
         commit = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         self._git("update-ref", f"refs/heads/end-{commit}", commit)  # so that uv can fetch one that no branch has
         return commit
 
     def pin(self, commit: str) -> str:
+        """Returns a pin that installs this commit from the mirror."""
         return f"git+{self._path.as_uri()}@{commit}{self._fragment}"
 
-    def is_before(self, one: str, other: str) -> bool:
-        """Of two that are on different branches, the older."""
-        base = self._git("merge-base", one, other)
-        dates = [int(self._git("show", "--no-patch", "--format=%ct", commit)) for commit in (one, other)]
-        return base == one or (base != other and dates[0] <= dates[1])
+    def is_before(self, first: str, second: str) -> bool:
+        """Tells whether `first` is an ancestor of `second`, or is the older of two on different branches."""
+        base = self._git("merge-base", first, second)
+        if base == first:
+            return True
+        if base == second:
+            return False
+        return self._commit_time(first) <= self._commit_time(second)
 
-    def line(self, early: str, late: str) -> list[str]:
-        """From one to the other along first parents, by way of where their branches part."""
+    def first_parent_history(self, early: str, late: str) -> list[str]:
+        """Lists the commits from `early` to `late` along first parents, through the one where their branches part."""
         commits = self._git("rev-list", "--first-parent", "--reverse", f"{early}..{late}").split()
-        return list(dict.fromkeys([early, *(self.parents(commits[0])[:1] if commits else []), *commits]))
+        fork_point = self.parents(commits[0])[:1] if commits else []
+        return list(dict.fromkeys([early, *fork_point, *commits]))
 
     def all_between(self, early: str, late: str) -> list[str]:
+        """Lists every commit between two, including merged ones, without the ends."""
         return self._git("rev-list", "--reverse", "--topo-order", f"{early}..{late}").split()[:-1]
 
     def parents(self, commit: str) -> list[str]:
+        """Lists a commit's parents, the first parent first."""
         return self._git("rev-list", "--parents", "--max-count=1", commit).split()[1:]
 
     def subject(self, commit: str) -> str:
+        """Returns the first line of a commit's message."""
         return self._git("show", "--no-patch", "--format=%s", commit)
 
-    def _git(self, *arguments: str, within: Path | None = None) -> str:
+    def _clone(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        partial = self._path.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        origin = str(Path(self._address).expanduser()) if self._address.startswith("~") else self._address
+        self._git("clone", "--mirror", "--quiet", "--", origin, str(partial), cwd=Path())
+        partial.rename(self._path)
+
+    def _release_tag(self, pin: Pin) -> str:
+        version = re.escape(pin.value.partition("+")[0])
+        tags = [tag for tag in self._git("tag").split() if re.fullmatch(rf"(.*[-_/])?v?{version}", tag)]
+        if not tags:
+            raise UsageError(
+                f"{self._address} has no tag for {pin.package} {pin.value}. Fetch its tags, or pin commits."
+            )
+        return min(tags, key=len)
+
+    def _commit_time(self, commit: str) -> int:
+        return int(self._git("show", "--no-patch", "--format=%ct", commit))
+
+    def _git(self, *arguments: str, cwd: Path | None = None) -> str:
         variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-        done = subprocess.run(
+        result = subprocess.run(
             ["git", *arguments],
-            cwd=within or self._path,
-            env=variables | self._variables | {"GIT_TERMINAL_PROMPT": "0"},
+            cwd=cwd or self._path,
+            env=variables | self._credentials | {"GIT_TERMINAL_PROMPT": "0"},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
         )
-        if done.returncode:
-            said = without_credentials(" ".join(done.stderr.split()))
-            raise UsageError(f"git {arguments[0]} fails for {self._shown} ({said}). Check that it holds both ends.")
-        return done.stdout.strip()
+        if result.returncode:
+            stderr = without_credentials(" ".join(result.stderr.split()))
+            raise UsageError(f"git {arguments[0]} fails for {self._address} ({stderr}). Check that it holds both ends.")
+        return result.stdout.strip()
 
 
 def source_of(pin: Pin) -> str | None:
-    """The repository that a pin itself names."""
+    """Returns the repository that a pin itself names, if it names one."""
     if pin.kind == "local":
         return pin.value if Path(pin.value, ".git").exists() else None
-    return _split(pin.value)[0] if pin.value.startswith("git+") else None
+    if not pin.value.startswith("git+"):
+        return None
+    address, _ = _split_url(pin.value)
+    return address
 
 
-def _split(url: str) -> tuple[str, str]:
-    """The address with any fragment, and the ref."""
-    found = re.fullmatch(r"([^:]+://[^/]*/[^@#]*)(?:@([^#]+))?(#.*)?", url)
-    return (found[1] + (found[3] or ""), found[2] or "HEAD") if found else (url, "HEAD")
+def _split_url(url: str) -> tuple[str, str]:
+    """Splits a git URL into its address, with any fragment, and its ref."""
+    match = re.fullmatch(r"([^:]+://[^/]*/[^@#]*)(?:@([^#]+))?(#.*)?", url)
+    if match is None:
+        return url, "HEAD"
+    address, ref, fragment = match.groups("")
+    return address + fragment, ref or "HEAD"

@@ -1,4 +1,4 @@
-"""A cell as something to shrink, and each single step that would make it simpler. Pure."""
+"""The single steps that would make a cell simpler. It runs nothing."""
 
 from __future__ import annotations
 
@@ -14,78 +14,109 @@ from runner.plan.cell_config import builtin
 from runner.plan.cell_config.overlay import BATCH_KEYS
 from runner.plan.cells import Cell
 
-PLAINEST: dict[str, Value] = axes.DEFAULTS | {"zero_stage": 0, "procs_per_node": 1}
-_BETWEEN: dict[str, dict[Value, tuple[Value, ...]]] = {
+SIMPLEST_AXES: dict[str, Value] = axes.DEFAULTS | {"zero_stage": 0, "procs_per_node": 1}
+_INTERMEDIATE_VALUES: dict[str, dict[Value, tuple[Value, ...]]] = {
     "offload": {"all": ("optimizer", "param"), "nvme": ("optimizer", "param", "all")},
     "zero_stage": {2: (1,), 3: (1, 2)},
 }
-_HALVED = ("nodes", "procs_per_node", "hpz", "grad_accum")
-# An axis sets these, so they go when it does.
-_OF_AN_AXIS = (*BATCH_KEYS, *builtin.CLIENT_OPTIMIZER_KEYS, "stage", "device", "type", "autotp_size")
-_WHEN_OFF: dict[str, Any] = {"zero_hpz_partition_size": 1, "bf16": {"enabled": False}, "fp16": {"enabled": False}}
-_WHEN_OFF |= {"zero_quantized_weights": False, "zero_quantized_gradients": False}
+_HALVED_AXES = ("nodes", "procs_per_node", "hpz", "grad_accum")
+# These keys are not removed one by one. They go when their axis is simplified.
+_KEYS_SET_BY_AXES = (*BATCH_KEYS, *builtin.CLIENT_OPTIMIZER_KEYS, "stage", "device", "type", "autotp_size")
+# What an axis leaves in the config when it is turned off.
+_VALUES_WHEN_OFF: dict[str, Any] = {
+    "zero_hpz_partition_size": 1,
+    "bf16": {"enabled": False},
+    "fp16": {"enabled": False},
+    "zero_quantized_weights": False,
+    "zero_quantized_gradients": False,
+}
+_PRECISION_SWITCHES = (("bf16", "enabled"), ("fp16", "enabled"))
 
 
 @dataclass(frozen=True)
 class Reduction:
-    what: str  # the axis or key. Of several steps for one, the boldest comes first
+    """One step towards a simpler cell: new values for axes, or a key to remove from its config."""
+
+    name: str  # of the axis or the key
     axes: dict[str, Value] = field(default_factory=dict)
     key: Keys = ()
 
 
 @dataclass(frozen=True)
-class Shape:
+class CellSetup:
+    """The parts of a cell that `minimize` can simplify: its axes and its DeepSpeed config."""
+
     axes: dict[str, Value]
     config: dict[str, Any] | None
 
     @classmethod
-    def of(cls, cell: Cell) -> Shape:
-        return cls(
-            cell.axes | {"procs_per_node": cell.procs_per_node}, cell.ds_config and _without_idle(cell.ds_config)
-        )
+    def from_cell(cls, cell: Cell) -> CellSetup:
+        """Takes a cell's axes, with its ranks as a number, and its config without the keys that do nothing."""
+        config = None if cell.ds_config is None else _without_unused_keys(cell.ds_config)
+        return cls(cell.axes | {"procs_per_node": cell.procs_per_node}, config)
 
     def reductions(self) -> Iterator[Reduction]:
+        """Yields every single step. Of several steps for one axis, the largest comes first."""
         for name, value in self.needed_axes().items():
-            steps = [PLAINEST[name], *_BETWEEN.get(name, {}).get(value, ())]
-            steps += [2, int(value) // 2] if name in _HALVED and int(value) > 2 else []
-            yield from (Reduction(name, {name: step}) for step in dict.fromkeys(steps))
+            for simpler in _simpler_values(name, value):
+                yield Reduction(name, axes={name: simpler})
         if self.axes["nodes"] != 1:
             ranks = int(self.axes["nodes"]) * int(self.axes["procs_per_node"])
-            yield Reduction("nodes", {"nodes": 1, "procs_per_node": ranks})
-        yield from (Reduction(".".join(keys), key=keys) for keys in self.needed_keys())
+            yield Reduction("nodes", axes={"nodes": 1, "procs_per_node": ranks})
+        for keys in self.needed_keys():
+            yield Reduction(".".join(keys), key=keys)
 
     def needed_axes(self) -> dict[str, Value]:
-        return {name: value for name, value in self.axes.items() if value != PLAINEST[name] and name != "ds_config"}
+        """Returns the axes that are not at their simplest. After shrinking, the finding needs each of them."""
+        return {
+            name: value for name, value in self.axes.items() if value != SIMPLEST_AXES[name] and name != "ds_config"
+        }
 
     def needed_keys(self) -> dict[Keys, Any]:
-        return dict(_leaves(self.config or {}, ()))
+        """Returns the config's keys that could be removed. After shrinking, the finding needs each of them."""
+        return dict(_removable_keys(self.config or {}, ()))
 
-    def after(self, reductions: Iterable[Reduction]) -> Shape:
-        point, config = dict(self.axes), copy.deepcopy(self.config)
+    def apply(self, reductions: Iterable[Reduction]) -> CellSetup:
+        """Returns a copy with the steps applied, and with the axes that depend on them corrected."""
+        point = dict(self.axes)
+        config = copy.deepcopy(self.config)
         for reduction in reductions:
             point |= reduction.axes
             if reduction.key:
-                section: Any = config
-                for key in reduction.key[:-1]:
-                    section = section[key]
-                del section[reduction.key[-1]]
-        point["hpz"] = min(int(point["hpz"]), int(point["nodes"]) * int(point["procs_per_node"]))
+                _delete_key(config, reduction.key)
+        ranks = int(point["nodes"]) * int(point["procs_per_node"])
+        point["hpz"] = min(int(point["hpz"]), ranks)
         if point["scenario"] != "resume":
             point["resume_from"] = "step"
-        return Shape(point, config)
+        return CellSetup(point, config)
 
 
-def _leaves(section: dict[str, Any], above: Keys) -> Iterator[tuple[Keys, Any]]:
+def _simpler_values(name: str, value: Value) -> list[Value]:
+    values = [SIMPLEST_AXES[name], *_INTERMEDIATE_VALUES.get(name, {}).get(value, ())]
+    if name in _HALVED_AXES and int(value) > 2:
+        values += [2, int(value) // 2]
+    return list(dict.fromkeys(values))
+
+
+def _delete_key(config: Any, keys: Keys) -> None:
+    section = config
+    for key in keys[:-1]:
+        section = section[key]
+    del section[keys[-1]]
+
+
+def _removable_keys(section: dict[str, Any], parents: Keys) -> Iterator[tuple[Keys, Any]]:
     for key, value in section.items():
+        path = (*parents, key)
         if isinstance(value, dict):
-            yield from _leaves(value, (*above, key))
-        elif key not in (*_OF_AN_AXIS, *_WHEN_OFF) and (*above, key) not in (("bf16", "enabled"), ("fp16", "enabled")):
-            yield (*above, key), value
+            yield from _removable_keys(value, path)
+        elif key not in _KEYS_SET_BY_AXES and key not in _VALUES_WHEN_OFF and path not in _PRECISION_SWITCHES:
+            yield path, value
 
 
-def _without_idle(section: dict[str, Any]) -> dict[str, Any]:
-    """Without what is left of an axis that was turned off, and the sections that hold nothing."""
-    kept = {key: _without_idle(value) if isinstance(value, dict) else value for key, value in section.items()}
+def _without_unused_keys(section: dict[str, Any]) -> dict[str, Any]:
+    """Drops what is left of each axis that is turned off, and the empty sections."""
+    kept = {key: _without_unused_keys(value) if isinstance(value, dict) else value for key, value in section.items()}
     if "offload_optimizer" not in kept.get("zero_optimization", {}):
         kept.pop("zero_force_ds_cpu_optimizer", None)
-    return {key: value for key, value in kept.items() if value != {} and value != _WHEN_OFF.get(key)}
+    return {key: value for key, value in kept.items() if value != {} and value != _VALUES_WHEN_OFF.get(key)}

@@ -1,4 +1,4 @@
-"""A package's releases, as pip sees them with the user's settings. It leaves out those that were yanked."""
+"""Lists a package's releases, as pip sees them with the user's settings. Yanked releases are left out."""
 
 from __future__ import annotations
 
@@ -13,16 +13,31 @@ from runner.errors import UsageError
 
 
 def between(package: str, low: Version, high: Version, pre: bool, index: str | None = None) -> list[str]:
-    """In order, without the ends. Builds of one release, such as 2.13.0+cpu, count once."""
-    places = [f"--{'extra-index-url' if '://' in index else 'find-links'}={index}"] if index else []
-    options = ["--ignore-requires-python", "--disable-pip-version-check", "--no-input", *["--pre"] * pre, *places]
-    done = subprocess.run(
-        [sys.executable, "-m", "pip", "index", "versions", package, *options], capture_output=True, text=True
-    )
-    if not (listed := re.search(r"^Available versions: (.*)$", done.stdout, re.MULTILINE)):
-        said = without_credentials(done.stderr.strip().rpartition("\n")[2])
+    """Lists the releases between two, in order and without the ends. Raises UsageError if pip cannot.
+
+    Builds of one release, such as 2.13.0+cpu, count once. `index` is a further index URL or a folder of wheels.
+    """
+    versions = {_without_build(Version(text)) for text in _available_versions(package, pre, index)}
+    return [str(version) for version in sorted(versions) if _without_build(low) < version < _without_build(high)]
+
+
+def _available_versions(package: str, pre: bool, index: str | None) -> list[str]:
+    command = [sys.executable, "-m", "pip", "index", "versions", package]
+    command += ["--ignore-requires-python", "--disable-pip-version-check", "--no-input"]
+    if pre:
+        command.append("--pre")
+    if index:
+        option = "--extra-index-url" if "://" in index else "--find-links"
+        command.append(f"{option}={index}")
+    result = subprocess.run(command, capture_output=True, text=True)
+    match = re.search(r"^Available versions: (.*)$", result.stdout, re.MULTILINE)
+    if match is None:
+        last_line = without_credentials(result.stderr.strip().rpartition("\n")[2])
         raise UsageError(
-            f"pip cannot list the releases of {package} ({said}). Check its index, and repeat the command."
+            f"pip cannot list the releases of {package} ({last_line}). Check its index, and repeat the command."
         )
-    versions = {Version(Version(text).public) for text in listed[1].split(", ")}
-    return [str(version) for version in sorted(versions) if Version(low.public) < version < Version(high.public)]
+    return match[1].split(", ")
+
+
+def _without_build(version: Version) -> Version:
+    return Version(version.public)

@@ -5,25 +5,26 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from runner.config.record import digest
 from runner.formatting import count, listing
 from runner.judge.verdict import CellVerdict, Finding
 from runner.plan import axes
+from runner.plan.axes import Point
 from runner.store.folder import RunFolder
-from runner.triage.reductions import Reduction, Shape
+from runner.triage.reductions import CellSetup, Reduction
 from runner.triage.target import NoFindingError, TargetFinding
-from runner.triage.trials import Trial, Trials
+from runner.triage.trials import Trial, Trials, path_list
 
-_REPLACED = ("matrix", "only", "ds_config", "steps", "micro_batch", "global_batch")
+_REPLACED_SETTINGS = ("matrix", "only", "ds_config", "steps", "micro_batch", "global_batch")
 _STEPS_TO_TRY = (2, 4, 6)  # the least that a run, a resume and a leak need
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class FailingRun:
-    """The finding in one cell of one run."""
+    """A run, and the finding in one of its cells."""
 
     run: RunFolder
     target: TargetFinding
@@ -31,110 +32,153 @@ class FailingRun:
 
 @dataclass(frozen=True)
 class Shrinker:
+    """The search for the simplest cell that still has a finding."""
+
     target: TargetFinding
     trials: Trials
-    repeats: int
+    repeats: int  # how many runs a variant must pass before it counts as free of the finding
 
     def run(self) -> FailingRun:
-        """At the end, no single axis or key can be taken away."""
-        best, settled = self._fewest_steps(), set[str]()
-        while True:
-            shape, steps = Shape.of(best.target.cell), best.target.manifest.plan.steps
-            reductions = list(shape.reductions())
-            if (key := digest([shape.needed_axes(), list(shape.needed_keys())])) in settled or not reductions:
-                return best
-            settled.add(key)
-            _log.info(f"Trying {count(len(reductions), 'way')} to make it simpler, each alone")
-            working: dict[str, tuple[Reduction, FailingRun]] = {}
-            for reduction, seen in zip(
-                reductions, self._look([shape.after([one]) for one in reductions], steps), strict=True
-            ):
-                if seen:
-                    working.setdefault(reduction.what, (reduction, seen))
-            if not working:
-                return best
-            _log.info(f"  It stays with less of, or without: {listing(working)}")
-            best = self._together(shape, list(working.values()), steps)
+        """Shrinks the cell until no single axis or key can be taken away.
 
-    def _fewest_steps(self) -> FailingRun:
-        """This also shows that the cell, as it is rewritten for shrinking, still has the finding."""
-        steps, first = self.target.manifest.plan.steps, self.target.finding.step
-        fewer = (
-            {max(one, first) for one in _STEPS_TO_TRY} | {steps // 2} if not self.target.timed else {_STEPS_TO_TRY[0]}
-        )
-        for tried in (*sorted(one for one in fewer if 2 <= one < steps), steps):
-            _log.info(f"Trying {tried} steps")
-            if seen := self._look([Shape.of(self.target.cell)], tried)[0]:
-                return seen
+        Raises NoFindingError if the finding does not show again, or if a trial gives no verdict.
+        """
+        best = self._minimize_steps()
+        visited: set[str] = set()
+        while True:
+            setup = CellSetup.from_cell(best.target.cell)
+            steps = best.target.manifest.plan.steps
+            setup_id = digest([setup.needed_axes(), list(setup.needed_keys())])
+            if setup_id in visited:
+                return best
+            visited.add(setup_id)
+            successes = self._try_each_reduction(setup, steps)
+            if not successes:
+                return best
+            best = self._combine_reductions(setup, successes, steps)
+
+    def _minimize_steps(self) -> FailingRun:
+        """Finds the fewest steps that show the finding. That also checks the cell as it is rewritten for shrinking."""
+        all_steps = self.target.manifest.plan.steps
+        if self.target.timed:
+            options = {_STEPS_TO_TRY[0]}
+        else:
+            options = {max(steps, self.target.finding.step) for steps in _STEPS_TO_TRY}
+            options.add(all_steps // 2)
+        fewer_steps = sorted(steps for steps in options if 2 <= steps < all_steps)
+        for steps in (*fewer_steps, all_steps):
+            _log.info(f"Trying {steps} steps")
+            (failing_run,) = self._try_setups([CellSetup.from_cell(self.target.cell)], steps)
+            if failing_run:
+                return failing_run
         raise NoFindingError(
             f"The finding did not show again. If it is flaky, raise --repeats. The runs are in {self.trials.home}."
         )
 
-    def _together(self, shape: Shape, working: list[tuple[Reduction, FailingRun]], steps: int) -> FailingRun:
-        """All of them if that works, and else as many as do, taken in order. Fewer nodes and fewer ranks can clash."""
-        working = sorted(working, key=lambda one: (one[0].what == "procs_per_node", not one[0].key))
-        reductions = [reduction for reduction, _ in working]
-        longest_first = range(len(working), 1, -1)
-        for sizes in filter(None, (longest_first[:2], longest_first[2:])):
+    def _try_each_reduction(self, setup: CellSetup, steps: int) -> list[tuple[Reduction, FailingRun]]:
+        """Returns, for each axis and key, the largest reduction that keeps the finding."""
+        reductions = list(setup.reductions())
+        if not reductions:
+            return []
+        _log.info(f"Trying {count(len(reductions), 'way')} to make it simpler, each alone")
+        results = self._try_setups([setup.apply([reduction]) for reduction in reductions], steps)
+        successes: dict[str, tuple[Reduction, FailingRun]] = {}
+        for reduction, failing_run in zip(reductions, results, strict=True):
+            if failing_run:
+                successes.setdefault(reduction.name, (reduction, failing_run))
+        if successes:
+            _log.info(f"  It stays with less of, or without: {listing(successes)}")
+        return list(successes.values())
+
+    def _combine_reductions(
+        self, setup: CellSetup, successes: list[tuple[Reduction, FailingRun]], steps: int
+    ) -> FailingRun:
+        """Applies all the reductions if that keeps the finding, and otherwise the longest prefix of them that does."""
+        successes = sorted(successes, key=lambda success: _priority(success[0]))
+        reductions = [reduction for reduction, _ in successes]
+        longest_first = range(len(reductions), 1, -1)
+        for lengths in (longest_first[:2], longest_first[2:]):
+            if not lengths:
+                continue
             _log.info("Trying them together")
-            if seen := next(filter(None, self._look([shape.after(reductions[:size]) for size in sizes], steps)), None):
-                return seen
-        return working[0][1]
+            for failing_run in self._try_setups([setup.apply(reductions[:length]) for length in lengths], steps):
+                if failing_run:
+                    return failing_run
+        _, first_alone = successes[0]
+        return first_alone
 
-    def _look(self, shapes: Sequence[Shape], steps: int) -> list[FailingRun | None]:
-        points = [self._point(shape) for shape in shapes]
+    def _try_setups(self, setups: Sequence[CellSetup], steps: int) -> list[FailingRun | None]:
+        """Runs the setups as the cells of one trial. Returns None for each that does not show the finding."""
+        points = [self._point_for(setup) for setup in setups]
         ids = [axes.label(axes.resolve(point, 1)) for point in points]
-        seen: dict[str, FailingRun] = {}
+        failing: dict[str, FailingRun] = {}
         for repeat in range(1, self.repeats + 1):
-            if open_ := [point for name, point in zip(ids, points, strict=True) if name not in seen]:
-                (trial,) = self.trials.run([(f"smaller {repeat}", self._command(open_, steps))])
-                seen |= self._sightings(trial)
-        return [seen.get(name) for name in ids]
+            pending = [point for cell_id, point in zip(ids, points, strict=True) if cell_id not in failing]
+            if pending:
+                (trial,) = self.trials.run([(f"smaller {repeat}", self._arguments(pending, steps))])
+                failing |= self._failing_cells(trial)
+        return [failing.get(cell_id) for cell_id in ids]
 
-    def _point(self, shape: Shape) -> dict[str, axes.Value]:
-        if shape.config is None:
-            return shape.axes | {"ds_config": "none"}
-        name = f"c{digest(shape.config)[:6]}"
-        RunFolder(self.trials.home).write(f"configs/{name}.json", json.dumps(shape.config, indent=1))
-        return shape.axes | {"ds_config": name}
+    def _point_for(self, setup: CellSetup) -> Point:
+        """Writes the setup's config to a file, and returns its axes with `ds_config` naming that file."""
+        if setup.config is None:
+            return setup.axes | {"ds_config": "none"}
+        name = f"c{digest(setup.config)[:6]}"
+        RunFolder(self.trials.home).write(f"configs/{name}.json", json.dumps(setup.config, indent=1))
+        return setup.axes | {"ds_config": name}
 
-    def _command(self, points: list[dict[str, axes.Value]], steps: int) -> list[str]:
-        names = dict.fromkeys(point["ds_config"] for point in points if point["ds_config"] != "none")
-        files = ",".join(
-            json.dumps(str(self.trials.home / "configs" / f"{name}.json"), ensure_ascii=False) for name in names
-        )
-        only = ",".join(
-            "{" + ",".join(f"{name}:{json.dumps(value, ensure_ascii=False)}" for name, value in point.items()) + "}"
-            for point in points
-        )
-        more = [f"only=[{only}]", f"ds_config=[{files}]", "cells=[]", f"steps={steps}", "global_batch=null"]
-        more += [f"micro_batch={self.target.cell.micro_batch}", *["timing.enabled=false"] * (not self.target.timed)]
-        return self.trials.command(
-            *self.trials.ends(self.target.manifest, self.target.candidate), *more, without=_REPLACED
-        )
+    def _arguments(self, points: list[Point], steps: int) -> list[str]:
+        config_names = dict.fromkeys(point["ds_config"] for point in points if point["ds_config"] != "none")
+        config_files = [self.trials.home / "configs" / f"{name}.json" for name in config_names]
+        only = ",".join(_hydra_dict(point) for point in points)
+        overrides = [
+            f"only=[{only}]",
+            f"ds_config={path_list(config_files)}",
+            "cells=[]",
+            f"steps={steps}",
+            "global_batch=null",
+            f"micro_batch={self.target.cell.micro_batch}",
+        ]
+        if not self.target.timed:
+            overrides.append("timing.enabled=false")
+        baseline, candidate = self.trials.ends(self.target.manifest, self.target.candidate)
+        return self.trials.arguments_for(baseline, candidate, *overrides, without=_REPLACED_SETTINGS)
 
-    def _sightings(self, trial: Trial) -> dict[str, FailingRun]:
+    def _failing_cells(self, trial: Trial) -> dict[str, FailingRun]:
         if trial.verdict is None:
             if "No cell of this matrix can run" in trial.problem:
                 return {}
             raise NoFindingError(f"A trial gave no answer. {trial.problem} To carry on, repeat the command.")
         manifest = trial.run.manifest()
-        return {
-            judged.id: FailingRun(
-                trial.run,
-                replace(
-                    self.target, manifest=manifest, candidate=manifest.candidates[0], judged=judged, finding=finding
-                ),
-            )
-            for judged in trial.verdict.cells
-            if (finding := self._finding_in(judged))
-        }
+        failing = {}
+        for cell_verdict in trial.verdict.cells:
+            if finding := self._matching_finding(cell_verdict):
+                target = TargetFinding(manifest, manifest.candidates[0], cell_verdict, finding)
+                failing[cell_verdict.id] = FailingRun(trial.run, target)
+        return failing
 
-    def _finding_in(self, judged: CellVerdict) -> Finding | None:
-        """The other stack must stay as good as it was, or this would slide into a fault that both have."""
+    def _matching_finding(self, cell_verdict: CellVerdict) -> Finding | None:
         target = self.target
-        others = [side for side in judged.stacks if side != target.finding.stack]
-        if any(target.judged.stacks[side].status == "ok" != judged.stacks[side].status for side in others):
-            return None
-        counts = [one for one in judged.findings if (judged.outcome == "fixed" if target.fixed else one.blocks)]
-        return next((one for one in counts if one.stack == target.finding.stack and target.resembles(one)), None)
+        # The other stack must stay as good as it was, or shrinking could end at a fault that both stacks have.
+        for side, result in cell_verdict.stacks.items():
+            if side == target.finding.stack:
+                continue
+            if target.cell_verdict.stacks[side].status == "ok" and result.status != "ok":
+                return None
+        for finding in cell_verdict.findings:
+            is_relevant = cell_verdict.outcome == "fixed" if target.fixed else finding.blocks
+            if is_relevant and finding.stack == target.finding.stack and target.resembles(finding):
+                return finding
+        return None
+
+
+def _priority(reduction: Reduction) -> int:
+    """Config keys come first. Fewer ranks come last, since that can conflict with fewer nodes."""
+    if reduction.name == "procs_per_node":
+        return 2
+    return 0 if reduction.key else 1
+
+
+def _hydra_dict(point: Point) -> str:
+    items = [f"{name}:{json.dumps(value, ensure_ascii=False)}" for name, value in point.items()]
+    return "{" + ",".join(items) + "}"

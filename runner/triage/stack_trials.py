@@ -1,4 +1,4 @@
-"""Reads the chased cell on other stacks, each only once."""
+"""Runs the target finding's cell on other stacks, and remembers the result for each."""
 
 from __future__ import annotations
 
@@ -7,72 +7,115 @@ from collections.abc import Sequence
 
 from runner.config.record import Record, digest
 from runner.config.secrets import fit_to_show
-from runner.triage.target import Reading, TargetFinding
+from runner.triage.target import Observation, TargetFinding
 from runner.triage.trials import Pins, Trial, Trials
 
 _REPEATS_IF_FLAKY = 5
 _log = logging.getLogger(__name__)
 
 
-class Tried(Record):
-    point: str
-    state: str
+class TrialRecord(Record):
+    """One entry of `trials` in bisect.json."""
+
+    point: str  # the name of the stack that was tried
+    state: str  # as in Observation
     why: str
-    folder: str  # within the run's
+    folder: str  # relative to the run folder
 
 
 class StackTrials:
-    """A point is the baseline with some changes laid over it."""
+    """Tries stacks that are the baseline with some changes applied.
+
+    Attributes:
+        baseline: The baseline's pins.
+        changes: What the candidate changes.
+        repeats: How many runs a stack must pass before it counts as free of the finding.
+        records: The trials so far.
+    """
 
     def __init__(self, target: TargetFinding, trials: Trials, repeats: int | None) -> None:
-        self._target, self._trials = target, trials
+        self._target = target
+        self._trials = trials
         self.baseline, self.changes = trials.ends(target.manifest, target.candidate)
         self.repeats = repeats_for(target, repeats)
-        self.tried: list[Tried] = []
-        ends = ({}, self.changes) if target.fixed else (self.changes, {})
-        self._read = {self._key(ends[0]): Reading("shows")}
+        self.records: list[TrialRecord] = []
+
+        # The first run has tried both ends, though only once.
+        bad_end = {} if target.fixed else self.changes
+        good_end = self.changes if target.fixed else {}
+        self._observations = {self._stack_id(bad_end): Observation("shows")}
         if self.repeats == 1:
-            self._read[self._key(ends[1])] = Reading("clear")
+            self._observations[self._stack_id(good_end)] = Observation("clear")
 
-    def like_the_candidate(self, points: Sequence[tuple[str, Pins]]) -> list[bool | None]:
-        """Each point comes with its name. One run that shows the finding outweighs any number that do not."""
-        open_ = {key: point for point in points if (key := self._key(point[1])) not in self._read}
+    def like_the_candidate(self, stacks: Sequence[tuple[str, Pins]]) -> list[bool | None]:
+        """Tells whether each stack, given as a name and its changes, behaves like the candidate.
+
+        None means that it gave no answer. One run that shows the finding outweighs any number that do not.
+        """
+        pending = {}
+        for name, changes in stacks:
+            stack_id = self._stack_id(changes)
+            if stack_id not in self._observations:
+                pending[stack_id] = (name, changes)
         for repeat in range(1, self.repeats + 1):
-            commands = [
-                (name + f" again {repeat}" * (repeat > 1), self._command(pins)) for name, pins in open_.values()
-            ]
-            if commands:
-                _log.info(f"Trying {', '.join(name for name, _ in commands)}")
-            for (key, (name, _)), trial in zip(list(open_.items()), self._trials.run(commands), strict=True):
-                reading = self._read[key] = self._reading(name, trial)
-                if reading.state != "clear":
-                    del open_[key]
-        states = [self._read[self._key(pins)].state for _, pins in points]
-        return [None if state == "unknown" else (state == "shows") != self._target.fixed for state in states]
+            self._run_once(pending, repeat)
+            pending = {key: stack for key, stack in pending.items() if self._observations[key].state == "clear"}
+        return [self._is_like_the_candidate(changes) for _, changes in stacks]
 
-    def _reading(self, name: str, trial: Trial) -> Reading:
-        reading = self._target.read(trial.verdict.cells[0]) if trial.verdict else Reading("unknown", trial.problem)
+    def _run_once(self, stacks: dict[str, tuple[str, Pins]], repeat: int) -> None:
+        suffix = f" again {repeat}" if repeat > 1 else ""
+        commands = [(name + suffix, self._arguments(changes)) for name, changes in stacks.values()]
+        if commands:
+            _log.info(f"Trying {', '.join(name for name, _ in commands)}")
+        for stack_id, trial in zip(stacks, self._trials.run(commands), strict=True):
+            name, _ = stacks[stack_id]
+            self._observations[stack_id] = self._record(name, trial)
+
+    def _record(self, name: str, trial: Trial) -> Observation:
+        if trial.verdict:
+            observation = self._target.observe(trial.verdict.cells[0])
+        else:
+            observation = Observation("unknown", trial.problem)
         folder = trial.run.path.relative_to(self._trials.home.parent).as_posix()
-        self.tried.append(Tried(point=name, state=reading.state, why=reading.why, folder=folder))
-        told = {"shows": "shows it", "clear": "is clear of it", "unknown": f"is stepped over. {reading.why}"}
-        _log.info(f"  {name} {told[reading.state]}")
-        return reading
+        self.records.append(TrialRecord(point=name, state=observation.state, why=observation.why, folder=folder))
+        phrases = {
+            "shows": "shows the finding",
+            "clear": "does not show the finding",
+            "unknown": f"is skipped. {observation.why}",
+        }
+        _log.info(f"  {name} {phrases[observation.state]}")
+        return observation
 
-    def _key(self, changes: Pins) -> str:
+    def _is_like_the_candidate(self, changes: Pins) -> bool | None:
+        state = self._observations[self._stack_id(changes)].state
+        if state == "unknown":
+            return None
+        candidate_state = "clear" if self._target.fixed else "shows"
+        return state == candidate_state
+
+    def _stack_id(self, changes: Pins) -> str:
         return digest({**self.baseline, **changes})
 
-    def _command(self, changes: Pins) -> list[str]:
-        more = [f"cells={self._target.cell.id}", *["timing.enabled=false"] * (not self._target.timed)]
-        if self._target.relative:
-            return self._trials.command(self.baseline, changes or {"env.QUALIFY_UNCHANGED": "1"}, *more)
-        return self._trials.command({**self.baseline, **changes}, {}, *more)
+    def _arguments(self, changes: Pins) -> list[str]:
+        overrides = [f"cells={self._target.cell.id}"]
+        if not self._target.timed:
+            overrides.append("timing.enabled=false")
+        if not self._target.needs_baseline:
+            return self._trials.arguments_for({**self.baseline, **changes}, {}, *overrides)
+        if not changes:  # a run has a candidate only if something is named for it
+            changes = {"env.QUALIFY_UNCHANGED": "1"}
+        return self._trials.arguments_for(self.baseline, changes, *overrides)
 
 
-def repeats_for(target: TargetFinding, asked: int | None) -> int:
-    return asked or (_REPEATS_IF_FLAKY if target.judged.outcome == "flaky" else 1)
+def repeats_for(target: TargetFinding, requested: int | None) -> int:
+    """Chooses how many clean runs show that a finding is absent. `requested` is the user's --repeats."""
+    if requested:
+        return requested
+    return _REPEATS_IF_FLAKY if target.cell_verdict.outcome == "flaky" else 1
 
 
-def name_of(changes: Pins) -> str:
-    return (
-        " ".join(f"{key}={fit_to_show(f'candidate.{key}', value)}" for key, value in changes.items()) or "the baseline"
-    )
+def describe_changes(changes: Pins) -> str:
+    """Names a stack by its changes to the baseline, without secrets."""
+    if not changes:
+        return "the baseline"
+    return " ".join(f"{key}={fit_to_show(f'candidate.{key}', value)}" for key, value in changes.items())

@@ -1,4 +1,4 @@
-"""The finding that is chased, and whether another run shows that same one."""
+"""Chooses the finding that `bisect` or `minimize` works on, and recognises it in other runs."""
 
 from __future__ import annotations
 
@@ -14,81 +14,102 @@ from runner.judge.verdict import BLOCKING, CellVerdict, Finding, Verdict
 from runner.plan.cells import Cell, Plan
 from runner.store.manifest import Manifest, Stack
 
-_CHASED = (*BLOCKING, "known", "fixed")
-_ENDINGS = ("crash", "hang", "feature")
-_BEYOND_DOUBT = 20  # bands away, from where the step and the size of a finding no longer depend on the noise
-_SAME_SIZE = 0.1  # of the logarithm of observed over expected
+_TARGET_OUTCOMES = (*BLOCKING, "known", "fixed")
+_FATAL_SIGNALS = ("crash", "hang", "feature")
+_MIN_STABLE_EXCESS = 20  # in bands. From here on, a finding's step and size no longer depend on the noise
+_SIZE_TOLERANCE = 0.1  # a share of log(observed / expected)
 
 
 class NoFindingError(Exception):
-    """Says why the hunt stops."""
+    """Triage cannot go on. The message tells the user why."""
 
 
 @dataclass(frozen=True)
-class Reading:
+class Observation:
+    """Whether one run shows the target finding, is clear of it, or cannot tell."""
+
     state: Literal["shows", "clear", "unknown"]
     why: str = ""
 
 
 @dataclass(frozen=True)
 class TargetFinding:
+    """The finding that triage works on, with the run, the candidate and the cell that it came from."""
+
     manifest: Manifest
     candidate: Stack
-    judged: CellVerdict
+    cell_verdict: CellVerdict
     finding: Finding
 
     @property
     def cell(self) -> Cell:
-        return next(cell for cell in self.manifest.plan.cells if cell.id == self.judged.id)
+        """The planned cell that has the finding."""
+        return next(cell for cell in self.manifest.plan.cells if cell.id == self.cell_verdict.id)
 
     @property
     def fixed(self) -> bool:
-        return self.judged.outcome == "fixed"
+        """Whether the baseline has the finding, and the candidate fixes it."""
+        return self.cell_verdict.outcome == "fixed"
 
     @property
     def timed(self) -> bool:
+        """Whether the finding comes from a timed run."""
         return timed_runs.is_one(self.finding.attempt)
 
     @property
-    def relative(self) -> bool:
+    def needs_baseline(self) -> bool:
+        """Whether the finding shows only in a comparison with the baseline, so that each trial must run that too."""
         return bool(self.finding.relative or self.manifest.plan.command or self.manifest.plan.changed)
 
     def resembles(self, other: Finding) -> bool:
-        """As far as can be asked of another cell."""
-        ours = self.finding
-        shapes = [one.shape if one.shape in ("nan", "frozen") else None for one in (ours, other)]
-        kinds = [(one.signal, one.measure, one.of_reference, one.signature) for one in (ours, other)]
-        return kinds[0] == kinds[1] and shapes[0] == shapes[1]
+        """Tells whether a finding is of the same kind. Its step and size may differ, as they do in another cell."""
+        return _kind(self.finding) == _kind(other)
 
-    def read(self, judged: CellVerdict) -> Reading:
-        """Of the same cell on another stack, which is the last of that run."""
-        side, result = list(judged.stacks.items())[-1]
-        own, ours = [one for one in judged.findings if one.stack == side], self.finding
-        clear_end = [one for one in self.judged.findings if one.stack != ours.stack]
-        own = [one for one in own if not any(_is_usual(one, old, ours) for old in clear_end)]
-        steady = self.judged.outcome != "flaky"
-        if same := next((one for one in own if self.resembles(one) and (not steady or _same_size(ours, one))), None):
-            return Reading("shows", same.summary)
+    def observe(self, cell_verdict: CellVerdict) -> Observation:
+        """Looks for the finding in a verdict on the same cell, on the last stack of another run."""
+        side, result = list(cell_verdict.stacks.items())[-1]
+        findings = [
+            finding for finding in cell_verdict.findings if finding.stack == side and not self._good_end_has(finding)
+        ]
+        for finding in findings:
+            if self._is_same(finding):
+                return Observation("shows", finding.summary)
         if result.status != "ok":
-            failure = next((one.summary for one in own if one.signal in _ENDINGS), judged.reason)
-            return Reading("unknown", failure)
-        if ours.signal in _ENDINGS:
-            return Reading("clear")
-        for one in own:
-            hides = one.step <= ours.step and (one.measure == ours.measure or one.shape == "nan")
-            if hides or self.resembles(one) or (one.shape == "nan" and ours.signal in OF_COSTS):
-                return Reading("unknown", f"It fails in another way. {one.summary}")
-        if (
-            judged.outcome in ("incomplete", "skipped")
-            or ours.measure in result.missing
-            or (self.timed and not judged.ratios)
-        ):
-            return Reading("unknown", judged.reason or f"Its {ours.measure} was not measured.")
-        return Reading("clear")
+            failures = [finding.summary for finding in findings if finding.signal in _FATAL_SIGNALS]
+            return Observation("unknown", failures[0] if failures else cell_verdict.reason)
+        if self.finding.signal in _FATAL_SIGNALS:
+            return Observation("clear")
+        for finding in findings:
+            if self._may_be_hidden_by(finding):
+                return Observation("unknown", f"It fails in another way. {finding.summary}")
+        was_not_measured = (
+            cell_verdict.outcome in ("incomplete", "skipped")
+            or self.finding.measure in result.missing
+            or (self.timed and not cell_verdict.ratios)
+        )
+        if was_not_measured:
+            return Observation("unknown", cell_verdict.reason or f"Its {self.finding.measure} was not measured.")
+        return Observation("clear")
+
+    def _good_end_has(self, finding: Finding) -> bool:
+        good_end = [other for other in self.cell_verdict.findings if other.stack != self.finding.stack]
+        return any(_matches_good_end(finding, good, self.finding) for good in good_end)
+
+    def _is_same(self, finding: Finding) -> bool:
+        if not self.resembles(finding):
+            return False
+        return self.cell_verdict.outcome == "flaky" or _same_size(self.finding, finding)
+
+    def _may_be_hidden_by(self, other: Finding) -> bool:
+        if self.resembles(other):
+            return True
+        if _is_nan(other) and self.finding.signal in OF_COSTS:
+            return True
+        return other.step <= self.finding.step and (other.measure == self.finding.measure or _is_nan(other))
 
 
-def check(plan: Plan, pattern: str, signal: str | None) -> None:
-    """Before anything is run."""
+def check_selection(plan: Plan, pattern: str, signal: str | None) -> None:
+    """Raises UsageError for a --cell or a --signal that cannot match, before anything is run."""
     if plan.cells:
         require_a_cell(pattern, [cell.id for cell in plan.cells], "--cell ")
     if signal and signal not in SIGNALS:
@@ -96,47 +117,90 @@ def check(plan: Plan, pattern: str, signal: str | None) -> None:
 
 
 def choose(manifest: Manifest, verdict: Verdict, pattern: str = "*", signal: str | None = None) -> TargetFinding:
-    """The groups come the worst first, and each one's cells the cheapest first."""
+    """Chooses the first finding in the cheapest cell of the worst group. Raises NoFindingError if there is none.
+
+    Only cells that match `pattern` count, and only findings on `signal` if that is given.
+    """
     ids = fnmatch.filter([cell.id for cell in verdict.cells], pattern)
-    stacks = {stack.label: stack for stack in manifest.candidates}
-    for group in (group for group in verdict.groups if group.outcome in _CHASED):
-        for judged in (verdict.cell(group.candidate, name) for name in group.cells if name in ids):
-            chased = [one for one in judged.findings if one.blocks or judged.outcome == "fixed"]
-            if finding := next((one for one in chased if signal in (None, one.signal)), None):
-                return TargetFinding(manifest, stacks[group.candidate], judged, finding)
-    raise NoFindingError(_why_none([cell for cell in verdict.cells if cell.id in ids], signal))
+    candidates = {stack.label: stack for stack in manifest.candidates}
+    for group in verdict.groups:  # the judge sorts the groups, and the cells in each
+        if group.outcome not in _TARGET_OUTCOMES:
+            continue
+        for cell_id in group.cells:
+            if cell_id not in ids:
+                continue
+            cell_verdict = verdict.cell(group.candidate, cell_id)
+            if finding := _first_finding(cell_verdict, signal):
+                return TargetFinding(manifest, candidates[group.candidate], cell_verdict, finding)
+    raise NoFindingError(_why_no_finding([cell for cell in verdict.cells if cell.id in ids], signal))
 
 
-def _why_none(cells: list[CellVerdict], signal: str | None) -> str:
-    if alike := [cell for cell in cells if cell.outcome == "preexisting"]:
-        return f"Both ends are alike: each has the same fault in {alike[0].id}. Move one of them further away."
-    if undecided := [cell for cell in cells if cell.outcome == "incomplete"]:
-        alike_too = "Both ends are alike. " * bool(undecided[0].findings and len(undecided[0].stacks) > 1)
-        return f"There is no finding to chase, and {undecided[0].id} is undecided. {alike_too}{undecided[0].reason}"
+def _first_finding(cell_verdict: CellVerdict, signal: str | None) -> Finding | None:
+    for finding in cell_verdict.findings:
+        is_relevant = finding.blocks or cell_verdict.outcome == "fixed"
+        if is_relevant and (signal is None or finding.signal == signal):
+            return finding
+    return None
+
+
+def _why_no_finding(cells: list[CellVerdict], signal: str | None) -> str:
+    for cell in cells:
+        if cell.outcome == "preexisting":
+            return f"Both ends are alike: each has the same fault in {cell.id}. Move one of them further away."
+    for cell in cells:
+        if cell.outcome == "incomplete":
+            alike = "Both ends are alike. " if cell.findings and len(cell.stacks) > 1 else ""
+            return f"There is no finding to investigate, and {cell.id} is undecided. {alike}{cell.reason}"
     if any(ratio.answer == "better" for cell in cells for ratio in cell.ratios):
-        return "There is no finding to chase. To find where it became faster, swap the baseline and the candidate."
-    return f"There is no {signal + ' ' if signal else ''}finding to chase: both ends are alike in that."
+        return (
+            "There is no finding to investigate. To find where it became faster, swap the baseline and the candidate."
+        )
+    kind = f"{signal} finding" if signal else "finding"
+    return f"There is no {kind} to investigate: both ends are alike in that."
 
 
-def _is_usual(one: Finding, old: Finding, ours: Finding) -> bool:
-    """Whether it is the clear end's own fault, which may be a milder one on the very same signal."""
-    if (one.measure, one.shape == "nan") != (old.measure, old.shape == "nan") or one.signal in _ENDINGS:
+def _kind(finding: Finding) -> tuple[object, ...]:
+    shape = finding.shape if finding.shape in ("nan", "frozen") else None
+    return finding.signal, finding.measure, finding.of_reference, finding.signature, shape
+
+
+def _is_nan(finding: Finding) -> bool:
+    return finding.shape == "nan"
+
+
+def _same_symptom(first: Finding, second: Finding) -> bool:
+    return first.measure == second.measure and _is_nan(first) == _is_nan(second)
+
+
+def _matches_good_end(finding: Finding, good: Finding, target: Finding) -> bool:
+    """Tells whether a trial's finding is the good end's own fault, which may be a milder one on the target's signal."""
+    if not _same_symptom(finding, good) or finding.signal in _FATAL_SIGNALS:
         return False
-    if one.measure != ours.measure or (one.shape == "nan") != (ours.shape == "nan"):
-        return _same_size(old, one)
-    if one.excess and old.excess and ours.excess and one.shape != "nan" and old.step == ours.step:
-        return abs(math.log(one.excess / old.excess)) < abs(math.log(one.excess / ours.excess)) and _same_size(old, one)
-    return one.step != ours.step if old.step != ours.step else one.summary == old.summary != ours.summary
+    if not _same_symptom(finding, target):
+        return _same_size(good, finding)
+    if good.step != target.step:
+        return finding.step != target.step
+    if finding.excess and good.excess and target.excess and not _is_nan(finding):
+        distance_to_good = abs(math.log(finding.excess / good.excess))
+        distance_to_target = abs(math.log(finding.excess / target.excess))
+        return distance_to_good < distance_to_target and _same_size(good, finding)
+    return finding.summary == good.summary and good.summary != target.summary
 
 
-def _same_size(ours: Finding, other: Finding) -> bool:
-    """The data is the same, so one fault goes wrong at one step and by one amount. Two can share a signal."""
-    if ours.shape == "nan" or (ours.excess or 0) < _BEYOND_DOUBT:
+def _same_size(known: Finding, other: Finding) -> bool:
+    """Tells apart two faults on one signal. The data is the same, so one fault keeps its step and its size.
+
+    Returns True where the sizes cannot be compared.
+    """
+    if _is_nan(known) or (known.excess or 0) < _MIN_STABLE_EXCESS:
         return True
-    if ours.step != other.step:
+    if known.step != other.step:
         return False
-    ratios = [one.observed / one.expected for one in (ours, other) if one.observed and one.expected]
-    if len(ratios) < 2 or min(ratios) <= 0 or ours.tensors[:1] != other.tensors[:1]:
+    if not (known.observed and known.expected and other.observed and other.expected):
         return True
-    noise = (ours.band or 0) / abs(ours.expected or 1)
-    return abs(math.log(ratios[1] / ratios[0])) <= _SAME_SIZE * abs(math.log(ratios[0])) + noise
+    known_ratio = known.observed / known.expected
+    other_ratio = other.observed / other.expected
+    if min(known_ratio, other_ratio) <= 0 or known.tensors[:1] != other.tensors[:1]:
+        return True
+    noise = (known.band or 0) / abs(known.expected)
+    return abs(math.log(other_ratio / known_ratio)) <= _SIZE_TOLERANCE * abs(math.log(known_ratio)) + noise

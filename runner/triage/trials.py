@@ -1,11 +1,15 @@
-"""Each trial is an ordinary run in a folder of its own, so it works on every launcher and carries on when repeated."""
+"""Runs the trials of `bisect` and `minimize`.
+
+Each trial is an ordinary run in a folder of its own, so it works on every launcher, and resumes when repeated.
+"""
 
 from __future__ import annotations
 
+import json
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,86 +23,118 @@ from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 
 Pins = Mapping[str, str]  # the keys of one side, as on the command line
-_NEVER_PASSED_ON = ("baseline", "candidate", "out", "waivers", "cells", "confirm", "allow_same")
+_DROPPED_SETTINGS = ("baseline", "candidate", "out", "waivers", "cells", "confirm", "allow_same")
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of one trial."""
+
     run: RunFolder
     verdict: Verdict | None
-    problem: str = ""  # why it has none
+    problem: str = ""  # why it has no verdict
 
 
 @dataclass(frozen=True)
 class Trials:
+    """Builds the command lines of trials from the user's own, and runs them in folders under `home`."""
+
     request: Request
     home: Path
-    arguments: Sequence[str]  # the user's own
-
-    def pins(self, stack: Stack) -> dict[str, str]:
-        """With `latest` and branches held where the first run found them. A candidate's are what it changes."""
-        side = next(side for side in self.request.sides if side.name == stack.name)
-        moving = {
-            key: as_run for key in stack.named if (as_run := rerun_commands.as_resolved(stack, key)) != stack.named[key]
-        }
-        return side.named | moving
+    arguments: Sequence[str]  # as the user typed them
 
     def ends(self, manifest: Manifest, candidate: Stack) -> tuple[Pins, Pins]:
-        return self.pins(manifest.baseline), {} if candidate is manifest.baseline else self.pins(candidate)
+        """Returns the baseline's pins, and what the candidate changes."""
+        baseline_pins = self._frozen_pins(manifest.baseline)
+        if candidate is manifest.baseline:
+            return baseline_pins, {}
+        return baseline_pins, self._frozen_pins(candidate)
 
-    def command(self, baseline: Pins, candidate: Pins, *more: str, without: Collection[str] = ()) -> list[str]:
-        dropped = {*_NEVER_PASSED_ON, *without}
-        kept = [word for word in self.arguments if word.lstrip("+~").partition("=")[0].partition(".")[0] not in dropped]
-        sides = [
-            f"{role}.{key}={value}"
-            for role, pins in (("baseline", baseline), ("candidate", candidate))
-            for key, value in pins.items()
-            if key not in without
-        ]
-        # A sweep's file may name stacks too. The first of each pair makes sure that there is something to delete.
-        cleared = [word for role in ("baseline", "candidate") for word in (f"{role}={{env:{{}}}}", f"~{role}")]
-        return [*kept, *cleared, *sides, "allow_same=true", "confirm=false", "waivers=null", *more]
+    def arguments_for(
+        self, baseline: Pins, candidate: Pins, *overrides: str, without: Collection[str] = ()
+    ) -> list[str]:
+        """Builds a trial's arguments: the user's, with other stacks and `overrides`, less the settings in `without`."""
+        dropped = {*_DROPPED_SETTINGS, *without}
+        arguments = [argument for argument in self.arguments if _top_level_key(argument) not in dropped]
+        for role in ("baseline", "candidate"):
+            # A sweep's file may name stacks too. Hydra can delete only a key that exists, so it is set first.
+            arguments += [role + "={env:{}}", f"~{role}"]
+        for role, pins in (("baseline", baseline), ("candidate", candidate)):
+            arguments += [f"{role}.{key}={value}" for key, value in pins.items() if key not in without]
+        return [*arguments, "allow_same=true", "confirm=false", "waivers=null", *overrides]
 
     def run(self, commands: Sequence[tuple[str, Sequence[str]]]) -> list[Trial]:
-        """All at once. Each comes with a name for its folder."""
+        """Runs trials at the same time, each given as a name and its arguments. A finished one is not run again."""
         self.home.mkdir(parents=True, exist_ok=True)
-        runs = [
-            RunFolder(self.home / f"{slug(name.replace('.', '_'))}-{digest([name, words])[:6]}")
-            for name, words in commands
-        ]
-        started: list[subprocess.Popen[bytes]] = []
+        runs = [self._folder(name, arguments) for name, arguments in commands]
+        processes: list[subprocess.Popen[bytes]] = []
         try:
-            started.extend(
-                _start(run, words) for run, (_, words) in zip(runs, commands, strict=True) if not _finished(run)
-            )
-            for process in started:
+            for run, (_, arguments) in zip(runs, commands, strict=True):
+                if not _finished_verdict(run):
+                    processes.append(_start(run, arguments))
+            for process in processes:
                 process.wait()
         finally:
-            for process in started:
+            for process in processes:
                 process.terminate()
                 process.wait()
-        return [Trial(run, verdict := _finished(run), "" if verdict else _problem(run)) for run in runs]
+        return [_read_trial(run) for run in runs]
+
+    def _folder(self, name: str, arguments: Sequence[str]) -> RunFolder:
+        return RunFolder(self.home / f"{slug(name.replace('.', '_'))}-{digest([name, arguments])[:6]}")
+
+    def _frozen_pins(self, stack: Stack) -> dict[str, str]:
+        """Returns a side's pins, with `latest` and branches replaced by what the first run resolved them to."""
+        side = next(side for side in self.request.sides if side.name == stack.name)
+        pins = dict(side.named)
+        for key, as_typed in stack.named.items():
+            resolved = rerun_commands.as_resolved(stack, key)
+            if resolved != as_typed:
+                pins[key] = resolved
+        return pins
 
 
-def _finished(run: RunFolder) -> Verdict | None:
+def path_list(paths: Iterable[Path]) -> str:
+    """Formats paths as the value of an override. They are quoted, since a path may hold a comma."""
+    return "[" + ",".join(json.dumps(str(path), ensure_ascii=False) for path in paths) + "]"
+
+
+def _top_level_key(argument: str) -> str:
+    key = argument.lstrip("+~").partition("=")[0]
+    return key.partition(".")[0]
+
+
+def _read_trial(run: RunFolder) -> Trial:
+    verdict = _finished_verdict(run)
+    if verdict is None:
+        return Trial(run, None, _error_message(run))
+    return Trial(run, verdict)
+
+
+def _finished_verdict(run: RunFolder) -> Verdict | None:
     verdict = files.stored_verdict(run)
     return verdict if verdict and not verdict.unfinished else None
 
 
-def _start(run: RunFolder, words: Sequence[str]) -> subprocess.Popen[bytes]:
-    while run.holds_a_run() and run.is_owned():  # by a trial that outlived its hunt
+def _start(run: RunFolder, arguments: Sequence[str]) -> subprocess.Popen[bytes]:
+    while run.holds_a_run() and run.is_owned():  # by a trial whose `bisect` or `minimize` has exited
         time.sleep(1)
-    with _log(run).open("wb") as log:
-        command = [sys.executable, "-m", "runner", "run", *words, f"out={run.path}"]
+    with _log_file(run).open("wb") as log:
+        command = [sys.executable, "-m", "runner", "run", *arguments, f"out={run.path}"]
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
 
 
-def _log(run: RunFolder) -> Path:
+def _log_file(run: RunFolder) -> Path:
     return run.path.with_name(f"{run.path.name}.log")
 
 
-def _problem(run: RunFolder) -> str:
-    _, said, error = read_tail(_log(run), 4000).rpartition("\nerror: ")
-    with _log(run).open(errors="replace") as log:
-        first = log.read(4000).partition("error: ")[2]
-    return " ".join((error if said else first).split())[:240] or f"Its run did not finish; see {_log(run)}."
+def _error_message(run: RunFolder) -> str:
+    """Takes the last error from the end of the trial's log, or else the first from its start."""
+    _, marker, message = read_tail(_log_file(run), 4000).rpartition("\nerror: ")
+    if not marker:
+        with _log_file(run).open(errors="replace") as log:
+            message = log.read(4000).partition("error: ")[2]
+    one_line = " ".join(message.split())
+    if not one_line:
+        return f"Its run did not finish; see {_log_file(run)}."
+    return one_line[:240]

@@ -1,1 +1,1 @@
-"""A folder that shows a finding without this product."""
+"""Writes a folder that shows a finding without the runner."""

@@ -24,107 +24,143 @@ from runner.store.attempt import Attempt
 from runner.store.collect import Collector
 from runner.store.folder import AttemptSpec, RunFolder
 from runner.store.manifest import Stack
-from runner.triage.reductions import Shape
+from runner.triage.reductions import CellSetup
 from runner.triage.reproducer import checks
 from runner.triage.shrinking import FailingRun
 from runner.triage.target import TargetFinding
-from runner.triage.trials import Pins, Trials
+from runner.triage.trials import Pins, Trials, path_list
 
 NAME = "reproducer"
-_MARK = "WRONG: "  # begins the script's last words where a check fails
-_NOT_FOR_A_COMMAND = ("matrix", "only", "ds_config", "micro_batch", "global_batch", "data")
+_FAILURE_PREFIX = "WRONG: "  # begins the script's last line if a check fails
+_CELL_SETTINGS = ("matrix", "only", "ds_config", "micro_batch", "global_batch", "data")
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Reproducer:
-    reproduces: bool
+    """The result of running the standalone script."""
+
+    reproduces: bool  # it fails as the cell did on the bad stack, and passes on any good one
     why_not: str = ""
-    printed: dict[str, str] = field(default_factory=dict)  # by "bad" and "good"
+    output: dict[str, str] = field(default_factory=dict)  # by role: "bad" and "good"
 
 
-def make(into: RunFolder, seen: FailingRun, trials: Trials, ends: tuple[Pins, Pins]) -> Reproducer:
-    target, folder = seen.target, RunFolder(into.path / NAME)
-    spec = AttemptSpec.read(seen.run.path / "attempts" / _stacks(target)["bad"].name / target.cell.id / "1").spec
-    for role, stack in _stacks(target).items():
-        pins = {name: f"=={version}" for name, version in stack.lock.inherited.items()} | stack.lock.install
-        _write(folder, f"requirements-{role}.txt", "".join(f"{name}{pins[name]}\n" for name in sorted(pins)))
-    if config := Shape.of(target.cell).config:
-        _write(folder, "ds_config.json", json.dumps(config, indent=2) + "\n")
-    if why := checks.why_no_script(target):
-        made = Reproducer(False, why)
+def make(run: RunFolder, failing_run: FailingRun, trials: Trials, ends: tuple[Pins, Pins]) -> Reproducer:
+    """Writes the `reproducer` folder in `run`, and tries its script on `ends`: the baseline and the candidate."""
+    target = failing_run.target
+    folder = RunFolder(run.path / NAME)
+    stacks = _stacks_by_role(target)
+    spec = AttemptSpec.read(failing_run.run.path / "attempts" / stacks["bad"].name / target.cell.id / "1").spec
+    for role, stack in stacks.items():
+        _write_if_changed(folder, f"requirements-{role}.txt", _requirements(stack))
+    if config := CellSetup.from_cell(target.cell).config:
+        _write_if_changed(folder, "ds_config.json", json.dumps(config, indent=2) + "\n")
+
+    why_no_script = checks.why_no_script(target)
+    if why_no_script:
+        result = Reproducer(False, why_no_script)
     else:
-        _write(folder, "train.py", script(target, spec, _copy_inputs(seen, spec, folder.path)))
-        made = _try(target, trials, ends, folder.path)
-    evidence = Collector(seen.run).evidence()
-    given = {
-        "target": target,
-        "made": made,
-        "stacks": _stacks(target),
-        "shape": Shape.of(target.cell),
-        "scripted": not why,
-    }
-    given |= {"stack_facts": evidence.stack_facts("baseline"), "wording": wording}
-    given |= {"steps": {role: _steps(target, role, stack) for role, stack in _stacks(target).items()}}
-    _write(folder, "ISSUE.md", _templates(finalize=markdown.escape).get_template("issue.md.jinja").render(given))
-    return made
+        model_source = _copy_inputs(failing_run, spec, folder.path)
+        _write_if_changed(folder, "train.py", render_script(target, spec, model_source))
+        result = _run_script(target, trials, ends, folder.path)
+    _write_if_changed(folder, "ISSUE.md", _render_issue(failing_run, result, has_script=not why_no_script))
+    return result
 
 
-def torchrun(target: TargetFinding) -> str:
+def torchrun_command(target: TargetFinding) -> str:
+    """Returns the command that starts the script with as many nodes and ranks as the cell."""
     cell = target.cell
-    where = (
-        f"--nnodes {cell.nodes} --rdzv-backend c10d --rdzv-endpoint FIRST_NODE" if cell.nodes > 1 else "--standalone"
+    rendezvous = "--standalone"
+    if cell.nodes > 1:
+        rendezvous = f"--nnodes {cell.nodes} --rdzv-backend c10d --rdzv-endpoint FIRST_NODE"
+    return f"torchrun {rendezvous} --nproc-per-node {cell.procs_per_node} train.py"
+
+
+def _requirements(stack: Stack) -> str:
+    pins = {name: f"=={version}" for name, version in stack.lock.inherited.items()} | stack.lock.install
+    return "".join(f"{name}{pins[name]}\n" for name in sorted(pins))
+
+
+def _render_issue(failing_run: FailingRun, result: Reproducer, has_script: bool) -> str:
+    target = failing_run.target
+    stacks = _stacks_by_role(target)
+    template = _jinja_environment(finalize=markdown.escape).get_template("issue.md.jinja")
+    return template.render(
+        target=target,
+        result=result,
+        stacks=stacks,
+        setup=CellSetup.from_cell(target.cell),
+        has_script=has_script,
+        stack_facts=Collector(failing_run.run).evidence().stack_facts("baseline"),
+        wording=wording,
+        steps={role: _steps_to_reproduce(target, role, stack) for role, stack in stacks.items()},
     )
-    return f"torchrun {where} --nproc-per-node {cell.procs_per_node} train.py"
 
 
-def _steps(target: TargetFinding, role: str, stack: Stack) -> str:
-    """All that sets the stack apart, since it may be no package."""
+def _steps_to_reproduce(target: TargetFinding, role: str, stack: Stack) -> str:
+    """Includes the image and the environment variables, since the cause may not be a package."""
+    lines = []
+    if stack.lock.image:
+        lines.append(f"# in the image {stack.lock.image}")
+    lines.append(f"pip install -r requirements-{role}.txt  # on Python {stack.lock.python_version}")
     variables = target.manifest.asked.get("site", {}).get("env", {}) | stack.env
-    lines = [f"# in the image {stack.lock.image}"] * bool(stack.lock.image)
-    lines += [f"pip install -r requirements-{role}.txt  # on Python {stack.lock.python_version}"]
-    setting = "".join(
-        f"{name}={shlex.quote(value)} " for name, value in variables.items() if not SECRET_NAME.search(name)
-    )
-    return "\n".join([*lines, setting + torchrun(target)])
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items() if not SECRET_NAME.search(name)]
+    lines.append(" ".join([*assignments, torchrun_command(target)]))
+    return "\n".join(lines)
 
 
-def _stacks(target: TargetFinding) -> dict[str, Stack]:
-    baseline, candidate = target.manifest.baseline, target.candidate
-    if candidate is baseline:
+def _stacks_by_role(target: TargetFinding) -> dict[str, Stack]:
+    baseline = target.manifest.baseline
+    if target.candidate is baseline:
         return {"bad": baseline}
-    return {"bad": baseline, "good": candidate} if target.fixed else {"bad": candidate, "good": baseline}
+    if target.fixed:
+        return {"bad": baseline, "good": target.candidate}
+    return {"bad": target.candidate, "good": baseline}
 
 
-def _write(folder: RunFolder, name: str, text: str) -> None:
-    """What is unchanged keeps its date, so that a hunt that is carried on finds its last trial."""
+def _write_if_changed(folder: RunFolder, name: str, text: str) -> None:
+    """An unchanged file keeps its modification time, so that a repeated `minimize` reuses its last trial."""
     path = folder.path / name
     if not path.exists() or path.read_text(encoding="utf-8") != text:
         folder.write(name, text)
 
 
-def _copy_inputs(seen: FailingRun, spec: dict[str, Any], folder: Path) -> str | None:
-    """Returns the model's name or folder, where it is a real one and too large to copy."""
-    shutil.copy2(seen.run.path / spec["batches"] / "rows.safetensors", folder / "batches.safetensors")
-    if source := seen.target.manifest.plan.models[seen.target.cell.model].source:
+def _copy_inputs(failing_run: FailingRun, spec: dict[str, Any], folder: Path) -> str | None:
+    """Copies the batches and a built-in model. A pretrained model is too large, so its name or folder is returned."""
+    shutil.copy2(failing_run.run.path / spec["batches"] / "rows.safetensors", folder / "batches.safetensors")
+    if source := failing_run.target.manifest.plan.models[failing_run.target.cell.model].source:
         return source
     shutil.copytree(
-        seen.run.path / spec["weights"], folder / "model", ignore=shutil.ignore_patterns(FACTS_FILE), dirs_exist_ok=True
+        failing_run.run.path / spec["weights"],
+        folder / "model",
+        ignore=shutil.ignore_patterns(FACTS_FILE),
+        dirs_exist_ok=True,
     )
     return None
 
 
-def script(target: TargetFinding, spec: dict[str, Any], source: str | None) -> str:
-    config, own = target.cell.ds_config or {}, checks.of(target)
-    given = {"spec": spec, "cell": target.cell, "config": config, "source": source, "checks": own, "mark": _MARK}
-    given |= {"device": target.manifest.plan.device, "torchrun": torchrun(target)}
-    given |= {"shares_a_gpu": target.manifest.plan.ranks_per_gpu > 1}
-    given |= {"watched": [one.name.removeprefix("update of ") for one in own if one.name.startswith("update of ")]}
-    given |= {"auto": [key for key in auto_sizes.of(0) if config["zero_optimization"].get(key) == "auto"]}
-    return _templates().get_template("train.py.jinja").render(given)
+def render_script(target: TargetFinding, spec: dict[str, Any], model_source: str | None) -> str:
+    """Returns the text of train.py. `spec` is the cell's training spec, as the worker got it."""
+    config = target.cell.ds_config or {}
+    script_checks = checks.for_target(target)
+    update_checks = [check for check in script_checks if check.name.startswith("update of ")]
+    template = _jinja_environment().get_template("train.py.jinja")
+    return template.render(
+        spec=spec,
+        cell=target.cell,
+        config=config,
+        source=model_source,
+        checks=script_checks,
+        failure_prefix=_FAILURE_PREFIX,
+        device=target.manifest.plan.device,
+        torchrun=torchrun_command(target),
+        shares_a_gpu=target.manifest.plan.ranks_per_gpu > 1,
+        checked_tensors=[check.name.removeprefix("update of ") for check in update_checks],
+        auto_keys=[key for key in auto_sizes.of(0) if config["zero_optimization"].get(key) == "auto"],
+    )
 
 
-def _templates(**options: Any) -> jinja2.Environment:
+def _jinja_environment(**options: Any) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader,
@@ -141,49 +177,54 @@ def _templates(**options: Any) -> jinja2.Environment:
     return environment
 
 
-def _try(target: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder: Path) -> Reproducer:
-    """As a command of the user's, so that it runs on the same launcher with none of the worker's help."""
+def _run_script(target: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder: Path) -> Reproducer:
+    """Runs the script as a user's `command=`, so that it uses the same launcher and none of the worker's help."""
     _log.info("Running the reproducer")
-    files = ",".join(
-        json.dumps(str(path), ensure_ascii=False)
-        for path in sorted(folder.iterdir())
-        if path.suffix not in (".md", ".txt")
-    )
-    more = [
+    contents = "".join((folder / name).read_text(encoding="utf-8") for name in ("train.py", "ds_config.json"))
+    arguments = trials.arguments_for(*ends, *_script_overrides(target, trials, folder), without=_CELL_SETTINGS)
+    (trial,) = trials.run([(f"{NAME} {digest(contents)[:4]}", arguments)])
+    if trial.verdict is None:
+        return Reproducer(False, f"it could not be run. {trial.problem}")
+
+    evidence = Collector(trial.run).evidence()
+    cell_id = trial.verdict.cells[0].id
+    attempts = {role: evidence.of(stack.name, cell_id)[-1] for role, stack in _stacks_by_role(target).items()}
+    output = {role: _script_output(trial.run, attempt) for role, attempt in attempts.items()}
+    if not _fails_like_the_cell(target, attempts["bad"]):
+        return Reproducer(False, f"on the bad stack it {_describe_result(attempts['bad'])}", output)
+    if "good" in attempts and attempts["good"].status != "ok":
+        return Reproducer(False, f"on the good stack it {_describe_result(attempts['good'])}", output)
+    return Reproducer(True, output=output)
+
+
+def _script_overrides(target: TargetFinding, trials: Trials, folder: Path) -> list[str]:
+    files = [path for path in sorted(folder.iterdir()) if path.suffix not in (".md", ".txt")]
+    return [
         f"only=[{{nodes:{target.cell.nodes},procs_per_node:{target.cell.procs_per_node}}}]",
         "ds_config=[]",
         "cells=[]",
+        "command=python train.py",
+        f"command.files={path_list(files)}",
+        "command.repeats=0",
+        "timing.enabled=false",
+        f"command.silence={trials.request.settings.timeouts.start}",
     ]
-    more += ["command=python train.py", f"command.files=[{files}]", "command.repeats=0", "timing.enabled=false"]
-    more += [f"command.silence={trials.request.settings.timeouts.start}"]
-    stamp = "".join((folder / name).read_text(encoding="utf-8") for name in ("train.py", "ds_config.json"))
-    (trial,) = trials.run([(f"{NAME} {digest(stamp)[:4]}", trials.command(*ends, *more, without=_NOT_FOR_A_COMMAND))])
-    if trial.verdict is None:
-        return Reproducer(False, f"it could not be run. {trial.problem}")
-    evidence, cell = Collector(trial.run).evidence(), trial.verdict.cells[0].id
-    attempts = {role: evidence.of(stack.name, cell)[-1] for role, stack in _stacks(target).items()}
-    printed = {role: _printed(trial.run, attempt) for role, attempt in attempts.items()}
-    if not _fails_alike(target, attempts["bad"]):
-        return Reproducer(False, f"on the bad stack it {_ending(attempts['bad'])}", printed)
-    if "good" in attempts and attempts["good"].status != "ok":
-        return Reproducer(False, f"on the good stack it {_ending(attempts['good'])}", printed)
-    return Reproducer(True, printed=printed)
 
 
-def _fails_alike(target: TargetFinding, attempt: Attempt) -> bool:
+def _fails_like_the_cell(target: TargetFinding, attempt: Attempt) -> bool:
     finding = target.finding
     if finding.signal == "crash":
         return attempt.status == "crash" and (finding.signature or "")[:60] in findings.signature(attempt.traceback)
     if finding.signal == "hang":
         return attempt.status == "hang"
-    return attempt.status == "crash" and any(check.is_seen_in(attempt.traceback) for check in checks.of(target))
+    return attempt.status == "crash" and any(check.failed_in(attempt.traceback) for check in checks.for_target(target))
 
 
-def _ending(attempt: Attempt) -> str:
+def _describe_result(attempt: Attempt) -> str:
     return "passes" if attempt.status == "ok" else f"ends as {attempt.status}: {attempt.summary}"
 
 
-def _printed(run: RunFolder, attempt: Attempt) -> str:
+def _script_output(run: RunFolder, attempt: Attempt) -> str:
     log = phase_folder(run.path / attempt.folder, 2) / "rank-0.log"
     lines = read_tail(log, 20_000).splitlines() if log.exists() else []
-    return "\n".join(line for line in lines if line.startswith(("step ", _MARK, "OK: ")))
+    return "\n".join(line for line in lines if line.startswith(("step ", _FAILURE_PREFIX, "OK: ")))

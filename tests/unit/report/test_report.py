@@ -130,7 +130,7 @@ def test_history_goes_by_version_and_marks_where_a_fault_came_and_went(order):
         return new, run.manifest, run.verdict(known_issues.shipped())
 
     runs = [pair(*versions, ("0.9", "0.10")) for versions in (("0.8", "0.9"), ("0.9", "0.10"), ("0.10", "0.11"))]
-    (points,) = history.follow(runs[::order]).values()
+    (points,) = history.by_cell(runs[::order]).values()
     assert [(one.version[10:], one.outcome, one.changes) for one in points] == [
         ("0.8", "baseline", ()),
         ("0.9", "regression", ("goes wrong in loss",)),
@@ -147,5 +147,5 @@ def test_history_marks_a_change_of_speed_only_between_versions_that_were_timed_b
         stacks = [one.model_copy(update={"versions": {"deepspeed": own}}) for one, own in named]
         return version, run.manifest.model_copy(update={"stacks": stacks}), run.verdict()
 
-    (points,) = history.follow([at("2.0", 1), at("3.0", 1.2), at("4.0", 1.2), at("5.0", 1, baseline="2.0")]).values()
+    (points,) = history.by_cell([at("2.0", 1), at("3.0", 1.2), at("4.0", 1.2), at("5.0", 1, baseline="2.0")]).values()
     assert [one.changes for one in points] == [(), (), ("step time is 1.20x",), (), ()]

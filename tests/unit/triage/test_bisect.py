@@ -42,7 +42,7 @@ def test_the_change_is_inside_the_tightest_range_that_can_be_known(seed):
 
 def test_a_fault_that_comes_and_goes_is_seen():
     found = search.boundary(12, lambda picks: [at in (2, 3) for at in picks], width=3)
-    assert (found.before, found.after, found.returns is not None) == (1, 2, True)
+    assert (found.before, found.after, found.reverts is not None) == (1, 2, True)
 
 
 @pytest.mark.parametrize("culprits", [[0], [1], [6], [0, 1], [2, 5], [0, 3, 6]])
@@ -54,15 +54,15 @@ def test_a_change_that_cannot_be_tried_alone_is_not_blamed_for_that():
     assert search.needed(2, lambda sets: [None if one == {0} else 1 in one for one in sets]) == [1]
 
 
-def test_a_milder_fault_that_the_baseline_has_is_not_the_one_chased():
+def test_a_milder_fault_that_the_baseline_has_is_not_the_target():
     mild, bad = (scaled(healthy(), 1 + size, "loss") for size in (1.5e-5, 1e-4))
     run = Run().set("baseline", mild).set("candidate", bad)
     found = target.choose(run.manifest, run.verdict())
-    states = [found.read(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in (mild, bad)]
+    states = [found.observe(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in (mild, bad)]
     assert states == ["clear", "shows"]
 
 
-def chased(attempt, side="candidate"):
+def target_of(attempt, side="candidate"):
     run = Run().set(side, attempt)
     return target.choose(run.manifest, run.verdict())
 
@@ -80,19 +80,19 @@ def chased(attempt, side="candidate"):
 )
 def test_only_that_finding_counts(other, state):
     alone = Run(stacks=["baseline"]).set("baseline", other).cell()
-    assert chased(scaled(healthy(), 0.31, *NORMS)).read(alone).state == state
+    assert target_of(scaled(healthy(), 0.31, *NORMS)).observe(alone).state == state
 
 
 def test_a_crash_is_told_from_another_by_its_words_and_not_its_numbers():
-    found = chased(ended("crash", "KeyError: 0 at 0x12"))
+    found = target_of(ended("crash", "KeyError: 0 at 0x12"))
     others = [ended("crash", "KeyError: 3 at 0xff"), ended("crash", "IndexError"), healthy()]
-    states = [found.read(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in others]
+    states = [found.observe(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in others]
     assert states == ["shows", "unknown", "clear"]
 
 
-def test_with_nothing_to_chase_it_says_why():
-    with pytest.raises(NoFindingError, match="no finding to chase"):
-        chased(healthy())
+def test_with_no_finding_it_says_why():
+    with pytest.raises(NoFindingError, match="no finding to investigate"):
+        target_of(healthy())
     wrong = scaled(healthy(), 2, *NORMS)
     run = Run().set("baseline", wrong).set("candidate", wrong)
     with pytest.raises(NoFindingError, match="Both ends are alike"):
@@ -125,7 +125,7 @@ def bisected(home, baseline, changes, shows, fixed=False, **options):
         return [None if one is None else one != fixed for one in readings]
 
     stack_trials = SimpleNamespace(baseline=baseline, changes=changes, like_the_candidate=like_the_candidate)
-    found = chased(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
+    found = target_of(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
     bisection = Bisection(found, stack_trials, home / "trials", **options)
     return bisection.run(), bisection.notes
 
@@ -137,16 +137,16 @@ def test_a_beginning_and_a_fix_are_named_by_the_order_of_releases(index, tmp_pat
         return (Version(pins["engine"]) >= Version("1.9")) == begins
 
     before, after = ({"engine": one} for one in (("1.0", "2.0") if upgrade else ("2.0", "1.0")))
-    (edge,), _ = bisected(tmp_path, before, {"env.IDLE": "1", **after}, shows, fixed=shows(before))
-    assert (edge.package, edge.early.name, edge.late.name, edge.begins) == ("engine", "1.4", "1.9", begins)
+    (change,), _ = bisected(tmp_path, before, {"env.IDLE": "1", **after}, shows, fixed=shows(before))
+    assert (change.package, change.early.name, change.late.name, change.begins) == ("engine", "1.4", "1.9", begins)
 
 
 def test_a_pair_is_named_and_broken_releases_give_a_range(index, tmp_path):
     def shows(pins):
         return None if pins["engine"] == "1.3" else "env.FAST" in pins and Version(pins["engine"]) > Version("1.3")
 
-    edges, _ = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0", "env.IDLE": "1", "env.FAST": "1"}, shows)
-    assert [(one.package, one.early.name, one.late.name, one.untested) for one in edges] == [
+    changes, _ = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0", "env.IDLE": "1", "env.FAST": "1"}, shows)
+    assert [(one.package, one.early.name, one.late.name, one.untested) for one in changes] == [
         ("engine", "1.1", "1.4", ["1.3"]),
         ("env.FAST", "absent", "1", []),
     ]
@@ -169,8 +169,8 @@ def test_the_search_goes_on_from_releases_to_commits_and_into_a_merge_and_leaves
             return "bad" in git(repo, "show", f"{pins['engine'].rpartition('@')[2]}:code.txt")
         return Version(pins["engine"]) >= Version("1.9")
 
-    (edge,), notes = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0"}, shows, repo=str(repo))
-    assert (edge.early.name, edge.late.name, edge.within.late.name, notes) == (side[1], side[2], "1.9", [])
+    (change,), notes = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0"}, shows, repo=str(repo))
+    assert (change.early.name, change.late.name, change.releases.late.name, notes) == (side[1], side[2], "1.9", [])
     assert (git(repo, "status", "--porcelain"), git(repo, "show-ref")) == before
 
 
@@ -178,17 +178,17 @@ def test_a_fault_in_unsaved_changes_blames_no_commit(index, tmp_path):
     repo = checkout(tmp_path / "repo", "0")
     git(repo, "tag", "1.0")
     head = commit(repo, "1")
-    (edge,), notes = bisected(
+    (change,), notes = bisected(
         tmp_path, {"engine": "1.0"}, {"engine": str(repo)}, lambda pins: pins["engine"] == str(repo)
     )
-    assert (edge.early.name, edge.late.name, "No commit is to blame" in notes[0]) == (head, str(repo), True)
+    assert (change.early.name, change.late.name, "No commit is to blame" in notes[0]) == (head, str(repo), True)
 
 
 def test_a_trial_has_its_own_stacks_whatever_the_sweep_names(config_dir, tmp_path):
     folder = config_dir(sweep__mine='matrix: {hpz: [1, 2]}\nbaseline: {peft: "1.0"}\ncandidate: {deepspeed: "2.0"}')
     arguments = ["+sweep=mine", "candidate.env.A=b", "out=here"]
     first = request.read(arguments, [folder])
-    trial = request.read(Trials(first, tmp_path, arguments).command({"deepspeed": "1.5"}, {}), [folder])
+    trial = request.read(Trials(first, tmp_path, arguments).arguments_for({"deepspeed": "1.5"}, {}), [folder])
     assert [(side.pins, side.env) for side in trial.sides] == [({"deepspeed": "1.5"}, {})]
     assert replace(trial, settings=None, sides=None, arguments=()) == replace(
         first, settings=None, sides=None, arguments=()

@@ -1,4 +1,4 @@
-"""Shrinking through the real planner, where a rule stands in for training; and the scripts that are written."""
+"""Shrinking through the real planner, where a rule stands in for training; and the scripts that are has_script."""
 
 import ast
 import subprocess
@@ -12,7 +12,7 @@ from runner.dsconfig import keys
 from runner.plan import request
 from runner.scheduler import task_requests
 from runner.triage import target
-from runner.triage.reductions import Shape
+from runner.triage.reductions import CellSetup
 from runner.triage.reproducer import checks, folder
 from runner.triage.shrinking import Shrinker
 from runner.triage.trials import Trial, Trials
@@ -22,7 +22,7 @@ from tests.support.real_runs import ROOT
 CLUTTERED = f"ds_config={ROOT / 'tests/own_job/cluttered.json'}"
 
 
-def made_up(arguments, wrong):
+def fake_run(arguments, wrong):
     run = Run(*arguments)
     for cell in filter(wrong, run.plan.cells):
         run.set("candidate", scaled(healthy(), 2, "loss", "grad_norm", "update"), task=cell.id)
@@ -30,20 +30,23 @@ def made_up(arguments, wrong):
 
 
 def shrunk(home, arguments, wrong):
-    class Pretended(Trials):
+    class FakeTrials(Trials):
         def run(self, commands):
-            run = made_up(commands[0][1], wrong)
+            run = fake_run(commands[0][1], wrong)
             return [Trial(SimpleNamespace(manifest=lambda: run.manifest), run.verdict())]
 
-    first = made_up(arguments, wrong)
-    trials = Pretended(request.read([*arguments, "candidate.deepspeed=2.0"]), home / "a, b", arguments)
+    first = fake_run(arguments, wrong)
+    trials = FakeTrials(request.read([*arguments, "candidate.deepspeed=2.0"]), home / "a, b", arguments)
     return Shrinker(target.choose(first.manifest, first.verdict()), trials, 1).run().target.cell
 
 
 def test_all_that_is_needless_goes(tmp_path):
     cell = shrunk(tmp_path, [CLUTTERED, "matrix.nodes=2", "matrix.model=tiny-tied"], lambda cell: cell.axes["hpz"] > 1)
-    assert (Shape.of(cell).needed_axes(), cell.ranks) == ({"zero_stage": 3, "hpz": 2, "procs_per_node": 2}, 2)
-    assert Shape.of(cell).config["zero_optimization"] == {"stage": 3, "zero_hpz_partition_size": 2}
+    assert (CellSetup.from_cell(cell).needed_axes(), cell.ranks) == (
+        {"zero_stage": 3, "hpz": 2, "procs_per_node": 2},
+        2,
+    )
+    assert CellSetup.from_cell(cell).config["zero_optimization"] == {"stage": 3, "zero_hpz_partition_size": 2}
 
 
 def test_a_key_that_is_needed_stays_and_of_two_that_would_each_do_one_does(tmp_path):
@@ -51,22 +54,28 @@ def test_a_key_that_is_needed_stays_and_of_two_that_would_each_do_one_does(tmp_p
         overlaps = keys.get(cell.ds_config, "zero_optimization.overlap_comm")
         return overlaps and (cell.axes["grad_accum"] > 1 or cell.axes["offload"] != "none")
 
-    shape = Shape.of(shrunk(tmp_path, [CLUTTERED], wrong))
-    assert shape.needed_keys() == {("zero_optimization", "overlap_comm"): True}
-    assert len({"grad_accum", "offload"} & shape.needed_axes().keys()) == 1
+    setup = CellSetup.from_cell(shrunk(tmp_path, [CLUTTERED], wrong))
+    assert setup.needed_keys() == {("zero_optimization", "overlap_comm"): True}
+    assert len({"grad_accum", "offload"} & setup.needed_axes().keys()) == 1
 
 
 @pytest.mark.parametrize("driver", ["engine", "engine_autograd", "engine_manual", "trainer", "accelerate"])
 @pytest.mark.parametrize("scenario", ["train", "eval_first", "resume", "export", "generate"])
 def test_a_script_is_python_that_defines_all_it_uses_or_there_is_a_reason(driver, scenario):
     run = Run(f"matrix.driver={driver}", f"matrix.scenario={scenario}")
-    plain = made_up(["matrix.nodes=1"], lambda cell: True)
-    found = target.choose(plain.manifest, plain.verdict())
-    found = replace(found, manifest=run.manifest, judged=found.judged.model_copy(update={"id": run.plan.cells[0].id}))
-    written = scenario in ("train", "eval_first") or (scenario != "generate" and driver.startswith("engine"))
-    assert (checks.why_no_script(found) is None) == written
-    if written:
-        script = folder.script(found, task_requests.cell("candidate", run.plan, found.cell, run.evidence).spec, None)
+    plain = fake_run(["matrix.nodes=1"], lambda cell: True)
+    finding = target.choose(plain.manifest, plain.verdict())
+    finding = replace(
+        finding,
+        manifest=run.manifest,
+        cell_verdict=finding.cell_verdict.model_copy(update={"id": run.plan.cells[0].id}),
+    )
+    has_script = scenario in ("train", "eval_first") or (scenario != "generate" and driver.startswith("engine"))
+    assert (checks.why_no_script(finding) is None) == has_script
+    if has_script:
+        script = folder.render_script(
+            finding, task_requests.cell("candidate", run.plan, finding.cell, run.evidence).spec, None
+        )
         assert not [
             one for one in ast.walk(ast.parse(script)) if isinstance(one, ast.ImportFrom) and "runner" in one.module
         ]
