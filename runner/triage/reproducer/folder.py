@@ -14,7 +14,7 @@ import jinja2
 
 from runner.config.record import digest
 from runner.judge import findings
-from runner.protocol import auto_sizes
+from runner.protocol import auto_sizes, model_loading
 from runner.protocol.files import read_tail
 from runner.protocol.input_facts import FACTS_FILE
 from runner.protocol.layout import phase_folder
@@ -150,6 +150,8 @@ def render_script(target: TargetFinding, spec: dict[str, Any], model_source: str
         cell=target.cell,
         config=config,
         source=model_source,
+        dropout_keys=model_loading.DROPOUT_KEYS.pattern,
+        dtype_argument_since=model_loading.DTYPE_ARGUMENT_SINCE,
         checks=script_checks,
         failure_prefix=_FAILURE_PREFIX,
         device=target.manifest.plan.device,

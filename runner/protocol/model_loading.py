@@ -1,0 +1,18 @@
+"""The rules for loading a model that the worker and the reproducer's script must share, to train the same model."""
+
+from __future__ import annotations
+
+import re
+
+# The keys of a model's config whose float values add randomness. They are set to 0, since ranks that split a batch
+# in different ways would draw different random numbers.
+DROPOUT_KEYS = re.compile(r"dropout|pdrop|layerdrop|jitter")
+
+# The first release of transformers whose `from_pretrained` and `from_config` take `dtype` in place of `torch_dtype`.
+DTYPE_ARGUMENT_SINCE = (4, 56)
+
+
+def dtype_argument_name(transformers_version: str) -> str:
+    """Returns the name under which this version of transformers takes a model's dtype."""
+    release = tuple(int(part) for part in transformers_version.split(".")[:2])
+    return "dtype" if release >= DTYPE_ARGUMENT_SINCE else "torch_dtype"
