@@ -1,1 +1,1 @@
-"""A verdict, for people and for programs."""
+"""Writes a verdict out, for people and for programs. It judges nothing."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from runner.formatting import listing, size
@@ -14,6 +14,8 @@ from runner.store.manifest import Manifest
 
 @dataclass(frozen=True)
 class Table:
+    """A table of text, which each form of the report draws in its own way."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -21,38 +23,38 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScalingPoint:
     """One point of a scaling curve."""
 
     series: str
     nodes: int
-    speeds: dict[str, float]  # by side
-    efficiencies: dict[str, float]
-    mixed_hardware: bool
+    speeds: dict[str, float]  # by side, in tokens a second
+    efficiencies: dict[str, float]  # by side, in tokens a second, where 1 is linear scaling
+    mixed_hardware: bool  # the points of its series ran on different hardware
 
 
-_TITLES: dict[str, Callable[[Costs], str | None]] = {
-    "Tokens/s": lambda one: _shown(one.tokens_per_second, "{:,.0f}".format),
-    "Tokens/s a device": lambda one: _shown(one.tokens_per_second_per_device, "{:,.0f}".format),
-    "Step, median": lambda one: _shown(one.step_time.get("median"), _time),
-    "Step, p10": lambda one: _shown(one.step_time.get("p10"), _time),
-    "Step, p90": lambda one: _shown(one.step_time.get("p90"), _time),
-    "Forward": lambda one: _shown(one.forward_time, _time),
-    "Backward": lambda one: _shown(one.backward_time, _time),
-    "Optimizer": lambda one: _shown(one.optimizer_time, _time),
-    "Start-up": lambda one: _shown(one.start_time, _time),
-    "Load": lambda one: _shown(one.load_time, _time),
-    "FLOP utilisation": lambda one: _shown(one.flop_utilisation, "{:.1%}".format),
-    "Slowest rank": lambda one: _shown(one.slowest_rank, str),
-    "Peak device memory": lambda one: _shown(one.peak_device_bytes, size),
-    "Peak host memory": lambda one: _shown(one.peak_host_bytes, size),
-    "Device growth a step": lambda one: _shown(one.device_growth, size),
-    "Host growth a step": lambda one: _shown(one.host_growth, size),
-    "Collectives a step": lambda one: _shown(one.collectives, "{:,.0f}".format),
-    "Their bytes": lambda one: _shown(one.collective_bytes, size),
-    "Transport": lambda one: listing(one.transports),
+_FORMATTERS: dict[str, Callable[[Costs], str | None]] = {
+    "Tokens/s": lambda costs: _format(costs.tokens_per_second, "{:,.0f}".format),
+    "Tokens/s a device": lambda costs: _format(costs.tokens_per_second_per_device, "{:,.0f}".format),
+    "Step, median": lambda costs: _format(costs.step_time.get("median"), _duration),
+    "Step, p10": lambda costs: _format(costs.step_time.get("p10"), _duration),
+    "Step, p90": lambda costs: _format(costs.step_time.get("p90"), _duration),
+    "Forward": lambda costs: _format(costs.forward_time, _duration),
+    "Backward": lambda costs: _format(costs.backward_time, _duration),
+    "Optimizer": lambda costs: _format(costs.optimizer_time, _duration),
+    "Start-up": lambda costs: _format(costs.start_time, _duration),
+    "Load": lambda costs: _format(costs.load_time, _duration),
+    "FLOP utilisation": lambda costs: _format(costs.flop_utilisation, "{:.1%}".format),
+    "Slowest rank": lambda costs: _format(costs.slowest_rank, str),
+    "Peak device memory": lambda costs: _format(costs.peak_device_bytes, size),
+    "Peak host memory": lambda costs: _format(costs.peak_host_bytes, size),
+    "Device growth a step": lambda costs: _format(costs.device_growth, size),
+    "Host growth a step": lambda costs: _format(costs.host_growth, size),
+    "Collectives a step": lambda costs: _format(costs.collectives, "{:,.0f}".format),
+    "Their bytes": lambda costs: _format(costs.collective_bytes, size),
+    "Transport": lambda costs: listing(costs.transports),
 }
-_HEADLINE = (
+_TIMED_RUN_COLUMNS = (
     "Tokens/s",
     "Step, median",
     "FLOP utilisation",
@@ -63,115 +65,139 @@ _HEADLINE = (
 
 
 def tables(manifest: Manifest, cells: list[CellVerdict]) -> list[Table]:
-    """Of one candidate's cells. There are none where timing was not asked for."""
-    timed = [cell for cell in cells if any(result.costs.timed_runs for result in cell.stacks.values())]
-    found = (ratios(timed), _headline(timed), _scaling(manifest, timed), _bandwidth(timed))
-    return [table for table in found if table.rows]
+    """Builds the cost tables for one candidate's cells. There are none unless timing was asked for."""
+    timed = [cell for cell in cells if _was_timed(cell)]
+    all_tables = (
+        ratio_table(timed),
+        _timed_runs_table(timed),
+        _scaling_table(manifest, timed),
+        _bandwidth_table(timed),
+    )
+    return [table for table in all_tables if table.rows]
 
 
-def ratios(cells: list[CellVerdict]) -> Table:
-    rows = [
-        [cell.id, ratio.title, str(ratio), str(ratio.pairs), _answer(ratio)]
-        for cell in cells
-        for ratio in cell.ratios
-        if ratio.signal != "bandwidth"
-    ]
+def ratio_table(cells: list[CellVerdict]) -> Table:
+    """Lists each cost of the candidate over the baseline's. Bandwidth has a table of its own."""
+    rows = []
+    for cell in cells:
+        for ratio in cell.ratios:
+            if ratio.signal != "bandwidth":
+                rows.append([cell.id, ratio.title, str(ratio), str(ratio.pairs), _answer(ratio)])
     header = ["Cell", "Cost", "Candidate / baseline", "Pairs", "Answer"]
-    return Table("Ratios", header, rows, "Above 1 is dearer. Each interval allows for the number of cells.")
+    note = "Above 1 is slower, or uses more memory or communication. Each interval allows for the number of cells."
+    return Table("Ratios", header, rows, note)
 
 
-def of_a_cell(cell: CellVerdict) -> Table:
-    rows = [[title, *(show(one.costs) or "-" for one in cell.stacks.values())] for title, show in _TITLES.items()]
-    timed = any(one.costs.timed_runs for one in cell.stacks.values())
-    note = "" if timed else "Times and peaks are from the run with probes, and are not judged."
-    return Table("Costs", ["", *map(str.capitalize, cell.stacks)], [row for row in rows if set(row[1:]) != {"-"}], note)
+def cell_table(cell: CellVerdict) -> Table:
+    """Lists every cost that was measured in one cell, with a column for each stack."""
+    rows = []
+    for title in _FORMATTERS:
+        values = _formatted_costs(cell, title)
+        if set(values) != {"-"}:
+            rows.append([title, *values])
+    header = ["", *(side.capitalize() for side in cell.stacks)]
+    note = "" if _was_timed(cell) else "Times and peaks are from the run with probes, and are not judged."
+    return Table("Costs", header, rows, note)
 
 
-def scaling(cells: list[CellVerdict]) -> list[Scaled]:
-    """Efficiency is the speed for each node, over that of the fewest nodes. On one node, weak and strong are one."""
+def scaling(cells: list[CellVerdict]) -> list[ScalingPoint]:
+    """Finds the scaling curves: series of timed cells that differ only in their number of nodes.
+
+    Efficiency is the speed for each node, over that of the cell with the fewest nodes.
+    """
     series: dict[str, list[CellVerdict]] = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: int(cell.axes["nodes"])):
+        if not all(costs.timed_runs and costs.tokens_per_second for costs in _costs_of(cell)):
+            continue
         name = axes.label(cell.axes, [axis for axis in cell.axes if axis not in ("nodes", "scaling")])
-        if all(one.costs.timed_runs and one.costs.tokens_per_second for one in cell.stacks.values()):
-            for kind in ("strong", "weak") if cell.axes["nodes"] == 1 else (cell.axes.get("scaling", "strong"),):
-                series[f"{name}, {kind}"].append(cell)
-    return [
-        point
-        for name, own in series.items()
-        if len({one.axes["nodes"] for one in own}) > 1
-        for point in _points(name, own)
-    ]
+        # On one node, weak and strong scaling are the same, so that cell starts both curves.
+        kinds = ["strong", "weak"] if cell.axes["nodes"] == 1 else [str(cell.axes.get("scaling", "strong"))]
+        for kind in kinds:
+            series[f"{name}, {kind}"].append(cell)
+
+    points: list[ScalingPoint] = []
+    for name, members in series.items():
+        if len({cell.axes["nodes"] for cell in members}) > 1:
+            points += _scaling_points(name, members)
+    return points
 
 
-def _points(name: str, cells: list[CellVerdict]) -> Iterator[Scaled]:
-    def each_node(cell: CellVerdict, side: str) -> float:
+def _scaling_points(name: str, cells: list[CellVerdict]) -> Iterator[ScalingPoint]:
+    def speed_per_node(cell: CellVerdict, side: str) -> float:
         return (cell.stacks[side].costs.tokens_per_second or 0.0) / int(cell.axes["nodes"])
 
-    hardware = {kind for cell in cells for one in cell.stacks.values() for kind in one.costs.hardware}
-    for cell in {cell.axes["nodes"]: cell for cell in cells}.values():
-        nodes = int(cell.axes["nodes"])
-        speeds = {side: each_node(cell, side) * nodes for side in cell.stacks}
-        efficiencies = {side: each_node(cell, side) / each_node(cells[0], side) for side in cell.stacks}
-        yield Scaled(name, nodes, speeds, efficiencies, len(hardware) > 1)
+    hardware: set[str] = set()
+    for cell in cells:
+        hardware.update(*(costs.hardware for costs in _costs_of(cell)))
+    by_nodes = {int(cell.axes["nodes"]): cell for cell in cells}
+    for nodes, cell in by_nodes.items():
+        speeds = {side: speed_per_node(cell, side) * nodes for side in cell.stacks}
+        efficiencies = {side: speed_per_node(cell, side) / speed_per_node(cells[0], side) for side in cell.stacks}
+        yield ScalingPoint(name, nodes, speeds, efficiencies, mixed_hardware=len(hardware) > 1)
 
 
-def _scaling(manifest: Manifest, cells: list[CellVerdict]) -> Table:
+def _scaling_table(manifest: Manifest, cells: list[CellVerdict]) -> Table:
     points = scaling(cells)
-    rows = [
-        [
-            one.series,
-            str(one.nodes),
-            _pair(f"{speed:,.0f}" for speed in one.speeds.values()),
-            _pair(f"{share:.0%}" for share in one.efficiencies.values()),
-        ]
-        for one in points
-    ]
-    notes = ["The node counts ran on different hardware."] * any(one.mixed_hardware for one in points)
-    notes += ["The nodes were simulated on one machine."] * (manifest.asked.get("launcher") == "local")
+    rows = []
+    for point in points:
+        speeds = _join_sides(f"{speed:,.0f}" for speed in point.speeds.values())
+        efficiencies = _join_sides(f"{efficiency:.0%}" for efficiency in point.efficiencies.values())
+        rows.append([point.series, str(point.nodes), speeds, efficiencies])
+    notes = []
+    if any(point.mixed_hardware for point in points):
+        notes.append("The node counts ran on different hardware.")
+    if manifest.asked.get("launcher") == "local":
+        notes.append("The nodes were simulated on one machine.")
     return Table("Scaling", ["Series", "Nodes", "Tokens/s", "Efficiency"], rows, " ".join(notes))
 
 
-def _headline(cells: list[CellVerdict]) -> Table:
-    cells = [cell for cell in cells if any(one.costs.step_time for one in cell.stacks.values())]
-    titles = [
-        title for title in _HEADLINE if any(_TITLES[title](one.costs) for cell in cells for one in cell.stacks.values())
-    ]
-    rows = [
-        [cell.id, *(_pair(_TITLES[title](one.costs) or "-" for one in cell.stacks.values()) for title in titles)]
-        for cell in cells
-    ]
+def _timed_runs_table(cells: list[CellVerdict]) -> Table:
+    cells = [cell for cell in cells if any(costs.step_time for costs in _costs_of(cell))]
+    all_costs = [costs for cell in cells for costs in _costs_of(cell)]
+    titles = [title for title in _TIMED_RUN_COLUMNS if any(_FORMATTERS[title](costs) for costs in all_costs)]
+    rows = [[cell.id, *(_join_sides(_formatted_costs(cell, title)) for title in titles)] for cell in cells]
     return Table("Timed runs", ["Cell", *titles], rows)
 
 
-def _bandwidth(cells: list[CellVerdict]) -> Table:
+def _bandwidth_table(cells: list[CellVerdict]) -> Table:
     rows = []
     for cell in cells:
-        sides, judged = (
-            [one.costs.bus_bandwidth for one in cell.stacks.values()],
-            {one.measure: one for one in cell.ratios},
-        )
-        for collective, by_size in sides[0].items():
-            for message in by_size:
-                speeds = _pair(f"{side.get(collective, {}).get(message, 0) / 1e9:,.2f}" for side in sides)
-                ratio = judged.get(f"collective_time.{collective}.{message}")
-                told = [str(ratio), _answer(ratio)] if ratio else ["-", "-"]
-                rows.append([cell.id, collective, size(message), speeds, *told])
-    return Table(
-        "Bus bandwidth", ["Cell", "Collective", "Message", "GB/s", "Time, candidate / baseline", "Answer"], rows
-    )
+        bandwidths = [costs.bus_bandwidth for costs in _costs_of(cell)]
+        ratios = {ratio.measure: ratio for ratio in cell.ratios}
+        for collective, by_message_size in bandwidths[0].items():
+            for message_size in by_message_size:
+                speeds = [bandwidth.get(collective, {}).get(message_size, 0) / 1e9 for bandwidth in bandwidths]
+                speed_text = _join_sides(f"{speed:,.2f}" for speed in speeds)
+                ratio = ratios.get(f"collective_time.{collective}.{message_size}")
+                comparison = [str(ratio), _answer(ratio)] if ratio else ["-", "-"]
+                rows.append([cell.id, collective, size(message_size), speed_text, *comparison])
+    header = ["Cell", "Collective", "Message", "GB/s", "Time, candidate / baseline", "Answer"]
+    return Table("Bus bandwidth", header, rows)
+
+
+def _costs_of(cell: CellVerdict) -> list[Costs]:
+    return [result.costs for result in cell.stacks.values()]
+
+
+def _was_timed(cell: CellVerdict) -> bool:
+    return any(costs.timed_runs for costs in _costs_of(cell))
+
+
+def _formatted_costs(cell: CellVerdict, title: str) -> list[str]:
+    return [_FORMATTERS[title](costs) or "-" for costs in _costs_of(cell)]
 
 
 def _answer(ratio: Ratio) -> str:
     return f"too noisy below {ratio.visible:.0%}" if ratio.answer == "too noisy" else ratio.answer
 
 
-def _pair(shown: Iterator[str]) -> str:
-    return " -> ".join(shown)
+def _join_sides(values: Iterable[str]) -> str:
+    return " -> ".join(values)
 
 
-def _shown(value: float | None, form: Callable[[float], str]) -> str | None:
-    return None if value is None else form(value)
+def _format(value: float | None, formatter: Callable[[float], str]) -> str | None:
+    return None if value is None else formatter(value)
 
 
-def _time(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"

@@ -26,7 +26,10 @@ _CRITERIA = "criteria.json"
 def write(
     run: RunFolder, manifest: Manifest, evidence: Evidence, criteria: Criteria, verdict: Verdict, draw: str = ""
 ) -> None:
-    """Where that fails, as on a full disk, no earlier verdict is left to be taken for this one."""
+    """Writes the verdict into the run folder in every form. `draw` is a pattern of further cells to draw charts for.
+
+    If that fails, as on a full disk, the reports are deleted, so that an earlier verdict is not taken for this one.
+    """
     try:
         run.write(_CRITERIA, criteria.model_dump_json(indent=1))
         run.write(_VERDICT, verdict.model_dump_json(indent=1))
@@ -43,6 +46,7 @@ def write(
 
 
 def stored_criteria(run: RunFolder) -> Criteria:
+    """Reads the bands and waivers that the run was last judged by. Raises UsageError if their file is damaged."""
     path = run.path / _CRITERIA
     try:
         return Criteria.model_validate(formats.load(path)) if path.exists() else Criteria()
@@ -51,6 +55,7 @@ def stored_criteria(run: RunFolder) -> Criteria:
 
 
 def stored_verdict(run: RunFolder) -> Verdict | None:
+    """Reads verdict.json. Returns None if it is missing or damaged."""
     try:
         return Verdict.model_validate(formats.load(run.path / _VERDICT))
     except (OSError, ValueError):

@@ -7,7 +7,7 @@ import shlex
 from runner.plan.axes import Axes
 from runner.store.manifest import Manifest, Stack
 
-_OF_THE_STACKS_AND_SITE = (
+_STACK_AND_SITE_KEYS = (
     "--config-dir",
     "baseline",
     "candidate",
@@ -20,38 +20,47 @@ _OF_THE_STACKS_AND_SITE = (
 _LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate")
 
 
-def command(manifest: Manifest, candidate: Stack, cell_id: str) -> str | None:
-    """None for a run that did not store its command line."""
+def for_cell(manifest: Manifest, candidate: Stack, cell_id: str) -> str | None:
+    """Builds the command that runs one cell of a run again. None if the run did not store its command line."""
     if not manifest.arguments:
         return None
-    return _line(manifest.arguments, _pins(manifest, candidate) | {"cells": cell_id})
+    return _command_line(manifest.arguments, _resolved_pins(manifest, candidate) | {"cells": cell_id})
 
 
-def of_axes(manifest: Manifest, candidate: Stack, axes: Axes) -> str:
-    """For a built-in cell that the run did not have."""
-    only = {"only": "[{" + ",".join(f"{name}:{value}" for name, value in axes.items()) + "}]"}
+def for_axes(manifest: Manifest, candidate: Stack, axes: Axes) -> str:
+    """Builds the command that runs a built-in cell that the run did not have, on the run's stacks and site."""
+    point = ",".join(f"{name}:{value}" for name, value in axes.items())
+    only = {"only": "[{" + point + "}]"}
     if not manifest.arguments:
-        sides = {"baseline": manifest.baseline, "candidate": candidate}
-        versions = {
-            f"{role}.{name}": stack.versions[name].partition("+")[0]
-            for role, stack in sides.items()
-            for name in _LIBRARIES
-            if name in stack.versions
-        }
-        return _line([], only | versions)
-    kept = [word for word in manifest.arguments if _key(word).partition(".")[0] in _OF_THE_STACKS_AND_SITE]
-    pins = {key: value for key, value in _pins(manifest, candidate).items() if not key.endswith(".ds_config")}
-    return _line([word for word in kept if not _key(word).endswith(".ds_config")], only | pins)
+        return _command_line([], only | _library_versions(manifest, candidate))
+    arguments = []
+    for argument in manifest.arguments:
+        key = _key(argument)
+        if key.partition(".")[0] in _STACK_AND_SITE_KEYS and not key.endswith(".ds_config"):
+            arguments.append(argument)
+    pins = {key: value for key, value in _resolved_pins(manifest, candidate).items() if not key.endswith(".ds_config")}
+    return _command_line(arguments, only | pins)
 
 
-def _pins(manifest: Manifest, candidate: Stack) -> dict[str, str]:
-    sides = {"baseline": manifest.baseline} | ({} if candidate is manifest.baseline else {"candidate": candidate})
-    return {f"{role}.{key}": as_resolved(stack, key) for role, stack in sides.items() for key in stack.named}
+def _library_versions(manifest: Manifest, candidate: Stack) -> dict[str, str]:
+    versions = {}
+    for role, stack in (("baseline", manifest.baseline), ("candidate", candidate)):
+        for name in _LIBRARIES:
+            if name in stack.versions:
+                versions[f"{role}.{name}"] = stack.versions[name].partition("+")[0]
+    return versions
 
 
-def _line(arguments: list[str], fixed: dict[str, str]) -> str:
-    kept = [word for word in arguments if _key(word) not in fixed]
-    return shlex.join(["python", "-m", "runner", *kept, *(f"{key}={value}" for key, value in fixed.items())])
+def _resolved_pins(manifest: Manifest, candidate: Stack) -> dict[str, str]:
+    stacks = {"baseline": manifest.baseline}
+    if candidate is not manifest.baseline:
+        stacks["candidate"] = candidate
+    return {f"{role}.{key}": as_resolved(stack, key) for role, stack in stacks.items() for key in stack.named}
+
+
+def _command_line(arguments: list[str], overrides: dict[str, str]) -> str:
+    kept = [argument for argument in arguments if _key(argument) not in overrides]
+    return shlex.join(["python", "-m", "runner", *kept, *(f"{key}={value}" for key, value in overrides.items())])
 
 
 def _key(argument: str) -> str:
@@ -59,7 +68,7 @@ def _key(argument: str) -> str:
 
 
 def as_resolved(stack: Stack, key: str) -> str:
-    """`latest`, a branch and a tag have all moved on by the time that the command is run."""
+    """Returns what a stack's key resolved to, since `latest`, a branch or a tag can point elsewhere later."""
     if key == "image" and stack.lock.image and not stack.lock.image.startswith("/"):
         return stack.lock.image
     locked = stack.lock.install.get(key, "")

@@ -1,42 +1,35 @@
-"""What a verdict rests on, and what a reader might take it to include and it does not."""
+"""Says what a verdict is based on, and what it does not cover that a reader might assume it does."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from runner.formatting import count, listing
-from runner.judge.verdict import CellVerdict, UncheckedIssue, Untested, Verdict
+from runner.judge.verdict import CellVerdict, Untested, Verdict
 from runner.report import coverage, rerun_commands, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
-_NAMED = 5
+_MAX_PACKAGES_NAMED = 5
 _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accum", "driver", "scenario")
 
 
 def sentence(manifest: Manifest, evidence: Evidence) -> str:
-    """Which cells, on what hardware, and how closely they were watched."""
+    """Says in one sentence which cells ran, on what hardware, and with which probes."""
     plan = manifest.plan
     if plan.command and not plan.command.run:
         return "Scope: two logs, on the loss and gradient norm that they hold. Logs only, with no probes."
-    cells = f"the {manifest.sweep} sweep" if manifest.sweep else "the cells that were named, with no sweep"
-    if plan.command:
-        cells = f"your command over the {manifest.sweep} sweep" if manifest.sweep else "your command"
-    hardware = sorted({evidence.stack_facts(stack.name).get("hardware", "") for stack in manifest.stacks} - {""})
-    device = "the CPU" if plan.device == "cpu" else "GPUs"
-    if hardware:
-        device += f" ({listing(hardware)})"
-    if plan.ranks_per_gpu > 1:
-        device += f", up to {plan.ranks_per_gpu} ranks on each"
-    return f"Scope: {cells}, on {device}, {'on its logs only' if plan.command else _probes(manifest, evidence)}."
+    probes = "on its logs only" if plan.command else _describe_probes(manifest, evidence)
+    return f"Scope: {_describe_cells(manifest)}, on {_describe_hardware(manifest, evidence)}, {probes}."
 
 
 def untested(verdict: Verdict, candidate: Stack) -> list[Untested]:
-    """Those that hold the verdict up."""
+    """Lists what was named and not tested, and has no waiver. Each keeps the candidate from qualifying."""
     return [gap for gap in verdict.untested if gap.candidate == candidate.label and not gap.waiver]
 
 
 def how_to_waive(gaps: list[Untested]) -> str:
+    """Tells the user how to accept untested things, with the first as the example."""
     return (
         "The run cannot qualify without these. To accept one, add a waiver with "
         f"symptom: {{signal: untested, names: ['{gaps[0].name}']}}"
@@ -44,65 +37,87 @@ def how_to_waive(gaps: list[Untested]) -> str:
 
 
 def unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) -> list[tuple[str, str]]:
-    """Each as a sentence, with the command that tests it."""
-    own: list[UncheckedIssue] = [issue for issue in verdict.unchecked_issues if issue.candidate == candidate.label]
+    """Lists the candidate's known issues that no cell covers, each as a sentence and a command that tests it."""
     return [
-        (wording.described(issue.explanation), rerun_commands.of_axes(manifest, candidate, issue.cell)) for issue in own
+        (wording.describe_issue(issue.explanation), rerun_commands.for_axes(manifest, candidate, issue.cell))
+        for issue in verdict.unchecked_issues
+        if issue.candidate == candidate.label
     ]
 
 
 def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
-    said = [*_of_cells(verdict), *_of_what_was_named(manifest, verdict)]
+    """Lists the sentences of the report's section on what was not covered."""
+    sentences = [*_gaps_in_cells(verdict), *_gaps_in_requests(manifest, verdict)]
     if manifest.plan.ranks_per_gpu > 1:
-        said.append(
+        sentences.append(
             "Ranks that shared a GPU used neither NVLink nor NCCL's shared memory, and their times mean nothing."
         )
     if manifest.plan.command:
-        return [*said, "Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch."]
-    return [*said, *_of_the_settings(manifest, verdict)]
+        sentences.append("Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch.")
+    else:
+        sentences += _gaps_in_settings(manifest, verdict)
+    return sentences
 
 
-def _probes(manifest: Manifest, evidence: Evidence) -> str:
-    attempts = [
-        attempt
-        for stack in manifest.candidates
-        for cell in manifest.plan.cells
-        for attempt in evidence.of(stack.name, cell.id)
-        if attempt.status == "ok" and attempt.failed_probes
-    ]
-    if not attempts:
+def _describe_cells(manifest: Manifest) -> str:
+    if manifest.plan.command:
+        return f"your command over the {manifest.sweep} sweep" if manifest.sweep else "your command"
+    return f"the {manifest.sweep} sweep" if manifest.sweep else "the cells that were named, with no sweep"
+
+
+def _describe_hardware(manifest: Manifest, evidence: Evidence) -> str:
+    text = "the CPU" if manifest.plan.device == "cpu" else "GPUs"
+    names = {evidence.stack_facts(stack.name).get("hardware", "") for stack in manifest.stacks}
+    names.discard("")
+    if names:
+        text += f" ({listing(sorted(names))})"
+    if manifest.plan.ranks_per_gpu > 1:
+        text += f", up to {manifest.plan.ranks_per_gpu} ranks on each"
+    return text
+
+
+def _describe_probes(manifest: Manifest, evidence: Evidence) -> str:
+    failed_probes: set[str] = set()
+    affected_cells = set()
+    for stack in manifest.candidates:
+        for cell in manifest.plan.cells:
+            for attempt in evidence.of(stack.name, cell.id):
+                if attempt.status == "ok" and attempt.failed_probes:
+                    failed_probes.update(attempt.failed_probes)
+                    affected_cells.add(attempt.task)
+    if not failed_probes:
         return "with full probes"
-    failed = sorted({probe for attempt in attempts for probe in attempt.failed_probes})
-    cells = count(len({attempt.task for attempt in attempts}), "cell")
-    return f"with full probes, except for {listing(failed)} in {cells}"
+    return f"with full probes, except for {listing(sorted(failed_probes))} in {count(len(affected_cells), 'cell')}"
 
 
-def _of_cells(verdict: Verdict) -> Iterator[str]:
-    kinds: dict[str, list[CellVerdict]] = {
+def _gaps_in_cells(verdict: Verdict) -> Iterator[str]:
+    cells_by_problem: dict[str, list[CellVerdict]] = {
         "gave no answer": [cell for cell in verdict.cells if cell.outcome == "incomplete"],
         "could not run here": [cell for cell in verdict.cells if cell.outcome == "skipped"],
         "crashed on both stacks": [cell for cell in verdict.cells if cell.outcome == "preexisting" and not cell.tested],
     }
-    for words, cells in kinds.items():
+    for problem, cells in cells_by_problem.items():
         if cells:
-            yield f"{count(len({cell.id for cell in cells}), 'cell')} {words}."
+            yield f"{count(len({cell.id for cell in cells}), 'cell')} {problem}."
     if verdict.skipped:
         yield f"The plan left out {count(len(verdict.skipped), 'combination')} that cannot work; report.md says why."
 
 
-def _of_what_was_named(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
+def _gaps_in_requests(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     for name, waiver in dict.fromkeys((gap.name, gap.waiver) for gap in verdict.untested if gap.waiver):
         yield f"{name} was not tested, which the waiver '{waiver}' accepts."
     for file, values in manifest.plan.overridden.items():
         yield f"{file} as it was saved: no cell has its {listing(values)}."
-    said_already = {gap.name for gap in verdict.untested}
-    unused = sorted({name for names in verdict.unused_changes.values() for name in names} - said_already)
+    already_listed = {gap.name for gap in verdict.untested}
+    unused = sorted({name for names in verdict.unused_changes.values() for name in names} - already_listed)
     if unused:
-        more = [f"{len(unused) - _NAMED} more"] if len(unused) > _NAMED else []
-        yield f"Changed, and used by no cell: {listing([*unused[:_NAMED], *more])}."
+        names = unused[:_MAX_PACKAGES_NAMED]
+        if len(unused) > len(names):
+            names.append(f"{len(unused) - len(names)} more")
+        yield f"Changed, and used by no cell: {listing(names)}."
 
 
-def _of_the_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
+def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     plan = manifest.plan
     if len(manifest.stacks) == 1:
         yield "No other stack: this one was held only to plain PyTorch."
@@ -115,8 +130,12 @@ def _of_the_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
         yield "Speed was not judged; timing.enabled=true does that."
     elif untimed := {cell.id for cell in verdict.cells if len(cell.stacks) > 1 and not cell.ratios}:
         yield f"Speed was not judged in {count(len(untimed), 'cell')}."
-    ran = [cell for cell in verdict.cells if coverage.ran_through(cell)]
-    values = {name: {cell.axes[name] for cell in ran} for name in _MAIN_AXES}
-    if fixed := [f"{name}={next(iter(own))}" for name, own in values.items() if len(own) == 1]:
-        yield f"Nothing but {listing(fixed)}, for {plan.steps} steps."
-    yield from coverage.sentences(manifest, wording.cells_of(verdict, manifest.candidates[0]))[1:]
+    completed = [cell for cell in verdict.cells if coverage.ran_to_the_end(cell)]
+    constant_axes = []
+    for name in _MAIN_AXES:
+        values = {cell.axes[name] for cell in completed}
+        if len(values) == 1:
+            constant_axes.append(f"{name}={values.pop()}")
+    if constant_axes:
+        yield f"Nothing but {listing(constant_axes)}, for {plan.steps} steps."
+    yield from coverage.missed_pairs(manifest, wording.cells_of(verdict, manifest.candidates[0]))

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from runner.judge.judge import Criteria
-from runner.judge.verdict import Finding, Ratio, Verdict
+from runner.judge.verdict import CellVerdict, Finding, Ratio, Verdict
 from runner.protocol.files import atomic_replace
 from runner.report import files
 from runner.store import frames
@@ -20,7 +20,7 @@ from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
 
-_A_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class Run:
@@ -28,68 +28,80 @@ class Run:
 
     def __init__(self, path: str | Path, judge: Callable[[Manifest, Evidence, Criteria], Verdict]) -> None:
         folder = RunFolder(Path(path))
-        self.path, self.manifest = folder.path, folder.manifest()
+        self.path = folder.path
+        self.manifest = folder.manifest()
         self._evidence = Collector(folder).evidence()
         self.verdict: Verdict = judge(self.manifest, self._evidence, files.stored_criteria(folder))
 
     @property
     def qualified(self) -> bool | None:
+        """True or False, or None if the run is undecided."""
         return self.verdict.qualified
 
     @functools.cached_property
     def cells(self) -> pd.DataFrame:
         """A row for each cell and candidate: its axes, its outcome, and each stack's losses and costs."""
-        return pd.DataFrame(
-            {"cell": cell.id, "candidate": cell.candidate, "outcome": cell.outcome, "reason": cell.reason}
-            | cell.axes
-            | {
-                f"{side}_{name}": value
-                for side, result in cell.stacks.items()
-                for name, value in (_plain(result.model_dump()) | _plain(result.costs.model_dump())).items()
-            }
-            for cell in self.verdict.cells
-        )
+        return pd.DataFrame([_cell_row(cell) for cell in self.verdict.cells])
 
     @functools.cached_property
     def findings(self) -> pd.DataFrame:
-        rows = [(cell.id, cell.candidate, one.model_dump()) for cell in self.verdict.cells for one in cell.findings]
+        """A row for each finding."""
+        rows = [(cell, finding.model_dump()) for cell in self.verdict.cells for finding in cell.findings]
         return _frame(rows, [name for name in Finding.model_fields if name != "explanations"])
 
     @functools.cached_property
     def ratios(self) -> pd.DataFrame:
-        rows = [(cell.id, cell.candidate, one.model_dump()) for cell in self.verdict.cells for one in cell.ratios]
+        """A row for each ratio of a candidate's cost to the baseline's, with its interval."""
+        rows = [(cell, ratio.model_dump()) for cell in self.verdict.cells for ratio in cell.ratios]
         return _frame(rows, list(Ratio.model_fields))
 
     @functools.cached_property
     def metrics(self) -> pd.DataFrame:
-        """As in metrics.parquet."""
+        """A row for each measured value, as in metrics.parquet."""
         return frames.metrics(self._evidence)
 
 
 def write_csv(run: Run) -> list[Path]:
-    """With a byte-order mark, by which spreadsheets know UTF-8."""
-    paths = {name: run.path / f"{name}.csv" for name in ("cells", "findings", "ratios", "metrics")}
-    for name, path in paths.items():
+    """Writes the run's four tables into its folder as CSV, and returns their paths."""
+    paths = []
+    for name in ("cells", "findings", "ratios", "metrics"):
         table: pd.DataFrame = getattr(run, name)
-        texts = {str(column): table[column].map(_inert) for column in table.select_dtypes(exclude=["number", "bool"])}
-        # Every value in metrics was measured, so one that is no number is not a blank.
-        missing = "NaN" * (name == "metrics")
+        text_columns = table.select_dtypes(exclude=["number", "bool"])
+        escaped = table.assign(**{str(column): table[column].map(_escape_formula) for column in text_columns})
+        # Every value in metrics was measured, so there NaN is a result and not a blank.
+        missing = "NaN" if name == "metrics" else ""
+        path = run.path / f"{name}.csv"
         with atomic_replace(path) as partial:
-            table.assign(**texts).to_csv(partial, index=False, encoding="utf-8-sig", errors="replace", na_rep=missing)
-    return list(paths.values())
+            # Spreadsheets recognise UTF-8 by its byte-order mark.
+            escaped.to_csv(partial, index=False, encoding="utf-8-sig", errors="replace", na_rep=missing)
+        paths.append(path)
+    return paths
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    value = "; ".join(map(str, value)) if isinstance(value, list) else value
-    return f"'{value}" if isinstance(value, str) and _A_FORMULA.match(value) else value
+def _escape_formula(value: Any) -> Any:
+    """Quotes text that begins like a formula, which a spreadsheet would run. A list is joined into text first."""
+    if isinstance(value, list):
+        value = "; ".join(map(str, value))
+    if isinstance(value, str) and _FORMULA_START.match(value):
+        return f"'{value}"
+    return value
 
 
-def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    spread = {f"step_time_{name}": value for name, value in fields.get("step_time", {}).items()}
-    return {name: value for name, value in fields.items() if not isinstance(value, dict)} | spread
+def _cell_row(cell: CellVerdict) -> dict[str, Any]:
+    row: dict[str, Any] = {"cell": cell.id, "candidate": cell.candidate, "outcome": cell.outcome, "reason": cell.reason}
+    row |= cell.axes
+    for side, result in cell.stacks.items():
+        fields = _flat_fields(result.model_dump()) | _flat_fields(result.costs.model_dump())
+        row |= {f"{side}_{name}": value for name, value in fields.items()}
+    return row
 
 
-def _frame(rows: list[tuple[str, str, dict[str, Any]]], names: list[str]) -> pd.DataFrame:
-    values = [(cell, candidate, *(fields[name] for name in names)) for cell, candidate, fields in rows]
+def _flat_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drops the nested fields, except for the step time's statistics, which get a column each."""
+    step_times = {f"step_time_{name}": value for name, value in fields.get("step_time", {}).items()}
+    return {name: value for name, value in fields.items() if not isinstance(value, dict)} | step_times
+
+
+def _frame(rows: list[tuple[CellVerdict, dict[str, Any]]], names: list[str]) -> pd.DataFrame:
+    values = [(cell.id, cell.candidate, *(fields[name] for name in names)) for cell, fields in rows]
     return pd.DataFrame(values, columns=["cell", "candidate", *names])

@@ -12,51 +12,76 @@ from runner.report import costs, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
-_ROWS_SHOWN = 16
-_CELLS_NAMED = 3
-_UNTESTED_SHOWN = 8
-_STORIES_IN_FULL = 3  # with more, those that decide nothing take a line each
+_MAX_TABLE_ROWS = 16
+_MAX_CELLS_NAMED = 3
+_MAX_UNTESTED = 8
+_MAX_GROUPS_IN_FULL = 3  # with more, those that decide nothing take a line each
 _STYLES = {"QUALIFIED": "bold green", "NOT QUALIFIED": "bold red", "UNDECIDED": "bold yellow"}
 _STYLES |= dict.fromkeys(BLOCKING, "red") | {"pass": "green", "fixed": "green", "skipped": "dim"}
 
 
 def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
+    """Builds the verdict for rich to print: a part for each candidate, and then what was not covered."""
     parts: list[RenderableType] = []
     for candidate in manifest.candidates:
-        cells = wording.cells_of(verdict, candidate)
-        answer = wording.answer(verdict, candidate)
-        subject = wording.subject(manifest, candidate) + wording.reservations(verdict, candidate)
-        parts += ["", Text.assemble((answer, _STYLES[answer]), ": ", subject)]
-        parts += [Text(wording.tally(cells)), Text(scope.sentence(manifest, evidence))]
+        parts += _headline(manifest, verdict, evidence, candidate)
         parts += _untested(verdict, candidate)
-        stories = wording.stories(verdict, candidate)
-        for story in stories:
-            group = story.group
-            if len(stories) > _STORIES_IN_FULL and not story.blocks and group.outcome != "incomplete":
-                parts += [Text.assemble("\n", _outcome(group.outcome), f" ({len(group.cells)}): ", story.in_brief)]
-                continue
-            more = len(group.cells) - _CELLS_NAMED
-            named = ", ".join(group.cells[:_CELLS_NAMED]) + (f" and {more} more" if more > 0 else "")
-            parts += ["", Text.assemble(_outcome(group.outcome), ": ", group.condition)]
-            parts += [_indented(sentence) for sentence in (*story.sentences, f"Cells: {named}")]
-        if len(cells) <= _ROWS_SHOWN:
-            parts += ["", _table(cells)]
-            parts += [
-                part for table in costs.tables(manifest, cells) if table.title != "Timed runs" for part in _costs(table)
-            ]
+        parts += _groups(verdict, candidate)
+        parts += _tables(manifest, wording.cells_of(verdict, candidate))
         parts += _unchecked_issues(manifest, verdict, candidate)
-    parts += ["", Text("Not covered:"), *map(_indented, scope.not_covered(manifest, verdict))]
-    remarks = wording.caveats(verdict)
-    return Group(*parts, *([""] * bool(remarks)), *(Text(f"Note: {remark}") for remark in remarks))
+    parts += ["", Text("Not covered:")]
+    parts += [_indented(sentence) for sentence in scope.not_covered(manifest, verdict)]
+    if caveats := wording.caveats(verdict):
+        parts.append("")
+        parts += [Text(f"Note: {caveat}") for caveat in caveats]
+    return Group(*parts)
+
+
+def _headline(manifest: Manifest, verdict: Verdict, evidence: Evidence, candidate: Stack) -> list[RenderableType]:
+    answer = wording.answer(verdict, candidate)
+    subject = wording.subject(manifest, candidate) + wording.reservations(verdict, candidate)
+    return [
+        "",
+        Text.assemble((answer, _STYLES[answer]), ": ", subject),
+        Text(wording.tally(wording.cells_of(verdict, candidate))),
+        Text(scope.sentence(manifest, evidence)),
+    ]
+
+
+def _groups(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    summaries = wording.group_summaries(verdict, candidate)
+    for summary in summaries:
+        group = summary.group
+        affects_verdict = summary.blocks or group.outcome == "incomplete"
+        if len(summaries) > _MAX_GROUPS_IN_FULL and not affects_verdict:
+            parts.append(Text.assemble("\n", _outcome(group.outcome), f" ({len(group.cells)}): ", summary.short_text))
+            continue
+        cell_ids = ", ".join(group.cells[:_MAX_CELLS_NAMED])
+        if len(group.cells) > _MAX_CELLS_NAMED:
+            cell_ids += f" and {len(group.cells) - _MAX_CELLS_NAMED} more"
+        parts += ["", Text.assemble(_outcome(group.outcome), ": ", group.condition)]
+        parts += [_indented(sentence) for sentence in (*summary.sentences, f"Cells: {cell_ids}")]
+    return parts
+
+
+def _tables(manifest: Manifest, cells: list[CellVerdict]) -> list[RenderableType]:
+    if len(cells) > _MAX_TABLE_ROWS:
+        return []
+    parts: list[RenderableType] = ["", _cell_table(cells)]
+    for table in costs.tables(manifest, cells):
+        if table.title != "Timed runs":
+            parts += _cost_table(table)
+    return parts
 
 
 def _untested(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
     gaps = scope.untested(verdict, candidate)
     if not gaps:
         return []
-    lines = [f"{gap.name}: {gap.reason}" for gap in gaps[:_UNTESTED_SHOWN]]
-    if gaps[_UNTESTED_SHOWN:]:
-        lines.append(f"And {len(gaps) - _UNTESTED_SHOWN} more, which report.md lists.")
+    lines = [f"{gap.name}: {gap.reason}" for gap in gaps[:_MAX_UNTESTED]]
+    if len(gaps) > _MAX_UNTESTED:
+        lines.append(f"And {len(gaps) - _MAX_UNTESTED} more, which report.md lists.")
     return ["", Text("Named, and not tested:", "yellow"), *map(_indented, [*lines, scope.how_to_waive(gaps)])]
 
 
@@ -64,10 +89,12 @@ def _unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) ->
     parts: list[RenderableType] = []
     for issue, command in scope.unchecked_issues(manifest, verdict, candidate):
         parts += [_indented(issue), Text(f"    To test it: {command}", overflow="ignore", no_wrap=True)]
-    return ["", Text("Known issues that the candidate brings, and no cell covers:", "yellow"), *parts] if parts else []
+    if not parts:
+        return []
+    return ["", Text("Known issues that the candidate brings, and no cell covers:", "yellow"), *parts]
 
 
-def _table(cells: list[CellVerdict]) -> Table:
+def _cell_table(cells: list[CellVerdict]) -> Table:
     sides = list(cells[0].stacks)
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("cell", overflow="fold")
@@ -81,11 +108,14 @@ def _table(cells: list[CellVerdict]) -> Table:
     return table
 
 
-def _costs(given: costs.Table) -> list[RenderableType]:
-    table = Table(*map(str.lower, given.header), box=None, pad_edge=False, header_style="dim")
-    for row in given.rows:
-        table.add_row(*map(Text, row))
-    return ["", table, *[Text(given.note, "dim")] * bool(given.note)]
+def _cost_table(data: costs.Table) -> list[RenderableType]:
+    table = Table(*(title.lower() for title in data.header), box=None, pad_edge=False, header_style="dim")
+    for row in data.rows:
+        table.add_row(*(Text(entry) for entry in row))
+    parts: list[RenderableType] = ["", table]
+    if data.note:
+        parts.append(Text(data.note, "dim"))
+    return parts
 
 
 def _outcome(outcome: str) -> Text:

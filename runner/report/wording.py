@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from runner.formatting import count, listing, plain
-from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Group, Outcome, Verdict
+from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Group, Outcome, Verdict
 from runner.store.manifest import Manifest, Stack
 
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first
@@ -16,117 +16,148 @@ _TRACEBACK_LINES = 40
 
 
 @dataclass(frozen=True)
-class Story:
-    """One group of cells, told through its cheapest."""
+class GroupSummary:
+    """A group of cells that went wrong in the same way, described through its cheapest cell."""
 
     group: Group
     example: CellVerdict
 
     @property
     def blocks(self) -> bool:
+        """Whether the group keeps its candidate from qualifying."""
         return self.group.outcome in BLOCKING
 
     @property
-    def in_brief(self) -> str:
+    def short_text(self) -> str:
+        """One sentence: the known issue's title if there is one, or else the main finding."""
         lead = self.example.lead
         if lead is None:
             return self.example.reason
-        return f"{lead.explanations[0].title.rstrip('.')}." if lead.explanations else lead.summary
+        if lead.explanations:
+            return f"{lead.explanations[0].title.rstrip('.')}."
+        return lead.summary
 
     @property
     def sentences(self) -> list[str]:
+        """The full description: the main finding, the other signals that are off, and any known issues."""
+        sentences = []
+        if self.example.reason:
+            sentences.append(self.example.reason)
         lead = self.example.lead
-        said = [self.example.reason] * bool(self.example.reason)
         if lead:
-            said.append(f"On the {lead.stack}: {lead.summary}" if len(self.example.stacks) > 1 else lead.summary)
-            alike = [one for one in self.example.findings if (one.stack, one.blocks) == (lead.stack, lead.blocks)]
-            if others := [signal for signal in dict.fromkeys(one.signal for one in alike) if signal != lead.signal]:
-                said.append(f"Also off: {listing(others)}.")
-            said += [explained(explanation) for explanation in lead.explanations]
+            sentences.append(f"On the {lead.stack}: {lead.summary}" if len(self.example.stacks) > 1 else lead.summary)
+            if other_signals := self._other_signals(lead):
+                sentences.append(f"Also off: {listing(other_signals)}.")
+            sentences += [issue_with_label(explanation) for explanation in lead.explanations]
         if self.example.confirmed:
-            said.append("It went wrong again from a cold start.")
-        return said
+            sentences.append("It went wrong again in fresh processes.")
+        return sentences
+
+    def _other_signals(self, lead: Finding) -> list[str]:
+        signals = []
+        for finding in self.example.findings:
+            if finding.stack == lead.stack and finding.blocks == lead.blocks and finding.signal != lead.signal:
+                signals.append(finding.signal)
+        return list(dict.fromkeys(signals))
 
 
-def stories(verdict: Verdict, candidate: Stack) -> list[Story]:
+def group_summaries(verdict: Verdict, candidate: Stack) -> list[GroupSummary]:
+    """Lists one candidate's groups, the worst first."""
     groups = [group for group in verdict.groups if group.candidate == candidate.label]
-    return [Story(group, verdict.cell(group.candidate, group.cells[0])) for group in groups]
+    return [GroupSummary(group, verdict.cell(group.candidate, group.cells[0])) for group in groups]
 
 
 def cells_of(verdict: Verdict, candidate: Stack) -> list[CellVerdict]:
+    """Lists the verdicts on one candidate's cells."""
     return [cell for cell in verdict.cells if cell.candidate == candidate.label]
 
 
-def varied(cells: list[CellVerdict]) -> list[str]:
-    return [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1] if cells else []
+def varied_axes(cells: list[CellVerdict]) -> list[str]:
+    """Lists the axes that have more than one value among the cells."""
+    if not cells:
+        return []
+    return [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1]
 
 
 def worst_first(cells: list[CellVerdict]) -> list[CellVerdict]:
+    """Sorts cells by their outcome."""
     return sorted(cells, key=lambda cell: OUTCOMES.index(cell.outcome))
 
 
-def across_candidates(manifest: Manifest, verdict: Verdict) -> list[tuple[CellVerdict, ...]]:
+def rows_by_cell(manifest: Manifest, verdict: Verdict) -> list[tuple[CellVerdict, ...]]:
     """A row for each cell, the worst first, with a column for each candidate."""
     rows = zip(*(cells_of(verdict, candidate) for candidate in manifest.candidates), strict=True)
     return sorted(rows, key=lambda row: min(OUTCOMES.index(cell.outcome) for cell in row))
 
 
 def libraries(verdict: Verdict, stack: Stack) -> dict[str, str]:
-    """Those that its cells loaded, such as NCCL, and the driver."""
-    side = "baseline" if stack.name == "baseline" else "candidate"
-    own = [
-        cell.stacks[side].costs.libraries
-        for cell in verdict.cells
-        if side == "baseline" or cell.candidate == stack.label
-    ]
-    return {name: listing(sorted({one[name] for one in own if name in one})) for name in max(own, key=len, default={})}
+    """Returns the versions of the native libraries that a stack's cells loaded, such as NCCL, and of the driver."""
+    if stack.name == "baseline":
+        per_cell = [cell.stacks["baseline"].costs.libraries for cell in verdict.cells]
+    else:
+        per_cell = [cell.stacks["candidate"].costs.libraries for cell in cells_of(verdict, stack)]
+    most_complete = max(per_cell, key=len, default={})
+    return {name: listing(sorted({loaded[name] for loaded in per_cell if name in loaded})) for name in most_complete}
 
 
 def left_out(verdict: Verdict) -> list[str]:
+    """Gives a sentence for each combination that the plan left out."""
     return [f"Left out {skip.id}: {skip.reason}" for skip in verdict.skipped]
 
 
 def answer(verdict: Verdict, candidate: Stack | None = None) -> str:
-    """Of one candidate, or of the whole run."""
+    """Gives the one-word verdict on a candidate, or on the whole run."""
     qualified = verdict.qualifies(candidate.label) if candidate else verdict.qualified
     return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified]
 
 
 def reservations(verdict: Verdict, candidate: Stack | None = None) -> str:
-    """What a headline must add, so that it does not stand bare above cells that fail. It begins with a comma."""
+    """Gives the clause for a headline above cells that fail without blocking. It is empty or begins with a comma."""
     cells = cells_of(verdict, candidate) if candidate else verdict.cells
     outcomes = Counter(cell.outcome for cell in cells)
-    waived_gaps = [
-        gap for gap in verdict.untested if gap.waiver and (not candidate or gap.candidate == candidate.label)
-    ]
-    said = []
+    waived_gaps = [gap for gap in verdict.untested if gap.waiver]
+    if candidate:
+        waived_gaps = [gap for gap in waived_gaps if gap.candidate == candidate.label]
+    clauses = []
     if outcomes["preexisting"]:
-        said.append(f"faults that both stacks have in {outcomes['preexisting']} of {count(len(cells), 'cell')}")
+        clauses.append(f"faults that both stacks have in {outcomes['preexisting']} of {count(len(cells), 'cell')}")
     if outcomes["known"]:
-        said.append(f"waived faults in {outcomes['known']} of {count(len(cells), 'cell')}")
+        clauses.append(f"waived faults in {outcomes['known']} of {count(len(cells), 'cell')}")
     if waived_gaps:
-        said.append(f"{count(len(waived_gaps), 'waived gap')} in what was tested")
-    return f", with {listing(said)}" if said else ""
+        clauses.append(f"{count(len(waived_gaps), 'waived gap')} in what was tested")
+    return f", with {listing(clauses)}" if clauses else ""
 
 
 def subject(manifest: Manifest, candidate: Stack) -> str:
+    """Says what was tested, such as `deepspeed 0.18.2 -> 0.18.3`."""
     if candidate is manifest.baseline:
         pinned = ", ".join(f"{name} {candidate.describe(name)}" for name in candidate.pinned)
         return f"{pinned}, checked on its own"
     differences = manifest.baseline.differences(candidate)
-    named = {*manifest.baseline.pinned, *candidate.pinned, "ds_config"}
-    leading = [name for name in differences if name in named or name.startswith("$")] or list(differences)[:3]
-    told = [f"{name} {differences[name][0] or 'absent'} -> {differences[name][1] or 'absent'}" for name in leading]
-    if others := len(differences) - len(leading):
-        told.append(f"{count(others, 'other change')}")
-    return ", ".join(told) or " -> ".join(manifest.compared) or "the baseline against itself"
+    if not differences:
+        return " -> ".join(manifest.compared) if manifest.compared else "the baseline against itself"
+
+    named_by_user = {*manifest.baseline.pinned, *candidate.pinned, "ds_config"}
+    shown = [name for name in differences if name in named_by_user or name.startswith("$")]
+    if not shown:
+        shown = list(differences)[:3]
+    parts = []
+    for name in shown:
+        before, after = differences[name]
+        parts.append(f"{name} {before or 'absent'} -> {after or 'absent'}")
+    if len(differences) > len(shown):
+        parts.append(count(len(differences) - len(shown), "other change"))
+    return ", ".join(parts)
 
 
 def how_it_ran(manifest: Manifest) -> str:
+    """Says when the run started, and with which main settings."""
     plan = manifest.plan
     if manifest.compared:
         return f"Compared {manifest.started}: {listing(manifest.compared)}. Nothing was run."
-    began = f"Started {manifest.started}{f', sweep {manifest.sweep}' if manifest.sweep else ''}"
+    began = f"Started {manifest.started}"
+    if manifest.sweep:
+        began += f", sweep {manifest.sweep}"
     ranks = f"{plan.procs_per_node} ranks a node on {plan.device}"
     if plan.command:
         return f"{began}: {ranks}, and once a {plan.command.per} the command {plan.command.run}"
@@ -135,39 +166,52 @@ def how_it_ran(manifest: Manifest) -> str:
 
 
 def tally(cells: list[CellVerdict]) -> str:
+    """Counts the cells by outcome, such as `4 cells: 2 regression, 2 pass`."""
     counts = Counter(cell.outcome for cell in cells)
     parts = [f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome]]
     return f"{count(len(cells), 'cell')}: {', '.join(parts)}"
 
 
-def explained(explanation: Explanation) -> str:
-    return f"{'Waived' if explanation.waiver else 'Known issue'}: {described(explanation)}"
+def issue_with_label(explanation: Explanation) -> str:
+    """Describes what explains a finding, and says whether it is a waiver or a known issue."""
+    label = "Waived" if explanation.waiver else "Known issue"
+    return f"{label}: {describe_issue(explanation)}"
 
 
-def described(explanation: Explanation) -> str:
+def describe_issue(explanation: Explanation) -> str:
+    """Gives an issue's title, the release that fixes it, and its link."""
     fixed = f" Fixed in {explanation.fixed_in}." if explanation.fixed_in else ""
     return f"{explanation.title.rstrip('.')}.{fixed} {explanation.link or ''}".rstrip()
 
 
 def caveats(verdict: Verdict) -> list[str]:
-    """What bears on the whole verdict."""
-    said = [f"The band on {signal} was set by hand, to {width:g} relative." for signal, width in verdict.bands.items()]
-    said += [f"Stale waiver: {waiver}" for waiver in verdict.stale_waivers]
-    noted = Counter(note for cell in verdict.cells for note in cell.notes)
-    return said + [f"{note} ({count(times, 'cell')})" for note, times in noted.items()]
+    """Lists what limits the whole verdict: bands that were set by hand, stale waivers, and the cells' notes."""
+    sentences = []
+    for signal, width in verdict.bands.items():
+        sentences.append(f"The band on {signal} was set by hand, to {width:g} relative.")
+    sentences += [f"Stale waiver: {waiver}" for waiver in verdict.stale_waivers]
+    note_counts = Counter(note for cell in verdict.cells for note in cell.notes)
+    sentences += [f"{note} ({count(cells, 'cell')})" for note, cells in note_counts.items()]
+    return sentences
 
 
-def unfinished(verdict: Verdict) -> str:
-    return verdict.unfinished and f"This run is unfinished: {verdict.unfinished} The same command carries it on."
+def unfinished_notice(verdict: Verdict) -> str:
+    """Says why an unfinished run is so, and how to resume it."""
+    return f"This run is unfinished: {verdict.unfinished} The same command carries it on."
 
 
-def abridged(traceback: str) -> str:
-    """Its start and its end, without a terminal's colours."""
+def shorten_traceback(traceback: str) -> str:
+    """Keeps the start and the end of a long traceback, and removes a terminal's colours."""
     lines = plain(traceback).strip().splitlines()
     if len(lines) > _TRACEBACK_LINES:
         lines = [*lines[:10], "  ...", *lines[10 - _TRACEBACK_LINES :]]
     return "\n".join(line[:500] for line in lines)
 
 
-def figure(value: float | None, form: str) -> str:
-    return "-" if value is None else "NaN" if math.isnan(value) else format(value, form)
+def figure(value: float | None, format_spec: str) -> str:
+    """Formats a number for a table, with `-` for a missing one."""
+    if value is None:
+        return "-"
+    if math.isnan(value):
+        return "NaN"
+    return format(value, format_spec)

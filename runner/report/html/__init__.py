@@ -1,1 +1,1 @@
-"""report.html: one file, which asks nothing of a network and reads without its script."""
+"""report.html: one file that needs no network, and can be read without its script."""

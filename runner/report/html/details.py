@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,101 +20,144 @@ from runner.report.html import charts
 from runner.report.html.charts import Chart, Curves
 from runner.store.attempt import SCALAR, Evidence
 
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 _WORST_TENSORS = 5
 
 
 @dataclass(frozen=True)
 class Details:
+    """The charts and tables of one cell."""
+
     charts: list[Chart]
-    tensors: Table
-    config_changes: Table
-    given_config: str
-    effective_config: dict[str, str]
+    tensors: Table  # those furthest from the reference
+    config_changes: Table  # how DeepSpeed's effective config differs between the stacks
+    given_config: str  # the cell's config, as JSON
+    effective_config: dict[str, str]  # as the engine held it, on the last stack that recorded one
 
 
-def of(judged: CellVerdict, cell: Cell, stacks: dict[str, str], evidence: Evidence, assessor: Assessor) -> Details:
-    """`stacks` names the stack of each side."""
-    standings = {
-        side: CellAttempts([assessor.of_cell(cell, one) for one in evidence.of(stack, cell.id)])
-        for side, stack in stacks.items()
+def for_cell(
+    cell_verdict: CellVerdict, cell: Cell, stacks: dict[str, str], evidence: Evidence, assessor: Assessor
+) -> Details:
+    """Builds the details from each side's representative attempt. `stacks` names the stack of each side."""
+    assessments = {}
+    for side, stack in stacks.items():
+        attempts = CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack, cell.id)])
+        if attempts.representative:
+            assessments[side] = attempts.representative
+    all_curves = [_curves(name, cell_verdict, assessments) for name in _measures_to_draw(cell_verdict, assessments)]
+    configs = {
+        side: json.loads(assessment.attempt.facts.get("effective_config", "{}"))
+        for side, assessment in assessments.items()
     }
-    sides = {side: standing.representative for side, standing in standings.items() if standing.representative}
-    norm = "grad_norm" if all("grad_norm" in one.attempt.traces for one in sides.values()) else "measured_grad_norm"
-    lead = [judged.lead.measure] if judged.lead and measures.find(judged.lead.measure) else []
-    drawn = [_curves(name, judged, sides) for name in dict.fromkeys([*lead, "loss", norm])]
-    configs = {side: json.loads(one.attempt.facts.get("effective_config", "{}")) for side, one in sides.items()}
     return Details(
-        charts=[charts.curves(one) for one in drawn if one.observed],
-        tensors=_tensors(judged, sides),
+        charts=[charts.curves(curves) for curves in all_curves if curves.observed],
+        tensors=_worst_tensors(cell_verdict, assessments),
         config_changes=_config_changes(configs),
         given_config=json.dumps(cell.ds_config, indent=2, ensure_ascii=False) if cell.ds_config else "",
-        effective_config=next(filter(None, reversed(configs.values())), {}),
+        effective_config=next((config for config in reversed(configs.values()) if config), {}),
     )
 
 
-def _curves(name: str, judged: CellVerdict, sides: dict[str, Assessment]) -> Curves:
+def _measures_to_draw(cell_verdict: CellVerdict, assessments: dict[str, Assessment]) -> list[str]:
+    names = []
+    if cell_verdict.lead and measures.find(cell_verdict.lead.measure):
+        names.append(cell_verdict.lead.measure)
+    all_report_a_norm = all("grad_norm" in assessment.attempt.traces for assessment in assessments.values())
+    names += ["loss", "grad_norm" if all_report_a_norm else "measured_grad_norm"]
+    return list(dict.fromkeys(names))
+
+
+def _curves(name: str, cell_verdict: CellVerdict, assessments: dict[str, Assessment]) -> Curves:
+    observed = {}
+    deviations = {}
+    for side, assessment in assessments.items():
+        trace = assessment.attempt.traces.get(name)
+        if trace and trace.tensors == SCALAR:
+            observed[side] = assessment.attempt.series(name)
+            if name in assessment.deviations:
+                deviations[side] = assessment.deviations[name]
+    first_bad = _first_bad_step(name, cell_verdict)
+    steps_to_draw = _steps_to_draw(list(observed.values()), first_bad)
+
+    def thinned(steps: Iterable[int], values: Any) -> dict[int, float]:
+        pairs = zip(steps, np.ravel(values), strict=True)
+        return {step: float(value) for step, value in pairs if step in steps_to_draw}
+
     measure = measures.find(name)
-    title = measure.title.partition(",")[0].removeprefix("The ") if measure else name
-    traces = {side: one.attempt.traces.get(name) for side, one in sides.items()}
-    observed = {side: sides[side].attempt.series(name) for side, one in traces.items() if one and one.tensors == SCALAR}
-    compared = {side: sides[side].deviations[name] for side in observed if name in sides[side].deviations}
-    own = [one for one in judged.findings if one.measure == name and not one.of_reference]
-    first_bad = min(own, key=lambda one: (not one.blocks, one.step)).step if own else None
-    steps = sorted({step for series in observed.values() for step in series})
-    broken = [next((step for step, value in one.items() if not np.isfinite(value)), None) for one in observed.values()]
-    shown = {*steps[:: max(1, len(steps) // _MOST_POINTS)], *steps[-1:], first_bad, *broken}
-
-    def series(at: Any, values: Any) -> dict[int, float]:
-        return {step: float(value) for step, value in zip(at, np.ravel(values), strict=True) if step in shown}
-
-    longest = max(reversed(compared.values()), key=lambda one: len(one.expected.steps), default=None)
+    longest = max(reversed(deviations.values()), key=lambda deviation: len(deviation.expected.steps), default=None)
     return Curves(
-        title=title,
-        observed={side: series(one, list(one.values())) for side, one in observed.items()},
+        title=measure.title.partition(",")[0].removeprefix("The ") if measure else name,
+        observed={side: thinned(series, list(series.values())) for side, series in observed.items()},
         gaps={
-            side: series(one.observed.steps, np.abs(one.observed.sizes - one.expected.sizes))
-            for side, one in compared.items()
+            side: thinned(deviation.observed.steps, np.abs(deviation.observed.sizes - deviation.expected.sizes))
+            for side, deviation in deviations.items()
         },
-        reference=series(longest.expected.steps, longest.expected.sizes) if longest else {},
-        band=series(longest.expected.steps, longest.width) if longest else {},
+        reference=thinned(longest.expected.steps, longest.expected.sizes) if longest else {},
+        band=thinned(longest.expected.steps, longest.width) if longest else {},
         first_bad=first_bad,
     )
 
 
-def _tensors(judged: CellVerdict, sides: dict[str, Assessment]) -> Table:
-    for finding in sorted(judged.findings, key=lambda one: (not one.blocks, one is not judged.lead)):
-        deviation = sides[finding.stack].deviations.get(finding.measure) if finding.stack in sides else None
+def _first_bad_step(name: str, cell_verdict: CellVerdict) -> int | None:
+    findings = [finding for finding in cell_verdict.findings if finding.measure == name and not finding.of_reference]
+    if not findings:
+        return None
+    return min(findings, key=lambda finding: (not finding.blocks, finding.step)).step
+
+
+def _steps_to_draw(all_series: list[dict[int, float]], first_bad: int | None) -> set[int]:
+    """Thins a long run evenly, keeping its last step, its first bad step, and where each series stops being finite."""
+    steps = sorted({step for series in all_series for step in series})
+    stride = max(1, len(steps) // _MAX_POINTS)
+    kept = {*steps[::stride], *steps[-1:]}
+    if first_bad is not None:
+        kept.add(first_bad)
+    for series in all_series:
+        non_finite = [step for step, value in series.items() if not np.isfinite(value)]
+        kept.update(non_finite[:1])
+    return kept
+
+
+def _worst_tensors(cell_verdict: CellVerdict, assessments: dict[str, Assessment]) -> Table:
+    """Lists the worst tensors of the most important finding that is measured tensor by tensor."""
+    findings = sorted(cell_verdict.findings, key=lambda finding: (not finding.blocks, finding is not cell_verdict.lead))
+    for finding in findings:
+        if finding.stack not in assessments:
+            continue
+        deviation = assessments[finding.stack].deviations.get(finding.measure)
         if deviation is None or deviation.observed.tensors == SCALAR or not deviation.outside:
             continue
-        row = deviation.first_row
-        worst = [at for at in np.argsort(-deviation.excess[row], kind="stable") if deviation.excess[row, at] > 1]
-        rows = [
-            [
-                deviation.observed.tensors[at],
-                *(wording.figure(float(one.sizes[row, at]), ".4g") for one in (deviation.observed, deviation.expected)),
-                f"{deviation.excess[row, at]:,.1f}" if np.isfinite(deviation.excess[row, at]) else "not finite",
-            ]
-            for at in worst[:_WORST_TENSORS]
-        ]
-        what = f"The {finding.stack}'s {finding.measure.replace('_', ' ')} at step {deviation.observed.steps[row]}"
-        note = f"{what}: {len(worst)} of {len(deviation.observed.tensors)} tensors are outside their band."
+        step_index = deviation.first_row
+        excess = deviation.excess[step_index]
+        outside = [index for index in np.argsort(-excess, kind="stable") if excess[index] > 1]
+        rows = []
+        for index in outside[:_WORST_TENSORS]:
+            observed = wording.figure(float(deviation.observed.sizes[step_index, index]), ".4g")
+            expected = wording.figure(float(deviation.expected.sizes[step_index, index]), ".4g")
+            bands_away = f"{excess[index]:,.1f}" if np.isfinite(excess[index]) else "not finite"
+            rows.append([deviation.observed.tensors[index], observed, expected, bands_away])
+        step = deviation.observed.steps[step_index]
+        note = (
+            f"The {finding.stack}'s {finding.measure.replace('_', ' ')} at step {step}: "
+            f"{len(outside)} of {len(deviation.observed.tensors)} tensors are outside their band."
+        )
         return Table("The worst tensors", ["Tensor", "Norm", "Expected", "Bands away"], rows, note)
     return Table("", [], [])
 
 
 def _config_changes(configs: dict[str, dict[str, str]]) -> Table:
-    title, header = "DeepSpeed's effective config", ["Key", "Baseline", "Candidate"]
-    theirs, ours = configs.get("baseline"), configs.get("candidate")
-    if not theirs or not ours:
+    title = "DeepSpeed's effective config"
+    header = ["Key", "Baseline", "Candidate"]
+    baseline = configs.get("baseline")
+    candidate = configs.get("candidate")
+    if not baseline or not candidate:
         return Table(title, header, [])
-    # Each attempt has a scratch folder of its own.
-    moved = [
-        key for key in sorted(theirs.keys() & ours.keys()) if theirs[key] != ours[key] and "/scratch" not in ours[key]
-    ]
-    rows = [
-        [key, theirs.get(key, "absent"), ours.get(key, "absent")]
-        for key in (*moved, *sorted(theirs.keys() ^ ours.keys()))
-    ]
-    note = f"Values that differ between the stacks: {len(moved)}. Keys that only one has: {len(rows) - len(moved)}."
-    return Table(title, header, rows, note if rows else "It is the same on both stacks.")
+    shared_keys = sorted(baseline.keys() & candidate.keys())
+    # Each attempt has a scratch folder of its own, so such paths always differ.
+    changed_keys = [key for key in shared_keys if baseline[key] != candidate[key] and "/scratch" not in candidate[key]]
+    one_sided_keys = sorted(baseline.keys() ^ candidate.keys())
+    rows = [[key, baseline.get(key, "absent"), candidate.get(key, "absent")] for key in changed_keys + one_sided_keys]
+    if not rows:
+        return Table(title, header, rows, "It is the same on both stacks.")
+    note = f"Values that differ between the stacks: {len(changed_keys)}. Keys that only one has: {len(one_sided_keys)}."
+    return Table(title, header, rows, note)

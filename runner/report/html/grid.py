@@ -9,30 +9,40 @@ from runner.judge.verdict import CellVerdict
 from runner.plan.axes import Value
 from runner.report import wording
 
-_TELLING = ("zero_stage", "hpz", "scenario", "driver", "nodes", "offload", "precision", "model")
+_PREFERRED_AXES = ("zero_stage", "hpz", "scenario", "driver", "nodes", "offload", "precision", "model")
 
 
 @dataclass(frozen=True)
 class Grid:
-    columns: list[str]
-    rows: dict[str, list[list[CellVerdict]]]
+    """A table of cells. A title is empty where no axis varies in that direction."""
+
+    columns: list[str]  # their titles
+    rows: dict[str, list[list[CellVerdict]]]  # by title, the cells in each column
 
 
 def lay_out(cells: list[CellVerdict]) -> Grid:
-    """By the two axes that have the most values, of those that people think in."""
-    values = {name: sorted({cell.axes[name] for cell in cells}, key=_order) for name in wording.varied(cells)}
-    ranked = sorted(values, key=lambda name: (name != "zero_stage", name not in _TELLING, -len(values[name])))
-    across, down, *_ = (*ranked, "", "")
+    """Arranges the cells by two axes: the ZeRO stage, or else the preferred axes that have the most values."""
+    values = {
+        name: sorted({cell.axes[name] for cell in cells}, key=_numbers_first) for name in wording.varied_axes(cells)
+    }
+    ranked = sorted(values, key=lambda name: (name != "zero_stage", name not in _PREFERRED_AXES, -len(values[name])))
+    column_axis = ranked[0] if ranked else ""
+    row_axis = ranked[1] if len(ranked) > 1 else ""
     squares = defaultdict(list)
     for cell in cells:
-        squares[cell.axes.get(down), cell.axes.get(across)].append(cell)
+        squares[cell.axes.get(row_axis), cell.axes.get(column_axis)].append(cell)
 
-    def heads(name: str) -> dict[str, Value | None]:
-        return {f"{name} {value}": value for value in values[name]} if name else {"": None}
+    def values_by_title(axis: str) -> dict[str, Value | None]:
+        if not axis:
+            return {"": None}
+        return {f"{axis} {value}": value for value in values[axis]}
 
-    rows = {head: [squares[row, column] for column in heads(across).values()] for head, row in heads(down).items()}
-    return Grid(list(heads(across)), rows)
+    columns = values_by_title(column_axis)
+    rows = {}
+    for title, row_value in values_by_title(row_axis).items():
+        rows[title] = [squares[row_value, column_value] for column_value in columns.values()]
+    return Grid(list(columns), rows)
 
 
-def _order(value: Value) -> tuple[bool, Value]:
+def _numbers_first(value: Value) -> tuple[bool, Value]:
     return isinstance(value, str), value

@@ -27,9 +27,9 @@ from runner.store.folder import RunFolder
 from runner.store.job_exit import JobExit
 from runner.store.manifest import Manifest
 
-MOST_DRAWN = 24  # cells; each takes a third of a second and 100 kB
-_FEW_CELLS = 8  # up to which those that pass are drawn too
-_MOST_ROWS_DRAWN = 30
+_MAX_CELLS_DRAWN = 24  # each takes a third of a second and 100 kB
+_FEW_CELLS = 8  # in a run of up to this many, the cells that pass are drawn too
+_MAX_RATIOS_DRAWN = 30
 _HERE = Path(__file__).parent
 _MARKS = {
     "regression": "✕",
@@ -39,28 +39,48 @@ _MARKS = {
     "known": "K",
     "preexisting": "=",
     "fixed": "↑",
+    "skipped": "\N{EN DASH}",
+    "pass": "✓",
 }
-_MARKS |= {"skipped": "\N{EN DASH}", "pass": "✓"}
 
 
 def render(
     run: RunFolder, manifest: Manifest, verdict: Verdict, evidence: Evidence, criteria: Criteria, draw: str = ""
 ) -> str:
+    """Returns the text of report.html. `draw` is a pattern of further cells to draw charts for."""
     stacks = {stack.label: stack for stack in manifest.candidates}
-    cells = {cell.id: cell for cell in manifest.plan.cells}
-    stories = [story for candidate in manifest.candidates for story in wording.stories(verdict, candidate)]
-    assessor = Assessor(
-        References(evidence, [one.name for one in manifest.stacks], manifest.plan), manifest.plan.steps, criteria.bands
-    )
+    planned_cells = {cell.id: cell for cell in manifest.plan.cells}
+    references = References(evidence, [stack.name for stack in manifest.stacks], manifest.plan)
+    assessor = Assessor(references, manifest.plan.steps, criteria.bands)
+    examples = _group_examples(manifest, verdict)
 
     def anchor(cell: CellVerdict) -> str:
         return f"{stacks[cell.candidate].name}.{cell.id}"
 
-    def in_detail(cell: CellVerdict) -> details.Details:
+    def details_of(cell: CellVerdict) -> details.Details:
         sides = {side: "baseline" if side == "baseline" else stacks[cell.candidate].name for side in cell.stacks}
-        return details.of(cell, cells[cell.id], sides, evidence, assessor)
+        return details.for_cell(cell, planned_cells[cell.id], sides, evidence, assessor)
 
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    environment = _jinja_environment()
+    environment.filters["anchor"] = anchor
+    environment.globals |= {
+        "manifest": manifest,
+        "verdict": verdict,
+        "evidence": evidence,
+        "criteria": criteria,
+        "stacks": stacks,
+        "example_anchors": {anchor(cell) for cell in examples},
+        "details": {anchor(cell): details_of(cell) for cell in _cells_to_draw(verdict, examples, draw)},
+        "counts": Counter(cell.outcome for cell in verdict.cells),
+        "stack_facts": {stack.name: evidence.stack_facts(stack.name) for stack in manifest.stacks},
+        "changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks},
+        "jobs": _jobs_table(run),
+    }
+    return environment.get_template("page.html.jinja").render()
+
+
+def _jinja_environment() -> jinja2.Environment:
+    """Sets up the templates with all that is the same for every run."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         undefined=jinja2.StrictUndefined,
@@ -68,60 +88,62 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": wording.figure, "anchor": anchor}
+    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    environment.filters["figure"] = wording.figure
     environment.globals |= {
         "wording": wording,
         "scope": scope,
         "costs": costs,
         "grid": grid,
         "rerun_commands": rerun_commands,
-    }
-    environment.globals |= {
-        "manifest": manifest,
-        "verdict": verdict,
-        "evidence": evidence,
-        "criteria": criteria,
-        "stacks": stacks,
         "marks": _MARKS,
-        "blocking": BLOCKING,
-        "told": {anchor(story.example) for story in stories if story.example.findings},
-        "details": {anchor(cell): in_detail(cell) for cell in _to_draw(verdict, stories, draw)},
-        "counts": Counter(cell.outcome for cell in verdict.cells),
-        "surveys": {stack.name: evidence.stack_facts(stack.name) for stack in manifest.stacks},
-        "changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks},
-        "jobs": _jobs(run),
         "cost_charts": _cost_charts,
         "style": Markup((_HERE / "page.css").read_text(encoding="utf-8")),
         "script": Markup(script),
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    return environment.get_template("page.html.jinja").render()
+    return environment
 
 
-def _to_draw(verdict: Verdict, stories: list[wording.Story], pattern: str) -> list[CellVerdict]:
-    """One of each kind first, and whatever the user has asked for."""
-    wrong = [cell for cell in wording.worst_first(verdict.cells) if cell.findings]
-    first = sorted(
-        (story.example for story in stories if story.example.findings), key=lambda one: one.outcome not in BLOCKING
-    )
-    usual = {id(cell): cell for cell in (*first, *wrong, *verdict.cells * (len(verdict.cells) <= _FEW_CELLS))}
-    asked = {id(cell): cell for cell in verdict.cells if fnmatch.fnmatchcase(cell.id, pattern)}
-    return list((dict(itertools.islice(usual.items(), MOST_DRAWN)) | asked).values())
+def _group_examples(manifest: Manifest, verdict: Verdict) -> list[CellVerdict]:
+    """Lists the cell that the Findings section shows for each group."""
+    examples = []
+    for candidate in manifest.candidates:
+        for summary in wording.group_summaries(verdict, candidate):
+            if summary.example.findings:
+                examples.append(summary.example)
+    return examples
+
+
+def _cells_to_draw(verdict: Verdict, examples: list[CellVerdict], pattern: str) -> list[CellVerdict]:
+    """Chooses the most important cells up to a limit, and then all that match the user's pattern."""
+    by_importance = sorted(examples, key=lambda cell: cell.outcome not in BLOCKING)
+    by_importance += [cell for cell in wording.worst_first(verdict.cells) if cell.findings]
+    if len(verdict.cells) <= _FEW_CELLS:
+        by_importance += verdict.cells
+    requested = [cell for cell in verdict.cells if fnmatch.fnmatchcase(cell.id, pattern)]
+    return _distinct(_distinct(by_importance)[:_MAX_CELLS_DRAWN] + requested)
+
+
+def _distinct(cells: list[CellVerdict]) -> list[CellVerdict]:
+    return list({id(cell): cell for cell in cells}.values())
 
 
 def _cost_charts(cells: list[CellVerdict]) -> Iterator[Chart]:
     for title in ("Step time", "Peak device memory", "Peak host memory"):
         rows = [(cell.id, ratio) for cell in cells for ratio in cell.ratios if ratio.title == title]
         if any(ratio.low != ratio.high for _, ratio in rows):
-            yield charts.ratios(title, sorted(rows, key=lambda row: -row[1].ratio)[:_MOST_ROWS_DRAWN])
+            yield charts.ratios(title, sorted(rows, key=lambda row: -row[1].ratio)[:_MAX_RATIOS_DRAWN])
     series = itertools.groupby(costs.scaling(cells), lambda point: point.series)
-    yield from (charts.scaling(list(points)) for _, points in itertools.islice(series, MOST_DRAWN))
+    for _, points in itertools.islice(series, _MAX_CELLS_DRAWN):
+        yield charts.scaling(list(points))
 
 
-def _jobs(run: RunFolder) -> Table:
+def _jobs_table(run: RunFolder) -> Table:
     rows = []
     for job in job_files.stored(run):
-        ending = JobExit.read(job.folder)
-        shape = f"{job.nodes} x {job.procs_per_node}"
-        rows.append([job.name, job.launcher, (ending and ending.id) or "-", shape, str(ending or "has not ended")])
+        job_exit = JobExit.read(job.folder)
+        job_id = job_exit.id if job_exit and job_exit.id else "-"
+        state = str(job_exit) if job_exit else "has not ended"
+        rows.append([job.name, job.launcher, job_id, f"{job.nodes} x {job.procs_per_node}", state])
     return Table("Jobs", ["Job", "Launcher", "Id", "Nodes x ranks", "Ending"], rows)

@@ -107,7 +107,7 @@ def test_the_command_for_one_cell_names_one_candidate_at_the_version_that_latest
     asked = request.read([*typed, "baseline.env.TEXT=a $(b)", "site.env={API_KEY:hf_planted}"])
     stacks = Run(stacks=("baseline", "candidate-1", "candidate-2")).manifest.stacks
     manifest = run_setup.describe(asked, {}, stacks, {})
-    assert rerun_commands.command(manifest, manifest.stacks[2], "a-cell") == (
+    assert rerun_commands.for_cell(manifest, manifest.stacks[2], "a-cell") == (
         "python -m runner +sweep=hpz 'site.env={API_KEY:YOUR_SECRET}' baseline.env.HF_TOKEN=YOUR_SECRET "
         "'baseline.env.TEXT=a $(b)' "
         "candidate.deepspeed=3.0 cells=a-cell"
