@@ -29,7 +29,7 @@ class ScalingPoint:
     series: str
     nodes: int
     speeds: dict[str, float]  # by side, in tokens a second
-    efficiencies: dict[str, float]  # by side, in tokens a second, where 1 is linear scaling
+    efficiencies: dict[str, float]  # by side, where 1 is linear scaling
     mixed_hardware: bool  # the points of its series ran on different hardware
 
 

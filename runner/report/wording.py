@@ -106,7 +106,7 @@ def left_out(verdict: Verdict) -> list[str]:
 
 
 def answer(verdict: Verdict, candidate: Stack | None = None) -> str:
-    """Gives the one-word verdict on a candidate, or on the whole run."""
+    """Gives QUALIFIED, NOT QUALIFIED or UNDECIDED, for a candidate or for the whole run."""
     qualified = verdict.qualifies(candidate.label) if candidate else verdict.qualified
     return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified]
 

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.fake_evidence import Run, ended, healthy, scaled
+from tests.support.reports import HOSTILE, a_thousand_cells, written
 from tests.unit.judge.test_costs import noisy, timed
-from tests.unit.report.test_report import HOSTILE, a_thousand_cells, written
 
 pytestmark = pytest.mark.browser
 
@@ -25,18 +25,25 @@ def browser():
 
 @contextlib.contextmanager
 def opened(browser, folder, width=1280, **options):
-    page, trouble = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options), []
+    """Opens report.html, and fails if it logs anything, raises an error, or asks for another address."""
+    page = browser.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
     address = (folder / "report.html").as_uri()
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url.startswith((address, "data:")) or trouble.append(request.url))
+    problems = []
+
+    def record_outside_request(request):
+        if not request.url.startswith((address, "data:")):
+            problems.append(request.url)
+
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("request", record_outside_request)
     page.goto(address)
     yield page
     page.close()
-    assert trouble == []
+    assert problems == []
 
 
-def listed(page):
+def visible_cell_ids(page):
     return page.locator("#cells tbody tr:visible td:first-child").all_inner_texts()
 
 
@@ -46,9 +53,10 @@ def test_a_real_report_answers_on_its_first_screen_filters_and_links_to_each_cel
             expect(page.get_by_text(words).first).to_be_in_viewport()
         assert sorted(page.locator(".tile").all_inner_texts()) == ["✓", "✓", "✕", "✕"]
         page.get_by_role("searchbox").fill("nodes=2")
-        assert listed(page) == ["tiny-llama-z3-hpz2-n2-fp32", "tiny-llama-z3-n2-fp32"]
+        assert visible_cell_ids(page) == ["tiny-llama-z3-hpz2-n2-fp32", "tiny-llama-z3-n2-fp32"]
         page.get_by_role("checkbox", name="pass").uncheck()
-        assert (listed(page), page.locator(".tile:not(.faded)").count()) == (["tiny-llama-z3-hpz2-n2-fp32"], 1)
+        assert visible_cell_ids(page) == ["tiny-llama-z3-hpz2-n2-fp32"]
+        assert page.locator(".tile:not(.faded)").count() == 1
 
         cell = page.locator('[id="candidate.tiny-llama-z3-hpz2-n2-fp32"]')
         expect(cell).to_be_hidden()
@@ -59,10 +67,12 @@ def test_a_real_report_answers_on_its_first_screen_filters_and_links_to_each_cel
         assert "zero_config.zero_hpz_partition_size = 2" in cell.text_content()
         loss = cell.get_by_alt_text("Loss by step")
         assert loss.evaluate("image => image.naturalWidth") > 300
-        drawn = base64.b64decode(loss.get_attribute("src").partition(",")[2]).decode()
-        assert all(word in drawn for word in ("candidate: NaN", "first bad step", "reference", "band", "1e-"))
+        svg = base64.b64decode(loss.get_attribute("src").partition(",")[2]).decode()
+        for word in ("candidate: NaN", "first bad step", "reference", "band", "1e-"):
+            assert word in svg
         assert (
-            page.evaluate("[...document.links].filter(one => !document.getElementById(one.hash.slice(1))).length") == 0
+            page.evaluate("[...document.links].filter(link => !document.getElementById(link.hash.slice(1))).length")
+            == 0
         )
 
 
@@ -77,7 +87,8 @@ def test_text_from_a_log_stays_text(browser, tmp_path):
     written(Run().set("candidate", replace(ended("crash", HOSTILE), traceback=HOSTILE)), tmp_path)
     with opened(browser, tmp_path) as page:
         expect(page.locator("pre").first).to_contain_text("</pre><script>alert(1)</script><img src=x>")
-        assert (page.locator("script").count(), page.locator("img[src=x]").count()) == (1, 0)
+        assert page.locator("script").count() == 1
+        assert page.locator("img[src=x]").count() == 0
 
 
 def test_candidates_get_a_column_each_and_timing_its_charts(browser, tmp_path):
@@ -98,6 +109,6 @@ def test_a_thousand_cells_stay_small_and_usable(browser, tmp_path):
     with opened(browser, tmp_path) as page:
         expect(page.locator("output")).to_have_text("1080 of 1080 cells")
         page.get_by_role("searchbox").fill("zero_stage=3 driver=trainer flash grad_accum=8 offload=none")
-        assert len(listed(page)) == 3
+        assert len(visible_cell_ids(page)) == 3
         page.locator("#cells tbody tr:visible a").last.click()
         expect(page.locator(".cell:target")).to_be_in_viewport()

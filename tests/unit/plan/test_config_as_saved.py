@@ -17,6 +17,7 @@ MINE = {
     "data_types": {"grad_accum_dtype": "fp32"},
     "zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}},
 }
+SAME_BATCH = {"gradient_accumulation_steps": 2}
 
 
 @pytest.fixture
@@ -36,20 +37,20 @@ def as_saved(cells):
 def test_the_file_as_saved_is_a_cell_of_every_sweep_and_must_be_tested(saved, sweep):
     plan = request.read([f"+sweep={sweep}", f"ds_config={saved()}"]).plan
     ids = {cell.id for cell in as_saved(plan.cells)}
-    assert ids & {one.name for one in plan.requested}
+    assert ids & {requested.name for requested in plan.requested}
 
 
 def test_its_own_values_join_the_axes_and_what_deepspeed_refuses_with_them_is_left_out(saved):
     cells = request.read(["+sweep=release", f"ds_config={saved()}"]).plan.cells
     for axis, value in (("optimizer", "own"), ("schedule", "own"), ("grad_accum", 3)):
-        having = [cell for cell in cells if cell.axes[axis] == value]
-        assert {cell.axes["zero_stage"] for cell in having} == {0, 1, 2, 3}
-        assert {"engine", "trainer", "accelerate"} <= {cell.axes["driver"] for cell in having}
+        with_value = [cell for cell in cells if cell.axes[axis] == value]
+        assert {cell.axes["zero_stage"] for cell in with_value} == {0, 1, 2, 3}
+        assert {"engine", "trainer", "accelerate"} <= {cell.axes["driver"] for cell in with_value}
     at_stage_0 = [cell for cell in cells if cell.ds_config and cell.axes["zero_stage"] == 0]
     assert {cell.axes["precision"] for cell in at_stage_0} == {"fp32"}
 
 
-def test_a_sweeps_value_that_the_config_rules_out_does_not_hold_the_verdict_up(saved):
+def test_a_sweeps_value_that_the_config_rules_out_does_not_leave_the_verdict_undecided(saved):
     half = saved(MINE | {"data_types": {"grad_accum_dtype": "bf16"}})
     arguments = ("+sweep=zero", f"ds_config={half}", "matrix.precision=fp32")
     plan = request.read(arguments).plan
@@ -86,6 +87,3 @@ def test_a_candidates_config_is_run_as_saved_beside_the_baselines(saved):
     stages = [cell.ds_config["zero_optimization"] for cell in plan.changed["candidate"].values()]
     assert MINE["zero_optimization"] in stages
     assert plan.untestable() == {}
-
-
-SAME_BATCH = {"gradient_accumulation_steps": 2}

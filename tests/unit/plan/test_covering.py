@@ -16,12 +16,14 @@ def cells(*arguments, gpus=0):
     return [cell.axes for cell in request.read(arguments, gpus=gpus).plan.cells]
 
 
-def held(points, names):
+def combinations_in(points, names):
     return {tuple(point[name] for name in names) for point in points}
 
 
 def product(**values):
-    return cells(*(f"matrix.{name}={','.join(map(str, own))}" for name, own in values.items()), "steps=6")
+    return cells(
+        *(f"matrix.{name}={','.join(map(str, axis_values))}" for name, axis_values in values.items()), "steps=6"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -38,24 +40,26 @@ def test_every_valid_triple_of_the_training_axes_is_in_a_cell_that_trains(releas
     valid = product(**values_of(release, *TRIPLE_AXES))
     assert len(valid) == 9 * 2 * 2 * 5
     for names in itertools.combinations(TRIPLE_AXES, 3):
-        assert held(training, names) == held(valid, names)
+        assert combinations_in(training, names) == combinations_in(valid, names)
 
 
 def test_every_stage_meets_every_precision_in_every_scenario(release):
     on_deepspeed = [point for point in release if point["parallel"] == "zero" and point["driver"] != "engine_autograd"]
-    assert len(held(on_deepspeed, ("zero_stage", "precision", "scenario"))) == 4 * 2 * 7
+    assert len(combinations_in(on_deepspeed, ("zero_stage", "precision", "scenario"))) == 4 * 2 * 7
 
 
-def test_every_valid_pair_is_held(release):
+def test_every_valid_pair_is_covered(release):
     bound = ("zero_stage", "offload", "hpz", "nodes", "driver", "scenario", "resume_from", "parallel", "adapter")
     valid = product(**values_of(release, *bound), model=["tiny-llama"])
     for names in itertools.combinations(bound, 2):
-        assert held(release, names) == held(valid, names), names
+        assert combinations_in(release, names) == combinations_in(valid, names), names
     free = ("precision", "grad_accum", "attention", "optimizer", "checkpointing", "clipping", "schedule", "rows")
-    for one, other in itertools.product(free, (*bound, *free, "model")):
-        if one != other:
-            every = set(itertools.product(*values_of(release, one, other).values()))
-            assert held(release, (one, other)) == every - {("sgd", "universal")}  # only Adam's state converts
+    for first, second in itertools.product(free, (*bound, *free, "model")):
+        if first != second:
+            every = set(itertools.product(*values_of(release, first, second).values()))
+            assert combinations_in(release, (first, second)) == every - {
+                ("sgd", "universal")
+            }  # only Adam's state converts
 
 
 def test_it_is_small_and_compiles_nothing(release):
@@ -71,21 +75,23 @@ def test_it_is_the_same_in_every_process():
 
 def test_a_narrowed_space_is_covered_anew():
     narrowed = cells("+sweep=release", "matrix.zero_stage=2", "matrix.driver=engine_autograd")
-    assert held(narrowed, ("zero_stage", "driver")) == {(2, "engine_autograd")}
-    assert len(held(narrowed, ("model", "scenario"))) == 5 * 6
+    assert combinations_in(narrowed, ("zero_stage", "driver")) == {(2, "engine_autograd")}
+    assert len(combinations_in(narrowed, ("model", "scenario"))) == 5 * 6
 
 
 def test_fp16_joins_on_gpus_or_when_asked_for():
-    assert held(cells("+sweep=release", "matrix.scenario=train", gpus=4), ["precision"]) == {
+    assert combinations_in(cells("+sweep=release", "matrix.scenario=train", gpus=4), ["precision"]) == {
         ("fp32",),
         ("bf16",),
         ("fp16",),
     }
-    assert held(cells("+sweep=release", "matrix.scenario=train", "matrix.precision=fp16"), ["precision"]) == {("fp16",)}
+    assert combinations_in(
+        cells("+sweep=release", "matrix.scenario=train", "matrix.precision=fp16"), ["precision"]
+    ) == {("fp16",)}
 
 
 def test_cells_picks_from_a_sweep_by_id():
-    assert held(cells("+sweep=hpz", "cells=*-hpz2-*"), ("hpz", "nodes")) == {(2, 1), (2, 2)}
+    assert combinations_in(cells("+sweep=hpz", "cells=*-hpz2-*"), ("hpz", "nodes")) == {(2, 1), (2, 2)}
     with pytest.raises(UsageError, match="Did you mean tiny-llama-z3-n2-fp32"):
         cells("+sweep=hpz", "cells=tiny-llama-z3-n2-fp3")
 

@@ -55,7 +55,7 @@ def test_plain_text_instructions_and_chats_are_documents_too(read):
         (b"\x1f\x8b\x08\x00", "is not UTF-8 text"),
     ],
 )
-def test_a_bad_file_is_refused_with_the_place_and_the_cure(read, content, message):
+def test_a_bad_file_is_refused_with_the_place_and_what_to_do(read, content, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         read(content)
 
@@ -98,7 +98,7 @@ def test_plain_text_that_looks_like_a_table_stays_plain_text(read):
         ("prompt,completion\n", "holds no text"),
     ],
 )
-def test_a_bad_table_is_refused_with_the_place_and_the_cure(read, content, message):
+def test_a_bad_table_is_refused_with_the_place_and_what_to_do(read, content, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         read(content, "data.csv")
 

@@ -34,42 +34,46 @@ def planned(path, *arguments):
     return request.read([f"ds_config={path}", *arguments]).plan
 
 
-def by_hand(value, chance):
+def as_messy_json(value, rng):
     def gap():
-        return chance.choice(["", " ", "\n", "\r\n", "\t", ' // a "note", {\n', " /* } */ ", " # it's\n"])
+        return rng.choice(["", " ", "\n", "\r\n", "\t", ' // a "note", {\n', " /* } */ ", " # it's\n"])
 
     if isinstance(value, dict):
-        items = [f"{gap()}{by_hand(key, chance)}:{gap()}{by_hand(item, chance)}" for key, item in value.items()]
-        items += ['"_comment": "see // this"'] * chance.randint(0, 2)
-        chance.shuffle(items)
-        return "{" + ",".join(items) + chance.choice(["", ","]) + gap() + "}"
+        items = [f"{gap()}{as_messy_json(key, rng)}:{gap()}{as_messy_json(item, rng)}" for key, item in value.items()]
+        items += ['"_comment": "see // this"'] * rng.randint(0, 2)
+        rng.shuffle(items)
+        return "{" + ",".join(items) + rng.choice(["", ","]) + gap() + "}"
     if value == 500_000_000:
-        return chance.choice(["5e8", "5E+8", "5.0e8", "500000000", '"5e8"'])
-    return chance.choice([json.dumps, repr])(value)
+        return rng.choice(["5e8", "5E+8", "5.0e8", "500000000", '"5e8"'])
+    return rng.choice([json.dumps, repr])(value)
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, seed):
-    chance = random.Random(seed)
-    text = by_hand(CLEAN, chance) if seed % 5 else yaml.safe_dump(CLEAN).replace("500000000", "5e8")
-    content = reader.read(
-        saved(text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16"])), "a.json" if seed % 5 else "a.yml")
-    ).content
+    rng = random.Random(seed)
+    if seed % 5:
+        name = "a.json"
+        text = as_messy_json(CLEAN, rng)
+    else:
+        name = "a.yml"
+        text = yaml.safe_dump(CLEAN).replace("500000000", "5e8")
+    encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
+    content = reader.read(saved(text.encode(encoding), name)).content
     assert json.dumps(content, sort_keys=True) == json.dumps(CLEAN, sort_keys=True)
 
 
-@pytest.mark.parametrize("at", [at for at, mark in enumerate(TEXT) if mark in '{}[],:"'])
-def test_any_lost_mark_is_refused_with_its_place(saved, at):
+@pytest.mark.parametrize("position", [position for position, character in enumerate(TEXT) if character in '{}[],:"'])
+def test_any_missing_punctuation_is_refused_with_its_place(saved, position):
     with pytest.raises(UsageError, match=r"line \d+, column \d+: "):
-        reader.read(saved(TEXT[:at] + TEXT[at + 1 :]))
+        reader.read(saved(TEXT[:position] + TEXT[position + 1 :]))
 
 
 @pytest.mark.parametrize("seed", range(200))
 def test_a_damaged_file_plans_or_is_refused_and_never_crashes(saved, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     text = list(TEXT if seed % 2 else yaml.safe_dump(CLEAN))
-    for _ in range(chance.randint(1, 3)):
-        text[chance.randrange(len(text))] = chance.choice([*"{}[]:,\"'\\/*&!-0e\n\t\0é", "null", "[]"])
+    for _ in range(rng.randint(1, 3)):
+        text[rng.randrange(len(text))] = rng.choice([*"{}[]:,\"'\\/*&!-0e\n\t\0é", "null", "[]"])
     try:
         assert isinstance(
             reader.read(saved("".join(text), "a.json" if seed % 2 else "a.yaml")).content["zero_optimization"], dict
@@ -132,29 +136,26 @@ def test_what_is_ambiguous_is_refused_with_the_cause(saved, text, name, cause):
     ],
 )
 def test_plan_warns(cli, saved, content, warning):
-    status, _, said = cli("plan", f"ds_config={saved(content)}")
-    assert (status, warning in said) == (0, True)
+    status, _, err = cli("plan", f"ds_config={saved(content)}")
+    assert status == 0
+    assert warning in err
 
 
-def test_the_files_own_settings_stand_and_the_reference_follows(saved):
+def test_the_files_own_settings_are_kept_and_the_reference_follows(saved):
     plan = planned(saved(CLEAN | {"train_batch_size": 24, "train_micro_batch_size_per_gpu": 3}))
     (cell,) = plan.cells
-    assert [cell.axes[name] for name in ("zero_stage", "offload", "precision", "grad_accum")] == [
-        2,
-        "optimizer",
-        "bf16",
-        4,
-    ]
-    assert (cell.max_grad_norm, cell.micro_batch, builtin.compiled_ops(cell.axes, cell.ds_config)) == (
-        0.5,
-        3,
-        ["CPUAdamBuilder"],
-    )
+    assert cell.axes["zero_stage"] == 2
+    assert cell.axes["offload"] == "optimizer"
+    assert cell.axes["precision"] == "bf16"
+    assert cell.axes["grad_accum"] == 4
+    assert cell.max_grad_norm == 0.5
+    assert cell.micro_batch == 3
+    assert builtin.compiled_ops(cell.axes, cell.ds_config) == ["CPUAdamBuilder"]
     params = {"lr": 1e-05, "betas": [0.8, 0.9], "eps": 1e-8, "weight_decay": 0.0}
     assert cell.follows == {"optimizer": {"type": "AdamW", "params": params}}  # DeepSpeed's Adam decouples its decay
 
 
-def test_named_axes_override_it_and_what_they_make_idle_gives_way(saved):
+def test_named_axes_override_it_and_settings_unused_at_the_stage_are_dropped(saved):
     zero = {"stage": 3, "zero_hpz_partition_size": 2, "cpu_offload": True, "offload_param": {"device": "cpu"}}
     cells = planned(
         saved(CLEAN | {"zero_optimization": zero}), "matrix.zero_stage=0,2,3", "matrix.precision=fp32"
@@ -181,7 +182,8 @@ def test_auto_is_filled_in_as_transformers_does(saved):
     config = planned(saved(content), "matrix.precision=bf16", "recipe.lr=0.5").cells[0].ds_config
     assert list(config["zero_optimization"].values()) == [3, 4096, 3686, 640]
     assert list(config["scheduler"]["params"].values()) == [0, 0.5, 2, 12]
-    assert (config["bf16"], config["fp16"]) == ({"enabled": True}, {"enabled": False})
+    assert config["bf16"] == {"enabled": True}
+    assert config["fp16"] == {"enabled": False}
 
 
 def test_accelerates_yaml_inline_or_pointing(saved):
@@ -203,7 +205,7 @@ def test_a_candidate_can_have_a_config_of_its_own(saved):
     first, second = (saved({"zero_optimization": {"stage": stage}}, f"{stage}.json") for stage in (2, 3))
     plan = request.read([f"baseline.ds_config={first}", f"candidate.ds_config={second}"]).plan
     specs = [task_requests.cell(stack, plan, plan.cells[0], Evidence({})).spec for stack in ("baseline", "candidate")]
-    assert [(one["ds_config"]["zero_optimization"]["stage"], one["global_batch"]) for one in specs] == [
+    assert [(spec["ds_config"]["zero_optimization"]["stage"], spec["global_batch"]) for spec in specs] == [
         (2, 16),
         (3, 16),
     ]

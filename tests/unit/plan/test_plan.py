@@ -19,7 +19,8 @@ def points(planned, *names):
 def test_the_hpz_sweep_is_stage_3_with_hpz_off_and_on_over_one_node_and_two(cli):
     status, out, _ = cli("plan", "+sweep=hpz", "--json")
     printed = json.loads(out)
-    assert (status, printed["skipped"]) == (0, [])
+    assert status == 0
+    assert printed["skipped"] == []
     assert [cell["id"] for cell in printed["cells"]] == [
         "tiny-llama-z3-n1-fp32",
         "tiny-llama-z3-n2-fp32",
@@ -28,13 +29,15 @@ def test_the_hpz_sweep_is_stage_3_with_hpz_off_and_on_over_one_node_and_two(cli)
     ]
     config = printed["cells"][3]["ds_config"]
     assert config["zero_optimization"]["zero_hpz_partition_size"] == 2
-    assert (config["train_batch_size"], config["train_micro_batch_size_per_gpu"]) == (16, 4)
+    assert config["train_batch_size"] == 16
+    assert config["train_micro_batch_size_per_gpu"] == 4
 
 
 @pytest.mark.parametrize(("sweep", "cells"), [("zero", 16), ("offload", 20)])
 def test_shipped_sweeps_plan_without_skips(sweep, cells):
     planned = plan(f"+sweep={sweep}")
-    assert (len(planned.cells), planned.skipped) == (cells, [])
+    assert len(planned.cells) == cells
+    assert planned.skipped == []
 
 
 def test_every_cell_has_the_same_global_batch_whatever_its_ranks_and_accumulation():
@@ -104,7 +107,8 @@ def test_a_sweep_has_paired_axes_exclusions_and_extra_cells(config_dir):
 def test_the_command_line_narrows_pairs_and_extra_cells_and_wins_over_the_sweep(config_dir):
     folder = config_dir(sweep__mine=PAIRED)
     planned = plan("steps=9", "+sweep=mine", "matrix.nodes=2", config_dir=folder)
-    assert (points(planned, "nodes", "grad_accum", "hpz"), planned.steps) == ([(2, 2, 1), (2, 2, 2)], 9)
+    assert points(planned, "nodes", "grad_accum", "hpz") == [(2, 2, 1), (2, 2, 2)]
+    assert planned.steps == 9
     unpaired = plan("+sweep=mine", "matrix.nodes=4", config_dir=folder)
     assert points(unpaired, "nodes", "grad_accum", "hpz") == [(4, 4, 1), (4, 2, 1), (4, 4, 2)]
 
@@ -117,7 +121,8 @@ def test_users_add_models_and_sites_and_can_replace_a_shipped_sweep(config_dir):
     )
     planned = plan("+sweep=hpz", "site=lab", config_dir=folder)
     assert [cell.id for cell in planned.cells] == ["wide-z1-n1-bf16", "wide-z1-n1-bf16-ga4"]
-    assert (planned.models["wide"].config["hidden_size"], planned.cells[0].ranks) == (96, 4)
+    assert planned.models["wide"].config["hidden_size"] == 96
+    assert planned.cells[0].ranks == 4
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -128,7 +133,7 @@ def test_a_sweep_saved_on_windows_reads_like_a_clean_one(config_dir, encoding):
 
 
 def test_pins_and_paths_stay_text():
-    asked = request.read(
+    requested = request.read(
         [
             "+sweep=hpz",
             "baseline.transformers=5.10",
@@ -138,16 +143,17 @@ def test_pins_and_paths_stay_text():
             "out=~/résultats (1)/${x}",
         ]
     )
-    baseline, *candidates = asked.sides
+    baseline, *candidates = requested.sides
     assert baseline.pins == {"transformers": "5.10", "some-package": "git+https://example.org/a.git@b#subdirectory=c"}
     assert [side.pins["deepspeed"] for side in candidates] == ["0.18.0", "0.18.10"]
     assert candidates[0].env == {"NCCL_IB_HCA": "mlx5_0,mlx5_1"}
-    assert asked.settings.out == "~/résultats (1)/${x}"
+    assert requested.settings.out == "~/résultats (1)/${x}"
 
 
 def test_gpus_are_used_where_present_and_shared_among_simulated_nodes():
     planned = plan("+sweep=hpz", gpus=8)
-    assert (planned.device, planned.procs_per_node) == ("cuda", 4)
+    assert planned.device == "cuda"
+    assert planned.procs_per_node == 4
     crowded = plan("+sweep=hpz", "procs_per_node=2", gpus=2)
     assert [cell.cannot_run is None for cell in crowded.cells] == [True, False, True, False]
     assert plan("+sweep=hpz", "device=cpu", gpus=8).device == "cpu"
@@ -186,7 +192,7 @@ def test_gpus_are_used_where_present_and_shared_among_simulated_nodes():
         (["pln", "+sweep=hpz"], "Did you mean plan?"),
     ],
 )
-def test_bad_input_gets_exit_2_and_the_cure_and_leaves_nothing(cli, tmp_path, arguments, message):
+def test_bad_input_gets_exit_2_and_a_hint_and_leaves_nothing(cli, tmp_path, arguments, message):
     status, _, err = cli(*arguments)
     assert status == 2
     assert message in err
@@ -217,7 +223,8 @@ def test_a_mistake_in_a_sweep_file_is_named(config_dir, text, message):
 def test_a_folder_that_holds_other_files_is_left_alone(cli, tmp_path):
     (tmp_path / "report.md").write_text("mine")
     status, _, err = cli("+sweep=hpz", f"out={tmp_path}")
-    assert (status, (tmp_path / "report.md").read_text()) == (2, "mine")
+    assert status == 2
+    assert (tmp_path / "report.md").read_text() == "mine"
     assert "not a run" in err
 
 

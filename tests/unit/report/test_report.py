@@ -6,35 +6,13 @@ import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
-from benchmarks.scale import MANY_AXES
 from runner.judge import known_issues
-from runner.judge.judge import Criteria
 from runner.plan import request
-from runner.report import files, history, markdown, rerun_commands
+from runner.report import history, markdown, rerun_commands
 from runner.scheduler import run_setup
-from runner.store.folder import RunFolder
 from tests.support.fake_evidence import Run, ended, healthy, scaled
+from tests.support.reports import HOSTILE, a_thousand_cells, written
 from tests.unit.judge.test_costs import noisy, timed
-
-HOSTILE = "=cmd|'/c calc'!A0 </pre><script>alert(1)</script><img src=x> ]]> & @octocat \x1b[31m\x00 é"
-
-
-def a_thousand_cells():
-    """A third crash, in a hundred ways, and another third have wrong gradients."""
-    run = Run(*MANY_AXES)
-    for number, cell in enumerate(run.plan.cells):
-        traceback = "".join(f'  File "deepspeed/runtime/{"x" * 100}.py", line {line}\n' for line in range(200))
-        crash = replace(
-            ended("crash", f"Error{chr(97 + number % 26)}{chr(97 + number % 4)}: {'why ' * 200}"), traceback=traceback
-        )
-        wrong = scaled(healthy(), 2, "grad_norm", "measured_grad_norm", "gradients", "update", "loss")
-        run.set("candidate", [crash, wrong, healthy(20)][number % 3], task=cell.id)
-    return run
-
-
-def written(run, tmp_path, **criteria):
-    files.write(RunFolder(tmp_path), run.manifest, run.evidence, Criteria(**criteria), run.verdict(**criteria))
-    return (tmp_path / "report.md").read_text()
 
 
 def test_the_verdict_is_strict_json_in_the_form_of_the_contract(tmp_path):
@@ -45,8 +23,12 @@ def test_the_verdict_is_strict_json_in_the_form_of_the_contract(tmp_path):
 
     verdict = json.loads((tmp_path / "verdict.json").read_text(), parse_constant=refuse)
     (cell,) = verdict["cells"]
-    assert (verdict["format"], verdict["qualified"], cell["outcome"]) == (1, False, "regression")
-    assert (cell["id"], cell["candidate"], cell["axes"]["zero_stage"]) == ("tiny-llama-z3-n1-fp32-ga4", "candidate", 3)
+    assert verdict["format"] == 1
+    assert verdict["qualified"] is False
+    assert cell["outcome"] == "regression"
+    assert cell["id"] == "tiny-llama-z3-n1-fp32-ga4"
+    assert cell["candidate"] == "candidate"
+    assert cell["axes"]["zero_stage"] == 3
     assert {"stack": "candidate", "signal": "loss", "step": 1}.items() <= cell["findings"][0].items()
     losses = pd.read_parquet(tmp_path / "metrics.parquet").query("measure == 'loss' and task == @cell['id']")
     assert losses.groupby("stack", observed=True)["value"].count().to_dict() == {"baseline": 12, "candidate": 0}
@@ -59,7 +41,8 @@ def test_text_from_a_log_stays_text(tmp_path):
     assert (
         "<td>Crashed before the first step ended, first on rank 0: Error: &lt;img src=x&gt; | **bold** [link]" in html
     )
-    assert not any(tag in html for tag in ("<img", "<script", "<a ", "<em>"))
+    for tag in ("<img", "<script", "<a ", "<em>"):
+        assert tag not in html
 
 
 def test_the_report_lists_what_differs_and_the_bands_set_by_hand(tmp_path):
@@ -80,8 +63,11 @@ def test_the_report_says_which_pairs_only_a_skipped_cell_held(tmp_path):
 def test_the_markdown_of_a_thousand_cells_fits_a_comment_and_keeps_its_answer():
     run = a_thousand_cells()
     text = markdown.render(run.manifest, run.verdict(), run.evidence)
-    assert (len(text) < 65_000, text.startswith("# Not qualified"), "## How it was run" in text) == (True, True, True)
-    assert ("1,080 cells: 720 regression, 360 pass" in text, "report.html has the rest" in text) == (True, True)
+    assert len(text) < 65_000
+    assert text.startswith("# Not qualified")
+    assert "## How it was run" in text
+    assert "1,080 cells: 720 regression, 360 pass" in text
+    assert "report.html has the rest" in text
 
 
 def test_junit_is_read_by_a_standard_parser_with_a_logs_text_intact(tmp_path):
@@ -92,8 +78,11 @@ def test_junit_is_read_by_a_standard_parser_with_a_logs_text_intact(tmp_path):
         run.set(stack, ended("unsupported", "no such op"), task=skipped)
     assert "@octocat" not in written(run, tmp_path).partition("```")[0]
     (suite,) = JUnitXml.fromfile(str(tmp_path / "junit.xml"))
-    assert (suite.tests, suite.failures, suite.errors, suite.skipped) == (4, 1, 1, 1)
-    assert [[type(one) for one in case.result] for case in suite] == [[Failure], [Error], [Skipped], []]
+    assert suite.tests == 4
+    assert suite.failures == 1
+    assert suite.errors == 1
+    assert suite.skipped == 1
+    assert [[type(result) for result in case.result] for case in suite] == [[Failure], [Error], [Skipped], []]
     assert "</pre><script>alert(1)</script><img src=x> ]]> &" in next(iter(suite)).result[0].message
 
 
@@ -104,9 +93,9 @@ def test_junit_is_not_green_when_every_cell_was_skipped(tmp_path):
 
 def test_the_command_for_one_cell_names_one_candidate_at_the_version_that_latest_was_and_no_secret():
     typed = ["+sweep=hpz", "candidate.deepspeed=0.1,latest", "baseline.env.HF_TOKEN=hf_planted", "out=mine"]
-    asked = request.read([*typed, "baseline.env.TEXT=a $(b)", "site.env={API_KEY:hf_planted}"])
+    requested = request.read([*typed, "baseline.env.TEXT=a $(b)", "site.env={API_KEY:hf_planted}"])
     stacks = Run(stacks=("baseline", "candidate-1", "candidate-2")).manifest.stacks
-    manifest = run_setup.describe(asked, {}, stacks, {})
+    manifest = run_setup.describe(requested, {}, stacks, {})
     assert rerun_commands.for_cell(manifest, manifest.stacks[2], "a-cell") == (
         "python -m runner +sweep=hpz 'site.env={API_KEY:YOUR_SECRET}' baseline.env.HF_TOKEN=YOUR_SECRET "
         "'baseline.env.TEXT=a $(b)' "
@@ -120,8 +109,8 @@ def test_history_goes_by_version_and_marks_where_a_fault_came_and_went(order):
     def pair(old, new, wrong):
         run = Run()
         stacks = [
-            one.model_copy(update={"versions": {"deepspeed": own}})
-            for one, own in zip(run.manifest.stacks, (old, new), strict=True)
+            stack.model_copy(update={"versions": {"deepspeed": pin}})
+            for stack, pin in zip(run.manifest.stacks, (old, new), strict=True)
         ]
         run.manifest = run.manifest.model_copy(update={"stacks": stacks, "started": str(order * len(new))})
         for stack, version in (("baseline", old), ("candidate", new)):
@@ -130,22 +119,23 @@ def test_history_goes_by_version_and_marks_where_a_fault_came_and_went(order):
         return new, run.manifest, run.verdict(known_issues.shipped())
 
     runs = [pair(*versions, ("0.9", "0.10")) for versions in (("0.8", "0.9"), ("0.9", "0.10"), ("0.10", "0.11"))]
-    (points,) = history.by_cell(runs[::order]).values()
-    assert [(one.version[10:], one.outcome, one.changes) for one in points] == [
+    (entries,) = history.by_cell(runs[::order]).values()
+    assert [(entry.version.removeprefix("deepspeed "), entry.outcome, entry.changes) for entry in entries] == [
         ("0.8", "baseline", ()),
         ("0.9", "regression", ("goes wrong in loss",)),
         ("0.10", "preexisting", ()),
         ("0.11", "fixed", ("is right again",)),
     ]
-    assert points[1].loss_gap == pytest.approx(0.5, rel=1e-4)
+    assert entries[1].loss_gap == pytest.approx(0.5, rel=1e-4)
 
 
 def test_history_marks_a_change_of_speed_only_between_versions_that_were_timed_beside_one_baseline():
-    def at(version, factor, baseline="1.0"):
+    def timed_run(version, factor, baseline="1.0"):
         run = timed(noisy(factor, 0.002, 6))
         named = zip(run.manifest.stacks, (baseline, version), strict=True)
-        stacks = [one.model_copy(update={"versions": {"deepspeed": own}}) for one, own in named]
+        stacks = [stack.model_copy(update={"versions": {"deepspeed": pin}}) for stack, pin in named]
         return version, run.manifest.model_copy(update={"stacks": stacks}), run.verdict()
 
-    (points,) = history.by_cell([at("2.0", 1), at("3.0", 1.2), at("4.0", 1.2), at("5.0", 1, baseline="2.0")]).values()
-    assert [one.changes for one in points] == [(), (), ("step time is 1.20x",), (), ()]
+    runs = [timed_run("2.0", 1), timed_run("3.0", 1.2), timed_run("4.0", 1.2), timed_run("5.0", 1, baseline="2.0")]
+    (entries,) = history.by_cell(runs).values()
+    assert [entry.changes for entry in entries] == [(), (), ("step time is 1.20x",), (), ()]

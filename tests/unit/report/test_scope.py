@@ -18,21 +18,22 @@ from tests.support.fake_evidence import Run, healthy, scaled
 
 
 def every_form(run, folder):
-    verdict, printed = run.verdict(known_issues.shipped()), io.StringIO()
+    verdict = run.verdict(known_issues.shipped())
+    printed = io.StringIO()
     files.write(RunFolder(folder), run.manifest, run.evidence, Criteria(), verdict)
     console_on(printed).print(terminal.render(run.manifest, verdict, run.evidence))
     page = html.unescape((folder / "report.html").read_text())
     return [printed.getvalue(), (folder / "report.md").read_text().replace("\\", ""), page]
 
 
-def of_the_demo(*arguments):
+def demo_run(*arguments):
     run = Run(*arguments).changing("deepspeed", "0.18.2", "0.18.3")
     run.manifest = run.manifest.model_copy(update={"sweep": "hpz", "arguments": [*arguments, "steps=12"]})
     return run
 
 
 def test_the_sweep_the_device_the_probes_and_what_was_not_covered_are_stated(tmp_path):
-    run = of_the_demo("+sweep=hpz", "device=cpu")
+    run = demo_run("+sweep=hpz", "device=cpu")
     run.set("candidate", replace(healthy(), facts={"hardware": "Some Xeon", "device": "cpu"}), task="survey")
     for text in every_form(run, tmp_path):
         assert "Scope: the hpz sweep, on the CPU (Some Xeon), with full probes." in text
@@ -54,7 +55,7 @@ def test_faults_that_both_stacks_have_are_counted_in_the_headline(tmp_path):
     assert f"<h1>Qualified<small>{reservation}</small></h1>" in page
 
 
-def test_what_is_untested_is_named_with_its_cure_and_junit_is_not_green(tmp_path):
+def test_what_is_untested_is_named_with_what_to_do_and_junit_is_not_green(tmp_path):
     for text in every_form(Run("+sweep=hpz", gpus=1), tmp_path):
         assert "Named, and not tested" in text
         assert "device=cpu would run it" in text
@@ -62,7 +63,7 @@ def test_what_is_untested_is_named_with_its_cure_and_junit_is_not_green(tmp_path
 
 
 def test_a_known_issue_that_the_candidate_enters_is_named_with_a_command_that_covers_it(tmp_path):
-    run = of_the_demo("+sweep=hpz", "device=cpu")
+    run = demo_run("+sweep=hpz", "device=cpu")
     (_, command), _ = scope.unchecked_issues(run.manifest, run.verdict(known_issues.shipped()), run.manifest.stacks[1])
     for text in every_form(run, tmp_path):
         assert "Gradients are divided by the accumulation count twice" in text
@@ -72,7 +73,7 @@ def test_a_known_issue_that_the_candidate_enters_is_named_with_a_command_that_co
         "only=[{zero_stage:0,grad_accum:2}]",
         "candidate.deepspeed=0.18.3",
     ]
-    covering = of_the_demo(*shlex.split(command)[3:]).verdict(known_issues.shipped())
+    covering = demo_run(*shlex.split(command)[3:]).verdict(known_issues.shipped())
     assert not any("divided by" in issue.explanation.title for issue in covering.unchecked_issues)
 
 

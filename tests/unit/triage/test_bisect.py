@@ -22,43 +22,48 @@ NORMS = ("grad_norm", "measured_grad_norm")
 
 @pytest.mark.parametrize("seed", range(200))
 def test_the_change_is_inside_the_tightest_range_that_can_be_known(seed):
-    chance = random.Random(seed)
-    length, width = chance.randint(2, 80), chance.randint(1, 4)
-    first = chance.randint(1, length - 1)
-    broken = {at for at in range(1, length - 1) if chance.random() < seed % 3 * 0.2}
-    asked = []
+    rng = random.Random(seed)
+    length, width = rng.randint(2, 80), rng.randint(1, 4)
+    first = rng.randint(1, length - 1)
+    broken = {point for point in range(1, length - 1) if rng.random() < seed % 3 * 0.2}
+    probed = []
 
-    def probe(picks):
-        assert len(picks) <= width
-        asked.extend(picks)
-        return [None if at in broken else at >= first for at in picks]
+    def probe(indices):
+        assert len(indices) <= width
+        probed.extend(indices)
+        return [None if point in broken else point >= first for point in indices]
 
-    found = search.boundary(length, probe, width)
-    assert found.before == max(set(range(first)) - broken)
-    assert found.after == min(set(range(first, length)) - broken)
-    assert len(set(asked)) == len(asked)
-    assert broken or width > 1 or len(asked) <= math.ceil(math.log2(length - 1))
+    boundary = search.boundary(length, probe, width)
+    assert boundary.before == max(set(range(first)) - broken)
+    assert boundary.after == min(set(range(first, length)) - broken)
+    assert len(set(probed)) == len(probed)
+    if not broken and width == 1:
+        assert len(probed) <= math.ceil(math.log2(length - 1))
 
 
 def test_a_fault_that_comes_and_goes_is_seen():
-    found = search.boundary(12, lambda picks: [at in (2, 3) for at in picks], width=3)
-    assert (found.before, found.after, found.reverts is not None) == (1, 2, True)
+    boundary = search.boundary(12, lambda indices: [point in (2, 3) for point in indices], width=3)
+    assert boundary.before == 1
+    assert boundary.after == 2
+    assert boundary.reverts is not None
 
 
 @pytest.mark.parametrize("culprits", [[0], [1], [6], [0, 1], [2, 5], [0, 3, 6]])
 def test_the_changes_that_it_takes_are_found(culprits):
-    assert search.needed(7, lambda sets: [set(culprits) <= one for one in sets]) == culprits
+    assert search.needed(7, lambda sets: [set(culprits) <= subset for subset in sets]) == culprits
 
 
 def test_a_change_that_cannot_be_tried_alone_is_not_blamed_for_that():
-    assert search.needed(2, lambda sets: [None if one == {0} else 1 in one for one in sets]) == [1]
+    assert search.needed(2, lambda sets: [None if subset == {0} else 1 in subset for subset in sets]) == [1]
 
 
 def test_a_milder_fault_that_the_baseline_has_is_not_the_target():
     mild, bad = (scaled(healthy(), 1 + size, "loss") for size in (1.5e-5, 1e-4))
     run = Run().set("baseline", mild).set("candidate", bad)
-    found = target.choose(run.manifest, run.verdict())
-    states = [found.observe(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in (mild, bad)]
+    finding = target.choose(run.manifest, run.verdict())
+    states = [
+        finding.observe(Run(stacks=["baseline"]).set("baseline", attempt).cell()).state for attempt in (mild, bad)
+    ]
     assert states == ["clear", "shows"]
 
 
@@ -84,9 +89,9 @@ def test_only_that_finding_counts(other, state):
 
 
 def test_a_crash_is_told_from_another_by_its_words_and_not_its_numbers():
-    found = target_of(ended("crash", "KeyError: 0 at 0x12"))
+    finding = target_of(ended("crash", "KeyError: 0 at 0x12"))
     others = [ended("crash", "KeyError: 3 at 0xff"), ended("crash", "IndexError"), healthy()]
-    states = [found.observe(Run(stacks=["baseline"]).set("baseline", one).cell()).state for one in others]
+    states = [finding.observe(Run(stacks=["baseline"]).set("baseline", attempt).cell()).state for attempt in others]
     assert states == ["shows", "unknown", "clear"]
 
 
@@ -102,10 +107,12 @@ def test_with_no_finding_it_says_why():
 @pytest.fixture
 def index(tmp_path, monkeypatch):
     links = []
-    (folder := tmp_path / "simple/engine").mkdir(parents=True)
+    folder = tmp_path / "simple/engine"
+    folder.mkdir(parents=True)
     for version in ("1.0", "1.1", "1.2", "1.3rc1", "1.3", "1.4", "1.4+cpu", "1.9", "1.10", "2.0"):
         name = wheel(folder, "engine", version).name
-        links.append(f'<a href="{name}"{" data-yanked=why" * (version == "1.2")}>{name}</a>')
+        yanked = " data-yanked=why" if version == "1.2" else ""
+        links.append(f'<a href="{name}"{yanked}>{name}</a>')
     (folder / "index.html").write_text(f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>")
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
@@ -113,7 +120,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", folder.parent.as_uri())
 
 
-def test_releases_leave_out_the_yanked_and_by_default_the_early(index):
+def test_releases_leave_out_the_yanked_and_by_default_the_pre_releases(index):
     ends = Version("1.0"), Version("2.0")
     assert releases.between("engine", *ends, pre=False) == ["1.1", "1.3", "1.4", "1.9", "1.10"]
     assert releases.between("engine", *ends, pre=True)[:3] == ["1.1", "1.3rc1", "1.3"]
@@ -122,11 +129,11 @@ def test_releases_leave_out_the_yanked_and_by_default_the_early(index):
 def bisected(home, baseline, changes, shows, fixed=False, **options):
     def like_the_candidate(points):
         readings = [shows(baseline | dict(pins)) for _, pins in points]
-        return [None if one is None else one != fixed for one in readings]
+        return [None if reading is None else reading != fixed for reading in readings]
 
     stack_trials = SimpleNamespace(baseline=baseline, changes=changes, like_the_candidate=like_the_candidate)
-    found = target_of(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
-    bisection = Bisection(found, stack_trials, home / "trials", **options)
+    finding = target_of(scaled(healthy(), 2, *NORMS), "baseline" if fixed else "candidate")
+    bisection = Bisection(finding, stack_trials, home / "trials", **options)
     return bisection.run(), bisection.notes
 
 
@@ -136,9 +143,12 @@ def test_a_beginning_and_a_fix_are_named_by_the_order_of_releases(index, tmp_pat
     def shows(pins):
         return (Version(pins["engine"]) >= Version("1.9")) == begins
 
-    before, after = ({"engine": one} for one in (("1.0", "2.0") if upgrade else ("2.0", "1.0")))
+    before, after = ({"engine": version} for version in (("1.0", "2.0") if upgrade else ("2.0", "1.0")))
     (change,), _ = bisected(tmp_path, before, {"env.IDLE": "1", **after}, shows, fixed=shows(before))
-    assert (change.package, change.early.name, change.late.name, change.begins) == ("engine", "1.4", "1.9", begins)
+    assert change.package == "engine"
+    assert change.early.name == "1.4"
+    assert change.late.name == "1.9"
+    assert change.begins == begins
 
 
 def test_a_pair_is_named_and_broken_releases_give_a_range(index, tmp_path):
@@ -146,7 +156,7 @@ def test_a_pair_is_named_and_broken_releases_give_a_range(index, tmp_path):
         return None if pins["engine"] == "1.3" else "env.FAST" in pins and Version(pins["engine"]) > Version("1.3")
 
     changes, _ = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0", "env.IDLE": "1", "env.FAST": "1"}, shows)
-    assert [(one.package, one.early.name, one.late.name, one.untested) for one in changes] == [
+    assert [(change.package, change.early.name, change.late.name, change.untested) for change in changes] == [
         ("engine", "1.1", "1.4", ["1.3"]),
         ("env.FAST", "absent", "1", []),
     ]
@@ -170,7 +180,10 @@ def test_the_search_goes_on_from_releases_to_commits_and_into_a_merge_and_leaves
         return Version(pins["engine"]) >= Version("1.9")
 
     (change,), notes = bisected(tmp_path, {"engine": "1.0"}, {"engine": "2.0"}, shows, repo=str(repo))
-    assert (change.early.name, change.late.name, change.releases.late.name, notes) == (side[1], side[2], "1.9", [])
+    assert change.early.name == side[1]
+    assert change.late.name == side[2]
+    assert change.releases.late.name == "1.9"
+    assert notes == []
     assert (git(repo, "status", "--porcelain"), git(repo, "show-ref")) == before
 
 
@@ -181,7 +194,9 @@ def test_a_fault_in_unsaved_changes_blames_no_commit(index, tmp_path):
     (change,), notes = bisected(
         tmp_path, {"engine": "1.0"}, {"engine": str(repo)}, lambda pins: pins["engine"] == str(repo)
     )
-    assert (change.early.name, change.late.name, "No commit is to blame" in notes[0]) == (head, str(repo), True)
+    assert change.early.name == head
+    assert change.late.name == str(repo)
+    assert "No commit is to blame" in notes[0]
 
 
 def test_a_trial_has_its_own_stacks_whatever_the_sweep_names(config_dir, tmp_path):
@@ -206,5 +221,7 @@ def test_a_trial_has_its_own_stacks_whatever_the_sweep_names(config_dir, tmp_pat
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(cli, tmp_path, arguments, cause):
-    status, _, said = cli(*arguments)
-    assert (status, cause in said, list(tmp_path.iterdir())) == (2, True, [])
+    status, _, err = cli(*arguments)
+    assert status == 2
+    assert cause in err
+    assert list(tmp_path.iterdir()) == []

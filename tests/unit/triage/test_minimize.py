@@ -40,16 +40,14 @@ def shrunk(home, arguments, wrong):
     return Shrinker(target.choose(first.manifest, first.verdict()), trials, 1).run().target.cell
 
 
-def test_all_that_is_needless_goes(tmp_path):
+def test_every_setting_that_the_finding_does_not_need_is_removed(tmp_path):
     cell = shrunk(tmp_path, [CLUTTERED, "matrix.nodes=2", "matrix.model=tiny-tied"], lambda cell: cell.axes["hpz"] > 1)
-    assert (CellSetup.from_cell(cell).needed_axes(), cell.ranks) == (
-        {"zero_stage": 3, "hpz": 2, "procs_per_node": 2},
-        2,
-    )
+    assert CellSetup.from_cell(cell).needed_axes() == {"zero_stage": 3, "hpz": 2, "procs_per_node": 2}
+    assert cell.ranks == 2
     assert CellSetup.from_cell(cell).config["zero_optimization"] == {"stage": 3, "zero_hpz_partition_size": 2}
 
 
-def test_a_key_that_is_needed_stays_and_of_two_that_would_each_do_one_does(tmp_path):
+def test_a_key_that_is_needed_stays_and_of_two_sufficient_axes_only_one_stays(tmp_path):
     def wrong(cell):
         overlaps = keys.get(cell.ds_config, "zero_optimization.overlap_comm")
         return overlaps and (cell.axes["grad_accum"] > 1 or cell.axes["offload"] != "none")
@@ -77,7 +75,7 @@ def test_a_script_is_python_that_defines_all_it_uses_or_there_is_a_reason(driver
             finding, task_requests.cell("candidate", run.plan, finding.cell, run.evidence).spec, None
         )
         assert not [
-            one for one in ast.walk(ast.parse(script)) if isinstance(one, ast.ImportFrom) and "runner" in one.module
+            node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.ImportFrom) and "runner" in node.module
         ]
         linted = subprocess.run(
             [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "-"], input=script, text=True
