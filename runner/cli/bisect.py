@@ -73,7 +73,7 @@ def _default_parallel_trials(request: Request, target: TargetFinding) -> int:
     """Runs trials one at a time where they would take the same GPUs, or disturb each other's timing."""
     if run_options.launcher(request.settings).queues:
         return 1 if target.timed else _DEFAULT_PARALLEL_TRIALS
-    if target.timed or request.plan.device == "cuda":
+    if target.timed or request.plan.on_gpus:
         return 1
     return max(1, min(_DEFAULT_PARALLEL_TRIALS, len(os.sched_getaffinity(0)) // target.cell.ranks))
 

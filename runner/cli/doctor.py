@@ -72,7 +72,7 @@ def _tasks(request: Request, run: RunFolder, launcher: Launcher) -> list[TaskReq
         return tasks
 
     tasks = checked_tasks(widest)
-    if widest == 1 and (launcher.queues or plan.device == "cpu"):
+    if widest == 1 and (launcher.queues or not plan.on_gpus):
         try:
             return checked_tasks(2)
         except UsageError as error:

@@ -52,7 +52,7 @@ def main(options: argparse.Namespace) -> int:
         show(_jobs(plan, jobs))
         hours = sum(job.nodes * job.seconds for job, _ in jobs) / 3600
         gpu_hours = sum(job.nodes * job.procs_per_node * job.seconds for job, _ in jobs) / 3600
-        on_gpus = f" ({gpu_hours:,.2f} GPU-hours)" if plan.device == "cuda" else ""
+        on_gpus = f" ({gpu_hours:,.2f} GPU-hours)" if plan.on_gpus else ""
         roughly = f"Roughly {hours:,.2f} node-hours{on_gpus}, before any confirmation, retry or further timing."
         show("\n" + ("The times leave out your command's own, which is not known." if plan.command else roughly))
     return 0
@@ -99,7 +99,7 @@ def warn_of_memory(request: Request) -> None:
     """Warns of cells whose model state alone cannot fit on the GPUs."""
     plan = request.plan
     settings = request.settings
-    if plan.device != "cuda" or plan.command:
+    if not plan.on_gpus or plan.command:
         return
     available = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
     if available is None:
@@ -128,7 +128,7 @@ def _least_gib(plan: Plan) -> dict[str, float]:
 
 
 def _cells(plan: Plan) -> Table:
-    needs = _least_gib(plan) if plan.device == "cuda" else {}
+    needs = _least_gib(plan) if plan.on_gpus else {}
     titles = ["cell", "nodes", "ranks", "global batch", "micro-batch", *(["least GiB a GPU"] if needs else [])]
     table = Table(*titles, box=None, pad_edge=False)
     for cell in plan.runnable():

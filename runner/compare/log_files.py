@@ -10,7 +10,7 @@ from pathlib import Path
 from runner import logs
 from runner.compare import alignment
 from runner.errors import UsageError
-from runner.judge.references import ReferenceKey
+from runner.judge.references import COMPARED_LOGS, ReferenceKey
 from runner.logs import discovery, to_records
 from runner.logs.curves import Log
 from runner.plan import axes, request
@@ -74,7 +74,7 @@ def _write(run: RunFolder, stack: str, task: str, log: Log, precision: str) -> N
     with Path(os.devnull).open("wb") as unheard:
         recorder = Recorder(records_file(folder, 0), unheard.fileno())
         recorder.write("start", format=FORMAT, token=attempt_spec.token, rank=0)
-        recorder.write("facts", inputs="the logs' own", logged=True, precision=precision)
+        recorder.write("facts", inputs=COMPARED_LOGS, logged=True, precision=precision)
         to_records.write(log, recorder, precision)
         recorder.end()
     Result(attempt_spec.token, "ok").write(folder)

@@ -105,7 +105,9 @@ def _check_the_repeats(source: Source) -> None:
         return
     cells = judge(source.manifest, Collector(source.run).evidence(), Criteria(), ()).cells
     its_cells = [cell for cell in cells if cell.candidate == source.stack.label]
-    if any(finding.of_reference or source.manifest.plan.command for cell in its_cells for finding in cell.findings):
+    if any(
+        finding.of_reference or not source.manifest.plan.is_built_in for cell in its_cells for finding in cell.findings
+    ):
         raise UsageError(
             f"The stacks of {source.run.path} disagree, so the noise that it measured is not its candidate's. "
             f"Compare {source.run.path}:baseline, or a run of that candidate alone."

@@ -15,6 +15,7 @@ from runner.plan.cells import Cell, Plan
 from runner.store.attempt import Attempt, Evidence
 
 Kind = Literal["reference", "control"]
+COMPARED_LOGS = "the logs' own"  # the `inputs` of an attempt that `compare` made of a log
 REPEATS = 4
 WIDER_REPEAT = REPEATS  # the one in higher precision
 _FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
@@ -78,17 +79,15 @@ class References:
         """`stacks` has their names, the baseline's first."""
         self._evidence = evidence
         self._stacks = stacks
-        self._command = plan.command if plan else None
         self._own_controls = plan.own_controls() if plan else {}
-        # How far a command's log must reach, where the command is told its steps.
-        self.steps_asked = plan.steps if plan and plan.command and "steps" in plan.command.uses else None
-        self.repeats = self._command.repeats if self._command else REPEATS
+        self.steps_asked = plan.steps_to_log if plan else None
+        self.repeats = REPEATS if plan is None or plan.control_repeats is None else plan.control_repeats
         self.bands = functools.cache(self._measure_bands)
 
     def target(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
         """The reference of that attempt, of whichever kind the run made. A control cannot be told to skip steps."""
         control = ReferenceKey("control", cell.reference_group)
-        if self._command or self._evidence.of(self._stacks[0], control.task()):
+        if cell.reference_group in self._own_controls or self._evidence.of(self._stacks[0], control.task()):
             return control
         return ReferenceKey("reference", cell.reference_group, skipped_steps(cell, attempt))
 
@@ -123,10 +122,11 @@ class References:
             return MeasuredBands({}, f"there is no sound {key.kind} to measure noise from")
         repeats = [self._evidence.settled(stack, key.task(number)) for number in range(1, self.repeats + 1)]
         sound = [repeat for repeat in repeats if repeat and is_sound(repeat) and same_inputs(repeat, reference)]
-        needed = self.repeats if self._command else _FEWEST_REPEATS
+        is_a_log = bool(reference.facts.get("logged"))
+        needed = self.repeats if is_a_log else _FEWEST_REPEATS
         if None in repeats or len(sound) < needed:
             return MeasuredBands({}, f"only {len(sound)} of the {key.kind}'s {self.repeats} repeats finished soundly")
-        if self._command:
+        if is_a_log:
             return self._bands_of_a_log(reference, sound)
 
         bands = _bands_of_probes(reference, sound)
@@ -149,7 +149,7 @@ class References:
         widths = bands["loss"].size
         too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
         # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
-        if self._command and self._command.run:
+        if reference.facts["inputs"] != COMPARED_LOGS:
             too_wide = too_wide or any(log_noise.parts_at_once(reference, repeat) for repeat in repeats)
         note = log_noise.assumed(reference, len(repeats))
         return MeasuredBands(bands, note=note, too_wide=_UNSEEDED if too_wide else None)

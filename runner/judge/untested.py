@@ -103,7 +103,7 @@ class Coverage:
         return differences.keys() <= {*self._candidate.versions, "base environment"}
 
     def _was_used(self, package: str) -> bool:
-        if package in packages.USAGE and not self._plan.command:
+        if package in packages.USAGE and self._plan.is_built_in:
             usage = packages.USAGE[package]
             return any(usage.holds(cell.axes) for cell in self._tested.values())
         modules = self._evidence.stack_facts(self._candidate.name).get("modules", {}).get(package)
@@ -122,7 +122,7 @@ class Coverage:
         return {canonicalize_name(name) for facts in self._facts() for name in facts.get("looked_up", [])}
 
     def _why_package_was_not_used(self, package: str) -> str:
-        if self._plan.command:
+        if not self._plan.is_built_in:
             return "The command never imports the stack's copy of it. Use a command that does, or drop that pin."
         if package in packages.USAGE:
             return packages.USAGE[package].cure
@@ -148,7 +148,7 @@ class Coverage:
     def _model_parts(self) -> Iterator[tuple[str, str]]:
         """The batches hold only text, so a tower for images or sound is never reached."""
         cure = "Qualify it with your own script, as command=."
-        if self._plan.command:
+        if not self._plan.is_built_in:
             return
         for model in self._plan.models:
             for part in self._evidence.inputs.get(weights_folder(model), {}).get("left_out", []):

@@ -43,7 +43,7 @@ def container_prefix(job: Job, job_step: JobStepLaunch, extra_names: Sequence[st
     if job_step.container is None:
         return []
     names = container_variables(job_step, extra_names)
-    return runtimes.prefix(job_step.container, str(job.root), names, gpus=job.device == "cuda")
+    return runtimes.prefix(job_step.container, str(job.root), names, gpus=job.placement.on_gpus)
 
 
 def container_variables(job_step: JobStepLaunch, extra_names: Sequence[str]) -> list[str]:

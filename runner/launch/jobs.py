@@ -10,13 +10,13 @@ from pydantic import Field
 from runner.config.record import Record, stored_as
 from runner.protocol.files import write_atomically
 from runner.protocol.messages import JobStep, Task
+from runner.protocol.placement import Device, Placement
 from runner.protocol.version import FORMAT
 from runner.stacks.images.runtimes import Container
 from runner.store import formats
 from runner.store.folder import RunFolder
 
 WORKER_FOLDER = Path("worker")
-DEFAULT_CPUS_PER_PROC = {"cpu": 1, "cuda": 4}  # by device, unless the site sets cpus_per_proc
 _JOB_FILE = "job.json"
 
 
@@ -52,6 +52,7 @@ class Job(Record):
         nodes: The number of nodes.
         procs_per_node: The number of ranks on each node.
         device: "cpu" or "cuda".
+        shares_gpus: It has more ranks than GPUs. Only the local launcher is given such a job.
         job_steps: What to start, in order.
         seconds: An estimate of its run time.
         after: Names of jobs that must end first, however they end.
@@ -66,12 +67,18 @@ class Job(Record):
     root: Path
     nodes: int
     procs_per_node: int
-    device: str
+    device: Device
+    shares_gpus: bool = False
     job_steps: list[JobStepLaunch] = stored_as("turns")
     seconds: float
     after: list[str] = Field(default_factory=list)
     timed: bool = False
     together: bool = False
+
+    @property
+    def placement(self) -> Placement:
+        """Where its ranks compute."""
+        return Placement(self.device, self.shares_gpus)
 
     @property
     def folder(self) -> Path:

@@ -10,6 +10,7 @@ from runner.config.record import Record, stored_as
 from runner.config.settings import CommandSettings, Recipe
 from runner.plan.axes import DEFAULTS, Value
 from runner.plan.models import Model
+from runner.protocol.placement import Device, Placement
 from runner.protocol.scenarios import SCENARIOS, Scenario
 
 
@@ -152,6 +153,7 @@ class Plan(Record):
         device: What the cells train on.
         procs_per_node: The ranks on each node, for cells that do not set that axis.
         ranks_per_gpu: The most ranks that share one GPU in any cell.
+        shared_gpus: The number of GPUs that ranks may share, or None if each must have its own.
         steps: The optimizer steps of each cell.
         seq_len: The tokens in each row.
         seed: The seed of the run.
@@ -172,9 +174,10 @@ class Plan(Record):
     controls: dict[str, Cell]
     models: dict[str, Model]
     coverage: str | None
-    device: Literal["cpu", "cuda"]
+    device: Device
     procs_per_node: int
     ranks_per_gpu: int = 1
+    shared_gpus: int | None = None
     steps: int
     seq_len: int
     seed: int
@@ -188,6 +191,30 @@ class Plan(Record):
     warnings: list[str] = Field(default_factory=list)
     requested: list[Requested] = Field(default_factory=list)
     overridden: dict[str, list[str]] = Field(default_factory=dict)
+
+    @property
+    def on_gpus(self) -> bool:
+        """Whether the cells train on GPUs."""
+        return Placement(self.device).on_gpus
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the cells run our own training loops, whose model, batches and probes are known."""
+        return self.command is None
+
+    @property
+    def control_repeats(self) -> int | None:
+        """How often a control is repeated to measure noise, where the user decides that."""
+        return self.command.repeats if self.command else None
+
+    @property
+    def steps_to_log(self) -> int | None:
+        """The step that a log must reach, where the job is told how many to take."""
+        return self.steps if self.command and "steps" in self.command.uses else None
+
+    def shares_gpus(self, ranks: int) -> bool:
+        """Whether a job of that many ranks has more of them than GPUs."""
+        return self.shared_gpus is not None and ranks > self.shared_gpus
 
     def on(self, stack: str, cell: Cell) -> Cell:
         """Returns the cell as `stack` runs it. It differs only for a candidate that has its own ds_config."""

@@ -84,6 +84,7 @@ def plan(
         device=device,
         procs_per_node=procs_per_node,
         ranks_per_gpu=_most_ranks_per_gpu(cells_to_run, gpu_limit),
+        shared_gpus=gpu_limit if settings.ranks_per_gpu > 1 else None,
         steps=settings.steps,
         seq_len=settings.seq_len,
         seed=settings.seed,

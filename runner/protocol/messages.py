@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from .files import write_atomically
 from .layout import RESULT_FILE
+from .placement import Device, Placement
 from .version import FORMAT
 
 PACKAGE = "runner_worker"  # the name under which a stack imports the copy of worker/, logs/ and protocol/
@@ -16,7 +17,6 @@ WORKER_MODULE = f"{PACKAGE}.worker"
 RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
 LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
 CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
-SHARED_GPUS = "QUALIFY_SHARED_GPUS"  # a variable that a launcher sets where a job has more ranks than GPUs
 TaskKind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[
     "ok",
@@ -43,6 +43,11 @@ class Task:
     needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
     after: str = ""  # the folder of a task that must end first, where job steps run together
 
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether its ranks only start the user's programs, which take the device and print what is judged."""
+        return self.kind == "command"
+
 
 @dataclass(frozen=True)
 class JobStep:
@@ -50,12 +55,18 @@ class JobStep:
 
     tasks: list[Task]
     nodes: int
-    device: Literal["cpu", "cuda"]
+    device: Device
     isolation: Literal["fork", "spawn"]
     versions: dict[str, str]  # what the stack must turn out to hold
     format: int = FORMAT
     together: list[str] = field(default_factory=list)  # the files of job steps that are up at once, and alternate
     late_s: float = 0.0  # how long a file that another machine wrote may take to appear
+    shares_gpus: bool = False
+
+    @property
+    def placement(self) -> Placement:
+        """Where its ranks compute."""
+        return Placement(self.device, self.shares_gpus)
 
     @classmethod
     def read(cls, path: Path) -> JobStep:

@@ -66,7 +66,7 @@ def _describe_cells(manifest: Manifest) -> str:
 
 
 def _describe_hardware(manifest: Manifest, evidence: Evidence) -> str:
-    text = "the CPU" if manifest.plan.device == "cpu" else "GPUs"
+    text = "GPUs" if manifest.plan.on_gpus else "the CPU"
     names = {evidence.stack_facts(stack.name).get("hardware", "") for stack in manifest.stacks}
     names.discard("")
     if names:
@@ -121,7 +121,7 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     plan = manifest.plan
     if len(manifest.stacks) == 1:
         yield "No other stack: this one was held only to plain PyTorch."
-    lacking = ["GPUs"] if plan.device == "cpu" else []
+    lacking = [] if plan.on_gpus else ["GPUs"]
     if manifest.asked.get("launcher") == "local":
         lacking.append("a real network between nodes")
     if lacking:

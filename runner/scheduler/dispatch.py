@@ -15,7 +15,7 @@ from runner.config.settings import Settings
 from runner.config.site import Mount
 from runner.launch.jobs import Job, JobStepLaunch
 from runner.protocol.messages import JobStep, Task
-from runner.scheduler import packing, run_setup
+from runner.scheduler import packing, run_setup, workloads
 from runner.scheduler.durations import Durations
 from runner.scheduler.packing import JobPlan
 from runner.scheduler.task_requests import TaskRequest
@@ -62,6 +62,7 @@ class Dispatcher:
             nodes=job_plan.nodes,
             procs_per_node=job_plan.procs_per_node,
             device=self.manifest.plan.device,
+            shares_gpus=self.manifest.plan.shares_gpus(job_plan.nodes * job_plan.procs_per_node),
             job_steps=job_steps,
             seconds=job_plan.seconds,
             after=list(after),
@@ -83,7 +84,8 @@ class Dispatcher:
             job_step = JobStep(
                 tasks=[tasks[id(request)] for request in requests],
                 nodes=job_plan.nodes,
-                device=self.manifest.plan.device,
+                device=job.device,
+                shares_gpus=job.shares_gpus,
                 isolation="spawn" if requests[0].cold or self._spawns else "fork",
                 versions={name: stack.versions[name] for name in stack.pinned},
                 together=[str(other.step_file) for other in job.job_steps] if job.together else [],
@@ -140,9 +142,7 @@ class Dispatcher:
         folders: list[Path | str] = [self.run.path, *models, *linked]
         if site.nvme_path:
             folders.append(site.nvme_path)
-        command = self.manifest.plan.command
-        if command and command.folder and not command.files:
-            folders.append(command.folder)
+        folders += workloads.of(self.manifest.plan).host_folders()
         return container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]}).seeing(folders)
 
     def _task(self, request: TaskRequest, evidence: Evidence, job_folder: Path) -> Task:
@@ -172,9 +172,8 @@ class Dispatcher:
 
     def _start_limit_s(self, request: TaskRequest, evidence: Evidence) -> float:
         """How long the task may be silent outside its training steps."""
-        command = self.manifest.plan.command
-        if command and request.kind == "command":
-            return command.silence
+        if request.silence_s is not None:
+            return request.silence_s
         if request.kind == "ops" or request.spec.get("source"):
             return self.settings.timeouts.start + _SLOW_AND_SILENT_S
         return self.settings.timeouts.start + _LOAD_S_A_BILLION_PARAMETERS * request.parameters(evidence) / 1e9

@@ -24,7 +24,7 @@ _ASSUMED_GPU_GIB = 40
 
 def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
     """The evidence, with estimates in place of what the setup has yet to find."""
-    if manifest.plan.device == "cuda":
+    if manifest.plan.on_gpus:
         memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
     else:
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.config.record import digest
 from runner.protocol.files import atomic_replace
 from runner.protocol.input_facts import FACTS_FILE, input_files, is_whole
-from runner.scheduler import task_requests, worker_source
+from runner.scheduler import worker_source, workloads
 from runner.stacks import cache
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest
@@ -38,7 +38,7 @@ def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
     """The cache key and the folder of each built-in model's weights."""
     maker = worker_source.version("worker/inputs", "worker/objectives", "worker/tasks")
     for model in {cell.model for cell in manifest.plan.runnable()} - set(manifest.sources):
-        for request in task_requests.inputs(manifest.baseline.name, manifest, model)[:1]:
+        for request in workloads.of(manifest.plan).inputs(manifest.baseline.name, model, source=None)[:1]:
             yield digest([request.spec, maker]), run.path / request.spec["folder"]
 
 

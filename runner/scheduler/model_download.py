@@ -8,8 +8,8 @@ from pathlib import Path
 
 from runner.config.record import digest
 from runner.errors import UsageError
-from runner.plan import models
 from runner.plan.cells import Plan
+from runner.scheduler import workloads
 
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
@@ -24,8 +24,7 @@ def sources(plan: Plan, say: Callable[[str], None]) -> dict[str, str]:
             folder = model.folder or _download(model.source, say)
             if not _has_weights(folder):
                 raise UsageError(f"The model {model.source} has no {' or '.join(_WEIGHTS)}. Name a whole checkpoint.")
-            if not plan.command:
-                models.require_a_causal_lm(model, folder)
+            workloads.of(plan).check_model(name, folder)
             folders[name] = str(folder)
     return folders
 

@@ -12,8 +12,9 @@ from runner.judge.verdict import BLOCKING, Verdict
 from runner.plan.cell_config import builtin
 from runner.plan.cells import Cell, Plan
 from runner.plan.sizes import GIB
-from runner.scheduler import task_requests
+from runner.scheduler import task_requests, workloads
 from runner.scheduler.task_requests import TaskRequest
+from runner.scheduler.workloads import built_in
 from runner.store.attempt import STACK_CHECK, Attempt, Evidence
 from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest
@@ -58,6 +59,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
     """The references, their repeats, and the cells."""
     plan = manifest.plan
     stacks = [stack.name for stack in manifest.stacks]
+    workload = workloads.of(plan)
     references = References(evidence, stacks, plan)
     notes: dict[ReferenceKey, str] = {}
     for cell in plan.runnable():
@@ -65,11 +67,11 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
 
     requests = []
     for key, note in notes.items():
-        requests += [task_requests.reference(stack, plan, key, 0, note) for stack in stacks]
+        requests += [workload.reference(stack, key, 0, note) for stack in stacks]
         if stack := references.repeats_on(key):
             repeats = range(1, references.repeats + 1)
-            requests += [task_requests.reference(stack, plan, key, repeat, note) for repeat in repeats]
-    requests += [task_requests.cell(stack, plan, cell, evidence) for cell in plan.runnable() for stack in stacks]
+            requests += [workload.reference(stack, key, repeat, note) for repeat in repeats]
+    requests += [workload.cell(stack, cell, evidence) for cell in plan.runnable() for stack in stacks]
     distinct = {(request.stack, request.task): request for request in requests}  # a command's control is a cell too
     return [request for request in distinct.values() if not _is_done(request, evidence)]
 
@@ -82,7 +84,7 @@ def reruns(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Tas
     for judged in verdict.cells:
         for side in judged.reruns_wanted:
             stack = names[judged.candidate] if side == "candidate" else manifest.baseline.name
-            requests[stack, judged.id] = task_requests.cell(stack, manifest.plan, cells[judged.id], evidence)
+            requests[stack, judged.id] = workloads.of(manifest.plan).cell(stack, cells[judged.id], evidence)
     return list(requests.values())
 
 
@@ -101,7 +103,7 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
         if lead and (timed_runs.is_one(lead.attempt) or lead.signature == ABORT_AT_EXIT):  # repeated already
             continue
         if not any(_was_rerun_spawned(evidence.of(stack, cell_id)) for cell_id in group.cells):
-            request = task_requests.cell(stack, manifest.plan, cells[group.cells[0]], evidence)
+            request = workloads.of(manifest.plan).cell(stack, cells[group.cells[0]], evidence)
             requests.append(replace(request, cold=True, confirms=lead is not None and not lead.relative))
     return requests
 
@@ -118,7 +120,7 @@ def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Ta
         paired = timed_runs.pairs(evidence, candidate, judged.id)
         for number in sorted(set(range(1, judged.pairs_wanted + 1)) - set(paired)):
             for stack in (manifest.baseline.name, candidate):
-                requests[stack, judged.id, number] = task_requests.timed(stack, manifest.plan, cells[judged.id], number)
+                requests[stack, judged.id, number] = built_in.timed(stack, manifest.plan, cells[judged.id], number)
     return list(requests.values())
 
 
@@ -131,7 +133,7 @@ def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) ->
     for cell in manifest.plan.runnable():
         for number in range(1, count + 1):
             if cell.scenario.trains and not evidence.settled(manifest.baseline.name, timed_runs.task(cell.id, number)):
-                requests += [task_requests.timed(stack.name, manifest.plan, cell, number) for stack in manifest.stacks]
+                requests += [built_in.timed(stack.name, manifest.plan, cell, number) for stack in manifest.stacks]
     return requests
 
 
@@ -150,7 +152,7 @@ def _without_earlier_failures(evidence: Evidence, earlier: Evidence) -> Evidence
 
 def _is_done(request: TaskRequest, evidence: Evidence) -> bool:
     for attempt in evidence.of(request.stack, request.task):
-        op_was_built_since = attempt.summary.startswith(task_requests.UNBUILT) and not request.spec["unbuilt_op"]
+        op_was_built_since = attempt.summary.startswith(built_in.UNBUILT) and not request.spec["unbuilt_op"]
         if attempt.has_ended and not op_was_built_since:
             return True
     return False
@@ -166,7 +168,7 @@ def _missing_inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[
     complete = evidence.inputs.keys() - evidence.damaged_inputs
     failures = []
     for stack in manifest.stacks:
-        needed = task_requests.inputs(stack.name, manifest, model)
+        needed = workloads.of(manifest.plan).inputs(stack.name, model, manifest.sources.get(model))
         missing = [request for request in needed if request.spec["folder"] not in complete]
         attempt = evidence.settled(stack.name, missing[0].task) if missing else None
         if attempt is None or attempt.status == "ok":
@@ -194,8 +196,8 @@ def _references_of(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[R
 
 def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
     """Why a control cell takes the place of the one-process reference, if it does."""
-    if manifest.plan.command or cell.unfollowed:
-        return f"since plain PyTorch cannot follow {cell.unfollowed or 'the command'}"
+    if unfollowed := workloads.of(manifest.plan).unfollowed(cell):
+        return f"since plain PyTorch cannot follow {unfollowed}"
     if manifest.plan.reference != "auto":
         return "as asked" if manifest.plan.reference == "control" else None
     if evidence.of(manifest.baseline.name, ReferenceKey("control", cell.reference_group).task()):

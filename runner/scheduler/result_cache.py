@@ -97,7 +97,7 @@ class ResultCache:
         cell = self._cells.get(task)
         if cell and stack in self._manifest.candidates:  # it is what is being judged
             return True
-        if cell and cell.nodes > 1 and self._manifest.plan.device == "cuda":  # the network may have changed
+        if cell and cell.nodes > 1 and self._manifest.plan.on_gpus:  # the network may have changed
             return True
         # No digest covers the source that an editable install, PYTHONPATH or a mount brings in.
         is_the_users_environment = bool(stack.lock.base) and not stack.image

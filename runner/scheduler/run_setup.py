@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from runner.config.document import Document
 from runner.config.record import digest
 from runner.config.secrets import fit_to_show, public, without_credentials
 from runner.config.settings import Settings
 from runner.errors import UsageError
-from runner.plan import command, command_files
+from runner.plan import command_files
 from runner.plan.request import Request
 from runner.plan.sides import Side
-from runner.protocol.files import atomic_replace
 from runner.protocol.version import FORMAT
-from runner.scheduler import model_download, task_requests, worker_source
+from runner.scheduler import model_download, worker_source, workloads
+from runner.scheduler.workloads.built_in import DOCUMENTS
 from runner.stacks.prepare import Ready
 from runner.stacks.specs import Spec
 from runner.store.folder import RunFolder
@@ -58,9 +55,10 @@ def site_env(settings: Settings) -> dict[str, str]:
 
 
 def isolation(request: Request) -> str:
-    """`fork` or `spawn`. Forking has not been shown safe on GPUs, and a command gains nothing from it."""
-    default = "spawn" if request.plan.device == "cuda" or request.plan.command else "fork"
-    return request.settings.isolation or default
+    """`fork` or `spawn`. Forking is not the default on GPUs, where it has not been shown safe."""
+    if request.settings.isolation:
+        return request.settings.isolation
+    return "fork" if workloads.of(request.plan).gains_from_forking() and not request.plan.on_gpus else "spawn"
 
 
 def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
@@ -89,7 +87,7 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
         isolation=isolation(request),
         plan=request.plan,
         sources=sources,
-        job_sources=command_files.digests(request.plan.command) if request.plan.command else {},
+        job_sources=workloads.of(request.plan).source_digests(),
         stacks=[
             stack.model_copy(update={"named": _named(side)}) for stack, side in zip(stacks, request.sides, strict=True)
         ],
@@ -118,16 +116,8 @@ def stage_files(run: RunFolder, request: Request) -> None:
     run.write_locks(run.manifest())
     worker_source.stage(run)
     if request.documents:
-        run.write(task_requests.DOCUMENTS, json.dumps({"format": FORMAT, "documents": request.documents}))
-    if job := request.plan.command:
-        for name, source in command.copied(job).items():
-            if not (copy := run.path / task_requests.COMMAND_FILES / name).exists():
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with atomic_replace(copy) as partial:
-                    shutil.copy(source, partial)
-        if job.config:
-            template = Path(job.config).expanduser()
-            run.write(Path(task_requests.COMMAND_CONFIG, template.name), Document.load(template).text)
+        run.write(DOCUMENTS, json.dumps({"format": FORMAT, "documents": request.documents}))
+    workloads.of(request.plan).stage_files(run)
 
 
 def _differences(stored_value: Any, asked_value: Any, path: str) -> Iterator[str]:

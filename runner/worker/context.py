@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..protocol.placement import Placement
 from ..protocol.records import Recorder
 
 
@@ -16,11 +17,16 @@ class Context:
     rank: int
     local_rank: int
     world_size: int
-    device: str
+    placement: Placement
     phase: int  # from 1. Each phase of a task has fresh processes
     scratch: Path  # shared by the ranks and phases, and removed when the attempt ends
     recorder: Recorder
     began: float = 0.0  # the rank's start, by `time.perf_counter`
+
+    @property
+    def device(self) -> str:
+        """As torch names it."""
+        return self.placement.device
 
     def owns(self, index: int) -> bool:
         """Whether this rank takes item `index` of work that is spread over the ranks."""

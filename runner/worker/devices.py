@@ -37,17 +37,6 @@ def can_fork(device: str) -> bool:
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == _CUDA_ERROR_NOT_INITIALIZED)
 
 
-def share_a_gpu(rank: int, local_rank: int) -> None:
-    """Makes this rank look like a host of its own with one GPU. Must run before CUDA is initialised.
-
-    NCCL refuses two ranks on one GPU of one host, and the libraries take LOCAL_RANK for the number of the GPU.
-    """
-    gpus = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-    os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local_rank % len(gpus)]
-    os.environ["NCCL_HOSTID"] = f"rank-{rank}"
-    os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1", LOCAL_SIZE="1")
-
-
 def select_device(device: str) -> None:
     """Makes this rank's GPU the current one. Raises `UnusableError` if torch cannot use it."""
     import torch
@@ -64,11 +53,6 @@ def select_device(device: str) -> None:
     if local_rank >= torch.cuda.device_count():
         raise UnusableError(f"torch sees only {torch.cuda.device_count()} GPUs on this node. Lower procs_per_node.")
     torch.cuda.set_device(local_rank)
-
-
-def backend(device: str) -> str:
-    """The backend of `torch.distributed`."""
-    return "nccl" if device == "cuda" else "gloo"
 
 
 def synchronize(device: str) -> None:

@@ -11,7 +11,7 @@ import yaml
 
 from runner.config.k8s_site import Kubernetes
 from runner.launch import command
-from runner.launch.jobs import DEFAULT_CPUS_PER_PROC, Job, JobStepLaunch
+from runner.launch.jobs import Job, JobStepLaunch
 from runner.launch.k8s import pods
 from runner.launch.k8s.in_pod import gate
 from runner.launch.k8s.in_pod.gate import K8sObject
@@ -130,11 +130,11 @@ def _step_container(job: Job, number: int, site: Kubernetes, shell: Mapping[str,
 
 def _resources(job: Job, site: Kubernetes) -> K8sObject:
     """The CPU has no limit, since throttling would distort step times."""
-    limits = {site.gpu_resource: str(job.procs_per_node)} if job.device == "cuda" else {}
+    limits = {site.gpu_resource: str(job.procs_per_node)} if job.placement.on_gpus else {}
     if site.memory_gb_per_proc:
         limits["memory"] = _mebibytes(site.memory_gb_per_proc * job.procs_per_node)
     limits |= site.resources
-    cpus = job.procs_per_node * (site.cpus_per_proc or DEFAULT_CPUS_PER_PROC[job.device])
+    cpus = job.procs_per_node * (site.cpus_per_proc or job.placement.cpus_per_rank)
     return {"requests": {"cpu": f"{math.ceil(1000 * cpus)}m"} | limits, "limits": limits or None}
 
 

@@ -17,7 +17,6 @@ from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job, JobStepLaunch
 from runner.launch.local import gpus
 from runner.protocol.exit_codes import is_from_outside
-from runner.protocol.messages import SHARED_GPUS
 from runner.store.folder import RunFolder
 from runner.store.job_exit import JobExit
 
@@ -156,20 +155,10 @@ def _node_command(job: Job, job_step: JobStepLaunch, node: int, port: object, sl
     if job_step.container:
         job_step = job_step.model_copy(update={"container": job_step.container.outside_a_job()})
     defaults = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    if job.device == "cuda":
-        defaults |= _gpu_variables(job, node, slots)
+    if job.placement.on_gpus:
+        defaults["CUDA_VISIBLE_DEVICES"] = ",".join(job.placement.gpus_of_node(slots, node, job.procs_per_node))
     rendezvous = [f"--node={node}", f"--host={_LOOPBACK}", f"--listen={_LOOPBACK}", f"--port={port}"]
     return [*command.container_prefix(job, job_step), *command.worker(job_step, rendezvous, defaults)]
-
-
-def _gpu_variables(job: Job, node: int, slots: list[str]) -> dict[str, str]:
-    """The job's ranks take its GPUs in order, and begin again at the first when there are too few."""
-    ranks = range(node * job.procs_per_node, (node + 1) * job.procs_per_node)
-    node_gpus = dict.fromkeys(slots[rank % len(slots)] for rank in ranks)
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(node_gpus)}
-    if job.nodes * job.procs_per_node > len(slots):
-        variables[SHARED_GPUS] = "1"
-    return variables
 
 
 def _end_job_step(local: _LocalJob) -> None:

@@ -47,13 +47,13 @@ def srun_command(job: Job, job_step: JobStepLaunch, host: str, port: object, cpu
     exported = ["ALL"]
     if runtime == "pyxis":  # it hands every exported variable to the container
         names = command.container_variables(job_step, slurm_variables)
-        if job.device == "cuda":
+        if job.placement.on_gpus:
             names.append("NVIDIA_DRIVER_CAPABILITIES")
         exported = runtimes.exported_to_pyxis(os.environ, names)
 
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
     srun += ["--kill-on-bad-exit=1", f"--export={','.join(exported)}", "--label", f"--chdir={job.root}"]
-    if job.device == "cuda" and runtime == "docker":
+    if job.placement.on_gpus and runtime == "docker":
         srun += ["sh", "-c", _GLOBAL_GPUS, "sh"]
     rendezvous = [f"--node-from={_NODE_VARIABLE}", f"--host={host}", "--listen=", f"--port={port}"]
     return [*srun, *command.container_prefix(job, job_step, slurm_variables), *command.worker(job_step, rendezvous, {})]
@@ -62,7 +62,7 @@ def srun_command(job: Job, job_step: JobStepLaunch, host: str, port: object, cpu
 def _slurm_variables(job: Job, job_step: JobStepLaunch) -> list[str]:
     """Name the variables that tell the worker its node and its GPUs."""
     names = [_NODE_VARIABLE]
-    if job.device == "cuda":
+    if job.placement.on_gpus:
         names.append("CUDA_VISIBLE_DEVICES")
         if job_step.container is not None and job_step.container.runtime == "pyxis":
             names.append("NVIDIA_VISIBLE_DEVICES")
@@ -71,7 +71,7 @@ def _slurm_variables(job: Job, job_step: JobStepLaunch) -> list[str]:
 
 def _run_job_step(job: Job, job_step: JobStepLaunch, first_node: str) -> None:
     variables = command.environment(job_step, os.environ, _slurm_variables(job, job_step))
-    if job.device == "cuda":  # enroot exposes GPUs only if this is set, and most images do not set it
+    if job.placement.on_gpus:  # enroot exposes GPUs only if this is set, and most images do not set it
         variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables
     with ports.reserve("") as port, (job.root / job_step.step_file.with_suffix(".log")).open("ab") as log:
         srun = srun_command(job, job_step, first_node, port.getsockname()[1], os.environ.get("SLURM_CPUS_PER_TASK", 1))

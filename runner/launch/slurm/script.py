@@ -19,7 +19,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from runner.config.record import digest
 from runner.config.site import Slurm
 from runner.errors import UsageError
-from runner.launch.jobs import DEFAULT_CPUS_PER_PROC, Job
+from runner.launch.jobs import Job
 from runner.launch.slurm import agent, client
 from runner.stacks import cache
 
@@ -49,8 +49,8 @@ def options(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> dict
         "chdir": _sbatch_safe_root(job),
         "nodes": job.nodes,
         "ntasks-per-node": 1,
-        "cpus-per-task": job.procs_per_node * (site.cpus_per_proc or DEFAULT_CPUS_PER_PROC[job.device]),
-        "gres": f"{gpu}:{job.procs_per_node}" if job.device == "cuda" else None,
+        "cpus-per-task": job.procs_per_node * (site.cpus_per_proc or job.placement.cpus_per_rank),
+        "gres": f"{gpu}:{job.procs_per_node}" if job.placement.on_gpus else None,
         "mem": memory,
         "time": int(min(minutes, wanted_minutes)),
         "dependency": ":".join(["afterany", *after]) if after else None,

@@ -7,13 +7,13 @@ from typing import Any
 
 import transformers
 
+from ...protocol import model_loading
 from ..errors import UnsupportedError
 
 
 def dtype_argument(dtype: Any) -> dict[str, Any]:
-    """The argument of `from_pretrained` and `from_config` that sets the dtype. 4.56 renamed it."""
-    release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
-    return {"dtype" if release >= (4, 56) else "torch_dtype": dtype}
+    """The argument of `from_pretrained` and `from_config` that sets the dtype."""
+    return {model_loading.dtype_argument_name(transformers.__version__): dtype}
 
 
 def plain_experts(config: Any) -> dict[str, Any]:

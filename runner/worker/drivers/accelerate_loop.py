@@ -28,7 +28,7 @@ class AccelerateLoop(Driver):
         if self._on_deepspeed:
             config = zero.set_up(context, spec)
             plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=config["zero_optimization"]["stage"] == 3)
-        if context.device == "cpu":
+        if not context.placement.on_gpus:
             PartialState(cpu=True)  # `Accelerator(cpu=True)` would drop DeepSpeed, and with neither it is one process
         self._accelerator = Accelerator(
             deepspeed_plugin=plugin,

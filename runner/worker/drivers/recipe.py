@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from transformers import AutoConfig
 
+from ...protocol import model_loading
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..compat import deepspeed_api, transformers_api
 from . import adapters
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_RANDOMNESS = re.compile(r"dropout|pdrop|layerdrop|jitter")
 
 
 def auto_class(spec: TrainingSpec) -> Any:
@@ -32,7 +31,7 @@ def load_config(spec: TrainingSpec) -> Any:
     """The model's config, with dropout off: two ways of splitting a batch would not draw the same masks."""
     config = AutoConfig.from_pretrained(spec.weights)
     for key, value in config.to_dict().items():
-        if _RANDOMNESS.search(key) and isinstance(value, float) and value:
+        if model_loading.DROPOUT_KEYS.search(key) and isinstance(value, float) and value:
             setattr(config, key, 0.0)
     config.use_cache = False
     return config

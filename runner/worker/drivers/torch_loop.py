@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from ...protocol.task_specs import TrainingSpec
-from .. import devices
 from ..compat import support, transformers_api
 from ..context import Context
 from ..inputs.rows import Rows
@@ -26,7 +25,7 @@ class TorchLoop(Driver):
 
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
-        torch.distributed.init_process_group(devices.backend(context.device))
+        torch.distributed.init_process_group(context.placement.backend)
 
     @abstractmethod
     def distribute(self) -> None:

@@ -27,7 +27,7 @@ class TransformersTrainer(Driver):
             optional={"average_tokens_across_devices": True},
             output_dir=str(context.scratch),
             deepspeed=zero.set_up(context, spec) if spec.parallel == "zero" else None,
-            use_cpu=context.device == "cpu",  # without it, each rank silently trains alone
+            use_cpu=not context.placement.on_gpus,  # without it, each rank silently trains alone
             max_steps=spec.steps,
             per_device_train_batch_size=spec.micro_batch,
             per_device_eval_batch_size=spec.micro_batch,
@@ -50,7 +50,7 @@ class TransformersTrainer(Driver):
             label_names=["labels"],
             remove_unused_columns=False,
             ddp_find_unused_parameters=False,
-            dataloader_pin_memory=context.device == "cuda",
+            dataloader_pin_memory=context.placement.on_gpus,
         )
         if {"optimizer", "scheduler"} & {*(spec.ds_config or {})}:  # the user's values stand, whatever ours are
             integration = self._arguments.hf_deepspeed_config

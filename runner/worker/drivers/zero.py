@@ -9,7 +9,6 @@ import deepspeed
 
 from ...protocol import auto_sizes
 from ...protocol.task_specs import TrainingSpec
-from .. import devices
 from ..compat import patches, support
 from ..context import Context
 from ..recording.observer import TrainingObserver
@@ -25,7 +24,7 @@ def set_up(context: Context, spec: TrainingSpec) -> dict[str, Any]:
     """
     patches.apply(context.device)
     support.require_of_deepspeed(spec)
-    deepspeed.init_distributed(devices.backend(context.device))  # on the CPU, accelerate leaves this out
+    deepspeed.init_distributed(context.placement.backend)  # on the CPU, accelerate leaves this out
     config: dict[str, Any] = copy.deepcopy(spec.ds_config or {})
     config["train_micro_batch_size_per_gpu"] = spec.micro_batch
     zero = config["zero_optimization"]

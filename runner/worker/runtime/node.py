@@ -187,7 +187,7 @@ def _claim(task: Task) -> bool:
 
 def _hidden_outside_cause(task: Task, result: Result) -> str | None:
     """A full disk or a damaged input, which can cause a failure whose error does not say so."""
-    if result.status == "ok" and task.kind != "command":  # a command can lose a part of its log and still succeed
+    if result.status == "ok" and not task.runs_user_code:  # a command can lose a part of its log and still succeed
         return None
     disk = shutil.disk_usage(task.folder)
     if disk.total and disk.free < _DISK_FULL_BELOW:

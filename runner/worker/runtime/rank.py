@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from ...protocol import exit_codes
 from ...protocol.files import write_atomically
 from ...protocol.layout import phase_folder, records_file, scratch_folder
-from ...protocol.messages import SHARED_GPUS, JobStep, Status, Task, TaskKind
+from ...protocol.messages import JobStep, Status, Task, TaskKind
 from ...protocol.records import Recorder
 from ...protocol.version import FORMAT
 from .. import devices, network
@@ -123,16 +123,17 @@ def _run_task(job_step: JobStep, task: Task, info: RankInfo) -> None:
     # Ops are built with the stack's own ninja.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     os.environ.update(_torchrun_environment(info, world_size, ranks_per_node))
-    if job_step.device == "cuda":
+    placement = job_step.placement
+    if placement.on_gpus:
         network.capture_nccl_log(folder / f"rank-{info.rank}.nccl.log")
-    if os.environ.get(SHARED_GPUS):
-        devices.share_a_gpu(info.rank, info.local_rank)
-    if task.kind != "command":  # whose own processes take the device
+        gpus_of_node = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        os.environ.update(placement.rank_variables(gpus_of_node, info.rank, info.local_rank))
+    if not task.runs_user_code:  # whose own processes take the device
         devices.select_device(job_step.device)
     store = _serve_store(task, info)
 
     scratch = scratch_folder(Path(task.folder)).absolute()
-    context = Context(info.rank, info.local_rank, world_size, job_step.device, info.phase, scratch, recorder, began)
+    context = Context(info.rank, info.local_rank, world_size, placement, info.phase, scratch, recorder, began)
     import_module(_TASK_MODULES[task.kind], __package__).run(context, task.spec)
     recorder.end()
 

@@ -138,7 +138,7 @@ class LocalRankGroup:
         self._truncate_logs()
 
     def _truncate_logs(self) -> None:
-        if self._task.kind != "command":  # whose metrics may be in what it prints
+        if not self._task.runs_user_code:  # whose metrics may be in what it prints
             for process in self._processes:
                 log_truncation.truncate(rank.log_file(self._folder, process.rank))
 

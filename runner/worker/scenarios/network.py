@@ -26,7 +26,7 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
         return
     monitor = ResourceMonitor(context)
     ranks = context.world_size
-    dist.init_process_group(devices.backend(context.device))
+    dist.init_process_group(context.placement.backend)
     monitor.record_start_up()
     for size in spec.message_bytes:
         whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)

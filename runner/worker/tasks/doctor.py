@@ -25,7 +25,7 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         tensor = torch.full((_ELEMENTS,), context.rank + 1.0, device=context.device)
         recorder.write("facts", **devices.describe(context.device), **network.describe())
     with recorder.doing("running an all-reduce"):
-        torch.distributed.init_process_group(devices.backend(context.device))
+        torch.distributed.init_process_group(context.placement.backend)
         torch.distributed.all_reduce(tensor)
         expected = context.world_size * (context.world_size + 1) / 2
         if not bool((tensor == expected).all()):
@@ -34,5 +34,5 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         transports = [""] * context.world_size
         torch.distributed.all_gather_object(hosts, socket.gethostname())
         torch.distributed.all_gather_object(transports, network.transport(context.device) or "unknown")
-    recorder.write("facts", hosts=list(dict.fromkeys(hosts)), backend=devices.backend(context.device))
+    recorder.write("facts", hosts=list(dict.fromkeys(hosts)), backend=context.placement.backend)
     recorder.write("facts", transports=sorted(set(transports)))

@@ -1,0 +1,189 @@
+"""The tasks of a run of our own training loops."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from runner.formatting import slug
+from runner.judge import timed_runs
+from runner.judge.references import WIDER_REPEAT, ReferenceKey
+from runner.plan import axes, models
+from runner.plan.cell_config import builtin
+from runner.plan.cells import Cell, Plan
+from runner.protocol.task_specs import PHASED_STEPS, BatchesSpec, TrainingSpec
+from runner.scheduler import task_requests
+from runner.scheduler.task_requests import TaskRequest
+from runner.scheduler.workloads.base import Workload
+from runner.store.attempt import Attempt, Evidence
+from runner.store.folder import RunFolder, weights_folder
+
+DOCUMENTS = "inputs/documents.json"
+UNBUILT = "an op that it needs is not built"
+_AXES_OF_THE_WORKER = [field.name for field in fields(TrainingSpec) if field.name in axes.AXES.keys() - {"ds_config"}]
+# SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
+_SGD_LR_FACTOR = {"active": 30, "inactive": 5}
+_LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
+
+
+class BuiltInTraining(Workload):
+    """Cells run a driver of the worker's, and are compared with plain PyTorch or with a control cell."""
+
+    def inputs(self, stack: str, model: str, source: str | None) -> list[TaskRequest]:
+        """The weights come first, since the batches can need their tokenizer."""
+        plan = self.plan
+        cells = [cell for cell in (*plan.runnable(), *plan.controls.values()) if cell.model == model]
+        rows = max(cell.global_batch for cell in cells)
+        requests = [self._weights(stack, model, source, for_a_command=False)]
+        for folder, layout in {_batches_folder(cell): _layout(cell) for cell in cells}.items():
+            spec = BatchesSpec(
+                folder=folder,
+                weights=weights_folder(model),
+                seed=plan.seed,
+                seq_len=plan.seq_len,
+                train_rows=plan.steps * rows,
+                eval_rows=rows,
+                layout=layout,
+                documents=DOCUMENTS if plan.data else None,
+            )
+            requests.append(TaskRequest(stack, folder.removeprefix("inputs/"), "batches", asdict(spec)))
+        return requests
+
+    def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
+        """If an op that the cell needs has failed to compile, the task ends at once as unsupported."""
+        cell = self.plan.on(stack, cell)
+        ops = [task_requests.op(stack, builder) for builder in builtin.compiled_ops(cell.axes, cell.ds_config)]
+        last_builds = [evidence.of(stack, op.task)[-1] for op in ops if evidence.of(stack, op.task)]
+        unbuilt = next((_why_unbuilt(build) for build in last_builds if build.status not in ("ok", "lost")), "")
+        awaited = () if unbuilt else tuple(op.spec["folder"] for op in ops)
+        spec = _training(self.plan, cell, unbuilt_op=unbuilt)
+        return TaskRequest(stack, cell.id, "training", spec, cell.nodes, _ranks_in_each_phase(cell), ops=awaited)
+
+    def reference(self, stack: str, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
+        """The repeats round differently from the reference, and are otherwise the same."""
+        control = self.plan.on(stack, self.plan.controls[key.reference_group])
+        members = [cell for cell in self.plan.runnable() if cell.reference_group == key.reference_group]
+        task = key.task(repeat)
+        if key.kind == "control":
+            spec = _control_spec(self.plan, control, members, repeat)
+            return TaskRequest(stack, task, "training", spec, control.nodes, (control.procs_per_node,), note=note)
+        return TaskRequest(stack, task, "training", _one_process_spec(self.plan, control, members, key, repeat))
+
+    def unfollowed(self, cell: Cell) -> str | None:
+        return cell.unfollowed
+
+    def gains_from_forking(self) -> bool:
+        return True
+
+    def check_model(self, name: str, folder: Path) -> None:
+        models.require_a_causal_lm(self.plan.models[name], folder)
+
+    def stage_files(self, run: RunFolder) -> None:
+        """It reads none. The text of `data=` is written with the run's settings."""
+
+    def host_folders(self) -> list[str]:
+        return []
+
+    def source_digests(self) -> dict[str, str]:
+        return {}
+
+
+def timed(stack: str, plan: Plan, cell: Cell, number: int) -> TaskRequest:
+    """Times a cell's steps, as its part of the pair with that number."""
+    assert plan.timed is not None
+    scenario = cell.scenario.timed_as
+    cell = plan.on(stack, cell)
+    spec = _training(
+        plan,
+        cell,
+        scenario=scenario,
+        resume_from="step",
+        steps=plan.timed.warm_up + plan.timed.steps + PHASED_STEPS,
+        timed_steps=plan.timed.steps,
+        message_bytes=plan.timed.message_bytes if scenario == "network" else [],
+        probes=False,
+    )
+    name = timed_runs.task(cell.id, number)
+    return TaskRequest(stack, name, "training", spec, cell.nodes, (cell.procs_per_node,), pair=number)
+
+
+def _ranks_in_each_phase(cell: Cell) -> tuple[int, ...]:
+    """On each node."""
+    if not cell.scenario.second_phase:
+        return (cell.procs_per_node,)
+    if cell.axes["scenario"] != "resume":
+        return cell.procs_per_node, 1
+    if cell.axes["resume_from"] == "universal":
+        return cell.procs_per_node, cell.procs_per_node // 2
+    return cell.procs_per_node, cell.procs_per_node
+
+
+def _control_spec(plan: Plan, control: Cell, members: list[Cell], repeat: int) -> dict[str, Any]:
+    spec = _training(plan, control, row_order=repeat)
+    if repeat == 1 and any(member.axes["attention"] == "eager" for member in members):
+        spec["attention"] = "eager"  # which rounds the scores, where the fused kernels do not
+    if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds
+        spec |= {"precision": "fp32", "autocast": False}
+        if control.ds_config:
+            spec["ds_config"] = control.ds_config | {half: {"enabled": False} for half in ("bf16", "fp16")}
+        if spec["attention"] == "flash":  # which has no fp32
+            spec["attention"] = "sdpa"
+    return spec
+
+
+def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: ReferenceKey, repeat: int) -> dict[str, Any]:
+    largest = max(member.micro_batch for member in members)
+    smallest = min(member.micro_batch for member in members)
+    micro_batch_of_repeat = {
+        2: smallest,
+        3: _largest_divisor(control.global_batch, smallest - 1),
+        WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
+    }
+    return _training(
+        plan,
+        control,
+        driver="reference",
+        ds_config=None,
+        parallel="none",
+        checkpointing="none",
+        attention="eager" if plan.seq_len <= _LONGEST_EAGER else "sdpa",
+        micro_batch=micro_batch_of_repeat.get(repeat, largest),
+        row_order=repeat,
+        wider=repeat == WIDER_REPEAT,
+        skipped_steps=list(key.skipped_steps),
+    )
+
+
+def _training(plan: Plan, cell: Cell, **changes: Any) -> dict[str, Any]:
+    factor = _SGD_LR_FACTOR[str(cell.axes["clipping"])] if cell.axes["optimizer"] == "sgd" else 1
+    values = {
+        **plan.recipe.model_dump(),
+        **{name: cell.axes[name] for name in _AXES_OF_THE_WORKER},
+        **cell.model_dump(include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config", "follows"}),
+        "lr": plan.recipe.lr or factor * plan.models[cell.model].lr,
+        "weights": weights_folder(cell.model),
+        "batches": _batches_folder(cell),
+        "steps": plan.steps,
+        "seed": plan.seed,
+    }
+    return asdict(TrainingSpec(**values | changes))
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(size for size in range(1, max(1, limit) + 1) if number % size == 0)
+
+
+def _batches_folder(cell: Cell) -> str:
+    """Where a cell's token rows are, within the run folder."""
+    return f"inputs/batches.{slug(cell.model)}.{_layout(cell)}"
+
+
+def _layout(cell: Cell) -> str:
+    return str(cell.axes["rows"]) if cell.scenario.trains else "even"
+
+
+def _why_unbuilt(build: Attempt) -> str:
+    if build.status == "unsupported":
+        return f"{UNBUILT}: {build.summary}"
+    return f"{UNBUILT}: DeepSpeed's {build.task.removeprefix('op.')} does not compile here (see {build.folder})"

@@ -1,0 +1,88 @@
+"""The tasks of a run of the user's own command."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+from runner.config.document import Document
+from runner.judge.references import ReferenceKey
+from runner.plan import command, command_files
+from runner.plan.cells import Cell, Plan, PlannedCommand
+from runner.protocol.files import atomic_replace
+from runner.protocol.task_specs import CommandSpec
+from runner.scheduler.task_requests import TaskRequest
+from runner.scheduler.workloads.base import Workload
+from runner.store.attempt import Evidence
+from runner.store.folder import RunFolder, weights_folder
+
+_COPIED_FILES = "inputs/command"
+_CONFIG_TEMPLATE = "inputs/command-config"
+
+
+class UserCommand(Workload):
+    """Every cell, and every repeat of a control, is one run of the command."""
+
+    def __init__(self, plan: Plan, planned: PlannedCommand) -> None:
+        super().__init__(plan)
+        self._command = planned
+
+    def inputs(self, stack: str, model: str, source: str | None) -> list[TaskRequest]:
+        return [self._weights(stack, model, source, for_a_command=True)] if "model" in self._command.uses else []
+
+    def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
+        return self._run(stack, cell.id, self.plan.on(stack, cell))
+
+    def reference(self, stack: str, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
+        as_a_cell = self.plan.own_controls().get(key.reference_group) if repeat == 0 else None
+        control = self.plan.on(stack, self.plan.controls[key.reference_group])
+        return self._run(stack, as_a_cell or key.task(repeat), control)
+
+    def unfollowed(self, cell: Cell) -> str | None:
+        return cell.unfollowed or "the command"
+
+    def gains_from_forking(self) -> bool:
+        return False
+
+    def check_model(self, name: str, folder: Path) -> None:
+        """The command may train it for any task."""
+
+    def stage_files(self, run: RunFolder) -> None:
+        for name, source in command.copied(self._command).items():
+            copy = run.path / _COPIED_FILES / name
+            if not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_replace(copy) as partial:
+                    shutil.copy(source, partial)
+        if self._command.config:
+            template = Path(self._command.config).expanduser()
+            run.write(Path(_CONFIG_TEMPLATE, template.name), Document.load(template).text)
+
+    def host_folders(self) -> list[str]:
+        return [self._command.folder] if self._command.folder and not self._command.files else []
+
+    def source_digests(self) -> dict[str, str]:
+        return command_files.digests(self._command)
+
+    def _run(self, stack: str, task: str, cell: Cell) -> TaskRequest:
+        """It has three phases: prepare, run, and read the metrics."""
+        planned = self._command
+        spec = CommandSpec(
+            **planned.model_dump(include={"run", "per", "prepare", "metrics", "pattern"}),
+            folder=_COPIED_FILES if planned.files else planned.folder,
+            config=f"{_CONFIG_TEMPLATE}/{Path(planned.config).name}" if planned.config else None,
+            ds_config=cell.ds_config or {},
+            values=self._placeholder_values(cell),
+            precision=str(cell.axes["precision"]) if "precision" in cell.relevant_axes else "unknown",
+            weights=weights_folder(cell.model) if "model" in planned.uses else None,
+        )
+        ranks_per_node = (1, cell.procs_per_node, 1)
+        return TaskRequest(stack, task, "command", asdict(spec), cell.nodes, ranks_per_node, silence_s=planned.silence)
+
+    def _placeholder_values(self, cell: Cell) -> dict[str, str]:
+        values = cell.axes | cell.model_dump(include={"micro_batch", "global_batch", "max_grad_norm"})
+        values |= self.plan.model_dump(include={"steps", "seed", "seq_len"})
+        values["procs_per_node"] = cell.procs_per_node
+        values |= {half: str(cell.axes["precision"] == half).lower() for half in ("bf16", "fp16")}
+        return {name: str(value) for name, value in values.items()}
