@@ -80,8 +80,8 @@ def _margins(out: Path) -> Iterator[dict[str, Any]]:
     assessor = Assessor(References(evidence, stacks), manifest.plan.steps, {})
     for cell in manifest.plan.cells:
         own = [assessor.of_cell(cell, attempt) for stack in stacks for attempt in evidence.of(stack, cell.id)[:1]]
-        theirs, ours = (assessor.references.reference(stack, own[0].target) for stack in stacks)
-        between = [assessor.of_reference(cell, own[0].target, ours, theirs)] if ours and theirs else []
+        theirs, ours = (assessor.references.reference(stack, own[0].reference_key) for stack in stacks)
+        between = [assessor.of_reference(cell, own[0].reference_key, ours, theirs)] if ours and theirs else []
         for kind, assessments in (("a cell with its reference", own), ("two references", between)):
             for assessment in assessments:
                 for measure, deviation in assessment.deviations.items():

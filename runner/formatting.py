@@ -33,7 +33,7 @@ def size(number: float) -> str:
     return f"{scaled:,.0f} {unit}"
 
 
-def plain(printed: str) -> str:
+def strip_control_codes(printed: str) -> str:
     """Strip colours and other terminal control codes from a program's output."""
     return _CONTROL_CODES.sub("", printed)
 

@@ -14,7 +14,7 @@ from runner.cli import run_options, triage
 from runner.cli.console import show
 from runner.errors import UsageError
 from runner.formatting import count, listing
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
 from runner.triage.bisection import Bisection, ChangePoint
@@ -69,7 +69,7 @@ def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, 
     return 0
 
 
-def _default_parallel_trials(request: Request, target: TargetFinding) -> int:
+def _default_parallel_trials(request: RunRequest, target: TargetFinding) -> int:
     """Runs trials one at a time where they would take the same GPUs, or disturb each other's timing."""
     if run_options.launcher(request.settings).queues:
         return 1 if target.timed else _DEFAULT_PARALLEL_TRIALS

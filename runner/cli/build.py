@@ -6,10 +6,10 @@ import argparse
 
 from runner.cli import run_options
 from runner.cli.console import say, show
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.stacks import prepare
-from runner.stacks.prepare import Ready
-from runner.stacks.specs import Spec
+from runner.stacks.prepare import PreparedStack
+from runner.stacks.specs import StackSpec
 
 
 def main(options: argparse.Namespace) -> int:
@@ -24,10 +24,10 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def build(request: Request, specs: list[Spec]) -> list[Ready]:
+def build(request: RunRequest, specs: list[StackSpec]) -> list[PreparedStack]:
     """Resolves and builds the stacks of a new run, and prints their warnings."""
     allow_same = request.settings.allow_same or bool(request.plan.changed)
-    stacks = prepare.new(specs, request.default_pins, allow_same, say, run_options.images(request))
+    stacks = prepare.from_pins(specs, request.default_pins, allow_same, say, run_options.images(request))
     for ready in stacks:
         for warning in ready.stack.warnings:
             say(f"warning: in the {ready.stack.name} stack, {warning}")

@@ -10,7 +10,7 @@ from runner.compare import log_files, run_folders
 from runner.errors import UsageError, choose_from
 from runner.judge.judge import Criteria
 from runner.plan import axes
-from runner.plan.overrides import several
+from runner.plan.overrides import split_values
 
 _OF_LOGS = ("repeats", "pattern", "precision")
 _KEYS = ("out", "waivers", "bands", *_OF_LOGS)
@@ -45,6 +45,6 @@ def main(options: argparse.Namespace) -> int:
         precision = (
             str(axes.parse("precision", settings["precision"], "compare")) if "precision" in settings else "unknown"
         )
-        repeats = several(settings["repeats"]) if "repeats" in settings else []
+        repeats = split_values(settings["repeats"]) if "repeats" in settings else []
         manifest = log_files.store(run, names, repeats, settings.get("pattern"), precision)
     return report.conclude(run, manifest, criteria)

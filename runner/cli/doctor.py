@@ -14,7 +14,7 @@ from runner.cli.progress import RoundProgress
 from runner.errors import UsageError
 from runner.launch.interface import Launcher
 from runner.launch.jobs import Job
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.report import doctor_checks
 from runner.scheduler import forecast, job_cleanup, run_setup, task_requests
 from runner.scheduler.dispatch import Dispatcher
@@ -58,7 +58,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _tasks(request: Request, run: RunFolder, launcher: Launcher) -> list[TaskRequest]:
+def _tasks(request: RunRequest, run: RunFolder, launcher: Launcher) -> list[TaskRequest]:
     """On two nodes where there are two, or on as many as the sweep's widest cell if that is more."""
     plan = request.plan
     draft = forecast.draft(request, run, {})

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runner.cli.console import say
 from runner.errors import UsageError, require_a_cell
-from runner.formatting import plain
+from runner.formatting import strip_control_codes
 from runner.scheduler import background
 from runner.scheduler.job_inspector import JobInspector
 from runner.store.folder import RunFolder
@@ -86,5 +86,5 @@ class _Printer:
                     print(f"==> {log.relative_to(self._root)} <==")
                     self.last = log
                 text = chunk.decode(errors="replace").replace("\r", "\n")
-                print(plain(text), end="", flush=True)
+                print(strip_control_codes(text), end="", flush=True)
             self._read[log] = file.tell()

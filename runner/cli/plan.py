@@ -15,9 +15,9 @@ from runner.launch.jobs import Job
 from runner.launch.local import gpus
 from runner.plan import packages, sizes
 from runner.plan.cells import Plan
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.scheduler import forecast
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 from runner.store.folder import RunFolder
 
 _CELLS_NAMED = 5
@@ -59,7 +59,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def forecast_jobs(
-    request: Request, specs: list[Spec], run: RunFolder, launcher: Launcher
+    request: RunRequest, specs: list[StackSpec], run: RunFolder, launcher: Launcher
 ) -> list[tuple[Job, list[str]]]:
     """The jobs that a first verdict needs, each with the names of its tasks. Nothing is built."""
     images = run_options.images(request)
@@ -69,7 +69,7 @@ def forecast_jobs(
     return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s())
 
 
-def summary(request: Request) -> str:
+def summary(request: RunRequest) -> str:
     """A line or two on the size of the run."""
     plan = request.plan
     text = f"{count(len(plan.cells), 'cell')} on {count(len(request.sides), 'stack')}, on {plan.device}"
@@ -81,7 +81,7 @@ def summary(request: Request) -> str:
     return text
 
 
-def warn_of_gaps(request: Request) -> None:
+def warn_of_gaps(request: RunRequest) -> None:
     """Warns of what is known to leave the run undecided, before any time is spent on it."""
     plan = request.plan
     gaps = plan.untestable()
@@ -95,7 +95,7 @@ def warn_of_gaps(request: Request) -> None:
         say(f"warning: no cell will test {name}, so the run cannot qualify without a waiver. {reason}")
 
 
-def warn_of_memory(request: Request) -> None:
+def warn_of_memory(request: RunRequest) -> None:
     """Warns of cells whose model state alone cannot fit on the GPUs."""
     plan = request.plan
     settings = request.settings
@@ -119,9 +119,9 @@ def warn_of_memory(request: Request) -> None:
 
 
 def _least_gib(plan: Plan) -> dict[str, float]:
-    counts = {name: sizes.parameters(model) for name, model in plan.models.items()}
+    counts = {name: sizes.parameter_count(model) for name, model in plan.models.items()}
     return {
-        cell.id: min(cell.ranks, plan.ranks_per_gpu) * sizes.least_device_bytes(cell, parameters) / sizes.GIB
+        cell.id: min(cell.ranks, plan.ranks_per_gpu) * sizes.min_device_bytes(cell, parameters) / sizes.GIB
         for cell in plan.runnable()
         if (parameters := counts[cell.model])
     }

@@ -11,7 +11,7 @@ from runner.cli.progress import RoundProgress
 from runner.errors import UsageError
 from runner.judge.judge import Criteria
 from runner.launch.interface import Launcher
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.scheduler import background, controller, model_download, run_setup, run_verdict
 from runner.scheduler.dispatch import Dispatcher
 from runner.scheduler.job_monitor import JobMonitor, StoppedError
@@ -26,7 +26,7 @@ def main(options: argparse.Namespace) -> int:
     return execute(request, run_options.folder(request.settings), options if options.detach else None)
 
 
-def execute(request: Request, run: RunFolder, detached: argparse.Namespace | None = None) -> int:
+def execute(request: RunRequest, run: RunFolder, detached: argparse.Namespace | None = None) -> int:
     """Begins the run, or resumes the one in its folder, and returns the exit status.
 
     `detached` is the command line of a run that is to go on without this process.
@@ -39,7 +39,7 @@ def execute(request: Request, run: RunFolder, detached: argparse.Namespace | Non
     specs = run_options.stacks(request)
     launcher = run_options.launcher(settings)
     identity = run_setup.identity(request, specs)
-    resumed = run_setup.stored(run, identity)
+    resumed = run_setup.find_run(run, identity)
     if resumed:
         run.forget_stop()
     if launcher.queues:
@@ -51,7 +51,7 @@ def execute(request: Request, run: RunFolder, detached: argparse.Namespace | Non
     if resumed:
         say(f"Carrying on the run in {run.path}, with its stored locks")
         sources = resumed.sources
-        stacks = prepare.again(specs, resumed.stacks, say, run_options.images(request))
+        stacks = prepare.from_locks(specs, resumed.stacks, say, run_options.images(request))
     else:
         sources = model_download.sources(request.plan, say)
         stacks = build.build(request, specs)

@@ -13,15 +13,15 @@ from runner.errors import UsageError
 from runner.launch.interface import Launcher, Remote
 from runner.launch.registry import LAUNCHERS
 from runner.plan import request as requests
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.scheduler import pending
 from runner.stacks import specs
 from runner.stacks.images.provider import Images
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 from runner.store.folder import RunFolder
 
 
-def read(options: argparse.Namespace, needs_cells: bool = True) -> Request:
+def read(options: argparse.Namespace, needs_cells: bool = True) -> RunRequest:
     """Composes and checks the request, and prints the plan's warnings."""
     folders = [folder.expanduser() for folder in options.config_dir]
     request = requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
@@ -35,7 +35,7 @@ def launcher(settings: Settings) -> Launcher:
     return LAUNCHERS[settings.launcher.name](settings.site)
 
 
-def stacks(request: Request) -> list[Spec]:
+def stacks(request: RunRequest) -> list[StackSpec]:
     """What each stack is to hold. Raises `UsageError` if the launcher needs an image and a stack has none."""
     stack_specs = specs.read(request.sides, request.settings.site.containers.base)
     needs_images = isinstance(launcher(request.settings), Remote)
@@ -47,7 +47,7 @@ def stacks(request: Request) -> list[Spec]:
     return stack_specs
 
 
-def images(request: Request) -> Images:
+def images(request: RunRequest) -> Images:
     """The site's container tools."""
     settings = request.settings
     chosen = launcher(settings)

@@ -75,7 +75,7 @@ def _quoted(run: RunFolder) -> str:
 
 def _table(run: RunFolder, seen: dict[str, JobStatus], collector: Collector) -> Table:
     table = Table("job", "id", "nodes x ranks", "tasks done", "state", box=None, pad_edge=False, header_style="dim")
-    for job in job_files.stored(run):
+    for job in job_files.read_all(run):
         job_exit = JobExit.read(job.folder) or JobExit(cause="not_submitted")
         job_status = seen.get(job.name) or JobStatus("ended", job_exit.id, job_exit=job_exit)
         attempts = [collector.attempt(folder) for folder in job.attempts()]

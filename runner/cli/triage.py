@@ -8,7 +8,7 @@ from collections.abc import Callable
 from runner.cli import run, run_options
 from runner.cli.console import say, show
 from runner.cli.main import UNDECIDED
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.report import files
 from runner.store.folder import RunFolder
 from runner.triage.target import NoFindingError, TargetFinding, check_selection, choose
@@ -18,7 +18,7 @@ TRIALS = "trials"
 
 
 def investigate(
-    options: argparse.Namespace, request: Request, action: Callable[[RunFolder, TargetFinding, Trials], int]
+    options: argparse.Namespace, request: RunRequest, action: Callable[[RunFolder, TargetFinding, Trials], int]
 ) -> int:
     """Does the first run, chooses a finding in it, and calls `action` with that. Returns the exit status."""
     folder = run_options.folder(request.settings)

@@ -76,7 +76,7 @@ def _copy_attempts(source: Source, target: Path) -> None:
             continue
         attempt = collector.attempt(folder)
         # Times count only in pairs, from the same nodes.
-        if not timed_runs.is_one(attempt.folder) and attempt.summary != FOREIGN:
+        if not timed_runs.is_timed_run(attempt.folder) and attempt.summary != FOREIGN:
             shutil.copytree(folder, target / task / str(number), symlinks=True)
 
 
@@ -90,7 +90,7 @@ def _shared_plan(first: Plan, second: Plan) -> Plan:
         raise UsageError(f"The runs have no cell in common. {cure}")
     if unlike := [cell.id for cell in cells if cell.reference_group != others[cell.id].reference_group]:
         raise UsageError(f"{unlike[0]} has another global batch or optimizer in each run. {cure}")
-    if first.own_controls() != second.own_controls():
+    if first.cells_used_as_controls() != second.cells_used_as_controls():
         raise UsageError(f"The runs of this command have different control cells. {cure}")
     # A cell that only the first has stays, and is incomplete, so that a narrower second run cannot pass for it.
     shared = {cell.id for cell in cells}

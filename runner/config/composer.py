@@ -17,7 +17,9 @@ from runner.config.hydra_source import ConfigFiles
 from runner.errors import UsageError, choose_from
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-SHIPPED = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel; a checkout
+SHIPPED_CONFIG_DIR = (
+    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+)  # a wheel; a checkout
 _GROUPS = ("sweep", "model", "stack", "launcher", "site")
 
 
@@ -25,8 +27,8 @@ class ConfigComposer:
     """Finds the config files of each group, and composes them. A later folder's file replaces one of the same name."""
 
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
-        self._files = {"config": SHIPPED / "config.yaml"}
-        for folder in [SHIPPED, *config_dirs]:
+        self._files = {"config": SHIPPED_CONFIG_DIR / "config.yaml"}
+        for folder in [SHIPPED_CONFIG_DIR, *config_dirs]:
             if not any((folder / group).is_dir() for group in _GROUPS):
                 problem = "holds no config group" if folder.is_dir() else "is not a folder"
                 raise UsageError(
@@ -76,7 +78,7 @@ class ConfigComposer:
 def _origin(files: ConfigFiles, overrides: Sequence[str]) -> str:
     """Where a fault in the composed config can come from: the user's files that were read, and their overrides."""
     paths = [files.paths[key] for key in files.texts]
-    places = [str(path) for path in paths if not path.is_relative_to(SHIPPED)]
+    places = [str(path) for path in paths if not path.is_relative_to(SHIPPED_CONFIG_DIR)]
     if not places or any(override.startswith(("++", "~")) for override in overrides):
         places.append("the command line")
     return " or ".join(places)

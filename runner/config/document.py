@@ -12,7 +12,7 @@ from typing import Any
 from runner.errors import UsageError
 
 MOST_BYTES = 1 << 20
-MOST_DEPTH = 32
+MAX_DEPTH = 32
 MOST_VALUES = 100_000
 PLACEHOLDER = re.compile(r"\$\{[^}\n]*\}?|\{\{[^}\n]*\}\}|\$[A-Za-z_]\w*")
 Keys = tuple[str, ...]
@@ -82,9 +82,7 @@ class Document:
 
     def depth_error(self, offset: int) -> UsageError:
         """Make the error for values that nest too deeply."""
-        return self.error_at(
-            offset, f"it nests deeper than the limit of {MOST_DEPTH}. Check that it is the right file."
-        )
+        return self.error_at(offset, f"it nests deeper than the limit of {MAX_DEPTH}. Check that it is the right file.")
 
 
 def read_within_limit(path: Path) -> bytes:

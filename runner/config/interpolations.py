@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from runner.config.document import MOST_BYTES, MOST_DEPTH, MOST_VALUES, Keys
+from runner.config.document import MAX_DEPTH, MOST_BYTES, MOST_VALUES, Keys
 from runner.errors import UsageError
 
 MOST_INTERPOLATIONS = 10_000
@@ -28,8 +28,8 @@ def check_text(text: str, where: str) -> None:
             depth += 1
         elif depth:
             depth -= 1
-        if depth > MOST_DEPTH:
-            raise UsageError(f"{where}: a ${{...}} nests deeper than the limit of {MOST_DEPTH}. Write the value out.")
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{where}: a ${{...}} nests deeper than the limit of {MAX_DEPTH}. Write the value out.")
 
 
 def check(config: Any, where: str) -> None:
@@ -40,8 +40,8 @@ def check(config: Any, where: str) -> None:
         if keys in sizes:  # measured already, or being measured: a cycle, which OmegaConf reports
             return sizes[keys]
         name = ".".join(keys) or "the config"
-        if followed > MOST_DEPTH:
-            raise UsageError(f"{where}: {name} ends a chain of over {MOST_DEPTH} ${{...}}. Write the value out.")
+        if followed > MAX_DEPTH:
+            raise UsageError(f"{where}: {name} ends a chain of over {MAX_DEPTH} ${{...}}. Write the value out.")
         sizes[keys] = Counter()
         size = Counter(values=1)
         for key, child in _children(value).items():

@@ -16,7 +16,7 @@ def without_credentials(text: str) -> str:
     return TOKEN_IN_QUERY.sub(rf"\1{HIDDEN}", re.sub(r"(https?://)[^/\s]+@", r"\1", text))
 
 
-def fit_to_show(key: str, value: str) -> str:
+def mask_override(key: str, value: str) -> str:
     """Make an override's value safe to print, by hiding any secret that it or a URL in it holds."""
     if SECRET_NAME.search(key.rpartition(".")[2]) and (".env." in key or ".k8s." not in key):
         return HIDDEN
@@ -28,7 +28,7 @@ def fit_to_show(key: str, value: str) -> str:
     return re.sub(r"(https?://[^?\s]+\?)[^\s#,}]+", rf"\1{HIDDEN}", without_credentials(inline))
 
 
-def public(variables: Mapping[str, str]) -> dict[str, str]:
+def mask_secrets(variables: Mapping[str, str]) -> dict[str, str]:
     """Make environment variables safe to store. A secret becomes a few bits of its hash, so a change still shows."""
     safe = {}
     for name, value in variables.items():

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from runner.config.document import MOST_BYTES, MOST_DEPTH, MOST_VALUES, PLACEHOLDER, Document, Keys
+from runner.config.document import MAX_DEPTH, MOST_BYTES, MOST_VALUES, PLACEHOLDER, Document, Keys
 
 _WORDS: dict[str, Any] = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _WORDS |= dict.fromkeys(("null", "~", ""))
@@ -66,8 +66,8 @@ def check_limits(document: Document) -> None:
             offset = event.start_mark.index if event.start_mark else 0
             if isinstance(event, yaml.CollectionStartEvent):
                 opened.append(_OpenCollection(event, _Size(depth=1)))
-                anchors[event.anchor] = _Size(depth=MOST_DEPTH)  # an alias inside its own anchor nests without end
-                if len(opened) > MOST_DEPTH:
+                anchors[event.anchor] = _Size(depth=MAX_DEPTH)  # an alias inside its own anchor nests without end
+                if len(opened) > MAX_DEPTH:
                     raise document.depth_error(offset)
                 continue
             if isinstance(event, yaml.CollectionEndEvent):
@@ -79,7 +79,7 @@ def check_limits(document: Document) -> None:
                 size = anchors.get(event.anchor, _Size())
             else:
                 continue
-            if len(opened) + size.depth > MOST_DEPTH:
+            if len(opened) + size.depth > MAX_DEPTH:
                 raise document.depth_error(offset)
             if opened:
                 opened[-1].add(size)

@@ -105,7 +105,7 @@ class Cleaner:
             verb = "rejects" if old == "cpu_offload_params" else "has deprecated"
             self._warn(keys, f"DeepSpeed {verb} {old}. It is read as {new}.")
             offloads = zero.pop(old) is True
-            if new in zero and offloads != (known.given(zero[new], "device", "none") != "none"):
+            if new in zero and offloads != (known.get_explicit(zero[new], "device", "none") != "none"):
                 raise self._error(keys, f"{old} contradicts {new}. Keep {new} alone.")
             if offloads:
                 zero.setdefault(new, {"device": "cpu", **pinned})
@@ -121,7 +121,7 @@ class Cleaner:
     def _normalize_offload_devices(self, zero: dict[str, Any]) -> None:
         for part in ("offload_optimizer", "offload_param"):
             place = ("zero_optimization", part, "device")
-            device = known.given(zero, f"{part}.device", "none")
+            device = known.get_explicit(zero, f"{part}.device", "none")
             if device.lower() not in ("cpu", "nvme", "none"):
                 raise self._error(place, f"{part}.device must be cpu, nvme or none, and is {device!r}.")
             if device != device.lower():
@@ -131,18 +131,18 @@ class Cleaner:
                 zero.pop(part, None)
 
     def _check_stage_and_precision(self, config: dict[str, Any]) -> None:
-        stage = known.given(config, "zero_optimization.stage", 0)
+        stage = known.get_explicit(config, "zero_optimization.stage", 0)
         if stage not in (0, 1, 2, 3):
             raise self._error(("zero_optimization", "stage"), f"the stage must be 0, 1, 2 or 3, and is {stage}.")
-        if known.given(config, "bf16.enabled") and known.given(config, "fp16.enabled"):
+        if known.get_explicit(config, "bf16.enabled") and known.get_explicit(config, "fp16.enabled"):
             raise self._error(("fp16", "enabled"), "fp16 and bf16 are both enabled. Keep one.")
 
     def _check_sizes(self, config: dict[str, Any]) -> None:
         minimums = {name: 1 for name, kind in known.KNOWN.items() if kind is int}
         minimums["zero_optimization.zero_hpz_partition_size"] = 0
         for name, minimum in minimums.items():
-            if known.given(config, name, 1) < minimum:
-                raise self._error(tuple(name.split(".")), f"{name} must be at least 1.")
+            if known.get_explicit(config, name, 1) < minimum:
+                raise self._error(tuple(name.split(".")), f"{name} must be at least {minimum}.")
 
     def _check_optimizer_and_scheduler(self, config: dict[str, Any]) -> None:
         params = known.get(config, "optimizer.params", {})
@@ -156,7 +156,7 @@ class Cleaner:
                 kind = "a list of two numbers" if name == "betas" else "a number"
                 raise self._error(("optimizer", "params", name), f"{name} must be {kind}, and is {value!r}.")
         for name in ("optimizer", "scheduler"):
-            if name in config and not known.given(config, f"{name}.type"):
+            if name in config and not known.get_explicit(config, f"{name}.type"):
                 raise self._error((name,), f"{name} has no type. Give one, or remove the section.")
 
     def _warn(self, keys: Keys, sentence: str) -> None:

@@ -81,7 +81,7 @@ def get(config: Any, dotted: str, default: Any = None) -> Any:
     return config
 
 
-def given(config: Any, dotted: str, default: Any = None) -> Any:
+def get_explicit(config: Any, dotted: str, default: Any = None) -> Any:
     """Look up a dotted key like `get`, but also return `default` if its value is null or "auto"."""
     value = get(config, dotted)
     return default if value in (None, "auto") else value

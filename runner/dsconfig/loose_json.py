@@ -10,7 +10,7 @@ import math
 import re
 from typing import Any
 
-from runner.config.document import MOST_DEPTH, PLACEHOLDER, Document, Keys
+from runner.config.document import MAX_DEPTH, PLACEHOLDER, Document, Keys
 from runner.errors import UsageError
 
 _COMMENT = re.compile(r"(?://|#)[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -93,7 +93,7 @@ class _Parser:
         )
 
     def _container(self, keys: Keys, closer: str) -> Any:
-        if len(keys) >= MOST_DEPTH:
+        if len(keys) >= MAX_DEPTH:
             raise self._document.depth_error(self.offset)
         if keys and self._text.startswith("{{", self.offset):
             raise self.unexpected("a value")

@@ -134,9 +134,9 @@ def _contradicts_precision(content: dict[str, Any], mixed_precision: str) -> boo
     if mixed_precision == "no":
         return False
     for precision in ("bf16", "fp16"):
-        if keys.given(content, f"{precision}.enabled"):
+        if keys.get_explicit(content, f"{precision}.enabled"):
             return precision != mixed_precision
-    return keys.given(content, f"{mixed_precision}.enabled") is False
+    return keys.get_explicit(content, f"{mixed_precision}.enabled") is False
 
 
 def _config_from_inline_settings(document: Document, settings: dict[str, Any]) -> dict[str, Any]:

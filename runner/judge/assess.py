@@ -36,7 +36,7 @@ class Assessment:
     """What comparing one attempt with its reference has shown."""
 
     attempt: Attempt
-    target: ReferenceKey
+    reference_key: ReferenceKey
     findings: list[Finding] = field(default_factory=list)
     deviations: dict[str, Deviation] = field(default_factory=dict)
     bands: dict[str, Band] = field(default_factory=dict)
@@ -76,7 +76,7 @@ class Assessor:
 
     def of_cell(self, cell: Cell, attempt: Attempt) -> Assessment:
         """A cell's attempt against its own stack's reference, or for a control against the baseline's run of it."""
-        key = self.references.target(cell, attempt)
+        key = self.references.key_of(cell, attempt)
         if self.references.is_the_control(cell):
             subject = Subject(attempt, cell, "the baseline")
             reference = self.references.reference("baseline", key)
@@ -230,7 +230,7 @@ def _compare_checks(assessment: Assessment, subject: Subject, reference: Attempt
             assessment.missing[name] = {_EVERYTHING}
     for name, check in assessment.checks.items():
         broken = set(check.broken)
-        if assessment.target.kind == "reference" and name in reference.checks:
+        if assessment.reference_key.kind == "reference" and name in reference.checks:
             broken -= set(reference.checks[name].broken)  # what plain PyTorch does too is no fault
         if broken:
             assessment.findings.append(findings.of_check(subject, name, check))

@@ -24,7 +24,7 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
         return StackResult(status="not run", attempts=0)
     attempt = attempts.representative.attempt
     losses = list(attempt.series("loss").values())
-    timed = [run for run in timed_runs.every(evidence, attempt.stack, cell.id) if run.status == "ok"]
+    timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
     shape = evidence.inputs.get(weights_folder(cell.model), {}).get("shape", {})
     costs = cost_figures.costs(cell, plan, attempt, timed, shape)
     return StackResult(
@@ -64,10 +64,10 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
     if assessment is None or assessment.attempt.status != "ok":
         return sentences
     facts = assessment.attempt.facts
-    reference = references.reference(assessment.attempt.stack, assessment.target)
+    reference = references.reference(assessment.attempt.stack, assessment.reference_key)
     sentences += _about_signals(cell, assessment, reference)
     sentences += facts.get("assumed", [])
-    if about_bands := references.bands(assessment.target).note:
+    if about_bands := references.bands(assessment.reference_key).note:
         sentences.append(about_bands)
     if facts.get("aborted_at_exit"):
         sentences.append(
@@ -89,7 +89,7 @@ def _about_forking(attempts: CellAttempts) -> list[str]:
     wrong = [assessment.attempt for assessment in attempts.assessments if assessment.findings]
     right = [assessment.attempt for assessment in attempts.assessments if assessment.right]
     if wrong and right and not any(attempt.cold for attempt in wrong) and all(attempt.cold for attempt in right):
-        return ["It was wrong when forked and right from a cold start. isolation=spawn tells whether the fork did it."]
+        return ["It was wrong when forked and right when spawned. isolation=spawn tells whether the fork did it."]
     return []
 
 
@@ -100,12 +100,18 @@ def _about_signals(cell: Cell, assessment: Assessment, reference: Attempt | None
     sentences += [f"The {name} probe failed ({why})." for name, why in assessment.attempt.failed_probes.items()]
     unused = reference.facts.get("unused", []) if reference else []
     if unused:
-        sentences.append(f"No gradient reaches {findings.some(unused)}, so their updates need only be finite.")
+        sentences.append(
+            f"No gradient reaches {findings.first_few_names(unused)}, so their updates need only be finite."
+        )
     unjudged = assessment.bands["update"].mostly_noise() if "update" in assessment.bands else []
     if noisy := [name for name in unjudged if name not in unused]:
-        sentences.append(f"The updates of {findings.some(noisy)} are mostly rounding noise, and cannot be judged.")
+        sentences.append(
+            f"The updates of {findings.first_few_names(noisy)} are mostly rounding noise, and cannot be judged."
+        )
     if skipped := skipped_steps(cell, assessment.attempt):
-        sentences.append(f"fp16 overflowed at step {listing(skipped)}; the {assessment.target.kind} skipped the same.")
+        sentences.append(
+            f"fp16 overflowed at step {listing(skipped)}; the {assessment.reference_key.kind} skipped the same."
+        )
     if cell.lossy:
         widths = {measure.signal: measure.lossy_band for measure in measures.MEASURES.values() if measure.lossy_band}
         stated = listing(f"{width:.0%} on {signal}" for signal, width in widths.items())

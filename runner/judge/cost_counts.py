@@ -38,7 +38,7 @@ def only_the_baseline_has(candidate: Attempt, baseline: Attempt) -> list[str]:
     return lost
 
 
-def remarks(attempt: Attempt, baseline: Attempt | None) -> Iterator[str]:
+def notes(attempt: Attempt, baseline: Attempt | None) -> Iterator[str]:
     """Notes on the costs that could not be judged, or that both stacks have."""
     for place in ("device", "host"):
         measure = f"{place}_growth"

@@ -39,12 +39,12 @@ def add(
     if not all(usable.values()):
         notes = [_UNTIMED] if timer else []
         if judged:
-            notes += cost_counts.remarks(judged[0], None)
+            notes += cost_counts.notes(judged[0], None)
         return RulingWithCosts(ruling, notes=notes)
     if "candidate" not in sides:
         timing = timer.alone(cell) if timer else TimingResult()
         ruling = _with_findings(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
-        return RulingWithCosts(ruling, timing, list(cost_counts.remarks(judged[0], None)))
+        return RulingWithCosts(ruling, timing, list(cost_counts.notes(judged[0], None)))
     baseline_is_wrong = sides["baseline"].wrong is not None
     return _against_the_baseline(ruling, cell, usable["baseline"][0], judged, baseline_is_wrong, timer, bands)
 
@@ -79,7 +79,7 @@ def _against_the_baseline(
     in_every_attempt = all(by_attempt)
     sometimes = not in_every_attempt and (not timing.findings or timing.sometimes)
     notes = [_UNTIMED] if timer and is_fixed else []
-    notes += [*cost_counts.remarks(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
+    notes += [*cost_counts.notes(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
     return RulingWithCosts(
         _with_findings(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"),
         timing,

@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.judge import shapes
 from runner.judge.deviation import Deviation
-from runner.judge.findings import WORST_TENSORS, Subject, some
+from runner.judge.findings import WORST_TENSORS, Subject, first_few_names
 from runner.judge.shapes import Recognised
 from runner.judge.verdict import Finding
 from runner.protocol.measures import Measure
@@ -84,7 +84,7 @@ def _about_tensors(title: str, against: str, when: str, share: str, tensors: lis
     if recognised.factor:
         return f"{title} are {_factor(recognised.factor)}x those of {against} {when}, in {share}"
     if recognised.shape == "frozen":
-        return f"{title} are near zero in {share} ({some(tensors)}), as if frozen"
+        return f"{title} are near zero in {share} ({first_few_names(tensors)}), as if frozen"
     verb = "are not finite" if recognised.shape == "nan" else f"leave {against}"
     return f"{title} {verb} {when} in {share}; the worst is {tensors[0]}"
 

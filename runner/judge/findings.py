@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from runner.formatting import listing, plain
+from runner.formatting import listing, strip_control_codes
 from runner.judge import measures
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
@@ -58,7 +58,7 @@ def of_failure(subject: Subject, steps: int) -> Finding:
         summary = f"Hung {when}: {attempt.summary}."
         crash_signature = "hang"
     else:
-        message = " ".join(plain(attempt.summary).split())[:_MAX_MESSAGE_LENGTH]
+        message = " ".join(strip_control_codes(attempt.summary).split())[:_MAX_MESSAGE_LENGTH]
         summary = f"Crashed {when}, first on rank {attempt.rank}: {message}"
         crash_signature = signature(message)
     step = min(steps_done + 1, steps)
@@ -75,11 +75,11 @@ def signature(message: str) -> str:
 def of_check(subject: Subject, name: str, check: Check) -> Finding:
     """The finding for a check that some tensors fail."""
     measure = measures.find_check(name, subject.attempt)
-    summary = f"{measure.title} {some(list(check.broken))} at step {check.step}."
+    summary = f"{measure.title} {first_few_names(list(check.broken))} at step {check.step}."
     return subject.finding(measure.signal, name, check.step, summary, tensors=list(check.broken[:WORST_TENSORS]))
 
 
-def some(names: list[str]) -> str:
+def first_few_names(names: list[str]) -> str:
     """The first few names for a sentence, and how many more there are."""
     shown = names[:_NAMES_IN_A_SENTENCE]
     if len(names) > len(shown):

@@ -15,6 +15,11 @@ from runner.plan.conditions import Clause, Condition
 
 _MOST_CLAUSES = 4
 _NO_EVIDENCE = ("skipped", "incomplete")
+_PREDICATES = {
+    "fixed": ("fails on the baseline", "fail on the baseline"),
+    "skipped": ("is skipped", "are skipped"),
+    "incomplete": ("is undecided", "are undecided"),
+}
 
 
 def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group]:
@@ -81,16 +86,29 @@ def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     condition = separate([cell.axes for cell in members], [cell.axes for cell in sound])
     rest = [cell for cell in others if not conditions.holds(condition, cell.axes)]
 
-    verb = {"fixed": "the baseline fails", "skipped": "skipped", "incomplete": "undecided"}.get(outcome, "fails")
-    share = f"{len(members)} of {len(members) + len(others) - len(rest)}"
-    if not condition:
-        return f"{verb} in {share} cells, and no axis sets them apart" if others else f"{verb} in {share} cells"
-    passing = sum(cell.outcome == "pass" for cell in rest)
-    if passing == len(rest):
-        about_the_rest = f"the other {passing} pass" if passing > 1 else "the other one passes"
-    else:
-        about_the_rest = f"{passing} of the other {len(rest)} pass"
-    return f"{verb} when {' and '.join(map(str, condition))}: {share}; {about_the_rest}"
+    subject = _how_many(len(members), len(members) + len(others) - len(rest))
+    singular, plural = _PREDICATES.get(outcome, ("fails", "fail"))
+    predicate = singular if len(members) == 1 else plural
+    if condition:
+        return f"{subject} with {' and '.join(map(str, condition))} {predicate}. {_about_the_rest(rest)}"
+    if others:
+        return f"{subject} {predicate}, and no axis sets {'it' if len(members) == 1 else 'them'} apart."
+    return f"{subject} {predicate}."
+
+
+def _how_many(number: int, total: int) -> str:
+    if number < total:
+        return f"{number} of the {total} cells"
+    return {1: "The one cell", 2: "Both cells"}.get(total, f"All {total} cells")
+
+
+def _about_the_rest(cells: list[CellVerdict]) -> str:
+    passing = sum(cell.outcome == "pass" for cell in cells)
+    if len(cells) == 1:
+        return "The other one passes." if passing else "The other one does not pass either."
+    if passing == len(cells):
+        return f"The other {passing} pass."
+    return f"{passing} of the other {len(cells)} {'passes' if passing == 1 else 'pass'}."
 
 
 def _symptom(verdict: CellVerdict) -> tuple[object, ...]:

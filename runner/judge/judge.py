@@ -71,16 +71,22 @@ class _Judge:
         for candidate in self._manifest.candidates:
             its_cells = [cell for cell in cells if cell.candidate == candidate.label]
             coverage = Coverage(self._manifest, self._evidence, candidate, its_cells)
-            untested += [known_issues.accept(gap, candidate.versions, waivers) for gap in coverage.untested()]
+            untested += [
+                known_issues.apply_to_untested(gap, candidate.versions, waivers) for gap in coverage.untested()
+            ]
             unused_changes[candidate.label] = coverage.unused_changes()
-            unchecked_issues += known_issues.unchecked(self._issues, self._manifest.baseline, candidate, its_cells)
+            unchecked_issues += known_issues.unchecked_issues(
+                self._issues, self._manifest.baseline, candidate, its_cells
+            )
         return Verdict(
             qualified=qualified(cells, untested),
             cells=cells,
             skipped=self._plan.skipped,
             groups=groups.gather(cells, {cell.id: cell for cell in self._plan.cells}),
             bands=self._criteria.bands,
-            stale_waivers=known_issues.stale(waivers, cells, [stack.versions for stack in self._manifest.candidates]),
+            stale_waivers=known_issues.stale_waivers(
+                waivers, cells, [stack.versions for stack in self._manifest.candidates]
+            ),
             untested=untested,
             unused_changes=unused_changes,
             unchecked_issues=unchecked_issues,
@@ -156,7 +162,7 @@ class _Judge:
         if candidate:
             return outcomes.rule(cell, baseline, candidate, self._assessor)
         ruling = outcomes.rule_alone(baseline)
-        has_a_control = baseline.representative is not None and baseline.representative.target.kind == "control"
+        has_a_control = baseline.representative is not None and baseline.representative.reference_key.kind == "control"
         if ruling.outcome == "pass" and has_a_control and self._plan.controls[cell.reference_group].id == cell.id:
             return Ruling("skipped", _CONTROL_ALONE)
         return ruling

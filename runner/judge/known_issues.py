@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from pydantic import Field, model_validator
 
 from runner.config import strict_yaml
-from runner.config.composer import SHIPPED
+from runner.config.composer import SHIPPED_CONFIG_DIR
 from runner.config.document import Document, read_within_limit
 from runner.config.record import Record, validate
 from runner.config.sections import ANY_CASE
@@ -117,7 +117,7 @@ class KnownIssue(Record):
 
 def shipped() -> list[KnownIssue]:
     """The known issues that come with the runner."""
-    return read(SHIPPED / "known_issues.yaml")
+    return read(SHIPPED_CONFIG_DIR / "known_issues.yaml")
 
 
 def read(path: Path) -> list[KnownIssue]:
@@ -155,7 +155,7 @@ def apply(
     return cell.model_copy(update={"findings": findings, **_changed_outcome(cell, findings)})
 
 
-def accept(gap: Untested, versions: Mapping[str, str], waivers: Sequence[KnownIssue]) -> Untested:
+def apply_to_untested(gap: Untested, versions: Mapping[str, str], waivers: Sequence[KnownIssue]) -> Untested:
     """Marks something untested as accepted, if a waiver names it."""
     for waiver in waivers:
         if waiver.applies_to(versions) and waiver.symptom.accepts(gap.name):
@@ -163,7 +163,7 @@ def accept(gap: Untested, versions: Mapping[str, str], waivers: Sequence[KnownIs
     return gap
 
 
-def unchecked(
+def unchecked_issues(
     issues: Sequence[KnownIssue], baseline: Stack, candidate: Stack, cells: Sequence[CellVerdict]
 ) -> list[UncheckedIssue]:
     """The issues that the candidate enters, and that none of its cells would have shown."""
@@ -181,7 +181,7 @@ def unchecked(
     return found
 
 
-def stale(
+def stale_waivers(
     waivers: Sequence[KnownIssue], cells: Sequence[CellVerdict], candidates: Sequence[Mapping[str, str]]
 ) -> list[str]:
     """A sentence for each waiver that is no longer needed. One for cells that this run did not judge is not."""

@@ -35,7 +35,7 @@ def bands(reference: Attempt, repeats: Sequence[Attempt]) -> dict[str, Band]:
     return by_name
 
 
-def parts_at_once(reference: Attempt, repeat: Attempt) -> bool:
+def differs_from_the_start(reference: Attempt, repeat: Attempt) -> bool:
     """Whether the first losses of two runs are further apart than rounding takes those of a seeded job."""
     apart = compare(repeat.traces["loss"], reference.traces["loss"], _least_band(reference, "loss"))
     early = [row for row, step in enumerate(apart.observed.steps) if step <= _CLOSE_STEPS or row == 0]

@@ -123,13 +123,13 @@ def _compare_references(cell: Cell, candidate: CellAttempts, assessor: Assessor)
     assessment = candidate.representative
     if assessment is None or assessor.references.is_the_control(cell):
         return None
-    of_candidate = assessor.references.reference(assessment.attempt.stack, assessment.target)
-    of_baseline = assessor.references.reference("baseline", assessment.target)
+    of_candidate = assessor.references.reference(assessment.attempt.stack, assessment.reference_key)
+    of_baseline = assessor.references.reference("baseline", assessment.reference_key)
     if of_candidate is None or of_baseline is None:
-        return Assessment(assessment.attempt, assessment.target, gap="one did not finish")
+        return Assessment(assessment.attempt, assessment.reference_key, gap="one did not finish")
     if not is_sound(of_baseline):
         return None
-    return assessor.of_reference(cell, assessment.target, of_candidate, of_baseline)
+    return assessor.of_reference(cell, assessment.reference_key, of_candidate, of_baseline)
 
 
 def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) -> Ruling:

@@ -79,25 +79,25 @@ class References:
         """`stacks` has their names, the baseline's first."""
         self._evidence = evidence
         self._stacks = stacks
-        self._own_controls = plan.own_controls() if plan else {}
+        self._cells_used_as_controls = plan.cells_used_as_controls() if plan else {}
         self.steps_asked = plan.steps_to_log if plan else None
         self.repeats = REPEATS if plan is None or plan.control_repeats is None else plan.control_repeats
         self.bands = functools.cache(self._measure_bands)
 
-    def target(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
+    def key_of(self, cell: Cell, attempt: Attempt) -> ReferenceKey:
         """The reference of that attempt, of whichever kind the run made. A control cannot be told to skip steps."""
         control = ReferenceKey("control", cell.reference_group)
-        if cell.reference_group in self._own_controls or self._evidence.of(self._stacks[0], control.task()):
+        if cell.reference_group in self._cells_used_as_controls or self._evidence.of(self._stacks[0], control.task()):
             return control
         return ReferenceKey("reference", cell.reference_group, skipped_steps(cell, attempt))
 
     def reference(self, stack: str, key: ReferenceKey) -> Attempt | None:
         """That stack's run of the reference, if one has ended."""
-        return self._evidence.settled(stack, self._own_controls.get(key.reference_group) or key.task())
+        return self._evidence.first_ended(stack, self._cells_used_as_controls.get(key.reference_group) or key.task())
 
     def is_the_control(self, cell: Cell) -> bool:
         """Whether the cell is its own group's control, and so is compared with the baseline's run of it."""
-        return self._own_controls.get(cell.reference_group) == cell.id
+        return self._cells_used_as_controls.get(cell.reference_group) == cell.id
 
     def repeats_of(self, cell: Cell) -> list[Attempt]:
         """The baseline's further runs of a cell that is a control."""
@@ -120,7 +120,7 @@ class References:
         reference = self.reference(stack, key) if stack else None
         if stack is None or reference is None:
             return MeasuredBands({}, f"there is no sound {key.kind} to measure noise from")
-        repeats = [self._evidence.settled(stack, key.task(number)) for number in range(1, self.repeats + 1)]
+        repeats = [self._evidence.first_ended(stack, key.task(number)) for number in range(1, self.repeats + 1)]
         sound = [repeat for repeat in repeats if repeat and is_sound(repeat) and same_inputs(repeat, reference)]
         is_a_log = bool(reference.facts.get("logged"))
         needed = self.repeats if is_a_log else _FEWEST_REPEATS
@@ -150,7 +150,7 @@ class References:
         too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
         # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
         if reference.facts["inputs"] != COMPARED_LOGS:
-            too_wide = too_wide or any(log_noise.parts_at_once(reference, repeat) for repeat in repeats)
+            too_wide = too_wide or any(log_noise.differs_from_the_start(reference, repeat) for repeat in repeats)
         note = log_noise.assumed(reference, len(repeats))
         return MeasuredBands(bands, note=note, too_wide=_UNSEEDED if too_wide else None)
 

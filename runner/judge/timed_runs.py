@@ -15,12 +15,12 @@ def task(cell_id: str, number: int) -> str:
     return f"timed.{cell_id}.{number}"
 
 
-def is_one(attempt_folder: str) -> bool:
+def is_timed_run(attempt_folder: str) -> bool:
     """Whether that attempt is a timed run."""
     return "/timed." in attempt_folder
 
 
-def every(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
+def all_attempts(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
     """All attempts at a cell's timed runs on one stack."""
     return [attempt for number in _numbers(evidence, cell_id) for attempt in evidence.of(stack, task(cell_id, number))]
 

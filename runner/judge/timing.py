@@ -60,7 +60,7 @@ class TimingJudge:
 
     def alone(self, cell: Cell) -> TimingResult:
         """With one stack, the timed runs only have to finish."""
-        runs = timed_runs.every(self.evidence, "baseline", cell.id)
+        runs = timed_runs.all_attempts(self.evidence, "baseline", cell.id)
         if failure := _failure(cell, runs):
             return TimingResult(findings=[failure], sometimes=any(run.status == "ok" for run in runs))
         done = len({run.task for run in runs if run.status == "ok"})
@@ -82,8 +82,8 @@ class TimingJudge:
 
     def _failed_runs(self, cell: Cell, stack: str, has_pairs: bool) -> TimingResult | None:
         """The result where failures among the timed runs keep them from being compared."""
-        of_baseline = timed_runs.every(self.evidence, "baseline", cell.id)
-        of_candidate = timed_runs.every(self.evidence, stack, cell.id)
+        of_baseline = timed_runs.all_attempts(self.evidence, "baseline", cell.id)
+        of_candidate = timed_runs.all_attempts(self.evidence, stack, cell.id)
         failure = _failure(cell, of_candidate)
         if failure and not _failure(cell, of_baseline):
             sometimes = any(run.status == "ok" for run in of_candidate)

@@ -114,7 +114,7 @@ class Job(Record):
         return job.model_copy(update={"root": folder.parents[1]})  # the run may have been moved
 
 
-def stored(run: RunFolder) -> list[Job]:
+def read_all(run: RunFolder) -> list[Job]:
     """Load every job of a run."""
     jobs = []
     for folder in run.job_folders():

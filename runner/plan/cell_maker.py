@@ -57,7 +57,7 @@ class CellMaker:
             ranks=cell_sizes.ranks,
             global_batch=global_batch,
             micro_batch=cell_sizes.micro_batch,
-            max_grad_norm=keys.given(ds_config, "gradient_clipping", clip_norm),
+            max_grad_norm=keys.get_explicit(ds_config, "gradient_clipping", clip_norm),
             autocast=autocast,
             ds_config=ds_config,
             reference_group=_reference_group(point, autocast, global_batch),
@@ -128,11 +128,11 @@ class CellMaker:
     def _global_batch(self, point: Point, user_config: UserConfig | None) -> int:
         micro_batches = self.context.micro_batches_per_step(point)
         content = user_config.content if user_config and not self.settings.global_batch else {}
-        micro_batch = self.settings.micro_batch or keys.given(content, "train_micro_batch_size_per_gpu")
+        micro_batch = self.settings.micro_batch or keys.get_explicit(content, "train_micro_batch_size_per_gpu")
         if micro_batch:
             return int(micro_batch * micro_batches)
 
-        global_batch = keys.given(content, "train_batch_size")
+        global_batch = keys.get_explicit(content, "train_batch_size")
         if not global_batch or global_batch % micro_batches != 0:
             global_batch = self.default_global_batch
         if point["scaling"] == "weak":

@@ -113,7 +113,7 @@ class Requested(Record):
     typed: bool = True
 
 
-class Timed(Record):
+class TimingPlan(Record):
     """How each cell is timed.
 
     Attributes:
@@ -184,7 +184,7 @@ class Plan(Record):
     data: str | None
     recipe: Recipe
     reference: Literal["auto", "process", "control"]
-    timed: Timed | None = None
+    timed: TimingPlan | None = None
     peak_tflops: float | None = None
     command: PlannedCommand | None = None
     changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)
@@ -216,18 +216,18 @@ class Plan(Record):
         """Whether a job of that many ranks has more of them than GPUs."""
         return self.shared_gpus is not None and ranks > self.shared_gpus
 
-    def on(self, stack: str, cell: Cell) -> Cell:
+    def cell_on_stack(self, stack: str, cell: Cell) -> Cell:
         """Returns the cell as `stack` runs it. It differs only for a candidate that has its own ds_config."""
         return self.changed.get(stack, {}).get(cell.id, cell)
 
-    def every_cell(self) -> list[Cell]:
+    def all_cell_variants(self) -> list[Cell]:
         """Lists the runnable cells, and their variants under each candidate's own ds_config."""
         cells = self.runnable()
         for variants in self.changed.values():
             cells.extend(variants.values())
         return cells
 
-    def own_controls(self) -> dict[str, str]:
+    def cells_used_as_controls(self) -> dict[str, str]:
         """Finds, by reference group, the id of a command's cell that is also the control, and so runs only once."""
         if not self.command:
             return {}

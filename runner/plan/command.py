@@ -140,7 +140,9 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | Non
         raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
     _check_pattern(command.pattern)
 
-    stamps = [(str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in copied(command).items()]
+    stamps = [
+        (str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in files_to_copy(command).items()
+    ]
     job = PlannedCommand(
         **command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps])
     )
@@ -200,7 +202,7 @@ def _without_comments(text: str) -> str:
     return re.sub(r"(?m)(^|\s)#.*", "", text)
 
 
-def copied(command: CommandSettings) -> dict[Path, Path]:
+def files_to_copy(command: CommandSettings) -> dict[Path, Path]:
     """Lists the files that `command.files` copies, by their names in the job's folder.
 
     Raises UsageError if a path does not exist, or if the files are too large.

@@ -13,7 +13,7 @@ from pathlib import Path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from runner.config import interpolations
-from runner.config.document import MOST_DEPTH
+from runner.config.document import MAX_DEPTH
 from runner.config.settings import LAUNCHERS
 from runner.errors import UsageError
 from runner.plan.axes import AXES
@@ -71,15 +71,15 @@ def split(arguments: Sequence[str]) -> Overrides:
         elif key in _SITE_TEXT_SETTINGS:
             overrides.for_hydra.append(f"++{key}={_quote_for_hydra(unquote(value))}")
         elif key in ("cells", "ds_config", "matrix.ds_config"):
-            overrides.text[key.removeprefix("matrix.")] = several(value)
+            overrides.text[key.removeprefix("matrix.")] = split_values(value)
         elif key == "command":
             overrides.command["run"] = value
         elif section == "command":
-            overrides.command[subkey] = several(value) if subkey == "files" else value
+            overrides.command[subkey] = split_values(value) if subkey == "files" else value
         elif key == "scenario" and value.lower() == "command":
             overrides.matrix[key] = ["command"]
         elif section == "matrix" and subkey:
-            overrides.matrix[subkey] = several(value)
+            overrides.matrix[subkey] = split_values(value)
         elif section in overrides.sides and subkey:
             overrides.sides[section][subkey] = unquote(value)
         elif key in overrides.sides and not value.startswith("{"):
@@ -92,7 +92,7 @@ def split(arguments: Sequence[str]) -> Overrides:
     return overrides
 
 
-def several(text: str) -> list[str]:
+def split_values(text: str) -> list[str]:
     """Splits `[a,b]`, `a,b` or `a` into values. Quoted text is one value, and so is a path that exists."""
     if _exists(text):
         return [text]
@@ -117,8 +117,8 @@ def _check_depth(key: str, value: str) -> None:
         elif token in ("]", "}", ")"):
             depth -= 1
         deepest = max(deepest, depth)
-    if deepest > MOST_DEPTH:
-        raise UsageError(f"{key:.60}= nests deeper than the limit of {MOST_DEPTH}. Check its brackets and dots.")
+    if deepest > MAX_DEPTH:
+        raise UsageError(f"{key:.60}= nests deeper than the limit of {MAX_DEPTH}. Check its brackets and dots.")
 
 
 def _quote_for_hydra(text: str) -> str:

@@ -14,7 +14,7 @@ from runner.plan import axes, devices, packages, requested, rules
 from runner.plan.axes import Point
 from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
-from runner.plan.cells import Cell, Plan, Skip, Timed
+from runner.plan.cells import Cell, Plan, Skip, TimingPlan
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.plan.models import Model
@@ -165,11 +165,11 @@ def _most_ranks_per_gpu(cells: list[Cell], gpu_limit: int | None) -> int:
     return max((math.ceil(cell.ranks / gpu_limit) for cell in cells), default=1)
 
 
-def _timing_plan(timing: TimingSettings, device: str) -> Timed | None:
+def _timing_plan(timing: TimingSettings, device: str) -> TimingPlan | None:
     if not timing.enabled:
         return None
     message_bytes = sorted(set(timing.message_bytes)) or _MESSAGE_BYTES[device]
-    return Timed(steps=timing.steps, warm_up=timing.warm_up, message_bytes=message_bytes)
+    return TimingPlan(steps=timing.steps, warm_up=timing.warm_up, message_bytes=message_bytes)
 
 
 def _config_warnings(

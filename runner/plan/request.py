@@ -9,7 +9,7 @@ from typing import Any
 
 from runner.config.composer import ConfigComposer
 from runner.config.record import digest, validate
-from runner.config.secrets import fit_to_show
+from runner.config.secrets import mask_override
 from runner.config.settings import Settings
 from runner.config.site import Site
 from runner.dsconfig import reader
@@ -28,7 +28,7 @@ _ADAPTER_PACKAGES = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """Everything that a command line asks for.
 
     Attributes:
@@ -53,7 +53,7 @@ def read(
     config_dirs: Sequence[Path] = (),
     gpus: int | Callable[[Settings], int] = 0,
     needs_cells: bool = True,
-) -> Request:
+) -> RunRequest:
     """Composes the settings for a command line, and plans its cells.
 
     Args:
@@ -106,7 +106,7 @@ def read(
     if not template:
         for model in plan.models.values():
             models.require_a_causal_lm(model, model.folder)
-    return Request(
+    return RunRequest(
         settings=settings.model_copy(update={"matrix": settings.matrix | parsed.matrix}),
         plan=plan,
         sides=all_sides,
@@ -212,7 +212,7 @@ def _storable_arguments(arguments: Sequence[str], config_dirs: Sequence[Path]) -
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if key.lstrip("+") != "out":
-            storable.append(f"{key}{equals}{fit_to_show(key, value)}")
+            storable.append(f"{key}{equals}{mask_override(key, value)}")
     return tuple(storable)
 
 

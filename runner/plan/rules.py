@@ -139,7 +139,7 @@ def _grad_accum_dtype(axes: Axes, context: RuleContext) -> str | None:
     config = context.configs.get(str(axes["ds_config"]))
     if config is None:
         return None
-    dtype = keys.given(config.content, "data_types.grad_accum_dtype")
+    dtype = keys.get_explicit(config.content, "data_types.grad_accum_dtype")
     if dtype is None or axes["zero_stage"] != 0 or axes["parallel"] in WITHOUT_DEEPSPEED:
         return None
     saved = user_axes.from_config(config)

@@ -12,10 +12,10 @@ from packaging.utils import InvalidName, canonicalize_name
 from pydantic import Field
 
 from runner.config.record import Record
-from runner.config.secrets import public
+from runner.config.secrets import mask_secrets
 from runner.config.site import Site
 from runner.errors import UsageError
-from runner.plan.overrides import several
+from runner.plan.overrides import split_values
 
 BASELINE = "baseline"
 _SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")
@@ -122,7 +122,7 @@ def _flatten(raw: Mapping[str, Any], role: str) -> dict[str, list[str]]:
         else:
             values = []
             for item in _as_list(value):
-                values += several(_require_text(item, f"{role}.{key}"))
+                values += split_values(_require_text(item, f"{role}.{key}"))
             if not values:
                 raise UsageError(f"{role}.{key} has no value. Give one, or leave the key out.")
             name = key if key in _SOURCES else _package_name(key, role)
@@ -141,7 +141,7 @@ def _make_side(name: str, named: dict[str, str]) -> Side:
     for variable in env:
         if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
             raise UsageError(f"'{variable}' cannot name an environment variable. Use letters, digits and _.")
-    label = name if name == BASELINE else " ".join(f"{key}={value}" for key, value in public(named).items())
+    label = name if name == BASELINE else " ".join(f"{key}={value}" for key, value in mask_secrets(named).items())
     return Side(name=name, pins=pins, sources=sources, env=env, label=label)
 
 

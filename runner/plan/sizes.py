@@ -16,7 +16,7 @@ GIB = 2**30
 _SIZE_IN_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z0-9])", re.IGNORECASE)
 
 
-def parameters(model: Model, fetched: str | None = None) -> float | None:
+def parameter_count(model: Model, fetched: str | None = None) -> float | None:
     """Estimates the number of parameters. `fetched` is the folder that a hub model was downloaded to.
 
     It takes the number in the model's file, or else works it out from its config, or else from a name like Qwen2-7B.
@@ -42,7 +42,7 @@ def hidden_size(model: Model) -> int | None:
     return None
 
 
-def least_device_bytes(cell: Cell, count: float) -> float:
+def min_device_bytes(cell: Cell, count: float) -> float:
     """Computes the bytes of weights, gradients and optimizer state on one device, for `count` parameters.
 
     Activations and buffers need more on top of that.

@@ -100,7 +100,7 @@ def cell_table(cell: CellVerdict) -> Table:
     return Table("Costs", header, rows, note)
 
 
-def scaling(cells: list[CellVerdict]) -> list[ScalingPoint]:
+def scaling_points(cells: list[CellVerdict]) -> list[ScalingPoint]:
     """Finds the scaling curves: series of timed cells that differ only in their number of nodes.
 
     Efficiency is the speed for each node, over that of the cell with the fewest nodes.
@@ -137,7 +137,7 @@ def _scaling_points(name: str, cells: list[CellVerdict]) -> Iterator[ScalingPoin
 
 
 def _scaling_table(manifest: Manifest, cells: list[CellVerdict]) -> Table:
-    points = scaling(cells)
+    points = scaling_points(cells)
     rows = []
     for point in points:
         speeds = _join_sides(f"{speed:,.0f}" for speed in point.speeds.values())

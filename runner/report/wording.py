@@ -7,7 +7,7 @@ import typing
 from collections import Counter
 from dataclasses import dataclass
 
-from runner.formatting import count, listing, plain
+from runner.formatting import count, listing, strip_control_codes
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Group, Outcome, Verdict
 from runner.store.manifest import Manifest, Stack
 
@@ -202,7 +202,7 @@ def unfinished_notice(verdict: Verdict) -> str:
 
 def shorten_traceback(traceback: str) -> str:
     """Keeps the start and the end of a long traceback, and removes a terminal's colours."""
-    lines = plain(traceback).strip().splitlines()
+    lines = strip_control_codes(traceback).strip().splitlines()
     if len(lines) > _TRACEBACK_LINES:
         lines = [*lines[:10], "  ...", *lines[10 - _TRACEBACK_LINES :]]
     return "\n".join(line[:500] for line in lines)

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from runner.config.record import digest
-from runner.config.secrets import public
+from runner.config.secrets import mask_secrets
 from runner.config.settings import Settings
 from runner.config.site import Mount
 from runner.launch.jobs import Job, JobStepLaunch
@@ -110,7 +110,7 @@ class Dispatcher:
     def _launch_of(self, step_file: Path, stack: str) -> JobStepLaunch:
         environment = self.environments[stack]
         variables = self.variables(stack)
-        secrets = {name: variables[name] for name, shown in public(variables).items() if shown != variables[name]}
+        secrets = {name: variables[name] for name, shown in mask_secrets(variables).items() if shown != variables[name]}
         containers = self.settings.site.containers
         container = environment.container
         passed = containers.pass_env
@@ -143,7 +143,9 @@ class Dispatcher:
         if site.nvme_path:
             folders.append(site.nvme_path)
         folders += workloads.of(self.manifest.plan).host_folders()
-        return container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]}).seeing(folders)
+        return container.model_copy(update={"mounts": [*container.mounts, *site.containers.mounts]}).with_mounts(
+            folders
+        )
 
     def _task(self, request: TaskRequest, evidence: Evidence, job_folder: Path) -> Task:
         """Also makes the attempt's folder."""

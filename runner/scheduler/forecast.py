@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.config.site import Site
 from runner.launch.jobs import Job
 from runner.plan import sizes
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.scheduler import pending, run_setup
 from runner.scheduler.dispatch import Dispatcher
 from runner.stacks.environment import Environment
@@ -34,13 +34,13 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
         if not known.stack_facts(stack.name)
     }
     weights = {
-        weights_folder(name): {"parameters": sizes.parameters(model, manifest.sources.get(name)) or 0}
+        weights_folder(name): {"parameters": sizes.parameter_count(model, manifest.sources.get(name)) or 0}
         for name, model in manifest.plan.models.items()
     }
     return replace(known, attempts=known.attempts | stack_checks, inputs=weights | known.inputs)
 
 
-def draft(request: Request, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:
+def draft(request: RunRequest, run: RunFolder, containers: Mapping[str, Container | None]) -> Dispatcher:
     """A dispatcher for a run whose stacks are not built. Placeholders stand for them."""
     stacks = [Stack.unknown(side.name, side.label) for side in request.sides]
     sources = {name: model.source for name, model in request.plan.models.items() if model.source}

@@ -19,7 +19,7 @@ from runner.store.job_exit import JobExit
 
 def unended(run: RunFolder) -> list[Job]:
     """The run's jobs whose exit is not recorded."""
-    return [job for job in job_files.stored(run) if JobExit.read(job.folder) is None]
+    return [job for job in job_files.read_all(run) if JobExit.read(job.folder) is None]
 
 
 def record_exit(job: Job, job_status: JobStatus) -> None:

@@ -23,7 +23,7 @@ class JobInspector:
 
     def __init__(self, run: RunFolder, trusting: bool = False) -> None:
         jobs = unended(run)
-        all_jobs = job_files.stored(run)
+        all_jobs = job_files.read_all(run)
         self.watched = run.is_owned()  # asked second, so that a controller's newest job never looks abandoned
         self.jobs = {job.name: job for job in jobs}
         self.job_statuses: dict[str, JobStatus] = {}

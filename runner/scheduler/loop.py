@@ -176,7 +176,7 @@ class Scheduler:
     def _clean_up(self) -> None:
         """Cleans up after every job again, since whoever recorded its exit may not have known the secrets."""
         variables = [self._dispatcher.variables(stack.name) for stack in self._manifest.stacks]
-        for job in job_files.stored(self._run):
+        for job in job_files.read_all(self._run):
             if JobExit.read(job.folder):
                 job_cleanup.clean_up(job, variables)
 

@@ -32,7 +32,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
     evidence = _without_earlier_failures(evidence, earlier)
     requests = []
     for stack in manifest.stacks:
-        check = evidence.settled(stack.name, STACK_CHECK)
+        check = evidence.first_ended(stack.name, STACK_CHECK)
         if check is None:
             requests.append(task_requests.stack_check(stack.name))
         elif check.status == "unusable":
@@ -40,7 +40,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
     for stack in manifest.stacks:
         for builder in compiled_ops(manifest.plan):
             request = task_requests.op(stack.name, builder)
-            build = evidence.settled(stack.name, request.task)
+            build = evidence.first_ended(stack.name, request.task)
             if not build or (build.status == "ok" and request.spec["folder"] not in evidence.inputs):
                 requests.append(request)
     for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
@@ -51,7 +51,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
 def compiled_ops(plan: Plan) -> list[str]:
     """The names of the builders of DeepSpeed's ops that any cell needs."""
     return sorted(
-        {builder for cell in plan.every_cell() for builder in builtin.compiled_ops(cell.axes, cell.ds_config)}
+        {builder for cell in plan.all_cell_variants() for builder in builtin.compiled_ops(cell.axes, cell.ds_config)}
     )
 
 
@@ -100,7 +100,7 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
             continue
         stack = names[group.candidate]
         lead = verdict.cell(group.candidate, group.cells[0]).lead
-        if lead and (timed_runs.is_one(lead.attempt) or lead.signature == ABORT_AT_EXIT):  # repeated already
+        if lead and (timed_runs.is_timed_run(lead.attempt) or lead.signature == ABORT_AT_EXIT):  # repeated already
             continue
         if not any(_was_rerun_spawned(evidence.of(stack, cell_id)) for cell_id in group.cells):
             request = workloads.of(manifest.plan).cell(stack, cells[group.cells[0]], evidence)
@@ -132,7 +132,9 @@ def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) ->
     requests = []
     for cell in manifest.plan.runnable():
         for number in range(1, count + 1):
-            if cell.scenario.trains and not evidence.settled(manifest.baseline.name, timed_runs.task(cell.id, number)):
+            if cell.scenario.trains and not evidence.first_ended(
+                manifest.baseline.name, timed_runs.task(cell.id, number)
+            ):
                 requests += [built_in.timed(stack.name, manifest.plan, cell, number) for stack in manifest.stacks]
     return requests
 
@@ -170,7 +172,7 @@ def _missing_inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[
     for stack in manifest.stacks:
         needed = workloads.of(manifest.plan).inputs(stack.name, model, manifest.sources.get(model))
         missing = [request for request in needed if request.spec["folder"] not in complete]
-        attempt = evidence.settled(stack.name, missing[0].task) if missing else None
+        attempt = evidence.first_ended(stack.name, missing[0].task) if missing else None
         if attempt is None or attempt.status == "ok":
             return missing
         failures.append(attempt)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from runner.config.record import digest
-from runner.config.secrets import public
+from runner.config.secrets import mask_secrets
 from runner.formatting import count
 from runner.protocol.files import write_atomically
 from runner.scheduler import run_setup, worker_source
@@ -77,7 +77,7 @@ class ResultCache:
         inputs = [evidence.inputs.get(spec.get(key, ""), {}).get("digest") for key in ("weights", "batches")]
         if self._must_run_afresh(stack, task, spec) or "hardware" not in stack_facts or None in inputs:
             return None
-        variables = public(run_setup.site_env(self._settings))
+        variables = mask_secrets(run_setup.site_env(self._settings))
         software = [self._worker, stack.lock.model_dump(), stack.image, stack.env, variables]
         site = [
             [stack_facts[key] for key in ("hardware", "libraries", "switches")],

@@ -10,24 +10,24 @@ from typing import Any
 import yaml
 
 from runner.config.record import digest
-from runner.config.secrets import fit_to_show, public, without_credentials
+from runner.config.secrets import mask_override, mask_secrets, without_credentials
 from runner.config.settings import Settings
 from runner.errors import UsageError
 from runner.plan import command_files
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.plan.sides import Side
 from runner.protocol.version import FORMAT
 from runner.scheduler import model_download, worker_source, workloads
 from runner.scheduler.workloads.built_in import DOCUMENTS
-from runner.stacks.prepare import Ready
-from runner.stacks.specs import Spec
+from runner.stacks.prepare import PreparedStack
+from runner.stacks.specs import StackSpec
 from runner.store.folder import RunFolder
 from runner.store.manifest import Manifest, Stack
 
 _DIFFERENCES_SHOWN = 3
 
 
-def identity(request: Request, specs: list[Spec]) -> dict[str, Any]:
+def identity(request: RunRequest, specs: list[StackSpec]) -> dict[str, Any]:
     """All that decides what is measured. A command resumes a run only if this is the same.
 
     Bands, waivers and time limits are not part of it, so they may change as a run goes on.
@@ -36,7 +36,7 @@ def identity(request: Request, specs: list[Spec]) -> dict[str, Any]:
     return {
         **{spec.name: spec.identity() for spec in specs},
         "stack": {name: without_credentials(pin) for name, pin in request.default_pins.items()},
-        "site": {"env": public(site_env(request.settings))},
+        "site": {"env": mask_secrets(site_env(request.settings))},
         "launcher": request.settings.launcher.name,
         "isolation": isolation(request),
         **plan.model_dump(exclude={"cells", "skipped", "controls", "requested", "peak_tflops", "warnings"}),
@@ -54,14 +54,14 @@ def site_env(settings: Settings) -> dict[str, str]:
     return {name: str(value) for name, value in settings.site.env.items()}
 
 
-def isolation(request: Request) -> str:
+def isolation(request: RunRequest) -> str:
     """`fork` or `spawn`. Forking is not the default on GPUs, where it has not been shown safe."""
     if request.settings.isolation:
         return request.settings.isolation
     return "fork" if workloads.of(request.plan).gains_from_forking() and not request.plan.on_gpus else "spawn"
 
 
-def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
+def find_run(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
     """The run to resume, or None where the folder is free for a new one. Raises `UsageError` if it is neither."""
     if not run.holds_a_run():
         run.check_free()
@@ -76,7 +76,7 @@ def stored(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:
     return manifest
 
 
-def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
+def describe(request: RunRequest, asked: dict[str, Any], stacks: list[Stack], sources: dict[str, str]) -> Manifest:
     """The manifest of a new run. `asked` is its `identity`, and `sources` has each pretrained model's folder."""
     return Manifest(
         id=uuid.uuid4().hex[:12],
@@ -95,21 +95,21 @@ def describe(request: Request, asked: dict[str, Any], stacks: list[Stack], sourc
 
 
 def _named(side: Side) -> dict[str, str]:
-    return {key: fit_to_show(key, value) for key, value in side.named.items()}
+    return {key: mask_override(key, value) for key, value in side.named.items()}
 
 
 def begin(
-    run: RunFolder, request: Request, asked: dict[str, Any], stacks: list[Ready], sources: dict[str, str]
+    run: RunFolder, request: RunRequest, asked: dict[str, Any], stacks: list[PreparedStack], sources: dict[str, str]
 ) -> Manifest:
     """Writes a new run's manifest. The caller holds the run's lock."""
-    if stored(run, asked):
+    if find_run(run, asked):
         raise UsageError(f"Another command began a run in {run.path} meanwhile. Repeat this one to carry it on.")
     manifest = describe(request, asked, [ready.stack for ready in stacks], sources)
     run.begin(manifest)
     return manifest
 
 
-def stage_files(run: RunFolder, request: Request) -> None:
+def stage_files(run: RunFolder, request: RunRequest) -> None:
     """Writes what the jobs need beside their stacks, and what an earlier command may not have lived to write."""
     resolved = yaml.safe_dump(_public(request.settings.model_dump()), sort_keys=False, allow_unicode=True)
     run.write("config.yaml", f"# format {FORMAT}\n{resolved}")
@@ -138,4 +138,4 @@ def _public(value: Any, key: str = "") -> Any:
         return {name: _public(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_public(item, key) for item in value]
-    return public({key: value})[key] if isinstance(value, str) else value
+    return mask_secrets({key: value})[key] if isinstance(value, str) else value

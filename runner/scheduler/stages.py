@@ -31,7 +31,11 @@ AFTER_TRAINING = (
         "some cells must be run again, to see if they end in the same way.",
         renews_tries=True,
     ),
-    Stage("Confirming from a cold start", pending.confirmations, "what blocks is not confirmed from a cold start."),
+    Stage(
+        "Rerunning failing cells in fresh processes",
+        pending.confirmations,
+        "failing cells have not yet been rerun in fresh processes.",
+    ),
     Stage("Timing", pending.timings, "more timed runs are needed."),
 )
 

@@ -44,4 +44,4 @@ class Tries:
 
 
 def _key(stack: str, task: str) -> tuple[str, str]:
-    return ("", task) if timed_runs.is_one(f"{stack}/{task}") else (stack, task)
+    return ("", task) if timed_runs.is_timed_run(f"{stack}/{task}") else (stack, task)

@@ -9,10 +9,12 @@ from dataclasses import replace
 from runner.formatting import listing
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.pins import Pin
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 
 
-def explain(spec: Spec, pins: list[Pin], installer: Installer, error: InstallerError, packages: Collection[str]) -> str:
+def explain(
+    spec: StackSpec, pins: list[Pin], installer: Installer, error: InstallerError, packages: Collection[str]
+) -> str:
     """Word the error for a stack that does not resolve: the first pin that fails alone, or else the conflict."""
     for pin in pins:
         if pin.kind == "version" and (problem := _problem_by_itself(pin, installer, packages)):

@@ -17,7 +17,7 @@ from runner.stacks.images import in_pods, runtimes, tools
 from runner.stacks.images.runtimes import Container
 from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 from runner.store.manifest import Lock
 
 _PACKAGES = "venv/lib/python*/site-packages"
@@ -47,7 +47,7 @@ def is_built(lock: Lock) -> bool:
     return cache.find("environments", _key(lock)) is not None
 
 
-def build(lock: Lock, spec: Spec, installer: Installer, container: Container | None = None) -> Environment:
+def build(lock: Lock, spec: StackSpec, installer: Installer, container: Container | None = None) -> Environment:
     """Build a lock's virtual environment in the cache, or reuse it.
 
     With a container, the environment stays on this machine, and is mounted and laid over the image's packages.
@@ -56,7 +56,7 @@ def build(lock: Lock, spec: Spec, installer: Installer, container: Container | N
     def fill(folder: Path) -> None:
         venv = folder / "venv"
         if container:
-            within = runtimes.prefix(container.seeing([folder]).outside_a_job())
+            within = runtimes.prefix(container.with_mounts([folder]).outside_a_job())
             tools.call([*within, lock.python, "-m", "venv", "--without-pip", str(venv)], "Pins cannot go over it.")
             installer.stage(venv, lock.requirements(), lock.python_version, venv)
         else:
@@ -70,17 +70,19 @@ def build(lock: Lock, spec: Spec, installer: Installer, container: Container | N
     variables = _variables(folder, container)
     if lock.base and not container:  # not even bytecode is written into the user's environment
         variables["PYTHONPYCACHEPREFIX"] = str(cache.root() / "bytecode")
-    mounted = container.seeing([folder]) if container else None
+    mounted = container.with_mounts([folder]) if container else None
     return Environment(folder / "venv/bin/python", variables | spec.env, mounted)
 
 
-def in_image(pinned: str, python: Path, spec: Spec, container: Container) -> Environment:
+def in_image(pinned: str, python: Path, spec: StackSpec, container: Container) -> Environment:
     """Describe a stack that an image holds completely. It needs only a folder to write compiled ops to."""
     folder = cache.ensure("image-state", digest([pinned, python]), lambda folder: None)
-    return Environment(python, _variables(folder, container) | spec.env, container.seeing([folder]))
+    return Environment(python, _variables(folder, container) | spec.env, container.with_mounts([folder]))
 
 
-def for_a_pod(lock: Lock, spec: Spec, installer: Installer, container: Container, python: Path | None) -> Environment:
+def for_a_pod(
+    lock: Lock, spec: StackSpec, installer: Installer, container: Container, python: Path | None
+) -> Environment:
     """Describe a stack that runs in a Kubernetes pod.
 
     Pass `python` if the image holds the whole stack. Otherwise the pins are copied in, and laid over the image.

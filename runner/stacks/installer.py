@@ -53,7 +53,7 @@ class Installer:
     python: str
     target: tuple[str, ...] = ()  # another interpreter to choose wheels for
 
-    def aimed_at(self, other: Interpreter) -> Installer:
+    def for_interpreter(self, other: Interpreter) -> Installer:
         """Return a copy that chooses wheels for an interpreter in an image, which uv cannot run."""
         glibc_minor = int(other.glibc.split(".")[1]) if other.glibc else None
         if glibc_minor:

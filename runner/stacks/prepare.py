@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from runner.config.secrets import public
+from runner.config.secrets import mask_secrets
 from runner.errors import UsageError
 from runner.formatting import count, listing
 from runner.plan import packages
@@ -22,23 +22,23 @@ from runner.stacks.images.provider import Images
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pip_settings import PipSettings
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 from runner.store.manifest import Lock, Stack
 
 Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Ready:
+class PreparedStack:
     """A stack that is built: its stored record, and how to run it."""
 
     stack: Stack
     environment: Environment
 
 
-def new(
-    asked: list[Spec], defaults: Mapping[str, str], allow_same: bool, say: Say, images: Images | None = None
-) -> list[Ready]:
+def from_pins(
+    asked: list[StackSpec], defaults: Mapping[str, str], allow_same: bool, say: Say, images: Images | None = None
+) -> list[PreparedStack]:
     """Resolve and build the stacks of a new run. The first spec is the baseline's.
 
     Every stack is resolved before any is built, so that a bad pin costs no download. Raises UsageError for a bad pin,
@@ -66,15 +66,17 @@ def new(
         image = stack_builder.image(resolved.lock, resolved.spec, changing)
         built = stack_builder.environment(resolved.lock, resolved.spec, image)
         stack = _stack_record(resolved, built, stack_builder.contents(resolved, built, image), defaults)
-        stacks.append(Ready(stack.model_copy(update={"image": image, "image_as_named": spec.image}), built))
+        stacks.append(PreparedStack(stack.model_copy(update={"image": image, "image_as_named": spec.image}), built))
     return stacks
 
 
-def again(asked: list[Spec], stored: list[Stack], say: Say, images: Images | None = None) -> list[Ready]:
+def from_locks(
+    asked: list[StackSpec], stored: list[Stack], say: Say, images: Images | None = None
+) -> list[PreparedStack]:
     """Rebuild a resumed run's stacks from its stored locks, so that `latest`, branches and tags do not move."""
     stack_builder = _StackBuilder(pip_settings.read(), images or Images(say=say), say)
     return [
-        Ready(stack, stack_builder.environment(stack.lock, replace(spec, image=stack.lock.image), stack.image))
+        PreparedStack(stack, stack_builder.environment(stack.lock, replace(spec, image=stack.lock.image), stack.image))
         for spec, stack in zip(asked, stored, strict=True)
     ]
 
@@ -85,20 +87,20 @@ class _StackBuilder:
     images: Images
     say: Say
 
-    def with_base_interpreter(self, spec: Spec) -> Spec:
+    def with_base_interpreter(self, spec: StackSpec) -> StackSpec:
         """Fill in `spec.base` from the spec's image, if it has one."""
         if spec.image is None or spec.base:
             return spec
         return replace(spec, base=self.images.interpreter(spec.image, spec.python_in_image, spec.role))
 
-    def image(self, lock: Lock, spec: Spec, changing: set[str]) -> str | None:
+    def image(self, lock: Lock, spec: StackSpec, changing: set[str]) -> str | None:
         """Return the image to run in: one built from the lock if the site has a builder, or else the base."""
         if not (lock.image and spec.base and lock.install and self.images.builds_on(lock.image)):
             return lock.image
         with self._installer(spec) as installer:
             return self.images.build(lock, spec.base, installer, changing, spec.name)
 
-    def environment(self, lock: Lock, spec: Spec, image: str | None) -> Environment:
+    def environment(self, lock: Lock, spec: StackSpec, image: str | None) -> Environment:
         """Build whatever the stack needs besides `image`."""
         container = self.images.container(image) if image else None
         image_has_it_all = image != lock.image or not lock.install
@@ -124,7 +126,7 @@ class _StackBuilder:
         return self.images.inspect(image, str(built.python), resolved.spec.role)
 
     @contextlib.contextmanager
-    def _installer(self, spec: Spec) -> Iterator[Installer]:
+    def _installer(self, spec: StackSpec) -> Iterator[Installer]:
         installer, _ = resolve.installer_for(spec, self.pip)
         try:
             for pin in spec.pins.values():
@@ -156,7 +158,7 @@ def _stack_record(
         versions=installed.versions
         | locked_versions,  # where the environment was tampered with, the worker will object
         pinned=sorted({*defaults, *spec.pins} & set(installed.versions | locked_versions)),
-        env=public(spec.env),
+        env=mask_secrets(spec.env),
         warnings=[*resolved.warnings, *overridden],
         listed=sorted(resolved.listed - (installed.dependencies() - packages.TRAINING_LIBRARIES)),
     )
@@ -174,7 +176,7 @@ def _overridden_requirements(lock: Lock, installed: Interpreter) -> list[str]:
     return warnings
 
 
-def _check_imports(spec: Spec, built: Environment, libraries: list[str], overridden: list[str]) -> None:
+def _check_imports(spec: StackSpec, built: Environment, libraries: list[str], overridden: list[str]) -> None:
     """An override may be tried, but one that leaves the stack unable to start is a mistake in the pins."""
     modules = ", ".join(name.replace("-", "_") for name in libraries)
     lazy = "from transformers import PreTrainedModel" if "transformers" in libraries else ""

@@ -20,7 +20,7 @@ from runner.stacks.installer import Installer, InstallerError, as_url
 from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.solver import Solver
-from runner.stacks.specs import Spec
+from runner.stacks.specs import StackSpec
 from runner.store.manifest import Lock
 
 
@@ -28,7 +28,7 @@ from runner.store.manifest import Lock
 class Resolved:
     """A stack's spec with the lock that it resolved to."""
 
-    spec: Spec
+    spec: StackSpec
     lock: Lock
     fixed: dict[str, str]  # the named pins and the defaults in use, with `latest` and branches frozen
     warnings: list[str]
@@ -36,13 +36,13 @@ class Resolved:
     listed: frozenset[str]  # the canonical names of the packages that its requirements file lists
 
 
-def installer_for(spec: Spec, pip: PipSettings) -> tuple[Installer, dict[str, str]]:
+def installer_for(spec: StackSpec, pip: PipSettings) -> tuple[Installer, dict[str, str]]:
     """Set up uv with every index that a stack uses. Also returns the packages that its requirements file lists."""
     own_python = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
     python = spec.base.path if spec.base and not spec.image else own_python
     installer = Installer(pip, python).with_environment(pins.git_credentials(list(spec.pins.values())))
     if spec.image and spec.base:
-        installer = installer.aimed_at(spec.base)
+        installer = installer.for_interpreter(spec.base)
     listed: dict[str, str] = {}
     if spec.requirements:
         emitted = ("--no-deps", "--emit-index-url", "--emit-find-links")
@@ -65,7 +65,7 @@ class _Wanted:
     frozen_defaults: dict[str, str]  # empty for any version
 
 
-def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline: Resolved | None) -> Resolved:
+def resolve(spec: StackSpec, defaults: Mapping[str, str], pip: PipSettings, baseline: Resolved | None) -> Resolved:
     """Resolve a stack to a lock. A candidate stays as close to `baseline` as its own pins allow.
 
     `defaults` is the default stack. Raises UsageError, naming the pin at fault, if the stack does not resolve.
@@ -102,12 +102,12 @@ def resolve(spec: Spec, defaults: Mapping[str, str], pip: PipSettings, baseline:
     return Resolved(spec, lock, user_pins | wanted.frozen_defaults, warnings, forced, frozenset(listed))
 
 
-def _preinstalled(spec: Spec) -> dict[str, str]:
+def _preinstalled(spec: StackSpec) -> dict[str, str]:
     return spec.base.versions if spec.base else {}
 
 
 def _collect_pins(
-    spec: Spec, defaults: Mapping[str, str], listed: set[str], installer: Installer, baseline: Resolved | None
+    spec: StackSpec, defaults: Mapping[str, str], listed: set[str], installer: Installer, baseline: Resolved | None
 ) -> _Wanted:
     """Decide which pins apply, and freeze each. One that is shared with the baseline keeps the baseline's value."""
     preinstalled = _preinstalled(spec)
@@ -136,7 +136,9 @@ def _collect_pins(
     return _Wanted(user_pins, default_pins, frozen_user, frozen_defaults)
 
 
-def _versions_to_keep(spec: Spec, baseline: Resolved | None, baseline_install: Mapping[str, str]) -> dict[str, str]:
+def _versions_to_keep(
+    spec: StackSpec, baseline: Resolved | None, baseline_install: Mapping[str, str]
+) -> dict[str, str]:
     """Return the versions to prefer: the baseline's, and otherwise those that the interpreter has."""
     from_baseline = dict(baseline_install)
     if baseline and spec.torch_index != baseline.spec.torch_index:
@@ -144,7 +146,7 @@ def _versions_to_keep(spec: Spec, baseline: Resolved | None, baseline_install: M
     return {name: f"=={version}" for name, version in _preinstalled(spec).items()} | from_baseline
 
 
-def _lock(spec: Spec, installer: Installer, resolved_pins: dict[str, str]) -> Lock:
+def _lock(spec: StackSpec, installer: Installer, resolved_pins: dict[str, str]) -> Lock:
     preinstalled = _preinstalled(spec)
     install = {name: pin for name, pin in resolved_pins.items() if pin != f"=={preinstalled.get(name)}"}
     return Lock(
@@ -190,7 +192,7 @@ def _freeze(pin: Pin, installer: Installer) -> str:
     return packages[pin.package]
 
 
-def _torch_index(spec: Spec, flag: str) -> list[str]:
+def _torch_index(spec: StackSpec, flag: str) -> list[str]:
     if spec.torch_index is None:
         return []
     folder = Path(spec.torch_index).expanduser()
@@ -210,7 +212,7 @@ def _torch_pin(solver: Solver, named: dict[str, str], defaults: dict[str, str]) 
     return f"=={version}" if version else ""
 
 
-def _torch_build(spec: Spec, installer: Installer, pin: str) -> str:
+def _torch_build(spec: StackSpec, installer: Installer, pin: str) -> str:
     """Asks that index alone, since across indexes the best match of a version is an arbitrary one of its builds."""
     alone = replace(installer, pip=replace(installer.pip, indexes=_torch_index(spec, "--index-url")))
     try:

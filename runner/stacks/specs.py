@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.config.secrets import public, without_credentials
+from runner.config.secrets import mask_secrets, without_credentials
 from runner.errors import UsageError
 from runner.plan.sides import Side
 from runner.stacks import interpreter, local_sources, pins
@@ -16,7 +16,7 @@ from runner.stacks.pins import Pin
 
 
 @dataclass(frozen=True)
-class Spec:
+class StackSpec:
     """What the user asked one stack to hold.
 
     `base` is an existing interpreter whose packages the stack builds on. `requirements` is a pip requirements file, and
@@ -40,7 +40,7 @@ class Spec:
             package: local_sources.content_digest(Path(pin.value)) if pin.kind == "local" else pin.value
             for package, pin in self.pins.items()
         }
-        named |= {f"env.{name}": value for name, value in public(self.env).items()}
+        named |= {f"env.{name}": value for name, value in mask_secrets(self.env).items()}
         if self.image:
             named |= {"image": self.image, "python": self.python_in_image or "the image's"}
         elif self.base:
@@ -52,16 +52,16 @@ class Spec:
         return {key: without_credentials(value) for key, value in named.items()}
 
 
-def read(sides: list[Side], site_image: str | None = None) -> list[Spec]:
+def read(sides: list[Side], site_image: str | None = None) -> list[StackSpec]:
     """Build each side's spec. The first side is the baseline, and each candidate inherits what it does not set."""
-    site_default = Spec(
+    site_default = StackSpec(
         name="", role="", label="", pins={}, base=None, requirements=None, torch_index=None, env={}, image=site_image
     )
     baseline = _spec(sides[0], site_default)
     return [baseline, *(_spec(side, baseline) for side in sides[1:])]
 
 
-def _spec(side: Side, parent: Spec) -> Spec:
+def _spec(side: Side, parent: StackSpec) -> StackSpec:
     base = parent.base
     requirements = parent.requirements
     image = parent.image
@@ -81,7 +81,7 @@ def _spec(side: Side, parent: Spec) -> Spec:
         requirements = Path(file).expanduser().absolute()
         if not requirements.is_file():
             raise UsageError(f"{side.role}.requirements={file} is not a file. Name a pip requirements file.")
-    return Spec(
+    return StackSpec(
         name=side.name,
         role=side.role,
         label=side.label,

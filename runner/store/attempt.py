@@ -113,7 +113,7 @@ class Evidence:
         own = (attempt for (name, _), attempts in self.attempts.items() if name == stack for attempt in attempts)
         return list(dict.fromkeys(change for attempt in own for change in attempt.facts.get("changes", [])))
 
-    def settled(self, stack: str, task: str) -> Attempt | None:
+    def first_ended(self, stack: str, task: str) -> Attempt | None:
         """The first attempt that ran to its own end, good or bad. One that met an unusable node comes last."""
         ended = [attempt for attempt in self.of(stack, task) if attempt.status != "lost"]
         return min(ended, key=lambda attempt: attempt.status == "unusable", default=None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from runner.config.secrets import fit_to_show
+from runner.config.secrets import mask_override
 from runner.errors import UsageError
 from runner.formatting import count, listing
 from runner.stacks import pins
@@ -276,7 +276,7 @@ def _commit_range(change: ChangePoint, repository: Repository, baseline_pin: str
 
 
 def _display_name(key: str, pin: str | None) -> str:
-    return fit_to_show(f"candidate.{key}", pin) if pin else "absent"
+    return mask_override(f"candidate.{key}", pin) if pin else "absent"
 
 
 def _short_name(revision: Revision) -> str:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from runner.config.record import Record, digest
-from runner.config.secrets import fit_to_show
+from runner.config.secrets import mask_override
 from runner.triage.target import Observation, TargetFinding
 from runner.triage.trials import Pins, Trial, Trials
 
@@ -118,4 +118,4 @@ def describe_changes(changes: Pins) -> str:
     """Names a stack by its changes to the baseline, without secrets."""
     if not changes:
         return "the baseline"
-    return " ".join(f"{key}={fit_to_show(f'candidate.{key}', value)}" for key, value in changes.items())
+    return " ".join(f"{key}={mask_override(f'candidate.{key}', value)}" for key, value in changes.items())

@@ -54,7 +54,7 @@ class TargetFinding:
     @property
     def timed(self) -> bool:
         """Whether the finding comes from a timed run."""
-        return timed_runs.is_one(self.finding.attempt)
+        return timed_runs.is_timed_run(self.finding.attempt)
 
     @property
     def needs_baseline(self) -> bool:

@@ -16,7 +16,7 @@ from pathlib import Path
 from runner.config.record import digest
 from runner.formatting import slug
 from runner.judge.verdict import Verdict
-from runner.plan.request import Request
+from runner.plan.request import RunRequest
 from runner.protocol.files import read_tail
 from runner.report import files, rerun_commands
 from runner.store.folder import RunFolder
@@ -39,7 +39,7 @@ class Trial:
 class Trials:
     """Builds the command lines of trials from the user's own, and runs them in folders under `home`."""
 
-    request: Request
+    request: RunRequest
     home: Path
     arguments: Sequence[str]  # as the user typed them
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.fake_costs import noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
 from tests.support.reports import HOSTILE, a_thousand_cells, written
-from tests.unit.judge.test_costs import noisy, timed
 
 pytestmark = pytest.mark.browser
 
@@ -47,9 +47,10 @@ def visible_cell_ids(page):
     return page.locator("#cells tbody tr:visible td:first-child").all_inner_texts()
 
 
+@pytest.mark.smoke
 def test_a_real_report_answers_on_its_first_screen_filters_and_links_to_each_cell(browser, bug_a_locally):
     with opened(browser, bug_a_locally.out) as page:
-        for words in ("Not qualified", "deepspeed 0.18.3 -> 0.18.2", "fails when hpz>1", "Not run on GPUs"):
+        for words in ("Not qualified", "deepspeed 0.18.3 -> 0.18.2", "Both cells with hpz>1 fail", "Not run on GPUs"):
             expect(page.get_by_text(words).first).to_be_in_viewport()
         assert sorted(page.locator(".tile").all_inner_texts()) == ["✓", "✓", "✕", "✕"]
         page.get_by_role("searchbox").fill("nodes=2")

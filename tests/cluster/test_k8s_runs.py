@@ -16,6 +16,7 @@ from tests.support.real_runs import blocking, eventually, on_the_cpu, qualify, s
 pytestmark = [pytest.mark.cluster, pytest.mark.k8s]
 
 
+@pytest.mark.smoke
 def test_bug_a_is_caught_across_two_nodes_with_the_local_verdict_after_detaching(
     bug_a_locally, pod_images, k8s, tmp_path
 ):

@@ -31,7 +31,7 @@ def rig(request, tmp_path):
         images = Images(Containers(runtime=runtime, convert_options=["--mksquashfs-args=-comp lz4"]))
         pinned = images.pin(lab.base)
         images.interpreter(pinned, None, "baseline")
-        container = images.container(pinned).seeing([root])
+        container = images.container(pinned).with_mounts([root])
     rig = rig_in_pods(request, root) if kind == "k8s" else Rig(kind, root, container)
     yield rig
     rig.close()

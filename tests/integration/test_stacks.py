@@ -53,7 +53,7 @@ def read_specs(*arguments):
 
 
 def build(*arguments, allow_same=False):
-    return prepare.new(read_specs(*arguments), DEFAULTS, allow_same, say=lambda message: None)
+    return prepare.from_pins(read_specs(*arguments), DEFAULTS, allow_same, say=lambda message: None)
 
 
 def value(ready, expression, module="engine"):
@@ -92,7 +92,7 @@ def test_an_override_that_leaves_the_stack_unable_to_import_is_refused(index):
 def test_latest_is_resolved_once_and_a_stored_lock_keeps_it(index):
     first = build("candidate.engine=latest")
     wheel(index, "engine", "1.11", "torch")
-    again = prepare.again(read_specs("candidate.engine=latest"), [ready.stack for ready in first], say=print)
+    again = prepare.from_locks(read_specs("candidate.engine=latest"), [ready.stack for ready in first], say=print)
     assert value(again[1], "VERSION") == "1.10"
     assert value(build("candidate.engine=latest")[1], "VERSION") == "1.11"
 
@@ -123,7 +123,7 @@ def test_a_stored_lock_is_built_again_after_the_cache_is_deleted(tmp_path):
     pin = f"baseline.engine={checkout(tmp_path / 'repo', 'MARK = 1')}"
     (first,) = build(pin)
     shutil.rmtree(cache.root())
-    assert value(prepare.again(read_specs(pin), [first.stack], say=print)[0], "MARK") == "1"
+    assert value(prepare.from_locks(read_specs(pin), [first.stack], say=print)[0], "MARK") == "1"
 
 
 def test_a_wheel_counts_by_its_content(tmp_path):
@@ -198,7 +198,7 @@ def test_torch_index_gives_its_build_of_a_torch_that_moved(requirements, tmp_pat
 
 def test_a_default_torch_that_does_not_exist_is_refused():
     with pytest.raises(UsageError, match=r"stack\.torch=2\.05 does not exist"):
-        prepare.new(read_specs(), DEFAULTS | {"torch": "2.05"}, False, say=print)
+        prepare.from_pins(read_specs(), DEFAULTS | {"torch": "2.05"}, False, say=print)
 
 
 @pytest.mark.parametrize("tuner", ["0.8", "1.0"])
@@ -273,7 +273,7 @@ def test_packages_staged_for_an_image_get_the_best_wheel_for_its_python(tmp_path
     newer = simple_index(tmp_path / "newer", "pools", "1.0", "py312-none-any", "py313-none-any")
     use_indexes(monkeypatch, newer, simple_index(tmp_path / "older", "pools", "1.0", "py310-none-any"))
     in_image = replace(interpreter.inspect(sys.executable), version="3.12.1")
-    installer = Installer(pip_settings.read(), sys.executable).aimed_at(in_image)
+    installer = Installer(pip_settings.read(), sys.executable).for_interpreter(in_image)
     installer.stage(tmp_path / "layer", "pools==1.0\n", in_image.version, tmp_path / "home")
     assert "py312-none-any" in next(tmp_path.glob("layer/**/pools/__init__.py")).read_text()
 

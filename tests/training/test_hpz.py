@@ -42,7 +42,7 @@ def test_exactly_the_hpz_cells_regress_at_step_1_on_one_node_and_on_two(downgrad
 
 def test_the_verdict_leads_with_what_broke_and_names_the_fix(downgrade):
     assert downgrade.stdout.strip().startswith("NOT QUALIFIED: deepspeed 0.18.3 -> 0.18.2")
-    assert "regression: fails when hpz>1: 2 of 2; the other 2 pass" in downgrade.stdout
+    assert "regression: Both cells with hpz>1 fail. The other 2 pass." in downgrade.stdout
     assert "Fixed in deepspeed 0.18.3" in (downgrade.out / "report.md").read_text()
     assert "\x1b" not in downgrade.stdout + downgrade.stderr
 

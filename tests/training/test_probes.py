@@ -8,7 +8,7 @@ import pytest
 from runner.judge.judge import Criteria, judge
 from runner.launch.local.launcher import LocalLauncher
 from runner.plan import request
-from runner.scheduler import pending, run_setup, task_requests, worker_source
+from runner.scheduler import pending, run_setup, task_requests, worker_source, workloads
 from runner.scheduler.dispatch import Dispatcher
 from runner.stacks import prepare, specs
 from runner.store.attempt import Evidence
@@ -22,7 +22,7 @@ class Bench:
     def __init__(self, folder, *arguments, gpus=0):
         asked = request.read(arguments, gpus=gpus)
         self.plan, self.folder = asked.plan, RunFolder(folder)
-        stacks = prepare.new(specs.read(asked.sides), asked.default_pins, False, print)
+        stacks = prepare.from_pins(specs.read(asked.sides), asked.default_pins, False, print)
         manifest = self.manifest = run_setup.begin(self.folder, asked, {}, stacks, {})
         worker_source.stage(self.folder)
         self.dispatcher = Dispatcher(self.folder, manifest, {"baseline": stacks[0].environment}, asked.settings)
@@ -44,9 +44,9 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
         "paired=[{grad_accum:[2,2,1],offload:[none,optimizer,none],hpz:[1,1,2]}]",
         "steps=5",
     )
-    watched = [task_requests.cell("baseline", bench.plan, cell, Evidence({})) for cell in bench.plan.cells]
+    watched = [workloads.of(bench.plan).cell("baseline", cell, Evidence({})) for cell in bench.plan.cells]
     bare = [replace(order, task=f"bare-{order.task}", spec=order.spec | {"probes": False}) for order in watched]
-    bench.run(task_requests.inputs("baseline", bench.manifest, "tiny-llama"))
+    bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", source=None))
     evidence = bench.run([*watched, *bare])
 
     assert len(watched) == 16
@@ -90,7 +90,7 @@ class LargestWeight(Probe):
 def test_a_probe_is_added_in_one_file_and_the_judge_holds_it_to_the_reference(tmp_path):
     bench = Bench(tmp_path, "matrix.zero_stage=2", "matrix.procs_per_node=1,2", "steps=4")
     bench.folder.write("worker/runner_worker/worker/probes/largest_weight.py", NEW_PROBE)
-    evidence = bench.run(task_requests.inputs("baseline", bench.manifest, "tiny-llama"))
+    evidence = bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", source=None))
     evidence = bench.run(pending.measurements(bench.manifest, evidence))
 
     one_rank, two_ranks = judge(bench.manifest, evidence, Criteria(), ()).cells

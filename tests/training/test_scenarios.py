@@ -101,7 +101,7 @@ def assert_only_the_candidate_crashes(cell, message):
 
 def test_a_build_that_is_killed_leaves_no_lock_to_wait_for(tmp_path):
     script = (
-        "import sys, time; from runner.worker.compat.changes import _BuildLock\n"
+        "import sys, time; from runner.worker.compat.patches import _BuildLock\n"
         "lock = _BuildLock(sys.argv[1]); lock.try_acquire(); print('building', flush=True); time.sleep(600)"
     )
 

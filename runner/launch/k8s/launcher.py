@@ -140,7 +140,9 @@ class KubernetesLauncher:
                 resources = RunResources(run.path, location)
             if resources is None or not self._may_act(resources):
                 return
-            has_unended = any(JobExit.read(job.folder) is None and _submitted_id(job) for job in job_files.stored(run))
+            has_unended = any(
+                JobExit.read(job.folder) is None and _submitted_id(job) for job in job_files.read_all(run)
+            )
             if has_unended or self._table.live():
                 resources.detach()
             else:

@@ -52,7 +52,7 @@ def _oversized_hpz(config: UserConfig, world_sizes: list[int], named_axes: Colle
 
 
 def _inconsistent_batch_sizes(config: UserConfig, world_sizes: list[int]) -> Iterator[str]:
-    global_batch, micro_batch, grad_accum = (keys.given(config.content, key) for key in BATCH_KEYS)
+    global_batch, micro_batch, grad_accum = (keys.get_explicit(config.content, key) for key in BATCH_KEYS)
     if not global_batch:
         return
     for world_size in world_sizes:

@@ -89,7 +89,7 @@ def fill_auto(
 
     Any other key that is "auto" is removed, and so gets DeepSpeed's default.
     """
-    lr = recipe.lr or keys.given(config, "optimizer.params.lr", lr)
+    lr = recipe.lr or keys.get_explicit(config, "optimizer.params.lr", lr)
     values = {
         "gradient_clipping": recipe.max_grad_norm,
         "optimizer.params.lr": lr,

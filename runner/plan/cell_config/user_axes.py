@@ -16,14 +16,14 @@ def from_config(config: UserConfig) -> Point:
     content = config.content
     zero = content["zero_optimization"]
     stage = zero.get("stage", 0)
-    autotp_size = keys.given(content, "tensor_parallel.autotp_size", 0)
+    autotp_size = keys.get_explicit(content, "tensor_parallel.autotp_size", 0)
     return {
         "zero_stage": 2 if stage == "auto" else stage,  # 2 is accelerate's default
         "offload": _offload(zero),
-        "hpz": max(1, keys.given(zero, "zero_hpz_partition_size", 1)),
+        "hpz": max(1, keys.get_explicit(zero, "zero_hpz_partition_size", 1)),
         "quantize": _quantize(zero),
         "precision": _precision(config),
-        "grad_accum": keys.given(content, "gradient_accumulation_steps", 1),
+        "grad_accum": keys.get_explicit(content, "gradient_accumulation_steps", 1),
         "parallel": "zero" if autotp_size in (0, 1) else "autotp",
         "optimizer": _optimizer(content),
         "schedule": "own" if "scheduler" in content else "warmup",
@@ -33,7 +33,7 @@ def from_config(config: UserConfig) -> Point:
 def stated_axes(config: UserConfig) -> Point:
     """Returns the config's axes without those that it leaves to the script, or to the runner's own recipe."""
     stated = from_config(config)
-    if keys.given(config.content, "gradient_accumulation_steps") is None:
+    if keys.get_explicit(config.content, "gradient_accumulation_steps") is None:
         del stated["grad_accum"]
     if auto_precisions(config) and stated["precision"] == "fp32":
         del stated["precision"]
@@ -60,8 +60,8 @@ def adjust_unnamed_axes(point: Axes, config: UserConfig, named_axes: Collection[
         changes |= {"offload": "optimizer" if offloads_optimizer else "none", "hpz": 1, "quantize": "none"}
     if point["parallel"] in axes.WITHOUT_DEEPSPEED:
         changes |= {"optimizer": "adamw", "schedule": "warmup"}
-    global_batch = keys.given(config.content, "train_batch_size")
-    micro_batch = keys.given(config.content, "train_micro_batch_size_per_gpu")
+    global_batch = keys.get_explicit(config.content, "train_batch_size")
+    micro_batch = keys.get_explicit(config.content, "train_micro_batch_size_per_gpu")
     if global_batch and micro_batch and "gradient_accumulation_steps" not in config.content:
         grad_accum, remainder = divmod(global_batch, micro_batch * ranks)
         if remainder == 0:
@@ -80,14 +80,14 @@ def _offload(zero: dict[str, Any]) -> str:
 
 def _quantize(zero: dict[str, Any]) -> str:
     for part in ("gradients", "weights"):
-        if keys.given(zero, f"zero_quantized_{part}"):
+        if keys.get_explicit(zero, f"zero_quantized_{part}"):
             return part
     return "none"
 
 
 def _precision(config: UserConfig) -> str:
     for half in ("bf16", "fp16"):
-        if keys.given(config.content, f"{half}.enabled"):
+        if keys.get_explicit(config.content, f"{half}.enabled"):
             return half
     return config.script_precision or config.precision
 
@@ -95,6 +95,8 @@ def _precision(config: UserConfig) -> str:
 def _optimizer(content: dict[str, Any]) -> str:
     if "optimizer" in content:
         return "own"
-    if "offload_optimizer" in content["zero_optimization"] and keys.given(content, "zero_force_ds_cpu_optimizer"):
+    if "offload_optimizer" in content["zero_optimization"] and keys.get_explicit(
+        content, "zero_force_ds_cpu_optimizer"
+    ):
         return "deepspeed"
     return "adamw"

@@ -134,14 +134,14 @@ def _cost_charts(cells: list[CellVerdict]) -> Iterator[Chart]:
         rows = [(cell.id, ratio) for cell in cells for ratio in cell.ratios if ratio.title == title]
         if any(ratio.low != ratio.high for _, ratio in rows):
             yield charts.ratios(title, sorted(rows, key=lambda row: -row[1].ratio)[:_MAX_RATIOS_DRAWN])
-    series = itertools.groupby(costs.scaling(cells), lambda point: point.series)
+    series = itertools.groupby(costs.scaling_points(cells), lambda point: point.series)
     for _, points in itertools.islice(series, _MAX_CELLS_DRAWN):
         yield charts.scaling(list(points))
 
 
 def _jobs_table(run: RunFolder) -> Table:
     rows = []
-    for job in job_files.stored(run):
+    for job in job_files.read_all(run):
         job_exit = JobExit.read(job.folder)
         job_id = job_exit.id if job_exit and job_exit.id else "-"
         state = str(job_exit) if job_exit else "has not ended"

@@ -52,7 +52,7 @@ class BuiltInTraining(Workload):
 
     def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
         """If an op that the cell needs has failed to compile, the task ends at once as unsupported."""
-        cell = self.plan.on(stack, cell)
+        cell = self.plan.cell_on_stack(stack, cell)
         ops = [task_requests.op(stack, builder) for builder in builtin.compiled_ops(cell.axes, cell.ds_config)]
         last_builds = [evidence.of(stack, op.task)[-1] for op in ops if evidence.of(stack, op.task)]
         unbuilt = next((_why_unbuilt(build) for build in last_builds if build.status not in ("ok", "lost")), "")
@@ -62,7 +62,7 @@ class BuiltInTraining(Workload):
 
     def reference(self, stack: str, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
         """The repeats round differently from the reference, and are otherwise the same."""
-        control = self.plan.on(stack, self.plan.controls[key.reference_group])
+        control = self.plan.cell_on_stack(stack, self.plan.controls[key.reference_group])
         members = [cell for cell in self.plan.runnable() if cell.reference_group == key.reference_group]
         task = key.task(repeat)
         if key.kind == "control":
@@ -93,7 +93,7 @@ def timed(stack: str, plan: Plan, cell: Cell, number: int) -> TaskRequest:
     """Times a cell's steps, as its part of the pair with that number."""
     assert plan.timed is not None
     scenario = cell.scenario.timed_as
-    cell = plan.on(stack, cell)
+    cell = plan.cell_on_stack(stack, cell)
     spec = _training(
         plan,
         cell,

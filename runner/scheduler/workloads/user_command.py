@@ -32,11 +32,11 @@ class UserCommand(Workload):
         return [self._weights(stack, model, source, for_a_command=True)] if "model" in self._command.uses else []
 
     def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
-        return self._run(stack, cell.id, self.plan.on(stack, cell))
+        return self._run(stack, cell.id, self.plan.cell_on_stack(stack, cell))
 
     def reference(self, stack: str, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
-        as_a_cell = self.plan.own_controls().get(key.reference_group) if repeat == 0 else None
-        control = self.plan.on(stack, self.plan.controls[key.reference_group])
+        as_a_cell = self.plan.cells_used_as_controls().get(key.reference_group) if repeat == 0 else None
+        control = self.plan.cell_on_stack(stack, self.plan.controls[key.reference_group])
         return self._run(stack, as_a_cell or key.task(repeat), control)
 
     def unfollowed(self, cell: Cell) -> str | None:
@@ -49,7 +49,7 @@ class UserCommand(Workload):
         """The command may train it for any task."""
 
     def stage_files(self, run: RunFolder) -> None:
-        for name, source in command.copied(self._command).items():
+        for name, source in command.files_to_copy(self._command).items():
             copy = run.path / _COPIED_FILES / name
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)

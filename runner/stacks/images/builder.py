@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.config.composer import SHIPPED
+from runner.config.composer import SHIPPED_CONFIG_DIR
 from runner.config.record import digest
 from runner.config.site import Engine
 from runner.protocol import startup_hook
@@ -19,7 +19,7 @@ from runner.stacks.installer import Installer
 from runner.stacks.interpreter import Interpreter
 from runner.store.manifest import Lock
 
-DOCKERFILE = SHIPPED.with_name("docker") / "Dockerfile"
+DOCKERFILE = SHIPPED_CONFIG_DIR.with_name("docker") / "Dockerfile"
 _HEAVY = re.compile(r"torch(vision|audio)?|(pytorch-)?triton|nvidia-.*|cuda-.*")
 
 

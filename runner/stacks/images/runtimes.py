@@ -33,7 +33,7 @@ class Container(Record):
     options: list[str] = Field(default_factory=list)
     python: str | None = None  # for a pod, whose mounts are copies: an interpreter that needs none of them
 
-    def seeing(self, folders: Iterable[object]) -> Container:
+    def with_mounts(self, folders: Iterable[object]) -> Container:
         """Return a copy that also mounts these folders, each at its own path."""
         mounts = {str(folder): Mount(source=str(folder), target=str(folder)) for folder in folders}
         mounts |= {mount.target: mount for mount in self.mounts if mount.target not in mounts}

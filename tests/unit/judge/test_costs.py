@@ -6,47 +6,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from runner.judge import ratios, timed_runs
+from runner.judge import ratios
 from runner.judge.known_issues import KnownIssue
 from runner.plan import flops, request
 from runner.report import costs
 from runner.scheduler import packing, pending
-from runner.store.attempt import SCALAR, Attempt, Trace
 from runner.worker import network
+from tests.support.fake_costs import MIB, RANK_FACTS, clocked, costing, noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
-
-SEAT = {"rank": 0, "machine": "m1", "hardware": "A100", "transport": "IB", "libraries": {}}
-MIB = 2**20
-
-
-def series(values):
-    return Trace(tuple(range(1, len(values) + 1)), SCALAR, np.reshape(values, (-1, 1, 1)).astype(float))
-
-
-def costing(calls=60, sent=MIB, growth=(0,) * 12, attempt=None, **seat):
-    attempt = attempt or healthy(20)
-    traces = {"collectives": [calls] * 12, "collectives.all_gather": [calls - 2] * 12, "collective_bytes": [sent] * 12}
-    traces = {name: series(values) for name, values in (traces | {"host_growth": growth}).items()}
-    return replace(attempt, traces=attempt.traces | traces, rank_facts=(SEAT | seat,))
-
-
-def clocked(times, peak=1000 * MIB, job="jobs/1", measure="step_time", **seat):
-    traces = {measure: series(np.broadcast_to(times, 20)), "peak_device_bytes": series([peak])}
-    return Attempt("", "", 1, "ok", traces=traces, job=job, rank_facts=(SEAT | seat,))
-
-
-def timed(pairs, *arguments):
-    run = Run("timing.enabled=true", *(arguments or ["matrix.zero_stage=2"]))
-    for cell in run.plan.cells:
-        for number, pair in enumerate(pairs(cell) if callable(pairs) else pairs, start=1):
-            for stack, attempt in zip(("baseline", "candidate"), pair, strict=True):
-                run.set(stack, attempt, task=timed_runs.task(cell.id, number))
-    return run
-
-
-def noisy(factor, noise, count, seed=0):
-    wobble = np.exp(np.random.default_rng(seed).normal(0, noise, count))
-    return [(clocked(0.1), clocked(0.1 * factor * one)) for one in wobble]
 
 
 def both(theirs, ours):
@@ -88,7 +55,7 @@ def test_a_fix_may_cost_more_and_a_count_that_only_the_baseline_has_is_no_pass()
 def test_a_fix_excuses_no_leak_and_what_the_baseline_could_not_count_is_said():
     wrong = costing(attempt=scaled(healthy(), 0.25, "grad_norm"))
     assert both(wrong, costing(growth=[MIB] * 12)).outcome == "regression"
-    cell = both(replace(healthy(20), rank_facts=(SEAT,)), costing(growth=[9 * MIB] * 12))
+    cell = both(replace(healthy(20), rank_facts=(RANK_FACTS,)), costing(growth=[9 * MIB] * 12))
     assert cell.lead.signal == "memory"
     assert "Collectives were not compared" in " ".join(cell.notes)
     assert both(costing(), costing(transport=None)).outcome == "incomplete"
@@ -194,7 +161,9 @@ def test_weak_scaling_grows_the_batch_and_efficiency_is_by_node():
             facts = {"inputs": "same", "tokens_per_step": 32 * cell.global_batch}
             run.set(stack, replace(healthy(20), facts=facts), task=cell.id)
     assert [cell.global_batch for cell in run.plan.cells] == [16, 16, 32]
-    points = [(one.series[-4:], one.nodes, one.efficiencies["candidate"]) for one in costs.scaling(run.verdict().cells)]
+    points = [
+        (one.series[-4:], one.nodes, one.efficiencies["candidate"]) for one in costs.scaling_points(run.verdict().cells)
+    ]
     assert points == [("rong", 1, 1), ("rong", 2, pytest.approx(0.8)), ("weak", 1, 1), ("weak", 2, pytest.approx(0.8))]
 
 

@@ -7,7 +7,7 @@ from runner.errors import UsageError
 from runner.judge import noise, tokens
 from runner.judge.measures import MEASURES
 from runner.judge.references import ReferenceKey
-from runner.scheduler import pending, task_requests
+from runner.scheduler import pending, workloads
 from runner.store.attempt import SCALAR, Check, Evidence, Trace
 from tests.support.fake_evidence import Run, ended, healthy, scaled, without
 
@@ -190,7 +190,7 @@ def test_cells_that_fail_alike_are_grouped_under_the_simplest_condition():
         if cell.axes["zero_stage"] == 2 and cell.axes["grad_accum"] > 1:
             run.set("candidate", QUARTER, task=cell.id)
     (group,) = run.verdict().groups
-    assert group.condition == "fails when zero_stage=2 and grad_accum>1: 4 of 4; the other 20 pass"
+    assert group.condition == "All 4 cells with zero_stage=2 and grad_accum>1 fail. The other 20 pass."
 
     (order,) = pending.confirmations(run.manifest, run.evidence, run.verdict())
     assert order.stack == "candidate"
@@ -299,7 +299,7 @@ def test_without_the_repeat_in_higher_precision_only_what_no_rounding_explains_b
 def test_the_repeat_in_higher_precision_takes_half_the_rows_and_a_kernel_that_has_fp32():
     plan = Run("matrix.precision=bf16", "matrix.attention=flash").plan
     specs = {
-        kind: task_requests.reference("baseline", plan, ReferenceKey(kind, plan.cells[0].reference_group), 4, "").spec
+        kind: workloads.of(plan).reference("baseline", ReferenceKey(kind, plan.cells[0].reference_group), 4, "").spec
         for kind in ("reference", "control")
     }
     assert specs["reference"]["micro_batch"] == plan.cells[0].micro_batch // 2

@@ -1,10 +1,6 @@
 """Several ranks on one GPU, as far as that can be told without one. tests/training/test_gpu.py has real runs."""
 
-import json
-import os
-import shlex
-import subprocess
-import sys
+import re
 
 import pytest
 
@@ -47,27 +43,18 @@ def test_sharing_is_refused_where_it_cannot_work(arguments, cause):
         request.read(["matrix.zero_stage=3", "ranks_per_gpu=2", *arguments], gpus=1)
 
 
-def variables_of_each_node(monkeypatch, folder, visible, *arguments):
+def widest_job(monkeypatch, folder, visible, *arguments):
+    """Its placement, and the GPUs that the launcher gives each of its nodes."""
     monkeypatch.setattr(gpus, "visible", lambda: visible)
     draft = forecast.draft(request.read(arguments, gpus=len(visible)), RunFolder(folder), {})
-    widest, _ = forecast.jobs(draft, None)[-1]
-    (script,) = LocalLauncher().scripts([widest])
-    return [dict(word.split("=", 1) for word in shlex.split(line) if "=" in word) for line in script.splitlines()]
-
-
-def as_a_rank_sees_them(variables, rank, local_rank):
-    program = (
-        "import json, os; from runner.worker import devices; "
-        f"devices.share_a_gpu({rank}, {local_rank}); print(json.dumps(dict(os.environ)))"
-    )
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": variables["CUDA_VISIBLE_DEVICES"]}
-    return json.loads(subprocess.check_output([sys.executable, "-c", program], env=environment))
+    job, _ = forecast.jobs(draft, None)[-1]
+    (script,) = LocalLauncher().scripts([job])
+    return job.placement, [names.split(",") for names in re.findall(r"CUDA_VISIBLE_DEVICES=(\S+)", script)]
 
 
 def test_ranks_are_spread_evenly_and_each_is_a_host_of_its_own(monkeypatch, tmp_path):
-    nodes = variables_of_each_node(monkeypatch, tmp_path, ["5", "7"], "matrix.nodes=2", "ranks_per_gpu=3")
-    assert [node["QUALIFY_SHARED_GPUS"] for node in nodes] == ["1", "1"]
-    ranks = [as_a_rank_sees_them(nodes[rank // 3], rank, rank % 3) for rank in range(6)]
+    placement, nodes = widest_job(monkeypatch, tmp_path, ["5", "7"], "matrix.nodes=2", "ranks_per_gpu=3")
+    ranks = [placement.rank_variables(nodes[rank // 3], rank, rank % 3) for rank in range(6)]
     assert [rank["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["5", "7", "5", "7", "5", "7"]
     assert {rank["LOCAL_RANK"] for rank in ranks} == {"0"}
     assert len({rank["NCCL_HOSTID"] for rank in ranks}) == 6
@@ -75,9 +62,9 @@ def test_ranks_are_spread_evenly_and_each_is_a_host_of_its_own(monkeypatch, tmp_
 
 def test_ranks_that_each_have_a_gpu_are_left_as_they_are(monkeypatch, tmp_path):
     arguments = ("matrix.nodes=2", "procs_per_node=2", "ranks_per_gpu=2")
-    nodes = variables_of_each_node(monkeypatch, tmp_path, ["0", "1", "2", "3"], *arguments)
-    assert [node["CUDA_VISIBLE_DEVICES"] for node in nodes] == ["0,1", "2,3"]
-    assert "QUALIFY_SHARED_GPUS" not in nodes[0]
+    placement, nodes = widest_job(monkeypatch, tmp_path, ["0", "1", "2", "3"], *arguments)
+    assert nodes == [["0", "1"], ["2", "3"]]
+    assert placement.rank_variables(nodes[1], 3, 1) == {}
 
 
 def test_the_report_says_that_ranks_shared_a_gpu():

@@ -33,7 +33,7 @@ def test_cells_that_must_agree_share_a_control_which_is_one_of_them():
         (2, "1e-4"),
         (2, "0.5"),
     ]
-    assert list(plan.own_controls().values()) == [cell.id for cell in plan.cells[2:]]
+    assert list(plan.cells_used_as_controls().values()) == [cell.id for cell in plan.cells[2:]]
 
 
 def test_auto_is_left_to_the_script(tmp_path):

@@ -8,7 +8,7 @@ from runner.dsconfig import reader
 from runner.errors import UsageError
 from runner.plan import request
 from runner.plan.cell_config import builtin
-from runner.scheduler import task_requests
+from runner.scheduler import workloads
 from runner.store.attempt import Evidence
 
 CLEAN = {
@@ -204,7 +204,7 @@ def test_where_the_reference_cannot_follow_each_cell_is_its_own_control(saved):
 def test_a_candidate_can_have_a_config_of_its_own(saved):
     first, second = (saved({"zero_optimization": {"stage": stage}}, f"{stage}.json") for stage in (2, 3))
     plan = request.read([f"baseline.ds_config={first}", f"candidate.ds_config={second}"]).plan
-    specs = [task_requests.cell(stack, plan, plan.cells[0], Evidence({})).spec for stack in ("baseline", "candidate")]
+    specs = [workloads.of(plan).cell(stack, plan.cells[0], Evidence({})).spec for stack in ("baseline", "candidate")]
     assert [(spec["ds_config"]["zero_optimization"]["stage"], spec["global_batch"]) for spec in specs] == [
         (2, 16),
         (3, 16),

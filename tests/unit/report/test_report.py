@@ -10,9 +10,9 @@ from runner.judge import known_issues
 from runner.plan import request
 from runner.report import history, markdown, rerun_commands
 from runner.scheduler import run_setup
+from tests.support.fake_costs import noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
 from tests.support.reports import HOSTILE, a_thousand_cells, written
-from tests.unit.judge.test_costs import noisy, timed
 
 
 def test_the_verdict_is_strict_json_in_the_form_of_the_contract(tmp_path):

@@ -76,7 +76,7 @@ def test_parameters_are_counted_from_a_config_or_read_from_a_name(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(llama_3_8b | {"intermediate_size": 14336, "vocab_size": 128256}))
 
     def counted(source):
-        return sizes.parameters(Model(source=source, lr=1, bucket_size=1))
+        return sizes.parameter_count(Model(source=source, lr=1, bucket_size=1))
 
     assert counted(str(tmp_path)) == pytest.approx(8.03e9, rel=0.001)
     assert [counted(name) for name in ("a/Qwen2.5-0.5B", "a/Small-24B-Base-2501", "a/gpt2")] == [5e8, 24e9, None]

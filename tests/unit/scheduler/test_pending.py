@@ -3,7 +3,8 @@
 import pytest
 
 from runner.plan import request
-from runner.scheduler import forecast, pending, task_requests
+from runner.scheduler import forecast, pending
+from runner.scheduler.workloads.built_in import UNBUILT
 from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import RunFolder
 
@@ -33,7 +34,7 @@ def test_a_build_that_was_lost_makes_a_cell_wait_for_it_and_not_skip(cell_order)
 
 def test_a_cell_skipped_for_its_op_runs_once_the_op_builds(cell_order):
     reason = cell_order(op=[("crash",)]).spec["unbuilt_op"]
-    assert reason.startswith(task_requests.UNBUILT)
+    assert reason.startswith(UNBUILT)
     assert cell_order(op=[("crash",)], cell=[("unsupported", reason)]) is None
     assert cell_order(op=[("crash",), ("ok",)], cell=[("unsupported", reason)]).spec["unbuilt_op"] == ""
 

@@ -7,7 +7,7 @@ import pytest
 
 from runner.plan import request
 from runner.protocol.messages import Result
-from runner.scheduler import forecast, task_requests, worker_source
+from runner.scheduler import forecast, task_requests, worker_source, workloads
 from runner.scheduler.result_cache import ResultCache
 from runner.store.collect import Collector
 from runner.store.folder import AttemptSpec, RunFolder
@@ -28,7 +28,7 @@ class Stored:
 
     def order(self, stack="baseline"):
         plan = self.draft.manifest.plan
-        return task_requests.cell(stack, plan, plan.cells[0], None)
+        return workloads.of(plan).cell(stack, plan.cells[0], None)
 
     def ran(self, order, record=SEAT, status="ok"):
         folder = self.run.new_attempt(order.stack, order.task, AttemptSpec("t", [1], False, "", order.spec))

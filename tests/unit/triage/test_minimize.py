@@ -10,7 +10,7 @@ import pytest
 
 from runner.dsconfig import keys
 from runner.plan import request
-from runner.scheduler import task_requests
+from runner.scheduler import workloads
 from runner.triage import target
 from runner.triage.reductions import CellSetup
 from runner.triage.reproducer import checks, folder
@@ -72,7 +72,7 @@ def test_a_script_is_python_that_defines_all_it_uses_or_there_is_a_reason(driver
     assert (checks.why_no_script(finding) is None) == has_script
     if has_script:
         script = folder.render_script(
-            finding, task_requests.cell("candidate", run.plan, finding.cell, run.evidence).spec, None
+            finding, workloads.of(run.plan).cell("candidate", finding.cell, run.evidence).spec, None
         )
         assert not [
             node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.ImportFrom) and "runner" in node.module

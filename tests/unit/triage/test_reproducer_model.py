@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from runner.protocol import model_loading
-from runner.scheduler import task_requests
+from runner.scheduler import workloads
 from runner.triage import target
 from runner.triage.reproducer import folder
 from tests.support.fake_evidence import Run, healthy, scaled
@@ -25,7 +25,7 @@ def arguments_of_from_pretrained(transformers_version):
     """Runs the script's `load_model` against a stand-in for transformers."""
     run = Run().set("candidate", scaled(healthy(), 2, "loss"))
     finding = target.choose(run.manifest, run.verdict())
-    spec = task_requests.cell("candidate", run.plan, finding.cell, run.evidence).spec
+    spec = workloads.of(run.plan).cell("candidate", finding.cell, run.evidence).spec
     script = ast.parse(folder.render_script(finding, spec, None))
     (load_model,) = (node for node in script.body if getattr(node, "name", None) == "load_model")
 
