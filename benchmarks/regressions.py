@@ -17,7 +17,7 @@ from runner.judge.known_issues import Symptom
 from runner.judge.measures import OF_COSTS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan import conditions, request
-from runner.plan.axes import DEFAULTS
+from runner.plan.axes import BUILT_IN
 from runner.plan.cells import Cell
 
 
@@ -130,7 +130,7 @@ def main() -> int:
 def _plainest(cells: list[Cell], fault: Fault) -> Cell:
     condition = conditions.parse(fault.where, fault.name)
     matching = [cell for cell in cells if conditions.holds(condition, cell.axes)]
-    return min(matching, key=lambda cell: sum(value != DEFAULTS[name] for name, value in cell.axes.items()))
+    return min(matching, key=lambda cell: sum(value != BUILT_IN.defaults[name] for name, value in cell.axes.items()))
 
 
 def _run(out: Path, cells: list[tuple[Fault, Cell]], towards_bad: bool) -> dict[str, CellVerdict]:

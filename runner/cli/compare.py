@@ -43,7 +43,9 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(f"{of_a_run} is a run and {other} is not. Give two runs, or two logs.")
     else:
         precision = (
-            str(axes.parse("precision", settings["precision"], "compare")) if "precision" in settings else "unknown"
+            str(axes.BUILT_IN.parse("precision", settings["precision"], "compare"))
+            if "precision" in settings
+            else "unknown"
         )
         repeats = split_values(settings["repeats"]) if "repeats" in settings else []
         manifest = log_files.store(run, names, repeats, settings.get("pattern"), precision)

@@ -50,7 +50,7 @@ def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:
     own: dict[str, object] = {
         "id": _CELL,
         "reference_group": _CELL,
-        "axes": axes.DEFAULTS | {"scenario": "command"},
+        "axes": axes.BUILT_IN.defaults | {"scenario": "command"},
         "ds_config": None,
         "shown": [],
     }

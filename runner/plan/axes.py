@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from runner.dsconfig.reader import NO_CONFIG
@@ -28,6 +28,7 @@ class Axis:
         tag: The format of its value in a cell's id.
         always_tagged: Whether the id shows even its default. Most axes do not, so that a new axis changes no id.
         changes_result: Whether cells that differ on it train differently, and so cannot share a reference.
+        dot_in_tag: What stands for a dot in its tag. With `p`, 0.5 shows as 0p5, and needs no digest to be safe.
     """
 
     default: Value
@@ -36,79 +37,107 @@ class Axis:
     tag: str = "{}"
     always_tagged: bool = False
     changes_result: bool = False
+    dot_in_tag: str = "."
 
 
-AXES: dict[str, Axis] = {
-    "model": Axis("tiny-llama", always_tagged=True, changes_result=True),
-    "zero_stage": Axis(3, (0, 1, 2, 3), tag="z{}", always_tagged=True),
-    "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
-    "hpz": Axis(1, ("node",), takes_counts=True, tag="hpz{}"),
-    "nodes": Axis(1, takes_counts=True, tag="n{}", always_tagged=True),
-    "procs_per_node": Axis("default", ("default",), takes_counts=True, tag="p{}"),
-    "precision": Axis("fp32", ("fp32", "bf16", "fp16"), always_tagged=True, changes_result=True),
-    "grad_accum": Axis(1, takes_counts=True, tag="ga{}"),
-    "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
-    "scenario": Axis("train", tuple(SCENARIOS), changes_result=True),
-    "resume_from": Axis("step", ("step", "epoch", "universal")),
-    "parallel": Axis("zero", ("zero", "ddp", "tp", "autotp", "fsdp2")),
-    "adapter": Axis("none", ("none", "lora", "qlora"), changes_result=True),
-    "attention": Axis("sdpa", ("eager", "sdpa", "flash")),
-    "quantize": Axis("none", ("none", "weights", "gradients"), tag="quantize_{}"),
-    "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed", "own"), tag="optim_{}", changes_result=True),
-    "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant")),
-    "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
-    "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
-    "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
-    "scaling": Axis("strong", ("strong", "weak")),
-    "ds_config": Axis(NO_CONFIG),  # the name of a file of ds_config=
-}
+class AxisSet(Mapping[str, Axis]):
+    """The axes of one plan by name, in the order in which they show in a cell's id.
+
+    In the methods, `where` is the setting that named the axis, such as `matrix`, for the error message.
+    """
+
+    def __init__(self, axes: Mapping[str, Axis]) -> None:
+        self._axes = dict(axes)
+        self.defaults: Point = {name: axis.default for name, axis in axes.items()}
+
+    def __getitem__(self, name: str) -> Axis:
+        return self._axes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._axes)
+
+    def __len__(self) -> int:
+        return len(self._axes)
+
+    def with_axes(self, more: Mapping[str, Axis]) -> AxisSet:
+        """Returns a set with further axes after these."""
+        return AxisSet({**self._axes, **more})
+
+    def changing_the_result(self) -> list[str]:
+        """Lists the axes on which cells must agree to share a reference."""
+        return [name for name, axis in self._axes.items() if axis.changes_result]
+
+    def find(self, name: str, where: str) -> Axis:
+        """Looks up an axis, or raises UsageError."""
+        if name not in self._axes:
+            raise UsageError(f"{where}.{name} is not an axis. {choose_from(name, self._axes, f'{where}.')}")
+        return self._axes[name]
+
+    def parse(self, name: str, raw: object, where: str) -> Value:
+        """Converts what the user wrote into a value of the axis `name`, or raises UsageError."""
+        axis = self.find(name, where)
+        if isinstance(raw, bool):
+            hint = "1 is off" if axis.takes_counts else choose_from(raw, axis.choices)
+            raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which no axis takes. {hint}")
+
+        text = "none" if raw is None else str(raw).strip()
+        takes_any_name = not axis.choices and not axis.takes_counts
+        if takes_any_name and text and isinstance(raw, str):
+            return text
+
+        value: Value = int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text.lower()
+        is_count = isinstance(value, int) and value >= 1
+        if value in axis.choices or (axis.takes_counts and is_count):
+            return value
+        raise UsageError(f"{where}.{name}={text} is not valid. {_valid_values_hint(axis, text)}")
+
+    def parse_all(self, name: str, raw: object, where: str) -> list[Value]:
+        """Converts one value, or a list of them, as `parse` does. An empty list raises UsageError."""
+        items = raw if isinstance(raw, list) else [raw]
+        if not items:
+            raise UsageError(f"{where}.{name} has no values, which would leave no cells. Give at least one.")
+        return [self.parse(name, item, where) for item in items]
+
+    def label(self, point: Axes, names: Iterable[str] | None = None) -> str:
+        """Builds a cell's id, such as `tiny-llama-z3-hpz2-n2-fp32`, from all axes or some. It is safe in a path."""
+        tags = []
+        for name in self._axes if names is None else names:
+            axis = self._axes[name]
+            if axis.always_tagged or point.get(name, axis.default) != axis.default:
+                tags.append(axis.tag.format(slug(str(point[name]).replace(".", axis.dot_in_tag))))
+        return "-".join(tags)
+
+
+BUILT_IN = AxisSet(
+    {
+        "model": Axis("tiny-llama", always_tagged=True, changes_result=True),
+        "zero_stage": Axis(3, (0, 1, 2, 3), tag="z{}", always_tagged=True),
+        "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
+        "hpz": Axis(1, ("node",), takes_counts=True, tag="hpz{}"),
+        "nodes": Axis(1, takes_counts=True, tag="n{}", always_tagged=True),
+        "procs_per_node": Axis("default", ("default",), takes_counts=True, tag="p{}"),
+        "precision": Axis("fp32", ("fp32", "bf16", "fp16"), always_tagged=True, changes_result=True),
+        "grad_accum": Axis(1, takes_counts=True, tag="ga{}"),
+        "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
+        "scenario": Axis("train", tuple(SCENARIOS), changes_result=True),
+        "resume_from": Axis("step", ("step", "epoch", "universal")),
+        "parallel": Axis("zero", ("zero", "ddp", "tp", "autotp", "fsdp2")),
+        "adapter": Axis("none", ("none", "lora", "qlora"), changes_result=True),
+        "attention": Axis("sdpa", ("eager", "sdpa", "flash")),
+        "quantize": Axis("none", ("none", "weights", "gradients"), tag="quantize_{}"),
+        "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed", "own"), tag="optim_{}", changes_result=True),
+        "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant")),
+        "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
+        "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
+        "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
+        "scaling": Axis("strong", ("strong", "weak")),
+        "ds_config": Axis(NO_CONFIG),  # the name of a file of ds_config=
+    }
+)
+
 WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")  # values of `parallel`
 OFFLOADS_OPTIMIZER = ("optimizer", "all", "nvme")  # values of `offload`
 OFFLOADS_PARAMETERS = ("param", "all", "nvme")
-DEFAULTS: dict[str, Value] = {name: axis.default for name, axis in AXES.items()}
-
-
-def find(name: str, where: str) -> Axis:
-    """Looks up an axis, or raises UsageError. `where` is the setting that named it, such as `matrix`."""
-    if name not in AXES:
-        raise UsageError(f"{where}.{name} is not an axis. {choose_from(name, AXES, f'{where}.')}")
-    return AXES[name]
-
-
-def parse(name: str, raw: object, where: str) -> Value:
-    """Converts what the user wrote into a value of the axis `name`, or raises UsageError."""
-    axis = find(name, where)
-    if isinstance(raw, bool):
-        hint = "1 is off" if axis.takes_counts else choose_from(raw, axis.choices)
-        raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which no axis takes. {hint}")
-
-    text = "none" if raw is None else str(raw).strip()
-    takes_any_name = not axis.choices and not axis.takes_counts
-    if takes_any_name and text and isinstance(raw, str):
-        return text
-
-    value: Value = int(text) if re.fullmatch(r"[0-9]{1,9}", text) else text.lower()
-    is_count = isinstance(value, int) and value >= 1
-    if value in axis.choices or (axis.takes_counts and is_count):
-        return value
-    raise UsageError(f"{where}.{name}={text} is not valid. {_valid_values_hint(axis, text)}")
-
-
-def _valid_values_hint(axis: Axis, text: str) -> str:
-    if axis.takes_counts:
-        alternatives = "".join(f", or {choice}" for choice in axis.choices)
-        return f"Use a whole number from 1{alternatives}."
-    if axis.choices:
-        return choose_from(text, axis.choices)
-    return "Give a name."
-
-
-def parse_all(name: str, raw: object, where: str) -> list[Value]:
-    """Converts one value, or a list of them, as `parse` does. An empty list raises UsageError."""
-    items = raw if isinstance(raw, list) else [raw]
-    if not items:
-        raise UsageError(f"{where}.{name} has no values, which would leave no cells. Give at least one.")
-    return [parse(name, item, where) for item in items]
 
 
 def ranks_per_node(point: Axes, default: int) -> int:
@@ -131,11 +160,10 @@ def resolve(point: Axes, procs_per_node: int) -> Point:
     return resolved
 
 
-def label(axes: Axes, names: Iterable[str] = AXES) -> str:
-    """Builds a cell's id from the axes in `names`, such as `tiny-llama-z3-hpz2-n2-fp32`. It is safe in a path."""
-    tags = []
-    for name in names:
-        axis = AXES[name]
-        if axis.always_tagged or axes.get(name, axis.default) != axis.default:
-            tags.append(axis.tag.format(slug(str(axes[name]))))
-    return "-".join(tags)
+def _valid_values_hint(axis: Axis, text: str) -> str:
+    if axis.takes_counts:
+        alternatives = "".join(f", or {choice}" for choice in axis.choices)
+        return f"Use a whole number from 1{alternatives}."
+    if axis.choices:
+        return choose_from(text, axis.choices)
+    return "Give a name."

@@ -12,7 +12,7 @@ from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
 from runner.plan import axes, rules, sizes
-from runner.plan.axes import Point
+from runner.plan.axes import AxisSet, Point
 from runner.plan.cell_config import builtin, overlay, reference_settings
 from runner.plan.cell_config.builtin import Sizes
 from runner.plan.cells import Cell
@@ -21,7 +21,6 @@ from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
 
 _INACTIVE_CLIP_NORM = 1e6  # the clipping code still runs, but no gradient is this large
-_REFERENCE_GROUP_AXES = [name for name, axis in axes.AXES.items() if axis.changes_result]
 _CONTROL_AXES: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
 
 
@@ -52,7 +51,7 @@ class CellMaker:
         _require_sections(point, ds_config or {})
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
         cell = Cell(
-            id=axes.label(point),
+            id=self.matrix.axis_set.label(point),
             axes=point,
             ranks=cell_sizes.ranks,
             global_batch=global_batch,
@@ -60,7 +59,7 @@ class CellMaker:
             max_grad_norm=keys.get_explicit(ds_config, "gradient_clipping", clip_norm),
             autocast=autocast,
             ds_config=ds_config,
-            reference_group=_reference_group(point, autocast, global_batch),
+            reference_group=_reference_group(self.matrix.axis_set, point, autocast, global_batch),
             cannot_run=self._why_too_few_gpus(cell_sizes.ranks),
         )
         if self.template:
@@ -79,9 +78,9 @@ class CellMaker:
         if self.template:
             point = self.template.control_point(members) | overrides
         elif largest.unfollowed:
-            point = _reference_point(largest.axes) | {"resume_from": "step"}
+            point = _reference_point(self.matrix.axis_set, largest.axes) | {"resume_from": "step"}
         else:
-            point = _reference_point(largest.axes) | _CONTROL_AXES
+            point = _reference_point(self.matrix.axis_set, largest.axes) | _CONTROL_AXES
             if largest.axes["parallel"] == "zero":
                 point["zero_stage"] = 3
             point |= overrides
@@ -89,7 +88,7 @@ class CellMaker:
         if overrides:
             problem = rules.why_invalid(point, replace(self.context, global_batch=largest.global_batch))
             if problem:
-                raise UsageError(f"The control cell {axes.label(point)} cannot run: {problem}")
+                raise UsageError(f"The control cell {self.matrix.axis_set.label(point)} cannot run: {problem}")
         return self.make(point, largest.global_batch)
 
     def with_candidate_config(self, config: UserConfig, cell: Cell) -> Cell:
@@ -110,9 +109,11 @@ class CellMaker:
         return rebuilt.model_copy(update={"id": cell.id, "reference_group": cell.reference_group})
 
     def _control_overrides(self) -> Point:
-        overrides = {name: axes.parse(name, value, "control") for name, value in self.settings.control.items()}
+        overrides = {
+            name: self.matrix.axis_set.parse(name, value, "control") for name, value in self.settings.control.items()
+        }
         for name in overrides:
-            if name in _REFERENCE_GROUP_AXES:
+            if name in self.matrix.axis_set.changing_the_result():
                 raise UsageError(f"control.{name} would change the result, so it follows each cell. Leave it out.")
         return overrides
 
@@ -163,8 +164,8 @@ def _require_sections(point: Point, ds_config: dict[str, Any]) -> None:
             raise UsageError(f"matrix.{axis}=own needs a ds_config= that has a {section}.")
 
 
-def _reference_group(point: Point, autocast: bool, global_batch: int) -> str:
-    name = axes.label(_reference_point(point), _REFERENCE_GROUP_AXES)
+def _reference_group(axis_set: AxisSet, point: Point, autocast: bool, global_batch: int) -> str:
+    name = axis_set.label(_reference_point(axis_set, point), axis_set.changing_the_result())
     if autocast:
         name += "-autocast"
     return f"{name}-b{global_batch}"
@@ -183,15 +184,15 @@ def _with_reference_settings(cell: Cell, ds_config: dict[str, Any], default_clip
     return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "reference_group": reference_group})
 
 
-def _reference_point(point: Point) -> Point:
+def _reference_point(axis_set: AxisSet, point: Point) -> Point:
     """Returns the point as its reference would run it."""
     scenario = SCENARIOS[str(point["scenario"])]
     reference = dict(point)
     if point["optimizer"] == "deepspeed":
         reference["optimizer"] = "adamw"
     if not scenario.trains:
-        for name in _REFERENCE_GROUP_AXES:
+        for name in axis_set.changing_the_result():
             if name not in ("model", "precision"):
-                reference[name] = axes.DEFAULTS[name]
+                reference[name] = axis_set.defaults[name]
     reference["scenario"] = scenario.reference
     return reference

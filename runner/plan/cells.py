@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from runner.config.record import Record, stored_as
 from runner.config.settings import CommandSettings, Recipe
-from runner.plan.axes import DEFAULTS, Value
+from runner.plan.axes import BUILT_IN, Value
 from runner.plan.models import Model
 from runner.protocol.placement import Device, Placement
 from runner.protocol.scenarios import SCENARIOS, Scenario
@@ -51,7 +51,7 @@ class Cell(Record):
     @classmethod
     def _fill_in_missing_axes(cls, stored: dict[str, Value]) -> dict[str, Value]:
         """A run that was stored before an axis existed gets that axis's default."""
-        return DEFAULTS | stored
+        return BUILT_IN.defaults | stored
 
     @property
     def relevant_axes(self) -> dict[str, Value]:

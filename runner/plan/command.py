@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -15,9 +16,8 @@ from runner.config.document import Document
 from runner.config.record import digest
 from runner.config.settings import CommandSettings, Settings
 from runner.errors import UsageError, choose_from, nearest
-from runner.formatting import slug
 from runner.plan import axes, command_files
-from runner.plan.axes import Point, Value
+from runner.plan.axes import Axis, AxisSet, Point, Value
 from runner.plan.cells import Cell, PlannedCommand
 from runner.plan.matrix import check_size
 from runner.protocol import templates
@@ -53,6 +53,15 @@ class CommandTemplate:
     custom_axes: dict[str, list[Value]]  # the axes that the user made up, with their values
     precision: str | None  # the half precision that the command turns on by itself
 
+    @functools.cached_property
+    def axis_set(self) -> AxisSet:
+        """The built-in axes, and the user's own."""
+        custom = {
+            name: Axis(values[0], tag=f"{name}_{{}}", always_tagged=True, changes_result=True, dot_in_tag="p")
+            for name, values in self.custom_axes.items()
+        }
+        return axes.BUILT_IN.with_axes(custom)
+
     @property
     def effective_axes(self) -> list[str]:
         """The axes that can make a difference to the job."""
@@ -63,7 +72,7 @@ class CommandTemplate:
             used.add("precision")
         if "micro_batch" in used or "global_batch" in used:
             used.add("scaling")
-        return [name for name in (*axes.AXES, *self.custom_axes) if name in used]
+        return [name for name in self.axis_set if name in used]
 
     def require_effective(self, named_axes: Collection[str]) -> None:
         """Raises UsageError if the user named an axis that makes no difference to the job."""
@@ -73,7 +82,7 @@ class CommandTemplate:
         name = min(unused)
         placeholder = _braced("ds_config" if name in _DS_CONFIG_AXES else name)
         hint = f"Write {placeholder} in the command or in command.config"
-        if name in self.custom_axes and (similar := nearest(name, list(axes.AXES))):
+        if name in self.custom_axes and (similar := nearest(name, list(axes.BUILT_IN))):
             hint += f", or rename it to {similar}"
         raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {hint}.")
 
@@ -110,11 +119,8 @@ class CommandTemplate:
         return point
 
     def _label(self, point: Point, without: Collection[str] = ()) -> str:
-        builtin_axes = [
-            name for name in self.effective_axes if name in axes.AXES and name not in ("scenario", *without)
-        ]
-        custom_tags = [f"{name}_{slug(str(point[name]).replace('.', 'p'))}" for name in self.custom_axes]
-        return "-".join(["command", axes.label(point, builtin_axes), *custom_tags])
+        names = [name for name in self.effective_axes if name not in ("scenario", *without)]
+        return f"command-{self.axis_set.label(point, names)}"
 
 
 def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | None:
@@ -128,9 +134,9 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | Non
     if command is None:
         return None
 
-    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.AXES}
+    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.BUILT_IN}
     texts = _template_texts(command)
-    placeholders = [*axes.AXES, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK]
+    placeholders = [*axes.BUILT_IN, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK]
     if command.config:
         placeholders.append("config")
     _check_axis_names(custom_axes, placeholders)

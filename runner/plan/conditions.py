@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from runner.errors import UsageError
 from runner.plan import axes
-from runner.plan.axes import Axes, Value
+from runner.plan.axes import Axes, AxisSet, Value
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -25,7 +25,7 @@ class Clause:
     def holds(self, cell: Axes) -> bool:
         """Tells whether a cell with these axes passes the test."""
         # A run that was stored before the axis existed has its default.
-        value = cell[self.axis] if self.axis in cell else axes.DEFAULTS[self.axis]
+        value = cell[self.axis] if self.axis in cell else axes.BUILT_IN.defaults[self.axis]
         if self.relation in _ORDERINGS:
             compare = _ORDERINGS[self.relation]
             return isinstance(value, int) and compare(value, int(self.values[0]))
@@ -40,9 +40,9 @@ class Clause:
 Condition = tuple[Clause, ...]
 
 
-def parse(raw: Mapping[str, object], where: str) -> Condition:
+def parse(raw: Mapping[str, object], where: str, axis_set: AxisSet = axes.BUILT_IN) -> Condition:
     """Reads a condition from YAML, or raises UsageError. `where` names its source in the message."""
-    return tuple(_parse_clause(name, value, where) for name, value in raw.items())
+    return tuple(_parse_clause(name, value, where, axis_set) for name, value in raw.items())
 
 
 def holds(condition: Condition, cell: Axes) -> bool:
@@ -54,7 +54,7 @@ def example(condition: Condition) -> dict[str, Value]:
     """Returns axes that meet the condition: for each clause, the first value that passes."""
     point = {}
     for clause in condition:
-        axis = axes.AXES[clause.axis]
+        axis = axes.BUILT_IN[clause.axis]
         if clause.relation == "=":
             values = clause.values
         elif axis.takes_counts:
@@ -65,13 +65,13 @@ def example(condition: Condition) -> dict[str, Value]:
     return point
 
 
-def _parse_clause(name: str, raw: object, where: str) -> Clause:
+def _parse_clause(name: str, raw: object, where: str, axis_set: AxisSet) -> Clause:
     comparison = re.fullmatch(r"\s*(<=|>=|!=|<|>)\s*(.+?)\s*", raw) if isinstance(raw, str) else None
     if comparison is None:
-        return Clause(name, "=", tuple(axes.parse_all(name, raw, where)))
+        return Clause(name, "=", tuple(axis_set.parse_all(name, raw, where)))
     relation, operand = comparison.groups()
     if relation == "!=":
-        return Clause(name, relation, (axes.parse(name, operand, where),))
-    if not isinstance(axes.find(name, where).default, int) or not operand.isdecimal():
+        return Clause(name, relation, (axis_set.parse(name, operand, where),))
+    if not isinstance(axis_set.find(name, where).default, int) or not operand.isdecimal():
         raise UsageError(f"{where}.{name}: '{raw}' cannot be ordered. Use {relation} with a whole-number axis.")
     return Clause(name, relation, (int(operand),))

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from runner.plan.axes import AXES, Axes, Point, Value
+from runner.plan.axes import Axes, Point, Value
 
 Combination = tuple[tuple[str, Value], ...]  # a pair or a triple of (axis, value)
 Constraint = Callable[[Axes], object]  # returns something true for a point that violates it
@@ -37,6 +37,7 @@ class Covering:
 
 def cover(
     values: Mapping[str, list[Value]],
+    defaults: Axes,
     triples: Sequence[Triples],
     hard_constraints: list[Constraint],
     soft_constraints: list[Constraint],
@@ -46,7 +47,8 @@ def cover(
     No point violates a hard constraint. A point that violates a soft one (a sweep's `cover.apart`) covers only the
     combinations that cannot avoid violating it.
     """
-    return _Builder(values, triples, hard_constraints, soft_constraints).build()
+    ordered = {name: _default_first(defaults[name], axis_values) for name, axis_values in values.items()}
+    return _Builder(ordered, triples, hard_constraints, soft_constraints).build()
 
 
 class _Builder:
@@ -57,7 +59,7 @@ class _Builder:
         hard_constraints: list[Constraint],
         soft_constraints: list[Constraint],
     ) -> None:
-        self._values = {name: _default_first(name, axis_values) for name, axis_values in values.items()}
+        self._values = values
         self._default_point = {name: axis_values[0] for name, axis_values in self._values.items()}
         self._hard = hard_constraints
         self._soft = soft_constraints
@@ -227,9 +229,9 @@ class _Builder:
         return True
 
 
-def _default_first(name: str, values: list[Value]) -> list[Value]:
+def _default_first(default: Value, values: list[Value]) -> list[Value]:
     """With the default first, a point keeps it wherever another value would cover nothing more."""
-    return sorted(values, key=lambda value: value != AXES[name].default)
+    return sorted(values, key=lambda value: value != default)
 
 
 def _axis_names(combination: Combination) -> tuple[str, ...]:

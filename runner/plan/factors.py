@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.errors import UsageError
-from runner.plan import axes
-from runner.plan.axes import Point, Value
+from runner.plan.axes import AxisSet, Point, Value
 
 Factor = list[Point]  # rows that all set the same axes. A point takes one row from each factor
 
 
 def build_factors(
-    unpaired: dict[str, list[Value]], paired: list[Factor], overrides: dict[str, list[Value]]
+    axis_set: AxisSet, unpaired: dict[str, list[Value]], paired: list[Factor], overrides: dict[str, list[Value]]
 ) -> list[Factor]:
     """Returns a factor for each unpaired axis, and then the paired groups, narrowed by the command line.
 
@@ -31,15 +30,15 @@ def build_factors(
         paired_factors.append(rows)
 
     single_factors = []
-    for name in axes.AXES:
+    for name in axis_set:
         if name in unpaired and name not in paired_axes:
             single_factors.append([{name: value} for value in unpaired[name]])
     return single_factors + paired_factors
 
 
-def parse_paired(group: Mapping[str, Any]) -> Factor:
+def parse_paired(axis_set: AxisSet, group: Mapping[str, Any]) -> Factor:
     """Reads one entry of a sweep's `paired`. Raises UsageError unless its axes have equally many values."""
-    columns = {name: axes.parse_all(name, values, "paired") for name, values in group.items()}
+    columns = {name: axis_set.parse_all(name, values, "paired") for name, values in group.items()}
     if len({len(values) for values in columns.values()}) != 1:
         counts = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
         raise UsageError(f"Paired axes need the same number of values, but {counts or 'a pair is empty'}.")

@@ -14,7 +14,7 @@ from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from
 from runner.formatting import listing
 from runner.plan import axes, conditions, covering, rules
-from runner.plan.axes import Point, Value
+from runner.plan.axes import AxisSet, Point, Value
 from runner.plan.cell_config import overlay, user_axes
 from runner.plan.covering import Constraint
 from runner.plan.factors import Factor, build_factors, factor_axes, merge, parse_paired
@@ -46,6 +46,7 @@ class Matrix:
     replace the base's, and the command line's replace the sweep's.
 
     Attributes:
+        axis_set: The axes that it may set.
         configs: The user's DeepSpeed configs, by name.
         command_line_axes: The values of each `matrix.AXIS=` on the command line.
         named_axes: The axes that the sweep or the command line sets.
@@ -53,6 +54,7 @@ class Matrix:
 
     def __init__(
         self,
+        axis_set: AxisSet,
         settings: Settings,
         command_line_axes: Mapping[str, list[str]],
         device: str,
@@ -60,8 +62,9 @@ class Matrix:
     ) -> None:
         if "ds_config" in settings.matrix:
             raise UsageError("ds_config is not written under matrix. Move it to the top level of the sweep.")
+        self.axis_set = axis_set
         self.configs = configs or {}
-        self.command_line_axes = _parse_axes(command_line_axes, "matrix")
+        self.command_line_axes = _parse_axes(self.axis_set, command_line_axes, "matrix")
         self._overrides = self.command_line_axes  # emptied under `only`, which the command line does not narrow
         self._cover = settings.cover
         self._has_only = bool(settings.only)
@@ -69,23 +72,23 @@ class Matrix:
         unpaired, self._omitted_gpu_values = self._unpaired_axes(settings, device)
         if settings.cover and settings.paired:
             raise UsageError("A sweep with cover: cannot have paired axes. Use exclude: to rule combinations out.")
-        paired = [parse_paired(group) for group in settings.paired]
-        self._factors = build_factors(unpaired | self._overrides, paired, self._overrides)
-        self._exclusions = [_parse_constraint(exclusion, "exclude") for exclusion in settings.exclude]
+        paired = [parse_paired(self.axis_set, group) for group in settings.paired]
+        self._factors = build_factors(self.axis_set, unpaired | self._overrides, paired, self._overrides)
+        self._exclusions = [_parse_constraint(self.axis_set, exclusion, "exclude") for exclusion in settings.exclude]
         self._sweep_axes = factor_axes(self._factors) - self._overrides.keys()
         self._unpaired_sweep_axes = unpaired.keys() - self._overrides.keys()
 
         first_point = merge(*(factor[0] for factor in self._factors))
-        entries = [first_point | _parse_point(entry, "include") for entry in settings.include]
+        entries = [first_point | _parse_point(self.axis_set, entry, "include") for entry in settings.include]
         if self._has_only:
             self._factors = []
             self._overrides = {}
-            entries = [_parse_point(entry, "only") for entry in settings.only]
+            entries = [_parse_point(self.axis_set, entry, "only") for entry in settings.only]
         self.named_axes = factor_axes(self._factors).union(*entries)
 
-        self._base_points = {name: _base_point(name, config) for name, config in self.configs.items()}
+        self._base_points = {name: _base_point(self.axis_set, name, config) for name, config in self.configs.items()}
         if not self._base_points:
-            self._base_points = {"none": axes.DEFAULTS}
+            self._base_points = {"none": self.axis_set.defaults}
         self._extra_points = self._complete_entries(entries)
 
     def values(self, name: str) -> list[Value]:
@@ -111,7 +114,7 @@ class Matrix:
 
     def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:
         """Moves a point to a candidate's config, which then decides each axis that the user did not name."""
-        kept = {name: value for name, value in point.items() if name in self.named_axes or name not in axes.AXES}
+        kept = {name: value for name, value in point.items() if name in self.named_axes or name not in self.axis_set}
         if self._is_saved_config_point(point, context):
             # The baseline's config as it was saved is compared with the candidate's as it was saved.
             for name in user_axes.from_config(config):
@@ -120,18 +123,18 @@ class Matrix:
         for axis, section in overlay.SECTIONS.items():
             if kept.get(axis) == "own" and axis not in self._overrides and section not in config.content:
                 del kept[axis]
-        base = _base_point(str(point["ds_config"]), config)
+        base = _base_point(self.axis_set, str(point["ds_config"]), config)
         return self._resolve(base | kept, context, kept, config)
 
     def _unpaired_axes(self, settings: Settings, device: str) -> tuple[dict[str, list[Value]], dict[str, list[Value]]]:
         """Returns the values under the sweep's `matrix`, and those under `on_gpus` that this device leaves out."""
-        unpaired = _parse_axes(settings.matrix, "matrix")
-        on_gpus = _parse_axes(settings.on_gpus, "on_gpus")
+        unpaired = _parse_axes(self.axis_set, settings.matrix, "matrix")
+        on_gpus = _parse_axes(self.axis_set, settings.on_gpus, "on_gpus")
         gpu_values = {name: values for name, values in on_gpus.items() if name not in self._overrides}
         if device != "cuda":
             return unpaired, gpu_values
         for name, values in gpu_values.items():
-            unpaired[name] = unpaired.get(name, [axes.DEFAULTS[name]]) + values
+            unpaired[name] = unpaired.get(name, [self.axis_set.defaults[name]]) + values
         return unpaired, {}
 
     def _complete_entries(self, entries: list[Point]) -> list[Point]:
@@ -146,7 +149,7 @@ class Matrix:
         name = entry.get("ds_config")
         if name is None:
             return list(self._base_points.values())
-        bases = {"none": axes.DEFAULTS, **self._base_points}
+        bases = {"none": self.axis_set.defaults, **self._base_points}
         if name not in bases:
             raise UsageError(f"No file of ds_config= is named {name}. {choose_from(name, bases)}")
         return [bases[str(name)]]
@@ -224,11 +227,13 @@ class Matrix:
 
     def _covering_array(self, cover: Cover, context: rules.RuleContext, base: Point) -> tuple[list[Point], str]:
         values = self._values_to_cover(base, context)
-        triples = _parse_triples(cover)
+        triples = _parse_triples(self.axis_set, cover)
         check_size(_count_combinations(values, triples), "combinations to cover")
         rule_constraints: list[Constraint] = [functools.partial(rule, context=context) for rule in rules.RULES]
-        soft_constraints = [_parse_constraint(condition, "cover.apart") for condition in cover.apart]
-        array = covering.cover(values, triples, rule_constraints + self._exclusions, soft_constraints)
+        soft_constraints = [_parse_constraint(self.axis_set, condition, "cover.apart") for condition in cover.apart]
+        array = covering.cover(
+            values, self.axis_set.defaults, triples, rule_constraints + self._exclusions, soft_constraints
+        )
         points = array.points
         if not points:  # keep one invalid point, so that the plan skips it and gives the reason
             points = [{name: axis_values[0] for name, axis_values in values.items()}]
@@ -266,28 +271,28 @@ def check_size(size: int, what: str = "points") -> None:
         raise UsageError(f"The matrix has {size:,} {what}, above the limit of {MAX_POINTS:,}. Narrow the sweep.")
 
 
-def _base_point(name: str, config: UserConfig) -> Point:
-    return axes.DEFAULTS | user_axes.from_config(config) | {"ds_config": name}
+def _base_point(axis_set: AxisSet, name: str, config: UserConfig) -> Point:
+    return axis_set.defaults | user_axes.from_config(config) | {"ds_config": name}
 
 
-def _parse_point(raw: Mapping[str, Any], where: str) -> Point:
-    return {name: axes.parse(name, value, where) for name, value in raw.items()}
+def _parse_point(axis_set: AxisSet, raw: Mapping[str, Any], where: str) -> Point:
+    return {name: axis_set.parse(name, value, where) for name, value in raw.items()}
 
 
-def _parse_axes(raw: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
-    return {name: _distinct(axes.parse_all(name, values, where)) for name, values in raw.items()}
+def _parse_axes(axis_set: AxisSet, raw: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
+    return {name: _distinct(axis_set.parse_all(name, values, where)) for name, values in raw.items()}
 
 
-def _parse_constraint(condition: Mapping[str, Any], where: str) -> Constraint:
-    return functools.partial(conditions.holds, conditions.parse(condition, where))
+def _parse_constraint(axis_set: AxisSet, condition: Mapping[str, Any], where: str) -> Constraint:
+    return functools.partial(conditions.holds, conditions.parse(condition, where, axis_set))
 
 
-def _parse_triples(cover: Cover) -> list[covering.Triples]:
+def _parse_triples(axis_set: AxisSet, cover: Cover) -> list[covering.Triples]:
     triples = []
     for group in cover.triples:
         for name in group.axes:
-            axes.find(name, "cover.triples")  # raises for an unknown axis
-        triples.append(covering.Triples(tuple(group.axes), _parse_point(group.where, "cover.triples.where")))
+            axis_set.find(name, "cover.triples")  # raises for an unknown axis
+        triples.append(covering.Triples(tuple(group.axes), _parse_point(axis_set, group.where, "cover.triples.where")))
     return triples
 
 

@@ -16,7 +16,7 @@ from runner.config import interpolations
 from runner.config.document import MAX_DEPTH
 from runner.config.settings import LAUNCHERS
 from runner.errors import UsageError
-from runner.plan.axes import AXES
+from runner.plan import axes
 
 GROUPS = ("sweep", "stack", "launcher", "site")
 _PATH_SETTINGS = ("out", "waivers", "data")
@@ -84,7 +84,7 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.sides[section][subkey] = unquote(value)
         elif key in overrides.sides and not value.startswith("{"):
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
-        elif key in AXES and key != "procs_per_node":  # procs_per_node is both an axis and a setting
+        elif key in axes.BUILT_IN and key != "procs_per_node":  # procs_per_node is both an axis and a setting
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
         else:
             _check_depth(key, value)

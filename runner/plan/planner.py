@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from runner.config.settings import Settings, TimingSettings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import require_a_cell
-from runner.plan import axes, devices, packages, requested, rules
+from runner.plan import devices, packages, requested, rules
 from runner.plan.axes import Point
 from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
@@ -57,7 +57,7 @@ def plan(
     context = rules.RuleContext(procs_per_node, settings.steps, settings.global_batch, models, matrix.configs)
 
     expansion = matrix.expand(context)
-    points = requested.points_by_id(expansion.points, template)
+    points = requested.points_by_id(expansion.points, matrix, template)
     if packages_to_test is not None and not template and not settings.only:
         points |= _package_variants(expansion.points, matrix, context, packages_to_test, settings.cells)
     valid_points, skipped = _split_by_validity(points, context)
@@ -119,7 +119,7 @@ def _package_variants(
             continue
         for change, point in itertools.product(changes, points):
             variant = point | {axis: value for axis, value in change.items() if axis not in matrix.named_axes}
-            cell_id = axes.label(variant)
+            cell_id = matrix.axis_set.label(variant)
             if (is_under_test or cell_id in selected_ids) and rules.why_invalid(variant, context) is None:
                 variants[cell_id] = variant
     return variants

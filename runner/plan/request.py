@@ -15,7 +15,7 @@ from runner.config.site import Site
 from runner.dsconfig import reader
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import command, devices, models, overrides, packages, planner, sides
+from runner.plan import axes, command, devices, models, overrides, packages, planner, sides
 from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
 from runner.plan.command import CommandTemplate
@@ -196,7 +196,7 @@ def _build_matrix(
     custom_axes = template.custom_axes if template else {}
     from_files = {name: values for name, values in settings.matrix.items() if name not in custom_axes}
     from_command_line = {name: values for name, values in parsed.matrix.items() if name not in custom_axes}
-    return Matrix(settings.model_copy(update={"matrix": from_files}), from_command_line, device, configs)
+    return Matrix(axes.BUILT_IN, settings.model_copy(update={"matrix": from_files}), from_command_line, device, configs)
 
 
 def _default_pins(settings: Settings, plan: Plan) -> dict[str, str]:

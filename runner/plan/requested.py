@@ -18,11 +18,11 @@ from runner.plan.matrix import Expansion, Matrix
 from runner.protocol.messages import CONFIG_REFUSED
 
 
-def points_by_id(points: list[Point], template: CommandTemplate | None) -> dict[str, Point]:
+def points_by_id(points: list[Point], matrix: Matrix, template: CommandTemplate | None) -> dict[str, Point]:
     """Gives each distinct point its cell id. With a command, its custom axes multiply the points."""
     if template:
         return template.expand(points)
-    return {axes.label(point): point for point in points}
+    return {matrix.axis_set.label(point): point for point in points}
 
 
 class _NamedValue(NamedTuple):
@@ -62,7 +62,7 @@ class RequestedFinder:
             yield Requested(name=pattern, cells=fnmatch.filter(ids, pattern))
 
     def _single_cells(self) -> Iterator[Requested]:
-        listed = points_by_id(self.expansion.listed, self.template)
+        listed = points_by_id(self.expansion.listed, self.matrix, self.template)
         for cell_id, point in listed.items():
             if problem := rules.why_invalid(point, self.context):
                 yield Requested(name=cell_id, cells=[], left_out=problem)
@@ -70,7 +70,7 @@ class RequestedFinder:
                 yield Requested(name=cell_id, cells=[cell_id])
         if self.settings.sweep is None:  # the matrix was typed, so each of its valid combinations was asked for
             planned_ids = {cell.id for cell in self.cells}
-            for cell_id in points_by_id(self.expansion.points, self.template):
+            for cell_id in points_by_id(self.expansion.points, self.matrix, self.template):
                 if cell_id in planned_ids and cell_id not in listed:
                     yield Requested(name=cell_id, cells=[cell_id])
 
@@ -113,7 +113,7 @@ class RequestedFinder:
         if not self.settings.cells:
             return named_values
 
-        points = points_by_id(self.expansion.points, self.template)
+        points = points_by_id(self.expansion.points, self.matrix, self.template)
         matched = [points[cell_id] for pattern in self.settings.cells for cell_id in fnmatch.filter(points, pattern)]
         return [
             named for named in named_values if any(self._has_value(point, named.axis, named.value) for point in matched)
@@ -125,7 +125,7 @@ class RequestedFinder:
         return point[axis] == value
 
     def _why_no_cell(self, axis: str, value: Value) -> str:
-        points = list(points_by_id(self.expansion.points, self.template).values())
+        points = list(points_by_id(self.expansion.points, self.matrix, self.template).values())
         closest = next((point for point in points if self._has_value(point, axis, value)), points[0])
         example = axes.resolve(closest | {axis: value}, self.context.procs_per_node)
         if problem := rules.why_invalid(example, self.context):

@@ -109,7 +109,7 @@ def scaling_points(cells: list[CellVerdict]) -> list[ScalingPoint]:
     for cell in sorted(cells, key=lambda cell: int(cell.axes["nodes"])):
         if not all(costs.timed_runs and costs.tokens_per_second for costs in _costs_of(cell)):
             continue
-        name = axes.label(cell.axes, [axis for axis in cell.axes if axis not in ("nodes", "scaling")])
+        name = axes.BUILT_IN.label(cell.axes, [axis for axis in cell.axes if axis not in ("nodes", "scaling")])
         # On one node, weak and strong scaling are the same, so that cell starts both curves.
         kinds = ["strong", "weak"] if cell.axes["nodes"] == 1 else [str(cell.axes.get("scaling", "strong"))]
         for kind in kinds:

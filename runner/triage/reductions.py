@@ -14,7 +14,7 @@ from runner.plan.cell_config import builtin
 from runner.plan.cell_config.overlay import BATCH_KEYS
 from runner.plan.cells import Cell
 
-SIMPLEST_AXES: dict[str, Value] = axes.DEFAULTS | {"zero_stage": 0, "procs_per_node": 1}
+SIMPLEST_AXES: dict[str, Value] = axes.BUILT_IN.defaults | {"zero_stage": 0, "procs_per_node": 1}
 _INTERMEDIATE_VALUES: dict[str, dict[Value, tuple[Value, ...]]] = {
     "offload": {"all": ("optimizer", "param"), "nvme": ("optimizer", "param", "all")},
     "zero_stage": {2: (1,), 3: (1, 2)},

@@ -110,7 +110,7 @@ class Shrinker:
     def _try_setups(self, setups: Sequence[CellSetup], steps: int) -> list[FailingRun | None]:
         """Runs the setups as the cells of one trial. Returns None for each that does not show the finding."""
         points = [self._point_for(setup) for setup in setups]
-        ids = [axes.label(axes.resolve(point, 1)) for point in points]
+        ids = [axes.BUILT_IN.label(axes.resolve(point, 1)) for point in points]
         failing: dict[str, FailingRun] = {}
         for repeat in range(1, self.repeats + 1):
             pending = [point for cell_id, point in zip(ids, points, strict=True) if cell_id not in failing]

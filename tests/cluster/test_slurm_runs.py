@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cluster
 EITHER_WAY = pytest.mark.parametrize("slurm", ["accounting", "no-accounting"], indirect=True)
 
 
-@EITHER_WAY
+@pytest.mark.parametrize("slurm", [pytest.param("accounting", marks=pytest.mark.smoke), "no-accounting"], indirect=True)
 def test_bug_a_is_caught_across_two_nodes_in_pinned_images_with_the_local_verdict(
     bug_a_locally, images, slurm, containers, tmp_path, monkeypatch
 ):

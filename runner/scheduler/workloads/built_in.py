@@ -21,7 +21,9 @@ from runner.store.folder import RunFolder, weights_folder
 
 DOCUMENTS = "inputs/documents.json"
 UNBUILT = "an op that it needs is not built"
-_AXES_OF_THE_WORKER = [field.name for field in fields(TrainingSpec) if field.name in axes.AXES.keys() - {"ds_config"}]
+_AXES_OF_THE_WORKER = [
+    field.name for field in fields(TrainingSpec) if field.name in axes.BUILT_IN.keys() - {"ds_config"}
+]
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
 _SGD_LR_FACTOR = {"active": 30, "inactive": 5}
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
