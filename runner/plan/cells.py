@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from runner.config.record import Record, stored_as
 from runner.config.settings import CommandSettings, Recipe
@@ -141,6 +141,12 @@ class PlannedCommand(CommandSettings):
     digest: str = ""
 
 
+class LogComparison(Record):
+    """Two logs that `compare` read, and how many `repeats` of the baseline's came with them."""
+
+    repeats: int
+
+
 class Plan(Record):
     """Everything that a run will do, decided before anything starts. It is stored in the run folder.
 
@@ -158,11 +164,12 @@ class Plan(Record):
         seq_len: The tokens in each row.
         seed: The seed of the run.
         data: A digest of the user's own text, or None for the built-in text.
-        recipe: The optimizer's and the schedule's hyperparameters.
+        recipe: The optimizer's and the schedule's hyperparameters. None for logs, which do not state them.
         reference: Whether cells are compared with plain PyTorch in one process, or with their control.
         timed: How the cells are timed, or None if they are not.
         peak_tflops: The peak speed of one device, if the site states it.
         command: The user's own command, or None for the built-in cells.
+        logs: The logs that are compared, where nothing is run at all.
         changed: By stack and cell id, the cells as they are under `candidate.ds_config=`.
         warnings: Remarks on the user's configs.
         requested: What the user named, and so must be tested.
@@ -182,15 +189,25 @@ class Plan(Record):
     seq_len: int
     seed: int
     data: str | None
-    recipe: Recipe
+    recipe: Recipe | None
     reference: Literal["auto", "process", "control"]
     timed: TimingPlan | None = None
     peak_tflops: float | None = None
     command: PlannedCommand | None = None
+    logs: LogComparison | None = None
     changed: dict[str, dict[str, Cell]] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     requested: list[Requested] = Field(default_factory=list)
     overridden: dict[str, list[str]] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_compared_logs(cls, stored: Any) -> Any:
+        """A run folder of format 1 may describe two compared logs as a command with no text."""
+        command = stored.get("command") if isinstance(stored, dict) else None
+        if isinstance(command, dict) and command.get("run") == "":
+            return stored | {"command": None, "logs": {"repeats": command.get("repeats")}}
+        return stored
 
     @property
     def on_gpus(self) -> bool:
@@ -200,12 +217,13 @@ class Plan(Record):
     @property
     def is_built_in(self) -> bool:
         """Whether the cells run our own training loops, whose model, batches and probes are known."""
-        return self.command is None
+        return self.command is None and self.logs is None
 
     @property
     def control_repeats(self) -> int | None:
         """How often a control is repeated to measure noise, where the user decides that."""
-        return self.command.repeats if self.command else None
+        source = self.command or self.logs
+        return source.repeats if source else None
 
     @property
     def steps_to_log(self) -> int | None:
@@ -229,7 +247,7 @@ class Plan(Record):
 
     def cells_used_as_controls(self) -> dict[str, str]:
         """Finds, by reference group, the id of a command's cell that is also the control, and so runs only once."""
-        if not self.command:
+        if self.is_built_in:
             return {}
         cell_ids = {cell.id for cell in self.cells}
         return {group: control.id for group, control in self.controls.items() if control.id in cell_ids}

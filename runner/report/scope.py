@@ -17,7 +17,7 @@ _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accu
 def sentence(manifest: Manifest, evidence: Evidence) -> str:
     """Says in one sentence which cells ran, on what hardware, and with which probes."""
     plan = manifest.plan
-    if plan.command and not plan.command.run:
+    if plan.logs:
         return "Scope: two logs, on the loss and gradient norm that they hold. Logs only, with no probes."
     probes = "on its logs only" if plan.command else _describe_probes(manifest, evidence)
     return f"Scope: {_describe_cells(manifest)}, on {_describe_hardware(manifest, evidence)}, {probes}."
@@ -52,10 +52,10 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
         sentences.append(
             "Ranks that shared a GPU used neither NVLink nor NCCL's shared memory, and their times mean nothing."
         )
-    if manifest.plan.command:
-        sentences.append("Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch.")
-    else:
+    if manifest.plan.is_built_in:
         sentences += _gaps_in_settings(manifest, verdict)
+    else:
+        sentences.append("Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch.")
     return sentences
 
 

@@ -59,7 +59,7 @@ class TargetFinding:
     @property
     def needs_baseline(self) -> bool:
         """Whether the finding shows only in a comparison with the baseline, so that each trial must run that too."""
-        return bool(self.finding.relative or self.manifest.plan.command or self.manifest.plan.changed)
+        return bool(self.finding.relative or not self.manifest.plan.is_built_in or self.manifest.plan.changed)
 
     def resembles(self, other: Finding) -> bool:
         """Tells whether a finding is of the same kind. Its step and size may differ, as they do in another cell."""

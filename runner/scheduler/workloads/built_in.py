@@ -158,6 +158,7 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
 
 
 def _training(plan: Plan, cell: Cell, **changes: Any) -> dict[str, Any]:
+    assert plan.recipe, "Only a plan of two logs has no recipe, and it runs nothing."
     factor = _SGD_LR_FACTOR[str(cell.axes["clipping"])] if cell.axes["optimizer"] == "sgd" else 1
     values = {
         **plan.recipe.model_dump(),

@@ -63,3 +63,12 @@ def test_an_unfinished_run_does_not_load_as_qualified(light, tmp_path):
     assert runner.load(out).qualified is True
     shutil.rmtree(out / "attempts/candidate/survey")
     assert runner.load(out).qualified is None
+
+
+def test_two_logs_that_the_first_release_compared_open_as_logs(cli, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/recorded/compared-logs-format-1.tar.gz", tmp_path)
+    status, printed, _ = cli("report", "run")
+    assert status == 1
+    assert "Scope: two logs" in printed
+    assert "Loss is 1.2x the baseline from step 5" in printed
+    assert "Noise was measured on 1 repeat" in printed
