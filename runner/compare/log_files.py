@@ -34,9 +34,8 @@ def store(
     baseline, candidate = alignment.align(first, second)
     attempts = {("baseline", log_plan.CELL_ID): baseline, ("candidate", log_plan.CELL_ID): candidate}
     for number, other in enumerate(others, start=1):
-        attempts["baseline", ReferenceKey("control", log_plan.CELL_ID).task(number)] = alignment.align(baseline, other)[
-            1
-        ]
+        _, repeat = alignment.align(baseline, other)
+        attempts["baseline", ReferenceKey("control", log_plan.CELL_ID).task(number)] = repeat
     manifest = _manifest(names, len(others), max(baseline.curves["loss"]))
     run.begin(manifest)
     for (stack, task), log in attempts.items():

@@ -39,7 +39,7 @@ class Meaning(NamedTuple):
     """What a column or key stands for."""
 
     measure: str
-    rank: int  # of its spelling. Where two names stand for one measure, the lower rank wins
+    priority: int  # of its spelling. Where two names stand for one measure, the lower number wins
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,7 +64,7 @@ def row_of(fields: Mapping[str, object], line: int | None = None) -> Row:
         if found and str(value).lower() not in EMPTY and not isinstance(value, (dict, list)):
             known.append((found, value))
     row = {}
-    for found, value in sorted(known, key=lambda pair: pair[0].rank, reverse=True):  # so that the best is set last
+    for found, value in sorted(known, key=lambda pair: pair[0].priority, reverse=True):  # so that the best is set last
         try:
             row[found.measure] = float(str(value))
         except ValueError:

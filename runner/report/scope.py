@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from runner.formatting import count, listing
 from runner.judge.verdict import CellVerdict, Untested, Verdict
+from runner.plan import log_plan
 from runner.report import coverage, rerun_commands, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
 _MAX_PACKAGES_NAMED = 5
+_LOGGED_CURVES = {"loss": "loss", "grad_norm": "gradient norm", "eval_loss": "evaluation loss"}
 _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accum", "driver", "scenario")
 
 
@@ -18,7 +20,7 @@ def sentence(manifest: Manifest, evidence: Evidence) -> str:
     """Says in one sentence which cells ran, on what hardware, and with which probes."""
     plan = manifest.plan
     if plan.logs:
-        return "Scope: two logs, on the loss and gradient norm that they hold. Logs only, with no probes."
+        return f"Scope: two logs, on {_curves_in_both_logs(manifest, evidence)}. Logs only, with no probes."
     probes = "on its logs only" if plan.command else _describe_probes(manifest, evidence)
     return f"Scope: {_describe_cells(manifest)}, on {_describe_hardware(manifest, evidence)}, {probes}."
 
@@ -57,6 +59,12 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
     else:
         sentences.append("Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch.")
     return sentences
+
+
+def _curves_in_both_logs(manifest: Manifest, evidence: Evidence) -> str:
+    attempts = [attempt for stack in manifest.stacks for attempt in evidence.of(stack.name, log_plan.CELL_ID)]
+    shared = [title for name, title in _LOGGED_CURVES.items() if all(name in attempt.traces for attempt in attempts)]
+    return f"their {listing(shared)}" if shared else "no curve"
 
 
 def _describe_cells(manifest: Manifest) -> str:

@@ -1,4 +1,7 @@
-"""The worker's command line. A launcher starts `turn` on each node, which starts `rank` where it does not fork."""
+"""The worker's command line.
+
+A launcher starts `turn`, which runs one job step, on each node. That process starts `rank` where it does not fork.
+"""
 
 from __future__ import annotations
 

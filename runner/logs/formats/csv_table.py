@@ -118,14 +118,14 @@ def _find_header(text: str) -> _Header | None:
 
 
 def _columns_by_measure(header: list[str]) -> dict[str, int]:
-    ranked: dict[str, list[tuple[int, int]]] = {}
+    by_measure: dict[str, list[tuple[int, int]]] = {}
     for column, name in enumerate(header):
         if found := meaning(name):
-            ranked.setdefault(found.measure, []).append((found.rank, column))
+            by_measure.setdefault(found.measure, []).append((found.priority, column))
     columns = {}
-    for measure, candidates in sorted(ranked.items()):
-        best_rank = min(candidates)[0]
-        best = [column for rank, column in candidates if rank == best_rank]
+    for measure, candidates in sorted(by_measure.items()):
+        best_priority = min(candidates)[0]
+        best = [column for priority, column in candidates if priority == best_priority]
         if len(best) > 1 and measure not in ("step", "epoch"):
             raise LogError(f"both {header[best[0]]} and {header[best[1]]} could be its {measure}. Keep one column")
         columns[measure] = best[0]

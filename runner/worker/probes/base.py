@@ -33,7 +33,7 @@ class Probe:
 
     name: ClassVar[str]  # shown in the report if the probe fails
     order: ClassVar[int] = 100  # lower runs first
-    measures: ClassVar[Mapping[str, Measure]] = {}  # those it records that judge/measures.py does not list
+    measures: ClassVar[Mapping[str, Measure]] = {}  # new measures that the judge is to compare, by name
     always_runs: ClassVar[bool] = False  # also where `ProbeConfig.enabled` is false
 
     state: StateReader  # set before `on_loaded`

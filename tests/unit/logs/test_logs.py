@@ -237,3 +237,11 @@ def test_a_later_line_for_the_same_step_does_not_undo_a_nan(tmp_path):
     losses = discovery.read(str(tmp_path / "a.log"), r"step (?P<step>\d+) loss (?P<loss>\S+)").curves["loss"]
     assert math.isnan(losses[1])
     assert losses[2] == 2.25
+
+
+def test_the_scope_of_two_logs_names_only_the_curves_that_both_hold(cli, tmp_path):
+    for name, norm_name in (("a", "grad_norm"), ("b", "grad_norm"), ("c", "unknown_name")):
+        lines = [json.dumps({"step": step, "loss": 3 - step / 10, norm_name: 1.5}) for step in range(1, 9)]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
+    assert "two logs, on their loss and gradient norm." in cli("compare", "a.jsonl", "b.jsonl", "out=both")[1]
+    assert "two logs, on their loss." in cli("compare", "a.jsonl", "c.jsonl", "out=one")[1]
