@@ -100,7 +100,7 @@ def test_pins_and_a_model_of_this_machine_get_in_with_no_container_engine(bug_a_
     arguments += ["candidate.deepspeed=0.18.2", "site.containers.runtime=none", *k8s.site["runs"]]
     controller = started(out := tmp_path / "run", *arguments)
     cells = lambda: json.loads((out / "verdict.json").read_text())["cells"]  # noqa: E731
-    eventually(lambda: controller.poll() is not None or "Confirming" in out.with_name("printed.txt").read_text())
+    eventually(lambda: controller.poll() is not None or "Rerunning" in out.with_name("printed.txt").read_text())
     assert verb("cancel", out)[0] == 0, out.with_name("printed.txt").read_text()
     assert controller.wait() == 3, out.with_name("printed.txt").read_text()
     assert [cell["outcome"] for cell in cells()] == ["regression"]
