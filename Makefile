@@ -14,7 +14,7 @@ run: .venv/installed
 
 # No training, and no stack to build.
 test-quick: .venv/installed-dev
-	$(BIN)/python -m pytest tests/unit
+	$(BIN)/python -m pytest --numprocesses=logical tests/unit
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -m "not slow and not long and not cluster and not browser and not gpu"
