@@ -16,8 +16,8 @@ run: .venv/installed
 test-quick: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses=logical tests/unit
 
-test: .venv/installed-dev
-	$(BIN)/python -m pytest -m "not slow and not long and not cluster and not browser and not gpu"
+test: test-quick
+	$(BIN)/python -m pytest --ignore=tests/unit -m "not slow and not long and not cluster and not browser and not gpu"
 
 # One short real run on each of Slurm, Kubernetes and the browser.
 test-smoke: .venv/installed-dev labs chromium
