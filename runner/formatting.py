@@ -23,6 +23,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
+def percent(fraction: float) -> str:
+    """Format a fraction with two digits, and never with an exponent: "0.24%", "150%"."""
+    return f"{float(f'{100 * fraction:.2g}'):,.10f}".rstrip("0").rstrip(".") + "%"
+
+
 def size(number: float) -> str:
     """Format a number of bytes in the largest unit that fits: "1.5 GiB"."""
     power = next((power for power in (3, 2, 1) if abs(number) >= 1024**power), 0)

@@ -12,7 +12,7 @@ from runner.judge.judge import Criteria
 from runner.plan import axes
 from runner.plan.overrides import split_values
 
-_OF_LOGS = ("repeats", "pattern", "precision")
+_OF_LOGS = ("repeats", "pattern", "series", "precision")
 _KEYS = ("out", "waivers", "bands", *_OF_LOGS)
 
 
@@ -35,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
 
     first, second = map(run_folders.find, names)
     if first and second:
-        if useless := [key for key in _OF_LOGS if key in settings]:
+        if useless := [key for key in settings if key.partition(".")[0] in _OF_LOGS]:
             raise UsageError(f"{useless[0]}= is for logs. Two runs bring their own.")
         manifest = run_folders.store(run, names, first, second)
     elif first or second:
@@ -48,5 +48,8 @@ def main(options: argparse.Namespace) -> int:
             else "unknown"
         )
         repeats = split_values(settings["repeats"]) if "repeats" in settings else []
-        manifest = log_files.store(run, names, repeats, settings.get("pattern"), precision)
+        if "series" in settings:
+            raise UsageError("series= needs the measure that it picks a series for, as in series.loss=NAME.")
+        series = {key.removeprefix("series."): name for key, name in settings.items() if key.startswith("series.")}
+        manifest = log_files.store(run, names, repeats, settings.get("pattern"), series, precision)
     return report.conclude(run, manifest, criteria)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from array import array
 from dataclasses import replace
-from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from runner.errors import UsageError
-from runner.logs.curves import Log
+from runner.logs.log import Curve, Log
 
 _FEWEST_POINTS = 3
 _EPOCHS_AGREE = {"abs_tol": 0.011, "rel_tol": 2e-3}  # Trainer prints two places, or four digits
+_OF_EACH_STEP = ("loss", "mean_rank_loss", "grad_norm")
 
 
 def align(first: Log, second: Log) -> tuple[Log, Log]:
@@ -19,35 +22,35 @@ def align(first: Log, second: Log) -> tuple[Log, Log]:
 
     Steps that only the first has stay in it, so that a second log which stops short cannot pass.
     """
-    for adjust in (_recognise_row_numbers, _take_the_others_steps, _count_from_one):
+    for adjust in (_recognise_row_numbers, _take_the_others_steps, _count_from_one, _without_an_extra_first_step):
         first, second = adjust(first, second), adjust(second, first)
-    if _interval(first) != _interval(second):
+    if first.interval != second.interval:
         first, second = _at_one_interval(first, second)
-    if not first.curves["loss"].keys() & second.curves["loss"].keys():
+    if first.steps != second.steps and not np.isin(_steps(first), _steps(second)).any():
         raise UsageError("The logs have no step in common. Compare two that cover the same steps of the same job.")
-    notes = _notes(first, second)
-    shared = first.curves.keys() & second.curves.keys()
-    resolution = {name: max(first.resolution[name], second.resolution[name]) for name in shared}
-    return replace(first, notes=notes, resolution=resolution), replace(second, notes=notes)
-
-
-def _notes(first: Log, second: Log) -> list[str]:
     notes = list(dict.fromkeys([*first.notes, *second.notes]))
-    first_steps = first.curves["loss"].keys()
-    last_step = max(first_steps)
-    if unmatched := [step for step in second.curves["loss"].keys() - first_steps if step < last_step]:
-        notes.append(f"{len(unmatched):,} of the second log's steps are not in the first, and are not judged.")
-    if missing := first.curves.keys() - second.curves.keys():
-        notes.append(f"The second log has no {' or '.join(sorted(missing))}.")
-    return notes
+    return replace(first, notes=notes), replace(second, notes=notes)
+
+
+def _steps(log: Log) -> NDArray[np.int64]:
+    return np.fromiter(log.steps, np.int64, len(log.steps))
+
+
+def _curve(steps: ArrayLike, values: ArrayLike) -> Curve:
+    as_bytes = np.asarray(steps, np.int64).tobytes(), np.asarray(values, np.float64).tobytes()
+    return Curve(array("q", as_bytes[0]), array("d", as_bytes[1]))
+
+
+def _only(curve: Curve, kept: NDArray[np.bool_]) -> Curve:
+    return _curve(np.asarray(curve.steps)[kept], np.asarray(curve.values)[kept])
 
 
 def _recognise_row_numbers(log: Log, other: Log) -> Log:
     """A tracker's own Step column counts the calls to it, and not the training steps."""
-    steps = list(log.curves["loss"])
-    if steps != list(range(len(other.curves["loss"]))) or _interval(other) == 1:
+    counts_rows = log.steps[0] == 0 and log.steps[-1] == len(log.steps) - 1 == len(other.steps) - 1
+    if not counts_rows or other.interval == 1:
         return log
-    return replace(log, counted=True, notes=[*log.notes, "A log's steps count its rows, so it takes the other's."])
+    return replace(log, counted=True).with_note("A log's steps count its rows, so it takes the other's.")
 
 
 def _take_the_others_steps(log: Log, other: Log) -> Log:
@@ -57,19 +60,24 @@ def _take_the_others_steps(log: Log, other: Log) -> Log:
     _check_epochs(log, other)
     if other.counted:
         return log
-    numbers = list(log.curves["loss"])
-    steps = list(other.curves["loss"])
-    interval = _interval(other)
-    while len(steps) < len(numbers):
-        steps.append(steps[-1] + interval)
-    return log.renumbered(dict(zip(numbers, steps, strict=False)))
+    numbers = _steps(log)
+    beyond = other.steps[-1] + other.interval * np.arange(1, len(numbers) - len(other.steps) + 1)
+    steps = np.concatenate([_steps(other), beyond])
+    curves = {}
+    for name, curve in log.curves.items():
+        with_a_loss = _only(curve, np.isin(curve.steps, numbers))
+        if with_a_loss.steps:
+            curves[name] = _curve(steps[np.searchsorted(numbers, with_a_loss.steps)], with_a_loss.values)
+    return replace(log, curves=curves)
 
 
 def _check_epochs(log: Log, other: Log) -> None:
-    in_order = zip(log.curves["loss"], other.curves["loss"], strict=False)
-    for number, (step, other_step) in enumerate(in_order, start=1):
-        epoch = log.epochs.get(step)
-        other_epoch = other.epochs.get(other_step)
+    if log.epochs is None or other.epochs is None:
+        return
+    epochs, other_epochs = log.epochs.points(), other.epochs.points()
+    for number, (step, other_step) in enumerate(zip(log.steps, other.steps, strict=False), start=1):
+        epoch = epochs.get(step)
+        other_epoch = other_epochs.get(other_step)
         if epoch is not None and other_epoch is not None and not math.isclose(epoch, other_epoch, **_EPOCHS_AGREE):
             raise UsageError(
                 f"A log names no steps, and its loss number {number} is at epoch {epoch:g} where the other's is at "
@@ -79,47 +87,72 @@ def _check_epochs(log: Log, other: Log) -> None:
 
 def _count_from_one(log: Log, other: Log) -> Log:
     """In 0, 10, 20 beside 10, 20, the first is a step too many, and not another way to count."""
-    has_an_extra_step = 0 in log.curves["loss"] and _interval(log) != 1 and min(other.curves["loss"]) > 1
-    return log.without_step_zero() if has_an_extra_step else log.from_step_one()
+    if log.steps[0] == 0 and len(log.steps) > 1 and log.interval != 1 and other.steps[0] > 1:
+        return _without_step(log, 0)
+    if log.steps[0] > 1 and other.steps[0] == 0 and log.interval == other.interval == 1 and log.format == other.format:
+        return log.one_step_later()  # it was resumed, so it does not show that it counts from 0
+    return log.from_step_one()
 
 
-def _interval(log: Log) -> int:
-    """The commonest number of steps from one loss to the next."""
-    steps = list(log.curves["loss"])
-    gaps = Counter(after - before for before, after in pairwise(steps))
-    return max(gaps, key=lambda gap: (gaps[gap], gap), default=max(1, steps[0]))
+def _without_step(log: Log, step: int) -> Log:
+    curves = {}
+    for name, curve in log.curves.items():
+        is_kept = (np.asarray(curve.steps) != step) | ~np.isfinite(curve.values)
+        if name not in _OF_EACH_STEP or is_kept.any():
+            curves[name] = _only(curve, is_kept) if name in _OF_EACH_STEP else curve
+    return replace(log, curves=curves)
+
+
+def _without_an_extra_first_step(log: Log, other: Log) -> Log:
+    """With `logging_first_step`, Trainer's next loss is the mean of one step fewer, which is undone here."""
+    if len(log.steps) < 2 or log.steps[0] != 1 or log.steps[1] != other.steps[0] or other.steps[0] != other.interval:
+        return log
+    first, second = log.curves["loss"].values[:2]
+    steps = log.steps[1]
+    together = (first + (steps - 1) * second) / steps
+    expected = other.curves["loss"].values[0]
+    if not abs(together - expected) < abs(second - expected):  # the log holds single steps, and no means
+        return _without_step(log, 1)
+    log = _without_step(log, 1)
+    return log.with_curve("loss", Curve(log.steps, array("d", [together, *log.curves["loss"].values[1:]])))
 
 
 def _at_one_interval(first: Log, second: Log) -> tuple[Log, Log]:
     """Some loops log the mean loss since their last line, as Trainer does. The reading that fits better is taken."""
-    interval = math.lcm(_interval(first), _interval(second))
-    readings = [(_thinned(first, interval, mean), _thinned(second, interval, mean)) for mean in (False, True)]
-    best = min(readings, key=lambda pair: _distance(*pair))
-    if len(best[0].curves["loss"]) < min(_FEWEST_POINTS, len(first.curves["loss"]), len(second.curves["loss"])):
-        raise UsageError(f"The logs meet only every {interval} steps, which leaves too few. Log at the same interval.")
-    return best
+    interval = math.lcm(first.interval, second.interval)
+    shared = np.intersect1d(_steps(first), _steps(second))
+    if len(shared) < min(_FEWEST_POINTS, len(first.steps), len(second.steps)):
+        raise UsageError(f"The logs meet at only {len(shared)} steps, which is too few. Log at the same interval.")
+    # Where one log has ended, the other keeps a step in each interval, so that it is still seen to go on.
+    kept = np.union1d(shared, np.arange(shared[-1], max(first.steps[-1], second.steps[-1]) + 1, interval))
+    kept = np.union1d(kept, np.arange(shared[-1], -1, -interval))
+    readings = [
+        (_thinned(first, kept, interval, mean), _thinned(second, kept, interval, mean)) for mean in (False, True)
+    ]
+    return min(readings, key=lambda pair: _distance(*pair))
 
 
 def _distance(first: Log, second: Log) -> float:
-    gaps = [abs(loss - second.curves["loss"].get(step, math.nan)) for step, loss in first.curves["loss"].items()]
-    return sum(gap for gap in gaps if math.isfinite(gap))
+    _, in_first, in_second = np.intersect1d(_steps(first), _steps(second), return_indices=True)
+    with np.errstate(invalid="ignore"):
+        gaps = np.asarray(first.curves["loss"].values)[in_first] - np.asarray(second.curves["loss"].values)[in_second]
+    return float(np.abs(gaps[np.isfinite(gaps)]).sum())
 
 
-def _thinned(log: Log, interval: int, mean: bool) -> Log:
-    """Keeps every `interval`th step, every evaluation and every NaN. With `mean`, a loss stands for those dropped."""
-    curves = {}
-    for name, curve in log.curves.items():
-        curves[name] = {
-            step: value
-            for step, value in curve.items()
-            if step % interval == 0 or name == "eval_loss" or not math.isfinite(value)
-        }
+def _thinned(log: Log, kept: NDArray[np.int64], interval: int, mean: bool) -> Log:
+    """Keeps those steps, and every NaN. With `mean`, a loss stands for those that are dropped before it."""
+    curves = dict(log.curves)
+    for name in curves.keys() & _OF_EACH_STEP:
+        steps, values = np.asarray(curves[name].steps), np.array(curves[name].values)
+        is_kept = np.isin(steps, kept) | ~np.isfinite(values)
+        if mean and name != "grad_norm":
+            stops = np.flatnonzero(is_kept) + 1
+            starts = np.maximum(
+                np.concatenate([[0], stops[:-1]]), np.searchsorted(steps, steps[stops - 1] - interval, "right")
+            )
+            values[stops - 1] = [values[start:stop].mean() for start, stop in zip(starts, stops, strict=True)]
+        curves[name] = _curve(steps[is_kept], values[is_kept])
     note = f"The logs are compared every {interval} steps"
     if mean:
         note += ", with the finer loss averaged in between"
-        losses = log.curves["loss"]
-        own_interval = _interval(log)
-        for step in curves["loss"]:
-            window = [losses[earlier] for earlier in range(step, step - interval, -own_interval) if earlier in losses]
-            curves["loss"][step] = sum(window) / len(window)
-    return replace(log, curves=curves, notes=[*log.notes, f"{note}."])
+    return replace(log, curves={name: curve for name, curve in curves.items() if curve.steps}).with_note(f"{note}.")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runner import logs
-from runner.compare import alignment
+from runner.compare import alignment, large_csv
 from runner.errors import UsageError
-from runner.judge.references import COMPARED_LOGS, ReferenceKey
+from runner.judge.logs.coverage import COMPARED_LOGS
+from runner.judge.references import ReferenceKey
 from runner.logs import discovery, to_records
-from runner.logs.curves import Log
+from runner.logs.log import Log
 from runner.plan import log_plan
 from runner.protocol.layout import records_file
 from runner.protocol.messages import Result
@@ -23,12 +24,18 @@ from runner.store.manifest import Manifest, Stack
 
 
 def store(
-    run: RunFolder, names: Sequence[str], repeats: Sequence[str], pattern: str | None, precision: str
+    run: RunFolder,
+    names: Sequence[str],
+    repeats: Sequence[str],
+    pattern: str | None,
+    series: Mapping[str, str],
+    precision: str,
 ) -> Manifest:
     """Fills a new run folder from the two logs and the baseline's `repeats`. Raises `UsageError` for a bad log."""
     try:
-        logs.compiled(pattern)
-        first, second, *others = (discovery.read(str(Path(name).expanduser()), pattern) for name in (*names, *repeats))
+        options = logs.Options(pattern, series, read_numbers=large_csv.read_numbers)
+        first, second, *others = (discovery.read(str(Path(name).expanduser()), options) for name in (*names, *repeats))
+        discovery.check_chosen(options, [first, second])
     except logs.LogError as error:
         raise UsageError(str(error)) from None
     baseline, candidate = alignment.align(first, second)
@@ -36,7 +43,7 @@ def store(
     for number, other in enumerate(others, start=1):
         _, repeat = alignment.align(baseline, other)
         attempts["baseline", ReferenceKey("control", log_plan.CELL_ID).task(number)] = repeat
-    manifest = _manifest(names, len(others), max(baseline.curves["loss"]))
+    manifest = _manifest(names, len(others), baseline.steps[-1])
     run.begin(manifest)
     for (stack, task), log in attempts.items():
         _write(run, stack, task, log, precision)
@@ -61,6 +68,6 @@ def _write(run: RunFolder, stack: str, task: str, log: Log, precision: str) -> N
         recorder = Recorder(records_file(folder, 0), no_heartbeats.fileno())
         recorder.write("start", format=FORMAT, token=attempt_spec.token, rank=0)
         recorder.write("facts", inputs=COMPARED_LOGS, logged=True, precision=precision)
-        to_records.write(log, recorder, precision)
+        to_records.write(log, recorder)
         recorder.end()
     Result(attempt_spec.token, "ok").write(folder)

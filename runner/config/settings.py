@@ -90,6 +90,7 @@ class CommandSettings(Record):
     files: list[str] = Field(default_factory=list)
     metrics: str | None = None
     pattern: str | None = None
+    series: dict[str, str] = Field(default_factory=dict)
     repeats: Annotated[Whole, Field(ge=0)] = 2
     silence: Positive = 900
 

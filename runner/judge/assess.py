@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +9,9 @@ from typing import NamedTuple
 from runner.judge import deviation_findings, findings, measures, noise, tokens
 from runner.judge.deviation import Deviation, compare
 from runner.judge.findings import Subject
+from runner.judge.logs import comparison, non_finite
+from runner.judge.logs.comparison import LogComparison
+from runner.judge.logs.repeats import Repeats
 from runner.judge.noise import Band
 from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
 from runner.judge.verdict import Finding
@@ -42,6 +44,7 @@ class Assessment:
     bands: dict[str, Band] = field(default_factory=dict)
     missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
     checks: dict[str, Check] = field(default_factory=dict)
+    log: LogComparison | None = None  # in place of the deviations, for a job that is known only by its log
     gap: str | None = None  # why having no findings does not show that the attempt is right
     nearly_right: bool = False  # its gap is only that the bands are too narrow to clear it
 
@@ -99,33 +102,38 @@ class Assessor:
         subject = Subject(attempt, cell, f"the baseline's {key.kind}", of_reference=True)
         return self._assess(subject, key, baseline, lossy=False)
 
+    def of_a_log(self, subject: Subject, key: ReferenceKey, reference: Attempt) -> Assessment:
+        """One log against another, with the noise of that reference's repeats."""
+        if "loss" not in subject.attempt.traces:  # it failed before its log was read
+            return Assessment(subject.attempt, key, gap="its loss is missing")
+        repeats = self.references.bands(key).repeats or Repeats(reference, [])
+        log = comparison.compare(subject, reference, repeats, self.user_bands, self.references.steps_asked)
+        missing = {name: {(step, "")} for name, step in log.missing.items()}
+        return Assessment(subject.attempt, key, list(log.findings), missing=missing, log=log, gap=log.gap)
+
     def _assess(self, subject: Subject, key: ReferenceKey, reference: Attempt | None, lossy: bool) -> Assessment:
         attempt = subject.attempt
         assessment = Assessment(attempt, key, gap=self._why_not_comparable(subject, key, reference))
         if assessment.gap is None and reference is not None:
             assessment = self._compared(subject, key, reference, lossy)
-        assessment.findings += _uncompared_nan(assessment, subject)
+        if not attempt.facts.get("logged"):
+            assessment.findings += _uncompared_nan(assessment, subject)
+        elif assessment.log is None:
+            assessment.findings += non_finite.findings(subject, reference)
         if attempt.status in _FAILURES:
             assessment.findings.append(findings.of_failure(subject, self.steps))
         assessment.findings = findings.in_order(assessment.findings)
 
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
-        elif assessment.gap is None:
-            assessment.gap = self._why_too_little(assessment, subject, reference)
+        elif assessment.gap is None and assessment.log is None:
+            assessment.gap = _why_too_little(assessment, subject)
         return assessment
-
-    def _why_too_little(self, assessment: Assessment, subject: Subject, reference: Attempt | None) -> str | None:
-        compared_in_full = assessment.compared - set(assessment.missing)
-        for alternatives in _essential(subject):
-            if not alternatives & compared_in_full:
-                return f"its {min(alternatives)} is missing"
-        if reference and subject.attempt.facts.get("logged"):
-            return _why_too_short(subject.attempt, reference, self.references.steps_asked)
-        return None
 
     def _compared(self, subject: Subject, key: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
         measured = self.references.bands(key)
+        if measured.repeats is not None:
+            return self.of_a_log(subject, key, reference)
         assessment = Assessment(subject.attempt, key, bands=noise.adjust(measured.by_measure, self.user_bands, lossy))
         _compare(assessment, subject, reference)
         if not (measured.too_narrow and assessment.findings):
@@ -150,6 +158,9 @@ class Assessor:
             return f"its {key.kind} did not finish"
         if reference.status != "ok":
             return f"its {key.kind} {_NO_EVIDENCE[reference.status]}: {reference.summary}"
+        if not is_sound(reference) and reference.facts.get("logged"):
+            both = "both runs diverge" if not is_sound(subject.attempt) else f"{subject.against} diverges"
+            return f"{both}, to a loss or a gradient norm that is not finite; compare runs that train"
         if not is_sound(reference):
             return f"its {key.kind} is not finite, or lacks its loss or updates"
         if not same_inputs(subject.attempt, reference):
@@ -160,18 +171,11 @@ class Assessor:
         return bands.problem or (None if "loss" in self.user_bands else bands.too_wide)
 
 
-def _why_too_short(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> str | None:
-    """A log is judged only where its reference has the same steps."""
-    steps = attempt.traces["loss"].steps
-    reference_steps = reference.traces["loss"].steps
-    if steps[-1] > reference_steps[-1]:
-        held_to = f"the run that it is held to only {reference_steps[-1]}"
-        return f"it logs {steps[-1]} steps, and {held_to}; find why that one stops"
-    if steps[-1] < 2:
-        return "it logs only its first loss, which is from before any update; log at every step"
-    interval = max(after - before for before, after in itertools.pairwise((0, *steps)))
-    if steps_asked and steps[-1] + interval <= steps_asked and not attempt.facts.get("steps_counted"):
-        return f"its log ends at step {steps[-1]} of {steps_asked}; find why it stops, or lower steps"
+def _why_too_little(assessment: Assessment, subject: Subject) -> str | None:
+    compared_in_full = assessment.compared - set(assessment.missing)
+    for alternatives in _essential(subject):
+        if not alternatives & compared_in_full:
+            return f"its {min(alternatives)} is missing"
     return None
 
 
@@ -184,12 +188,12 @@ def _essential(subject: Subject) -> list[set[str]]:
 
 
 def _uncompared_nan(assessment: Assessment, subject: Subject) -> list[Finding]:
-    """A loss that is not finite needs no reference. There may be none, or a log may go on beyond the baseline's."""
+    """A loss that is not finite needs no reference, and there may be none."""
     attempt = subject.attempt
     step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
     compared = assessment.deviations.get("loss")
     was_compared = compared is not None and step in compared.observed.steps
-    if not step or was_compared or not (assessment.gap or attempt.facts.get("logged")):
+    if not step or was_compared or not assessment.gap:
         return []
     return [subject.finding("loss", "loss", step, f"Loss is not finite at step {step}.", shape="nan")]
 

@@ -23,7 +23,10 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
     if attempts.representative is None:
         return StackResult(status="not run", attempts=0)
     attempt = attempts.representative.attempt
-    losses = list(attempt.series("loss").values())
+    losses = attempt.traces["loss"].sizes[[0, -1], 0].tolist() if "loss" in attempt.traces else []
+    log = attempts.representative.log
+    if log and "loss" in log.curves and np.isfinite(losses).all():  # one log may be longer than the other
+        losses = log.curves["loss"].difference.observed[[0, -1]].tolist()
     timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
     shape = evidence.inputs.get(weights_folder(cell.model), {}).get("shape", {})
     costs = cost_figures.costs(cell, plan, attempt, timed, shape)
@@ -40,6 +43,9 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
 
 
 def _loss_gap(assessment: Assessment) -> float | None:
+    if assessment.log:
+        of_the_log = assessment.log.curves.get("loss")
+        return float(np.abs(np.expm1(of_the_log.difference.relative)).max()) if of_the_log else None
     if (loss := assessment.deviations.get("loss")) is None or not loss.observed.steps:
         return None
     return float(np.max(np.abs(loss.observed.sizes - loss.expected.sizes) / np.abs(loss.expected.sizes).clip(min=TINY)))
@@ -67,15 +73,12 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
     reference = references.reference(assessment.attempt.stack, assessment.reference_key)
     sentences += _about_signals(cell, assessment, reference)
     sentences += facts.get("assumed", [])
-    if about_bands := references.bands(assessment.reference_key).note:
-        sentences.append(about_bands)
+    sentences += assessment.log.notes if assessment.log else []
     if facts.get("aborted_at_exit"):
         sentences.append(
             "The command aborted as it exited, which blocks only if the candidate alone always does. "
             "destroy_process_group() prevents it."
         )
-    if facts.get("logged") and "grad_norm" not in assessment.compared and not assessment.gap:
-        sentences.append("No gradient norm was compared. Many faults hardly move the loss.")
     if reference and reference.note:
         sentences.append(reference.note)
     if reference and cell.axes["clipping"] == "active":

@@ -49,6 +49,11 @@ def add(
     return _against_the_baseline(ruling, cell, usable["baseline"][0], judged, baseline_is_wrong, timer, bands)
 
 
+def with_logged_costs(ruling: Ruling, findings: list[Finding]) -> Ruling:
+    """Adds the findings on what a command or a log says of its own speed and memory."""
+    return _with_findings(ruling, findings, sometimes=False, gap="", outcome="regression")
+
+
 def _against_the_baseline(
     ruling: Ruling,
     cell: Cell,

@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from runner.judge.noise import TINY, Band, distances
 from runner.store.attempt import Array, Trace
 
 _CLEARLY_NEARER = 0.5
-_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -66,18 +64,7 @@ def compare(observed: Trace, expected: Trace, band: Band, least_scale: Trace | N
         excess = np.maximum(size_excess, direction_excess)
     excess = np.where(np.isnan(excess), np.inf, excess)
     limit = np.where(direction_excess > size_excess, direction_band, size_band)
-    if band.spiky_after is not None and len(steps) >= _IN_A_ROW:
-        may_be_a_spike = (np.array(steps) > band.spiky_after)[:, np.newaxis] & np.isfinite(excess)
-        excess = np.where(may_be_a_spike, _lasting(excess), excess)
     return Deviation(observed, expected, size_band * scale, excess, limit)
-
-
-def _lasting(excess: Array) -> Array:
-    """For each point, the highest excess that lasts for three points in a row which include it."""
-    held = sliding_window_view(excess, _IN_A_ROW, axis=0).min(axis=-1)
-    padded = np.pad(held, ((_IN_A_ROW - 1, _IN_A_ROW - 1), (0, 0)))
-    lasting: Array = sliding_window_view(padded, _IN_A_ROW, axis=0).max(axis=-1)
-    return lasting
 
 
 def is_no_worse(candidate: Deviation, baseline: Deviation, between: Deviation) -> bool:

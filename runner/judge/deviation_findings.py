@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from runner.judge import shapes
+from runner.judge import measures, shapes
 from runner.judge.deviation import Deviation
 from runner.judge.findings import WORST_TENSORS, Subject, first_few_names
 from runner.judge.shapes import Recognised
@@ -30,7 +30,7 @@ def describe(subject: Subject, name: str, measure: Measure, deviation: Deviation
     against = _compared_with(subject, measure)
     tensors: list[str] = []
     if deviation.observed.tensors == SCALAR:
-        title = f"{measure.title} of parameter group {name.partition('.')[2]}" if "." in name else measure.title
+        title = measures.title(name, measure)
         figures = _figures(observed, expected, None if measure.exact else band)
         summary = _about_a_value(title, against, step, figures, recognised)
     else:

@@ -10,8 +10,10 @@ from runner.config.record import Record
 from runner.judge import cell_notes, costs, groups, known_issues, outcomes, reruns
 from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
+from runner.judge.logs import cell_series
+from runner.judge.logs.cell_series import CellSeries
 from runner.judge.outcomes import CellAttempts, Ruling
-from runner.judge.references import References
+from runner.judge.references import References, is_sound
 from runner.judge.timing import TimingJudge
 from runner.judge.untested import Coverage
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
@@ -136,23 +138,45 @@ class _Judge:
         judged = candidate or baseline
         result = costs.add(self._rule(cell, baseline, candidate), cell, sides, self._timer, self._criteria.bands)
 
-        notes = [*cell_notes.notes(cell, judged, self._references), *result.notes]
+        series = self._logged_series(cell, baseline, candidate)
+        ruling = costs.with_logged_costs(result.ruling, series.cost_findings)
+
+        notes = [*cell_notes.notes(cell, judged, self._references), *result.notes, *series.notes]
         if baseline.representative and (reused_from := baseline.representative.attempt.reused_from):
             notes.append(f"The baseline's result is reused from the run of {reused_from}, without its times.")
         return CellVerdict(
             id=cell.id,
             candidate=label,
             axes=cell.relevant_axes,
-            outcome=result.ruling.outcome,
-            reason=result.ruling.reason,
-            findings=result.ruling.findings,
+            outcome=ruling.outcome,
+            reason=ruling.reason,
+            findings=ruling.findings,
             notes=notes,
             stacks={side: cell_notes.result(sides[side], cell, self._plan, self._evidence) for side in sides},
             bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
             confirmed=result.confirmed or judged.failed_again_when_spawned,
             ratios=result.timing.ratios,
+            series=series.judged,
+            unjudged_series=series.unjudged,
             timing_gap=result.timing.gap,
             pairs_wanted=result.timing.pairs_wanted,
+        )
+
+    def _logged_series(self, cell: Cell, baseline: CellAttempts, candidate: CellAttempts | None) -> CellSeries:
+        """Nothing for a built-in cell. Times are not compared between two stored runs, or on a shared GPU."""
+        shown = (candidate or baseline).representative
+        if self._plan.is_built_in or shown is None:
+            return CellSeries()
+        baselines = [*(assessment.attempt for assessment in baseline.assessments), *self._references.repeats_of(cell)]
+        candidates = [assessment.attempt for assessment in candidate.assessments] if candidate else []
+        of_two_runs = bool(self._manifest.compared and self._plan.command)
+        return cell_series.of(
+            cell,
+            shown.log,
+            [attempt for attempt in candidates if is_sound(attempt)],
+            [attempt for attempt in baselines if is_sound(attempt)],
+            self._criteria.bands,
+            with_times=not of_two_runs and not self._plan.shares_gpus(cell.ranks),
         )
 
     def _rule(self, cell: Cell, baseline: CellAttempts, candidate: CellAttempts | None) -> Ruling:

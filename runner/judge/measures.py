@@ -75,6 +75,14 @@ def find(name: str, *attempts: Attempt) -> Measure | None:
     return replace(measure, signal="resume", title=title, against=before_resume)
 
 
+def title(name: str, measure: Measure) -> str:
+    """The measure's title, with the evaluation set or the parameter group that follows a dot in the name."""
+    base_name, _, part = name.partition(".")
+    if not part:
+        return measure.title
+    return f"{measure.title} on {part}" if base_name == "eval_loss" else f"{measure.title} of parameter group {part}"
+
+
 def find_check(name: str, attempt: Attempt) -> Measure:
     """The measure of one of the attempt's checks. One that nothing declares still counts, under its own name."""
     return CHECKS.get(name) or _declared(name, (attempt,)) or Measure(name, f"The check {name} fails for")

@@ -35,7 +35,6 @@ class Band:
     size: Array  # for a value or a norm
     direction: Array  # for the distance between two tensors
     measure: Measure
-    spiky_after: int | None = None  # beyond this step, only three points in a row count as outside
 
     def at(self, steps: Sequence[int], tensors: Sequence[str]) -> tuple[Array, Array]:
         """The widths on the size and on the direction, for those steps and tensors.

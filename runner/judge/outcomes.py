@@ -13,6 +13,7 @@ from runner.judge import findings
 from runner.judge.assess import Assessment, Assessor
 from runner.judge.deviation import compare, is_no_worse
 from runner.judge.findings import Subject
+from runner.judge.logs.curve import is_clearly_nearer
 from runner.judge.references import is_sound, skipped_steps
 from runner.judge.verdict import Finding, Outcome
 from runner.plan.cells import Cell
@@ -109,7 +110,7 @@ def rule_alone(attempts: CellAttempts) -> Ruling:
 def rule(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: Assessor) -> Ruling:
     """The outcome for a candidate. References that differ are a regression, even if each cell matches its own."""
     references = _compare_references(cell, candidate, assessor)
-    ruling = _rule_on_cells(cell, baseline, candidate)
+    ruling = _rule_on_cells(cell, baseline, candidate, assessor)
     if references is None or ruling.outcome == "skipped":
         return ruling
     if references.findings:
@@ -132,7 +133,7 @@ def _compare_references(cell: Cell, candidate: CellAttempts, assessor: Assessor)
     return assessor.of_reference(cell, assessment.reference_key, of_candidate, of_baseline)
 
 
-def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) -> Ruling:
+def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: Assessor) -> Ruling:
     """Settles the cases in which a side has no single answer, and picks an attempt of each for the rest."""
     all_findings = [*candidate.findings, *baseline.findings]
     if baseline.unsupported:
@@ -149,10 +150,12 @@ def _rule_on_cells(cell: Cell, baseline: CellAttempts, candidate: CellAttempts) 
     if of_baseline is None:
         return Ruling("incomplete", f"No evidence from the baseline: {baseline.gap}.", all_findings)
     assert candidate.representative is not None
-    return _rule_on_attempts(cell, of_baseline, candidate.representative, all_findings)
+    return _rule_on_attempts(cell, of_baseline, candidate.representative, all_findings, assessor)
 
 
-def _rule_on_attempts(cell: Cell, baseline: Assessment, candidate: Assessment, all_findings: list[Finding]) -> Ruling:
+def _rule_on_attempts(
+    cell: Cell, baseline: Assessment, candidate: Assessment, all_findings: list[Finding], assessor: Assessor
+) -> Ruling:
     subject = Subject(candidate.attempt, cell, "the baseline")
     if candidate.attempt.status == "unsupported" and (why := candidate.attempt.summary):
         if baseline.failure:
@@ -161,7 +164,10 @@ def _rule_on_attempts(cell: Cell, baseline: Assessment, candidate: Assessment, a
         lost_feature = subject.finding("feature", "feature", 1, summary)
         return Ruling("regression", findings=[*_blocking([lost_feature]), *all_findings])
 
-    new = [finding for finding in candidate.findings if not _baseline_has(finding, candidate, baseline)]
+    if candidate.log and baseline.log:
+        new = _new_in_a_log(subject, candidate, baseline, assessor)
+    else:
+        new = [finding for finding in candidate.findings if not _baseline_has(finding, candidate, baseline)]
     new += _extra_skips(subject, baseline)
     if candidate.failure and baseline.failure and new in ([], [candidate.failure]):
         return Ruling("incomplete", CRASH_ON_BOTH, all_findings)
@@ -190,6 +196,26 @@ def _baseline_has(finding: Finding, candidate: Assessment, baseline: Assessment)
     return name == "world_size" and any(other.summary == finding.summary for other in baseline.findings)
 
 
+def _new_in_a_log(subject: Subject, candidate: Assessment, baseline: Assessment, assessor: Assessor) -> list[Finding]:
+    """A curve that is off on both stacks is excused if the two agree on it, or the candidate's is clearly nearer."""
+    old = {finding.measure: finding for finding in baseline.findings if finding.shape != "nan"}
+    if not old or not baseline.usable:
+        return list(candidate.findings)
+    between = assessor.of_a_log(subject, candidate.reference_key, baseline.attempt)
+    differing = {finding.measure for finding in between.findings}
+    assert candidate.log is not None
+    assert baseline.log is not None
+    new = []
+    for finding in candidate.findings:
+        name = finding.measure
+        agrees = name not in differing and between.gap is None
+        nearer = name in candidate.log.curves and name in baseline.log.curves
+        nearer = nearer and is_clearly_nearer(candidate.log.curves[name], baseline.log.curves[name])
+        if name not in old or finding.shape == "nan" or not (agrees or nearer):
+            new.append(finding)
+    return new
+
+
 def _extra_skips(subject: Subject, baseline: Assessment) -> list[Finding]:
     """The reference replays whatever fp16 steps a cell skipped, so only the baseline can show too many."""
     skipped = skipped_steps(subject.cell, subject.attempt)
@@ -203,6 +229,8 @@ def _extra_skips(subject: Subject, baseline: Assessment) -> list[Finding]:
 def _only_the_baseline_recorded(candidate: Assessment, baseline: Assessment) -> list[str]:
     if baseline.attempt.status != "ok":
         return []
+    if candidate.log:
+        return [name for name, points in candidate.missing.items() if points - baseline.missing.get(name, set())]
     missing = []
     for name in sorted(baseline.compared):
         missing_points = candidate.missing.get(name, set()) - baseline.missing.get(name, set())

@@ -9,18 +9,19 @@ from typing import Literal
 import numpy as np
 
 from runner.config.record import digest
-from runner.judge import log_noise, noise
+from runner.judge import noise
+from runner.judge.logs import non_finite
+from runner.judge.logs.coverage import COMPARED_LOGS
+from runner.judge.logs.repeats import Repeats
 from runner.judge.noise import Band
 from runner.plan.cells import Cell, Plan
 from runner.store.attempt import Attempt, Evidence
 
 Kind = Literal["reference", "control"]
-COMPARED_LOGS = "the logs' own"  # the `inputs` of an attempt that `compare` made of a log
 REPEATS = 4
 WIDER_REPEAT = REPEATS  # the one in higher precision
 _FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
 _TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
-_TOO_NOISY_THROUGHOUT = 0.1  # the same, for the median band on a log's loss
 _MAY_STOP_SHORT = "every run of the baseline aborted, maybe before its last step; end it with destroy_process_group()"
 _UNSEEDED = "the baseline's own runs disagree too widely to judge by; fix the job's seed, or set bands.loss"
 
@@ -50,7 +51,7 @@ class MeasuredBands:
 
     by_measure: dict[str, Band]
     problem: str | None = None  # why there are none
-    note: str = ""  # what was assumed
+    repeats: Repeats | None = None  # of a log, whose bands depend on both of the runs that are compared
     too_wide: str | None = None  # why they serve only if the user sets the band on the loss
     too_narrow: str | None = None  # why a value that is a little outside them may still be right
 
@@ -66,8 +67,9 @@ def is_sound(attempt: Attempt | None) -> bool:
     """Whether an attempt can serve as a reference: it finished, recorded enough, and is finite throughout."""
     if attempt is None or attempt.status != "ok":
         return False
-    needed = {"loss"} if attempt.facts.get("logged") else {"loss", "update"}
-    if not (needed <= set(attempt.traces) or "initialised" in attempt.traces):
+    if attempt.facts.get("logged"):
+        return non_finite.is_sound(attempt)
+    if not ({"loss", "update"} <= set(attempt.traces) or "initialised" in attempt.traces):
         return False
     return all(np.isfinite(trace.values).all() for trace in attempt.traces.values())
 
@@ -142,17 +144,10 @@ class References:
         all_aborted = all(run.facts.get("aborted_at_exit") for run in (reference, *repeats))
         if all_aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
             return MeasuredBands({}, _MAY_STOP_SHORT)
-        bands = log_noise.bands(reference, repeats)
-        least = log_noise.bands(reference, [])["loss"].size
-        if least[0, 0] > _TOO_NOISY:
-            return MeasuredBands({}, "the baseline's log is rounded too widely to judge by; log more digits")
-        widths = bands["loss"].size
-        too_wide = widths[0, 0] > _TOO_NOISY or np.median(widths - least) > _TOO_NOISY_THROUGHOUT
+        of_the_log = Repeats(reference, repeats)
         # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.
-        if reference.facts["inputs"] != COMPARED_LOGS:
-            too_wide = too_wide or any(log_noise.differs_from_the_start(reference, repeat) for repeat in repeats)
-        note = log_noise.assumed(reference, len(repeats))
-        return MeasuredBands(bands, note=note, too_wide=_UNSEEDED if too_wide else None)
+        is_unseeded = repeats and reference.facts["inputs"] != COMPARED_LOGS and not of_the_log.start_alike
+        return MeasuredBands({}, repeats=of_the_log, too_wide=_UNSEEDED if is_unseeded else None)
 
 
 def _bands_of_probes(reference: Attempt, repeats: list[Attempt]) -> dict[str, Band]:

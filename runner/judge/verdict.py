@@ -108,6 +108,20 @@ class Ratio(Record):
         return f"{self.ratio:.3f}x ({self.low:.3f} to {self.high:.3f})"
 
 
+class SeriesResult(Record):
+    """One logged series against that of the run which it is held to. The figures are relative: 0.01 is 1%."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    signal: str
+    measure: str
+    title: str
+    points: int
+    difference: float | None  # of a curve, over its last tenth
+    smallest_visible: float | None  # the smallest lasting change that would have been a finding
+    answer: Literal["agrees", "differs", "worse", "better", "no worse"]
+
+
 class StackResult(Record):
     """How one cell went on one stack."""
 
@@ -137,6 +151,8 @@ class CellVerdict(Record):
     bitwise_equal: bool | None = None  # the two stacks' losses and final weights
     confirmed: bool = False  # it went wrong again in spawned processes
     ratios: list[Ratio] = Field(default_factory=list)
+    series: list[SeriesResult] = Field(default_factory=list)  # of a command or a log, those that were judged
+    unjudged_series: list[str] = Field(default_factory=list)  # the others, as the logs name them
     timing_gap: str = ""  # why its costs have no answer, which no waiver hides
     pairs_wanted: int = 0  # in all, where more timed runs could give one
     reruns_wanted: list[str] = Field(default_factory=list)  # the stacks on which one more run of it could decide

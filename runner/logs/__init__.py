@@ -4,6 +4,6 @@ The worker uses it after a user's command, and `compare` on its two files. So it
 """
 
 from .errors import LogError
-from .formats.pattern import compiled
+from .options import Options
 
-__all__ = ["LogError", "compiled"]
+__all__ = ["LogError", "Options"]

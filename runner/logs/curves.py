@@ -1,151 +1,200 @@
-"""Turns a log's rows into curves by step."""
+"""Turns a log's table into curves by step."""
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+import operator
+from array import array
+from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
-from .errors import LogError, NoLossError
-from .rows import SOURCE, SPELLINGS, Row
+from . import ranks, repeated_steps, sample_counts, series
+from .errors import LogError
+from .log import Curve, Log
+from .names import COUNTERS
+from .options import Options
+from .table import LAST_STEP, Column, Table
 
-Curve = dict[int, float]  # by step, in order
-
-MAX_ROWS = 2_000_000
-_REPEATED = "A log repeats steps, as after a resume. The later ones count, and the broken-off tail does not."
-
-
-@dataclass(frozen=True)
-class Log:
-    """The curves of one training run. It always has a `loss`."""
-
-    curves: dict[str, Curve]
-    notes: list[str] = field(default_factory=list)  # what was assumed
-    counted: bool = False  # it names no steps, so its rows were counted
-    epochs: Curve = field(default_factory=dict)  # where Trainer wrote it
-    resolution: dict[str, float] = field(default_factory=dict)  # by measure, the last decimal place that is shown
-
-    def renumbered(self, new_steps: Mapping[int, int]) -> Log:
-        """With each step replaced by its new number. Those that have none are dropped."""
-        curves = {}
-        for name, curve in self.curves.items():
-            curves[name] = {new_steps[step]: value for step, value in curve.items() if step in new_steps}
-        return replace(self, curves=curves)
-
-    def steps(self) -> set[int]:
-        """Every step at which any curve has a value."""
-        return {step for curve in self.curves.values() for step in curve}
-
-    def without_step_zero(self) -> Log:
-        """Drops what was logged before the first step."""
-        return self.renumbered({step: step for step in self.steps() if step})
-
-    def from_step_one(self) -> Log:
-        """Counted from 1. If the loss begins at step 0, every step moves up by one."""
-        if 0 not in self.curves["loss"]:
-            return self.without_step_zero()
-        shifted = self.renumbered({step: step + 1 for step in self.steps()})
-        return replace(shifted, notes=[*self.notes, "A log that begins at step 0 is counted from 1."])
+_COARSEST_PLACE = -2  # whole numbers and halves are likelier exact than rounded
+_POINTS_FOR_RESOLUTION = 1000
 
 
-def from_rows(all_rows: Iterable[Row]) -> Log:
-    """Raises `LogError` if the rows are not those of one run, with one value of the loss for each step."""
-    with_values = (row for row in all_rows if row.keys() - {"step", "epoch", SOURCE})
-    rows = list(itertools.islice(with_values, MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise LogError(f"it has more rows than the limit of {MAX_ROWS:,}. Cut it short")
-    loss_rows = [row for row in rows if "loss" in row]
-    _check_one_run(loss_rows)
-
-    notes: set[str] = set()
-    counted = not any("step" in row for row in loss_rows)
-    if counted:
-        rows = _with_counted_steps(rows, notes)
-    elif not all("step" in row for row in loss_rows):
-        raise LogError("some of its losses have a step and others none. Keep one kind of line")
-    rows = [row for row in rows if "step" in row]
-    for row in rows:
-        if not (row["step"].is_integer() and 0 <= row["step"] < 1e12):
-            raise LogError(f"its step {row['step']:g} is not a whole number from 0")
-
-    curves = _curves(rows, notes)
-    epochs = curves.pop("epoch", {})
-    _restore_hidden_nans(curves, notes)
-    return Log(curves, sorted(notes), counted, epochs, {name: _resolution(curve) for name, curve in curves.items()})
-
-
-def _check_one_run(loss_rows: list[Row]) -> None:
-    if not loss_rows:
-        raise NoLossError("no training loss was found in it")
-    if len({row.get(SOURCE) for row in loss_rows}) > 1:
-        raise LogError("it holds the losses of several runs or ranks. Keep those of one")
-    if _restarts_each_epoch(loss_rows):
-        raise LogError("its steps begin again in each epoch. Log the global step")
-
-
-def _restarts_each_epoch(rows: list[Row]) -> bool:
-    rows = [row for row in rows if "step" in row and "epoch" in row]
-    goes_back = any(
-        after["step"] <= before["step"] and after["epoch"] >= before["epoch"] + 1
-        for before, after in itertools.pairwise(rows)
-    )
-    return goes_back and len({row["step"] for row in rows}) < len(rows)
-
-
-def _with_counted_steps(rows: list[Row], notes: set[str]) -> list[Row]:
-    """Each loss is a step. A row that is printed twice counts once, and an epoch that goes back marks a resume."""
-    notes.add("A log names no steps, so its lines are counted.")
-    kept: list[Row] = []
-    for row in rows:
-        if kept and "epoch" in row and row | {"step": kept[-1]["step"]} == kept[-1]:
-            continue
-        if kept and row.get("epoch", math.inf) < kept[-1].get("epoch", 0):
-            notes.add(_REPEATED)
-            kept = [earlier for earlier in kept if earlier.get("epoch", 0) < row["epoch"]]
-        step = kept[-1]["step"] if kept else 0.0
-        kept.append(row | {"step": step + 1 if "loss" in row else step})
-    return kept
-
-
-def _curves(rows: list[Row], notes: set[str]) -> dict[str, Curve]:
-    curves = {}
-    for name in SPELLINGS:
-        points = [(int(row["step"]), row[name]) for row in rows if name in row]
-        if not points or name == "step":
-            continue
-        curve = _without_repeats(points, notes)
-        if name == "loss":  # a later line for the same step may be another rank's, or a retry's. Neither undoes a NaN
-            curve |= {step: loss for step, loss in points if not math.isfinite(loss)}
-        curves[name] = dict(sorted(curve.items()))
-    return curves
-
-
-def _without_repeats(points: list[tuple[int, float]], notes: set[str]) -> Curve:
-    """Where a step comes again, the run was resumed, and what it had logged from that step on is dropped."""
-    if len(dict(points)) == len(points):
-        return dict(points)
-    kept: list[tuple[int, float]] = []
-    for step, value in points:
-        while kept and kept[-1][0] >= step:
-            notes.add(_REPEATED)
-            kept.pop()
-        kept.append((step, value))
-    return dict(kept)
-
-
-def _restore_hidden_nans(curves: dict[str, Curve], notes: set[str]) -> None:
-    losses = curves["loss"]
-    for step, loss in losses.items():
-        if loss == 0 and not math.isfinite(curves.get("grad_norm", {}).get(step, 0)):
-            losses[step] = math.nan
-            notes.add("A loss of 0 beside a gradient norm that is not finite is read as NaN, which Trainer logs as 0.")
-    if not any(losses.values()):
+def from_table(table: Table, options: Options) -> Log:
+    """Raises `LogError` if the table is not that of one run."""
+    table = series.with_evaluations_apart(series.without_summaries(table), options)
+    chosen = series.choose(table, options)
+    loss_rows = table.columns[chosen["loss"][0]].rows
+    runs = table.labels.get("run")
+    if runs and len({runs.get(row) for row in loss_rows}) > 1:
+        raise LogError("it holds the losses of several runs. Keep those of one")
+    of_ranks = [_of_one_rank(part, chosen, options) for part in _by_rank(table, loss_rows)]
+    log = ranks.merged(of_ranks) if len(of_ranks) > 1 else of_ranks[0]
+    if not any(log.curves["loss"].values):
         raise LogError("its loss is 0 throughout, which is how Trainer logs NaN")
+    log = sample_counts.in_steps(log)
+    if len(of_ranks) > 1:
+        log = log.with_note(f"A log holds {len(of_ranks)} ranks. The first is judged, their mean loss, and any NaN.")
+
+    counters = [name for counter in COUNTERS for name in chosen.get(counter, [])]
+    counters += [options.series["rank"]] if "rank" in options.series and "rank" in table.labels else []
+    used = {*log.names.values(), *counters}
+    unjudged = [name for name in (*table.columns, *table.other_names) if name not in used]
+    return replace(log, counters=counters, unjudged=unjudged)
 
 
-def _resolution(curve: Curve) -> float:
-    """Whole numbers and halves are likelier exact than rounded, so it is never taken for coarser than a hundredth."""
-    places = (int(Decimal(repr(value)).as_tuple().exponent) for value in curve.values() if math.isfinite(value))
-    return 10.0 ** min([-2, *itertools.islice(places, 1000)])
+def _by_rank(table: Table, loss_rows: Sequence[int]) -> list[Table]:
+    """A table for each rank that logs a loss. The first also gets the rows of no rank."""
+    rank_of_row = table.labels.get("rank", {})
+    labels = {rank_of_row[row] for row in loss_rows if row in rank_of_row} if rank_of_row else set()
+    if len(labels) < 2:
+        return [table]
+    order = sorted(labels, key=lambda label: (len(label), label))
+    parts = {label: Table() for label in order}
+    places = []  # of each row: its part, and its row there
+    for row in range(table.length):
+        part = parts.get(rank_of_row.get(row, ""), parts[order[0]])
+        places.append((part, part.length))
+        part.length += 1
+    for name, column in table.columns.items():
+        split: dict[int, tuple[Table, list[int], list[float]]] = {}
+        for row, value in zip(column.rows, column.values, strict=True):
+            part, new_row = places[row]
+            _, rows, values = split.setdefault(id(part), (part, [], []))
+            rows.append(new_row)
+            values.append(value)
+        for part, rows, values in split.values():
+            part.columns[name] = Column(rows, values)
+    return list(parts.values())
+
+
+def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -> Log:
+    names = {measure: found[0] for measure, found in chosen.items() if found[0] in table.columns}
+    loss = table.columns[names["loss"]]
+    epoch = table.columns.get(names.get("epoch", ""))
+    step_columns = [table.columns[name] for name in chosen.get("step", []) if name in table.columns]
+    notes = []
+    steps = _logged_steps(table.length, loss, step_columns)
+    counted = steps is None
+    if steps is None:
+        steps = _counted_steps(table.length, loss, _by_row(epoch))
+        notes.append("A log names no steps, so its lines are counted.")
+    all_ascend = _ascends(steps)
+    if not (counted or all_ascend or _ascends(_at(steps, loss.rows))):
+        continued = repeated_steps.count_on_through_epochs(steps, loss, _by_row(epoch))
+        if continued:
+            steps = array("q", continued)
+            notes.append(repeated_steps.EPOCHS)
+
+    curves = {}
+    resolution = {}
+    no_unit = []
+    for measure, name in names.items():
+        if measure == "step":
+            continue
+        column = table.columns[name]
+        curve, note = _curve(_at(steps, column.rows), column.values, all_ascend, keep_nans=measure == "loss")
+        if note and measure == "loss":
+            notes.append(note)
+        resolution[measure] = _resolution(column.values)
+        found = options.meaning(name)
+        if found and found.unit:
+            curve = Curve(curve.steps, array("d", map(found.unit.__mul__, curve.values)))
+        elif measure.endswith(("_time", "_memory", "_throughput")):
+            no_unit.append(measure)
+        curves[measure] = curve
+    epochs = curves.pop("epoch", None)
+    names = {measure: names[measure] for measure in curves}
+    log = Log(curves, names=names, no_unit=no_unit, notes=notes, counted=counted, epochs=epochs, resolution=resolution)
+    return _with_hidden_nans(log)
+
+
+def _by_row(column: Column | None) -> dict[int, float]:
+    return dict(zip(column.rows, column.values, strict=True)) if column else {}
+
+
+def _ascends(steps: Sequence[int]) -> bool:
+    return isinstance(steps, range) or all(map(operator.lt, steps, itertools.islice(steps, 1, None)))
+
+
+def _at(steps: Sequence[int], rows: Sequence[int]) -> Sequence[int]:
+    return steps if len(rows) == len(steps) else array("q", map(steps.__getitem__, rows))
+
+
+def _logged_steps(length: int, loss: Column, step_columns: list[Column]) -> Sequence[int] | None:
+    """The step of each row, or None if the losses have none. A row that names none has the one before it."""
+    if step_columns and len(step_columns[0].rows) == length:
+        return _whole_numbers(step_columns[0].values)
+    counters = [_by_row(column) for column in step_columns]
+    of_the_loss = next((counter for counter in counters if not counter.keys().isdisjoint(loss.rows)), None)
+    if of_the_loss is None:
+        return None
+    known = dict(of_the_loss)
+    for counter in counters:
+        # A tracker's own `_step` counts its rows, so another counter fills gaps only if it never disagrees.
+        if all(counter[row] == of_the_loss[row] for row in counter.keys() & of_the_loss.keys()):
+            known = counter | known
+    if any(row not in known for row in loss.rows):
+        raise LogError("some of its losses have a step and others none. Keep one kind of line")
+    steps = array("d")
+    for row in range(length):
+        steps.append(known.get(row, steps[-1] if steps else 0.0))
+    return _whole_numbers(steps)
+
+
+def _whole_numbers(steps: Sequence[float]) -> Sequence[int]:
+    if isinstance(steps, range):
+        return steps
+    if all(map(float.is_integer, steps)) and min(steps) >= 0 and max(steps) < LAST_STEP:
+        return array("q", map(int, steps))
+    wrong = next(step for step in steps if not (step.is_integer() and 0 <= step < LAST_STEP))
+    raise LogError(f"its step {wrong:g} is not a whole number from 0")
+
+
+def _counted_steps(length: int, loss: Column, epochs: dict[int, float]) -> Sequence[int]:
+    """Each loss is a step. A line that is printed twice counts once, and an epoch that goes back marks a resume."""
+    losses = _by_row(loss)
+    kept_epochs: list[float] = []
+    last_line = None
+    steps = array("q")
+    for row in range(length):
+        if row in losses:
+            line = (epochs.get(row), repr(losses[row]))
+            epoch = epochs.get(row, kept_epochs[-1] if kept_epochs else 0.0)
+            if kept_epochs and epoch < kept_epochs[-1]:
+                del kept_epochs[bisect.bisect_left(kept_epochs, epoch) :]
+            if line != last_line or row not in epochs:
+                kept_epochs.append(epoch)
+            last_line = line
+        steps.append(len(kept_epochs))
+    return steps
+
+
+def _curve(
+    steps: Sequence[int], values: Sequence[float], known_to_ascend: bool, keep_nans: bool
+) -> tuple[Curve, str | None]:
+    if known_to_ascend or _ascends(steps):
+        return Curve(steps, values if isinstance(values, array) else array("d", values)), None
+    points, note = repeated_steps.one_value_for_each_step(steps, values)
+    if keep_nans:  # a later line for the same step may be another rank's, or a retry's. Neither undoes a NaN
+        points |= {step: value for step, value in zip(steps, values, strict=True) if not math.isfinite(value)}
+    return Curve.of(points), note
+
+
+def _with_hidden_nans(log: Log) -> Log:
+    overflowed = log.curves["grad_norm"].non_finite() if "grad_norm" in log.curves else {}
+    losses = log.curves["loss"].points() if overflowed else {}
+    hidden = {step: math.nan for step in overflowed if losses.get(step) == 0}
+    if not hidden:
+        return log
+    note = "A loss of 0 beside a gradient norm that is not finite is read as NaN, which Trainer logs as 0."
+    return log.with_curve("loss", Curve.of(losses | hidden)).with_note(note)
+
+
+def _resolution(values: Sequence[float]) -> float:
+    """The last decimal place that is shown."""
+    sample = values[:: max(1, len(values) // _POINTS_FOR_RESOLUTION)]
+    places = (int(Decimal(repr(value)).as_tuple().exponent) for value in sample if math.isfinite(value))
+    return 10.0 ** min([_COARSEST_PLACE, *places])

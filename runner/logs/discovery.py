@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import glob
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from . import curves, formats
-from .curves import Log
 from .errors import LogError, NoLossError
-from .formats.pattern import compiled
+from .formats.plain_lines import PlainLines
+from .log import Log
 from .log_file import PRINTED_SUFFIXES, LogFile
-from .rows import Row
+from .options import Options
 
 _Files = list[Path]  # those that make up one log
+_DEFAULTS = Options()
 _ADVICE = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
 
 
-def read(name: str, pattern: str | None = None) -> Log:
+def read(name: str, options: Options = _DEFAULTS) -> Log:
     """Reads a file, a folder, or the newest match of a name with `*`. Raises `LogError`."""
     path = Path(name)
     if not path.exists():
@@ -27,23 +27,21 @@ def read(name: str, pattern: str | None = None) -> Log:
         if not matches:
             raise LogError(f"{name} does not exist. Check the path.")
         path = max(matches, key=lambda match: match.stat().st_mtime_ns)
-    return read_folder(path, pattern) if path.is_dir() else _read_files([path], pattern)
+    return read_folder(path, options) if path.is_dir() else _read_files([path], options)
 
 
-def read_folder(folder: Path, pattern: str | None = None, printed: Sequence[Path] = ()) -> Log:
-    """The fullest log in a folder, or in the files of `printed` output. Raises `LogError`.
-
-    The fullest is taken, since the last checkpoint's trainer_state.json may stop short.
-    """
+def read_folder(folder: Path, options: Options = _DEFAULTS, printed: Sequence[Path] = ()) -> Log:
+    """The best log in a folder, or in the files of `printed` output. Raises `LogError`."""
     logs: list[Log] = []
     problems: list[str] = []
-    for same_kind in _candidates(folder, pattern, printed):
+    without_a_loss: list[str] = []
+    for same_kind in _candidates(folder, options, printed):
         by_path = {}
         for files in same_kind:
             try:
-                by_path[files[0]] = _read_files(files, pattern)
-            except NoLossError:
-                pass
+                by_path[files[0]] = _read_files(files, options)
+            except NoLossError as error:
+                without_a_loss += [str(error)] if error.names_series else []
             except LogError as error:
                 problems.append(str(error))
         _check_one_run(by_path)
@@ -51,53 +49,76 @@ def read_folder(folder: Path, pattern: str | None = None, printed: Sequence[Path
 
     if not logs:
         where = f"{folder} or in what was printed" if printed else folder
-        raise LogError(problems[0] if problems else f"no loss was found in {where}. {_ADVICE}.")
-    fullest = max(logs, key=lambda log: (len(log.curves["loss"]), "grad_norm" in log.curves))
+        raise LogError([*problems, *without_a_loss, f"no loss was found in {where}. {_ADVICE}."][0])
+    best = max(logs, key=_fullness)
     if not problems:
-        return fullest
-    return replace(fullest, notes=[*fullest.notes, f"A log was passed over. {problems[0].replace(f'{folder}/', '')}"])
+        return best
+    return best.with_note(f"A log was passed over. {problems[0].replace(f'{folder}/', '')}")
 
 
-def _candidates(folder: Path, pattern: str | None, printed: Sequence[Path]) -> Iterator[list[_Files]]:
+def check_chosen(options: Options, logs: Sequence[Log]) -> None:
+    """Raises `LogError` if the user has picked a series that none of these logs has."""
+    found = list(dict.fromkeys(name for log in logs for name in (*log.names.values(), *log.counters, *log.unjudged)))
+    for key, name in options.series.items():
+        if name not in found:
+            raise LogError(f"{options.setting}.{key}={name} is not logged. The series are: {', '.join(found[:40])}.")
+
+
+def _fullness(log: Log) -> tuple[bool, int, bool]:
+    """The longest is taken, since the last checkpoint's trainer_state.json may stop short.
+
+    Plain printed lines come last, since a script often prints less than it writes to a file.
+    """
+    return log.format != PlainLines.__name__, len(log.steps), "grad_norm" in log.curves
+
+
+def _candidates(folder: Path, options: Options, printed: Sequence[Path]) -> Iterator[list[_Files]]:
     """Lists of logs of one kind, which must be of one run. The kinds come in order of preference."""
-    if not pattern:
+    if not options.pattern:
         for log_format in sorted(formats.every(), key=lambda log_format: log_format.preference):
-            for name in log_format.file_names:
-                yield _logs_named(folder, name, log_format.one_log_per_folder)
+            yield log_format.find(folder)
     if not printed:
         yield [[path] for path in sorted(path for suffix in PRINTED_SUFFIXES for path in folder.glob(f"*{suffix}"))]
     for path in printed:  # each is a rank's, and may have other losses
         yield [[path]]
 
 
-def _logs_named(folder: Path, name: str, one_log_per_folder: bool) -> list[_Files]:
-    paths = sorted(folder.rglob(name), key=lambda path: (len(path.parts), path))
-    if one_log_per_folder:
-        return [list(files) for _, files in itertools.groupby(paths, lambda path: path.parent)]
-    return [[path] for path in paths]
-
-
 def _check_one_run(logs: Mapping[Path, Log]) -> None:
-    """Each must agree with the longest, as the states of one run's checkpoints do."""
-    longest = max(logs, key=lambda path: len(logs[path].curves["loss"]), default=Path())
-    for path, log in logs.items():
-        losses = logs[longest].curves["loss"]
-        if any(repr(losses.get(step)) != repr(loss) for step, loss in log.curves["loss"].items()):  # NaN equals NaN
-            raise LogError(f"{longest} and {path} are logs of different runs. Name the one to read.")
+    """Each must agree with the longest of those that name the loss as it does, as one run's checkpoints do."""
+    longest: dict[tuple[str, str], Path] = {}
+    for path in sorted(logs, key=lambda path: -len(logs[path].steps)):
+        log = logs[path]
+        other = longest.setdefault((log.format, log.names["loss"]), path)
+        if other == path:
+            continue
+        losses = logs[other].curves["loss"].points()
+        # As text, NaN equals NaN.
+        if any(repr(losses.get(step)) != repr(loss) for step, loss in log.curves["loss"].points().items()):
+            raise LogError(f"{other} and {path} are logs of different runs. Name the one to read.")
 
 
-def _read_files(files: _Files, pattern: str | None) -> Log:
+def _read_files(paths: _Files, options: Options) -> Log:
     try:
-        return curves.from_rows(row for path in files for row in _rows(LogFile(path, compiled(pattern))))
+        return _in_the_first_format_with_a_loss([LogFile(path, options) for path in paths])
     except OSError as error:
-        raise LogError(f"{files[0]} cannot be read ({error.strerror}). Check the path.") from None
+        raise LogError(f"{paths[0]} cannot be read ({error.strerror}). Check the path.") from None
     except LogError as error:
-        message = f"{error}. {_ADVICE}" if str(error).startswith("no training loss") else str(error)
-        if not message.endswith((".", "?")):
-            message += "."
-        raise type(error)(f"{files[0]}: {message}") from None
+        end = "" if str(error).endswith((".", "?")) else "."
+        error.args = (f"{paths[0]}: {error}{end}",)
+        raise
 
 
-def _rows(file: LogFile) -> Iterator[Row]:
-    log_format = next(log_format for log_format in formats.every() if log_format.recognises(file))
-    return log_format.rows(file)
+def _in_the_first_format_with_a_loss(files: list[LogFile]) -> Log:
+    errors = []
+    for log_format in formats.every():
+        if not log_format.recognises(files[0]):
+            continue
+        try:
+            log = curves.from_table(log_format.table(files), files[0].options)
+        except NoLossError as error:
+            if not log_format.may_share_a_file:
+                raise
+            errors.append(error)
+        else:
+            return replace(log, format=type(log_format).__name__)
+    raise max(errors, key=lambda error: error.names_series)

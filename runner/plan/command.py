@@ -144,7 +144,7 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | Non
     uses = _used_placeholders(texts)
     if command.config and "config" not in uses:
         raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
-    _check_pattern(command.pattern)
+    _check_log_options(command)
 
     stamps = [
         (str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in files_to_copy(command).items()
@@ -263,9 +263,9 @@ def _braced(name: str) -> str:
     return "{{" + name + "}}"
 
 
-def _check_pattern(pattern: str | None) -> None:
+def _check_log_options(command: CommandSettings) -> None:
     try:
-        logs.compiled(pattern)
+        logs.Options(command.pattern, command.series, "command.series")
     except logs.LogError as error:
         raise UsageError(str(error)) from None
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import json
 import math
 import os
+import sys
 import time
 import zlib
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +50,14 @@ class Recorder:
         self._checksum = zlib.crc32(line, self._checksum)
         self.alive()
 
+    def write_curve(self, measure: str, steps: Sequence[int], values: Sequence[float]) -> None:
+        """Appends a whole curve as one record. A long log would take seconds to write and to read as text.
+
+        Its steps are the arguments of a `range` where they are evenly spaced.
+        """
+        stored_steps = [steps.start, steps.stop, steps.step] if isinstance(steps, range) else _packed(array("q", steps))
+        self.write("curve", measure=measure, steps=stored_steps, values=_packed(array("d", values)))
+
     @contextlib.contextmanager
     def doing(self, activity: str) -> Iterator[None]:
         """Names work between steps, for the account of a crash. Until the next step, silence may last longer."""
@@ -75,6 +86,13 @@ class Recorder:
             self._last_heartbeat = time.monotonic()
         if changes_mode:
             self._mode = kind
+
+
+def _packed(numbers: array[Any]) -> str:
+    """Base64 of their little-endian bytes."""
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return base64.b64encode(numbers).decode()
 
 
 def _as_strict_json(value: Any) -> Any:

@@ -89,6 +89,7 @@ class CommandSpec:
     prepare: str | None
     metrics: str | None
     pattern: str | None
+    series: dict[str, str]
     folder: str  # its working directory
     config: str | None  # the template of its config file
     ds_config: dict[str, Any]

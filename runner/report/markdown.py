@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import costs, coverage, rerun_commands, scope, wording
+from runner.report import costs, coverage, logged_series, rerun_commands, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -43,6 +43,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         "wording": wording,
         "coverage": coverage,
         "costs": costs,
+        "logged_series": logged_series,
         "rerun_commands": rerun_commands,
         "scope": scope,
     }

@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from runner.formatting import count, listing
+from runner.judge.logs.costs import COSTS
 from runner.judge.verdict import CellVerdict, Untested, Verdict
 from runner.plan import log_plan
-from runner.report import coverage, rerun_commands, wording
+from runner.report import coverage, logged_series, rerun_commands, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
 _MAX_PACKAGES_NAMED = 5
-_LOGGED_CURVES = {"loss": "loss", "grad_norm": "gradient norm", "eval_loss": "evaluation loss"}
+_LOGGED_SERIES = {
+    "loss": "loss",
+    "grad_norm": "gradient norm",
+    "eval_loss": "evaluation loss",
+    "lr": "learning rate",
+    "step_time": "speed",
+    "memory": "memory",
+}
 _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accum", "driver", "scenario")
 
 
@@ -57,14 +65,21 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
     if manifest.plan.is_built_in:
         sentences += _gaps_in_settings(manifest, verdict)
     else:
-        sentences.append("Nothing but what the job logs: no single tensor, no speed, and no run of plain PyTorch.")
+        sentences += logged_series.what_a_pass_would_miss(verdict.cells)
+        sentences += logged_series.costs_not_judged(verdict.cells)
+        sentences.append("Nothing but what the job logs: no single tensor, and no run of plain PyTorch.")
     return sentences
 
 
 def _curves_in_both_logs(manifest: Manifest, evidence: Evidence) -> str:
     attempts = [attempt for stack in manifest.stacks for attempt in evidence.of(stack.name, log_plan.CELL_ID)]
-    shared = [title for name, title in _LOGGED_CURVES.items() if all(name in attempt.traces for attempt in attempts)]
+    logged = [{_what_it_is(name) for name in attempt.traces} for attempt in attempts]
+    shared = [title for title in dict.fromkeys(_LOGGED_SERIES.values()) if all(title in titles for titles in logged)]
     return f"their {listing(shared)}" if shared else "no curve"
+
+
+def _what_it_is(measure: str) -> str | None:
+    return _LOGGED_SERIES.get(COSTS[measure].signal if measure in COSTS else measure.partition(".")[0])
 
 
 def _describe_cells(manifest: Manifest) -> str:

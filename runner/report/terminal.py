@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import costs, scope, wording
+from runner.report import costs, logged_series, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
@@ -68,10 +68,13 @@ def _groups(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
 def _tables(manifest: Manifest, cells: list[CellVerdict]) -> list[RenderableType]:
     if len(cells) > _MAX_TABLE_ROWS:
         return []
-    parts: list[RenderableType] = ["", _cell_table(cells)]
+    parts: list[RenderableType] = [] if manifest.plan.logs else ["", _cell_table(cells, manifest.plan.is_built_in)]
     for table in costs.tables(manifest, cells):
         if table.title != "Timed runs":
             parts += _cost_table(table)
+    series = logged_series.table(cells)
+    if 0 < len(series.rows) <= _MAX_TABLE_ROWS:
+        parts += _cost_table(series)
     return parts
 
 
@@ -94,17 +97,17 @@ def _unchecked_issues(manifest: Manifest, verdict: Verdict, candidate: Stack) ->
     return ["", Text("Known issues that the candidate brings, and no cell covers:", "yellow"), *parts]
 
 
-def _cell_table(cells: list[CellVerdict]) -> Table:
+def _cell_table(cells: list[CellVerdict], with_speeds: bool) -> Table:
     sides = list(cells[0].stacks)
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("cell", overflow="fold")
     table.add_column("outcome")
-    for title in ("last loss", "tokens/s"):
+    for title in ("last loss", "tokens/s") if with_speeds else ("last loss",):
         table.add_column(title, justify="right")
     for cell in cells:
         losses = " -> ".join(wording.figure(cell.stacks[side].last_loss, ".4f") for side in sides)
         speeds = " -> ".join(wording.figure(cell.stacks[side].tokens_per_second, ",.0f") for side in sides)
-        table.add_row(Text(cell.id), _outcome(cell.outcome), losses, speeds)
+        table.add_row(Text(cell.id), _outcome(cell.outcome), losses, *([speeds] if with_speeds else []))
     return table
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,7 @@ SCALAR = ("",)
 STACK_CHECK = "survey"  # the name of that task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trace:
     """One measure over steps. A step that was not recorded is absent; NaN is always a value that was measured."""
 
@@ -28,6 +29,14 @@ class Trace:
     def sizes(self) -> Array:
         """The values or norms, by step and tensor."""
         return self.values[:, :, 0]
+
+    @functools.cached_property
+    def step_array(self) -> NDArray[np.int64]:
+        """`steps`, for numpy."""
+        steps = self.steps
+        if steps and steps[-1] - steps[0] + 1 == len(steps):  # every step, which is the usual case and much quicker
+            return np.arange(steps[0], steps[-1] + 1, dtype=np.int64)
+        return np.fromiter(steps, np.int64, len(steps))
 
     def select(self, steps: Sequence[int], tensors: Sequence[str]) -> Trace:
         """Cut to those steps and tensors, which it must have."""

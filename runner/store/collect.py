@@ -91,7 +91,7 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
     attempt = replace(
         attempt,
         facts=merging.facts(attempt.facts, records["facts"], attempt.rank),
-        traces=attempt.traces | scalars | merging.tensors(records["tensors"], ranks),
+        traces=attempt.traces | scalars | merging.curves(records["curve"]) | merging.tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
         rank_facts=attempt.rank_facts or tuple(records["seat"]),
@@ -123,12 +123,13 @@ def _records(folder: Path, token: str, ranks: int) -> Records:
     records: Records = defaultdict(list)
     for rank in range(ranks):
         path = records_file(folder, rank)
-        *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]
+        content = path.read_bytes() if path.exists() else b""
+        *lines, unfinished = content.split(b"\n")
         rows = [json.loads(line) for line in lines]
         if rows and (formats.checked(rows[0], path).get("token"), rows[0].get("rank")) != (token, rank):
             raise ValueError(f"{path.name} belongs to another attempt")
         if rows and rows[-1]["kind"] == "end":
-            checksum = zlib.crc32(b"\n".join([*lines[:-1], b""]))
+            checksum = zlib.crc32(memoryview(content)[: -len(lines[-1]) - 1 - len(unfinished)])
             if (rows[-1]["records"], rows[-1].get("crc32", checksum)) != (len(rows) - 1, checksum):
                 raise ValueError(f"{path.name} has changed since it was written")
         for row in rows:

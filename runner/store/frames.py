@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 
 from runner.protocol.version import FORMAT
-from runner.store.attempt import Evidence
+from runner.store.attempt import Evidence, Trace
 
 COLUMNS = ["stack", "task", "attempt", "status", "measure", "step", "tensor", "value"]
 _NUMBERS = {"attempt": pyarrow.int64(), "step": pyarrow.int64(), "value": pyarrow.float64()}
@@ -24,14 +25,20 @@ _TASKS_AT_ONCE = 50
 def write(evidence: Evidence, path: Path) -> None:
     """Writes `metrics` as Parquet, a few tasks at a time, since the whole table of a long run would take gigabytes."""
     tasks = list(evidence.attempts.items())
-    with pyarrow.parquet.ParquetWriter(path, _SCHEMA) as file:
+    repetitive = [name for name in COLUMNS if name not in ("step", "value")]
+    with pyarrow.parquet.ParquetWriter(path, _SCHEMA, use_dictionary=repetitive, write_statistics=False) as file:
         for start in range(0, len(tasks), _TASKS_AT_ONCE):
-            if len(part := metrics(Evidence(dict(tasks[start : start + _TASKS_AT_ONCE])))):
-                file.write_table(pyarrow.Table.from_pandas(part, _SCHEMA, preserve_index=False))
+            if part := _table(Evidence(dict(tasks[start : start + _TASKS_AT_ONCE]))):
+                file.write_table(part)
 
 
 def metrics(evidence: Evidence) -> pd.DataFrame:
     """One row for each value. For a tensor the value is its norm."""
+    table = _table(evidence)
+    return table.to_pandas() if table else pd.DataFrame(columns=COLUMNS)
+
+
+def _table(evidence: Evidence) -> pyarrow.Table | None:
     blocks = [
         (attempt, measure, trace)
         for attempts in evidence.attempts.values()
@@ -39,15 +46,31 @@ def metrics(evidence: Evidence) -> pd.DataFrame:
         for measure, trace in attempt.traces.items()
     ]
     if not blocks:
-        return pd.DataFrame(columns=COLUMNS)
-    owners = pd.DataFrame(
-        [(attempt.stack, attempt.task, attempt.number, attempt.status, measure) for attempt, measure, _ in blocks],
-        columns=COLUMNS[:5],
-    ).astype(dict.fromkeys(("stack", "task", "status", "measure"), "category"))
-    traces = [trace for _, _, trace in blocks]
-    frame = owners.iloc[np.repeat(np.arange(len(traces)), [trace.sizes.size for trace in traces])]
-    return frame.reset_index(drop=True).assign(
-        step=np.concatenate([np.repeat(trace.steps, len(trace.tensors)) for trace in traces]),
-        tensor=pd.Categorical([name for trace in traces for name in trace.tensors * len(trace.steps)]),
-        value=np.concatenate([trace.sizes.ravel() for trace in traces]),
-    )
+        return None
+    attempts, measures, traces = zip(*blocks, strict=True)
+    lengths = [trace.sizes.size for trace in traces]
+    columns = {
+        "stack": _repeated([attempt.stack for attempt in attempts], lengths),
+        "task": _repeated([attempt.task for attempt in attempts], lengths),
+        "attempt": np.repeat([attempt.number for attempt in attempts], lengths),
+        "status": _repeated([attempt.status for attempt in attempts], lengths),
+        "measure": _repeated(measures, lengths),
+        "step": np.concatenate([np.repeat(trace.step_array, len(trace.tensors)) for trace in traces]),
+        "tensor": _tensor_of_each_value(traces),
+        "value": np.concatenate([trace.sizes.ravel() for trace in traces]),
+    }
+    return pyarrow.table(columns, _SCHEMA)
+
+
+def _repeated(texts: Sequence[str], lengths: list[int]) -> pyarrow.DictionaryArray:
+    names, codes = np.unique(texts, return_inverse=True)
+    return pyarrow.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), lengths), names.tolist())
+
+
+def _tensor_of_each_value(traces: Sequence[Trace]) -> pyarrow.DictionaryArray:
+    names = sorted({name for trace in traces for name in trace.tensors})
+    code_of = {name: code for code, name in enumerate(names)}
+    codes = [
+        np.tile(np.array([code_of[name] for name in trace.tensors], np.int32), len(trace.steps)) for trace in traces
+    ]
+    return pyarrow.DictionaryArray.from_arrays(np.concatenate(codes), names)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 from collections import defaultdict
 from typing import Any
@@ -68,6 +69,20 @@ def scalars(records: list[Record], ranks: int) -> tuple[dict[str, Trace], Check 
     return traces, Check(min(first_disagreements.values(), default=last_step), tuple(first_disagreements))
 
 
+def curves(records: list[Record]) -> dict[str, Trace]:
+    """The traces that were recorded whole, from a log."""
+    steps_of: dict[str, tuple[int, ...]] = {}  # most curves of a log have the same steps
+    traces = {}
+    for record in records:
+        key = str(record["steps"])
+        if key not in steps_of:
+            steps_of[key] = _steps_of_a_curve(record["steps"])
+        steps = steps_of[key]
+        values = np.frombuffer(base64.b64decode(record["values"]), "<f8")
+        traces[record["measure"]] = Trace(steps, SCALAR, values.reshape(len(steps), 1, 1))
+    return traces
+
+
 def tensors(records: list[Record], ranks: int) -> dict[str, Trace]:
     """The traces of fingerprints. Each rank has recorded its own share of the tensors."""
     by_measure: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
@@ -80,6 +95,12 @@ def tensors(records: list[Record], ranks: int) -> dict[str, Trace]:
         values = np.array([[by_name[name] for name in names] for by_name in by_step.values()], dtype=np.float64)
         traces[measure] = Trace(tuple(by_step), tuple(names), values)
     return traces
+
+
+def _steps_of_a_curve(stored: list[int] | str) -> tuple[int, ...]:
+    if isinstance(stored, list):
+        return tuple(range(*stored))
+    return tuple(np.frombuffer(base64.b64decode(stored), "<i8").tolist())
 
 
 def _scalar_trace(points: Array, rule: str, ranks: int) -> tuple[Trace, int | None]:

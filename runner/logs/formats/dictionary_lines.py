@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .. import printed_values
 from ..errors import LogError
 from ..log_file import LogFile
-from ..rows import Row, row_of
+from ..table import Entry
 from . import json_document
 from .base import LogFormat
 
@@ -20,19 +21,20 @@ _ENTRY = re.compile(
 
 
 class DictionaryLines(LogFormat):
-    """Takes every file that no other format does, and passes over the lines that hold no dictionary.
+    """Passes over the lines that hold no dictionary.
 
     In a file named as JSON Lines, only the last line may be something else, since it may have been cut short.
     """
 
-    order = 1000
+    order = 950
+    may_share_a_file = True
     file_names = ("*.jsonl",)
     preference = 30
 
     def recognises(self, file: LogFile) -> bool:
         return True
 
-    def rows(self, file: LogFile) -> Iterator[Row]:
+    def entries(self, file: LogFile) -> Iterator[Entry]:
         is_json_lines = file.suffix in (".jsonl", ".ndjson")
         broken_line = None
         for number, raw_line in file.lines():
@@ -43,24 +45,21 @@ class DictionaryLines(LogFormat):
                 raise LogError(f"line {broken_line} is not JSON. Mend or remove it")
             fields = _json_fields(line)
             if fields is not None:
-                yield row_of(fields, number)
+                yield number, fields
             elif dictionaries := _DICTIONARY.findall(line):
+                rank = printed_values.rank_of(line)
                 for dictionary in dictionaries:
-                    yield row_of(dict(_ENTRY.findall(dictionary)), number)
+                    yield number, rank | dict(_ENTRY.findall(dictionary))
             elif is_json_lines:
                 broken_line = number
 
 
-def _json_fields(line: str) -> dict[str, Any] | None:
-    """The fields of a line that is a JSON object, with those nested under `metrics` or `data`."""
+def _json_fields(line: str) -> Mapping[str, Any] | None:
+    """The fields of a line that is a JSON object."""
     if not line.startswith("{"):
         return None
     try:
-        entry = json_document.parse(line.removesuffix(","))
+        entry: dict[str, Any] = json_document.parse(line.removesuffix(","))
     except json.JSONDecodeError:
         return None
-    fields = dict(entry)
-    for section in ("metrics", "data"):
-        if isinstance(entry.get(section), dict):
-            fields |= entry[section]
-    return fields
+    return json_document.fields_of(entry) if "value" in entry or line.count("{") > 1 else entry

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ..errors import LogError
 from ..log_file import LogFile
-from ..rows import Row, meaning
+from ..names import LABELS, meaning
+from ..table import Entry
 from .base import LogFormat
 
 # Field numbers, from event.proto, summary.proto and tensor.proto.
@@ -35,12 +38,16 @@ class TensorBoardEvents(LogFormat):
     order = 10
     file_names = ("*tfevents*",)
     preference = 20
-    one_log_per_folder = True  # each resume begins another file
+
+    def find(self, folder: Path) -> list[list[Path]]:
+        """The files of one folder continue each other, since each resume begins another."""
+        paths = [path for (path,) in super().find(folder)]
+        return [list(files) for _, files in itertools.groupby(paths, lambda path: path.parent)]
 
     def recognises(self, file: LogFile) -> bool:
         return "tfevents" in file.path.name
 
-    def rows(self, file: LogFile) -> Iterator[Row]:
+    def entries(self, file: LogFile) -> Iterator[Entry]:
         content = file.content
         start = 0
         while start + _HEADER_BYTES <= len(content):
@@ -54,15 +61,16 @@ class TensorBoardEvents(LogFormat):
             start = end + _CHECKSUM_BYTES
 
 
-def _scalars(event: dict[int, Any]) -> Iterator[Row]:
+def _scalars(event: dict[int, Any]) -> Iterator[Entry]:
     for _, message in _fields(event.get(_EVENT_SUMMARY, b"")):
         value = dict(_fields(message))
         tensor = dict(_fields(value.get(_VALUE_TENSOR, b"")))
         raw = value.get(_VALUE_SIMPLE) or next((tensor[field] for field in _TENSOR_DATA if field in tensor), b"")
-        found = meaning(value.get(_VALUE_TAG, b"").decode(errors="replace"))
-        if found and found.measure != "step" and len(raw) in (4, 8):
+        tag = value.get(_VALUE_TAG, b"").decode(errors="replace")
+        found = meaning(tag)
+        if len(raw) in (4, 8) and not (found and found.measure in ("step", *LABELS)):
             (number,) = struct.unpack("<f" if len(raw) == 4 else "<d", raw)
-            yield {"step": float(event.get(_EVENT_STEP, 0)), found.measure: number}
+            yield None, {"step": event.get(_EVENT_STEP, 0), tag: number}
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

@@ -26,7 +26,7 @@ _LINE_STYLES: dict[str, dict[str, Any]] = {
     "baseline": {"color": "#0969da", "linestyle": "--", "marker": "o", "markerfacecolor": "none", "markersize": 7},
     "candidate": {"color": "#c2410c", "linestyle": "-", "marker": "s", "markersize": 3.5},
 }
-_BAND_STYLE: dict[str, Any] = {"color": "#8c959f", "alpha": 0.25, "linewidth": 0}
+BAND_STYLE: dict[str, Any] = {"color": "#8c959f", "alpha": 0.25, "linewidth": 0}
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "",
@@ -68,7 +68,7 @@ def curves(data: Curves) -> Chart:
     for side in non_finite_sides:
         description += f" The {side} has NaN or infinite values."
 
-    with _figure(4.6, 4.4) as figure:
+    with new_figure(4.6, 4.4) as figure:
         top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
         figure.subplots_adjust(left=0.16, right=0.97, top=0.86, bottom=0.11, hspace=0.12)
         _draw_values(top, data)
@@ -83,17 +83,17 @@ def curves(data: Curves) -> Chart:
         bottom.set(xlabel="step", ylabel="|difference|")
         bottom.xaxis.get_major_locator().set_params(integer=True)
         figure.legend(*top.get_legend_handles_labels(), loc="upper center", ncols=3, frameon=False, columnspacing=1)
-        return _to_chart(figure, description)
+        return to_chart(figure, description)
 
 
 def ratios(title: str, rows: Sequence[tuple[str, Ratio]]) -> Chart:
     """Draws one cost's ratio of candidate to baseline, with its interval, for each named cell."""
     height = 1.0 + 0.5 * len(rows)
-    with _figure(4.6, height) as figure:
+    with new_figure(4.6, height) as figure:
         axes = figure.subplots()
         figure.subplots_adjust(left=0.04, right=0.96, top=1 - 0.3 / height, bottom=0.55 / height)
         threshold = rows[0][1].threshold
-        axes.axvspan(1 / (1 + threshold), 1 + threshold, **_BAND_STYLE)
+        axes.axvspan(1 / (1 + threshold), 1 + threshold, **BAND_STYLE)
         axes.axvline(1, color="#57606a", linewidth=0.8)
         low = min(0.85, *(max(ratio.low, ratio.ratio / 2) * 0.97 for _, ratio in rows))
         high = max(1.15, *(min(ratio.high, ratio.ratio * 2) * 1.03 for _, ratio in rows))
@@ -105,21 +105,21 @@ def ratios(title: str, rows: Sequence[tuple[str, Ratio]]) -> Chart:
         axes.set(xlim=(low, high), ylim=(len(rows) - 0.6, -0.7), yticks=[], title=title)
         axes.set_xlabel(f"candidate / baseline; shaded: within {threshold:.0%}")
         axes.spines["left"].set_visible(False)
-        return _to_chart(figure, f"{title}: each cell's ratio with its interval.")
+        return to_chart(figure, f"{title}: each cell's ratio with its interval.")
 
 
 def scaling(points: Sequence[ScalingPoint]) -> Chart:
     """Draws the efficiency of one series by its number of nodes."""
-    with _figure(4.6, 3.2) as figure:
+    with new_figure(4.6, 3.2) as figure:
         axes = figure.subplots()
         figure.subplots_adjust(left=0.16, right=0.97, top=0.9, bottom=0.16)
         nodes = [point.nodes for point in points]
         axes.plot(nodes, [100] * len(nodes), label="ideal", **_LINE_STYLES["reference"])
         for side in points[0].efficiencies:
-            _draw_line(axes, side, {point.nodes: 100 * point.efficiencies[side] for point in points})
+            draw_line(axes, side, {point.nodes: 100 * point.efficiencies[side] for point in points})
         axes.set(xticks=nodes, xlabel="nodes", ylabel="efficiency, %", title=points[0].series, ylim=(0, None))
         axes.legend(frameon=False, loc="lower left")
-        return _to_chart(figure, f"Efficiency by node count for {points[0].series}.")
+        return to_chart(figure, f"Efficiency by node count for {points[0].series}.")
 
 
 def _draw_values(axes: Axes, data: Curves) -> None:
@@ -127,9 +127,9 @@ def _draw_values(axes: Axes, data: Curves) -> None:
         steps = list(data.band)
         widths = np.array(list(data.band.values()))
         expected = np.array([data.reference[step] for step in steps])
-        axes.fill_between(steps, expected - widths, expected + widths, label="band", **_BAND_STYLE)
+        axes.fill_between(steps, expected - widths, expected + widths, label="band", **BAND_STYLE)
     for side, series in {"reference": data.reference, **data.observed}.items():
-        _draw_line(axes, side, series)
+        draw_line(axes, side, series)
 
 
 def _draw_gaps(axes: Axes, data: Curves) -> None:
@@ -142,9 +142,9 @@ def _draw_gaps(axes: Axes, data: Curves) -> None:
 
     for side, series in data.gaps.items():
         logarithms = {step: math.log10(max(gap, floor)) if math.isfinite(gap) else gap for step, gap in series.items()}
-        _draw_line(axes, side, logarithms)
+        draw_line(axes, side, logarithms)
     widths = np.array(list(data.band.values()))
-    axes.fill_between(list(data.band), math.log10(floor), np.log10(np.maximum(widths, floor)), **_BAND_STYLE)
+    axes.fill_between(list(data.band), math.log10(floor), np.log10(np.maximum(widths, floor)), **BAND_STYLE)
 
     _, high = axes.get_ylim()
     stride = max(1, math.ceil((high - zero_power) / 4))
@@ -152,14 +152,15 @@ def _draw_gaps(axes: Axes, data: Curves) -> None:
     axes.set_yticks(powers, ["0" if power == zero_power else f"1e{power}" for power in powers])
 
 
-def _draw_line(axes: Axes, side: str, series: Series) -> None:
+def draw_line(axes: Axes, side: str, series: Series, thin: bool = False) -> None:
     """A value that is not finite breaks the line and is marked at the top. It is never drawn as a number."""
     if not series:
         return
     steps = list(series)
     values = np.array(list(series.values()))
     finite_values = np.where(np.isfinite(values), values, np.nan)
-    axes.plot(steps, finite_values, label=side, markevery=max(1, len(steps) // _MAX_MARKERS), **_LINE_STYLES[side])
+    style = _LINE_STYLES[side] | {"linewidth": 0.7, "marker": ""} if thin else _LINE_STYLES[side]
+    axes.plot(steps, finite_values, label=side, markevery=max(1, len(steps) // _MAX_MARKERS), **style)
     _mark_non_finite(axes, side, series)
 
 
@@ -190,7 +191,8 @@ def _mark_non_finite(axes: Axes, side: str, series: Series) -> None:
 
 
 @contextlib.contextmanager
-def _figure(width: float, height: float) -> Iterator[Figure]:
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """A figure of that size in inches, in the report's style."""
     import matplotlib.style  # imported late, since most reports of a run in progress draw nothing
     from matplotlib.figure import Figure
 
@@ -198,7 +200,8 @@ def _figure(width: float, height: float) -> Iterator[Figure]:
         yield Figure((width, height))
 
 
-def _to_chart(figure: Figure, description: str) -> Chart:
+def to_chart(figure: Figure, description: str) -> Chart:
+    """The figure as an image to embed."""
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
     compact = b" ".join(svg.getvalue().split()).replace(b"'DejaVu Sans'", b"system-ui")

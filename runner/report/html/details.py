@@ -16,12 +16,14 @@ from runner.judge.verdict import CellVerdict
 from runner.plan.cells import Cell
 from runner.report import wording
 from runner.report.costs import Table
-from runner.report.html import charts
+from runner.report.html import charts, log_charts
 from runner.report.html.charts import Chart, Curves
+from runner.report.html.log_charts import LoggedCurve
 from runner.store.attempt import SCALAR, Evidence
 
 _MAX_POINTS = 300
 _WORST_TENSORS = 5
+_MAX_LOGGED_CURVES = 6
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,17 @@ def for_cell(
         attempts = CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack, cell.id)])
         if attempts.representative:
             assessments[side] = attempts.representative
-    all_curves = [_curves(name, cell_verdict, assessments) for name in _measures_to_draw(cell_verdict, assessments)]
+    if any(assessment.attempt.facts.get("logged") for assessment in assessments.values()):
+        all_charts = [log_charts.draw(curve) for curve in _logged_curves(cell_verdict, assessments)]
+    else:
+        all_curves = [_curves(name, cell_verdict, assessments) for name in _measures_to_draw(cell_verdict, assessments)]
+        all_charts = [charts.curves(curves) for curves in all_curves if curves.observed]
     configs = {
         side: json.loads(assessment.attempt.facts.get("effective_config", "{}"))
         for side, assessment in assessments.items()
     }
     return Details(
-        charts=[charts.curves(curves) for curves in all_curves if curves.observed],
+        charts=all_charts,
         tensors=_worst_tensors(cell_verdict, assessments),
         config_changes=_config_changes(configs),
         given_config=json.dumps(cell.ds_config, indent=2, ensure_ascii=False) if cell.ds_config else "",
@@ -96,6 +102,23 @@ def _curves(name: str, cell_verdict: CellVerdict, assessments: dict[str, Assessm
         band=thinned(longest.expected.steps, longest.width) if longest else {},
         first_bad=first_bad,
     )
+
+
+def _logged_curves(cell_verdict: CellVerdict, assessments: dict[str, Assessment]) -> list[LoggedCurve]:
+    """Those with a finding first, then the loss, the gradient norm, the evaluations, and one series of speed."""
+    log = list(assessments.values())[-1].log
+    results = log.curves if log else {}
+    titles = {"loss": "Loss"} | {series.measure: series.title for series in cell_verdict.series}
+    speeds = [series.measure for series in cell_verdict.series if series.signal == "step_time" and series.points > 1]
+    curves = []
+    for name in dict.fromkeys([*(finding.measure for finding in cell_verdict.findings), "loss", *results, *speeds[:1]]):
+        attempts = {side: assessment.attempt for side, assessment in assessments.items()}
+        traces = {side: attempt.traces[name] for side, attempt in attempts.items() if name in attempt.traces}
+        if traces:
+            title = titles.get(name, name).removeprefix("The ")
+            first_bad = _first_bad_step(name, cell_verdict) if measures.find(name) else None  # a cost has no first step
+            curves.append(LoggedCurve(title, traces, results.get(name), first_bad))
+    return curves[:_MAX_LOGGED_CURVES]
 
 
 def _first_bad_step(name: str, cell_verdict: CellVerdict) -> int | None:

@@ -18,7 +18,7 @@ from runner.judge.judge import Criteria
 from runner.judge.references import References
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.launch import jobs as job_files
-from runner.report import costs, rerun_commands, scope, wording
+from runner.report import costs, logged_series, rerun_commands, scope, wording
 from runner.report.costs import Table
 from runner.report.html import charts, details, grid
 from runner.report.html.charts import Chart
@@ -94,6 +94,7 @@ def _jinja_environment() -> jinja2.Environment:
         "wording": wording,
         "scope": scope,
         "costs": costs,
+        "logged_series": logged_series,
         "grid": grid,
         "rerun_commands": rerun_commands,
         "marks": _MARKS,

@@ -69,7 +69,7 @@ class UserCommand(Workload):
         """It has three phases: prepare, run, and read the metrics."""
         planned = self._command
         spec = CommandSpec(
-            **planned.model_dump(include={"run", "per", "prepare", "metrics", "pattern"}),
+            **planned.model_dump(include={"run", "per", "prepare", "metrics", "pattern", "series"}),
             folder=_COPIED_FILES if planned.files else planned.folder,
             config=f"{_CONFIG_TEMPLATE}/{Path(planned.config).name}" if planned.config else None,
             ds_config=cell.ds_config or {},

@@ -90,7 +90,7 @@ def _prepare(context: Context, spec: CommandSpec, values: dict[str, str]) -> Non
 def _metrics(context: Context, spec: CommandSpec, values: dict[str, str]) -> Metrics:
     output = Path(values["output_dir"])
     named = str(output / templates.fill(spec.metrics, values)) if spec.metrics else None
-    return Metrics(named, spec.pattern, output, context.scratch)
+    return Metrics(named, logs.Options(spec.pattern, spec.series, "command.series"), output, context.scratch)
 
 
 def _process_log(context: Context, rank: int) -> Path:
@@ -184,4 +184,4 @@ def _read(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
     except logs.LogError as error:
         context.recorder.write("facts", no_metrics=str(error).replace(f"{context.scratch}/", "").rstrip("."))
         return
-    to_records.write(log, context.recorder, spec.precision)
+    to_records.write(log, context.recorder)

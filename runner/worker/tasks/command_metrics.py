@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import math
-import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ... import logs
-from ...logs import discovery
-from ...logs.curves import Log
+from ...logs import discovery, ranks
+from ...logs.log import Log
 from ...protocol.files import write_atomically
 from . import new_content
 from .process_logs import ProcessLogs
@@ -23,7 +21,7 @@ class Metrics:
     """Finds the metrics of one run of a command."""
 
     named: str | None  # command.metrics, filled in and absolute
-    pattern: str | None
+    options: logs.Options
     output: Path
     scratch: Path
 
@@ -44,7 +42,7 @@ class Metrics:
     def read(self, printed: list[Path], processes: ProcessLogs) -> Log:
         """The command's curves. `printed` holds each rank's output. Raises `LogError` if there are none of this run."""
         if self.named is None:
-            log = discovery.read_folder(self.output, self.pattern, printed)
+            log = discovery.read_folder(self.output, self.options, printed)
         elif resumed := processes.values("read_earlier_log"):
             raise logs.LogError(f"the command read {resumed[0]}, which another run left there. {new_content.CURE}")
         elif self._last_user.exists() and self._last_user.read_text(encoding="utf-8") != str(self.scratch):
@@ -53,14 +51,15 @@ class Metrics:
             before = {
                 name: new_content.FileState(*state) for name, state in json.loads(self._states.read_bytes()).items()
             }
-            log = new_content.read(self.named, self.pattern, before, self.scratch / "new-metrics")
-        return _with_every_rank(log.from_step_one(), self._printed_logs(printed))
+            log = new_content.read(self.named, self.options, before, self.scratch / "new-metrics")
+        discovery.check_chosen(self.options, [log])
+        return ranks.with_every_rank(log.from_step_one(), self._printed_logs(printed))
 
     def _printed_logs(self, printed: list[Path]) -> list[Log]:
         found = []
         for path in printed:
             with contextlib.suppress(logs.LogError):  # most jobs print losses on one rank, or on none
-                found.append(discovery.read(str(path), self.pattern).from_step_one())
+                found.append(discovery.read(str(path), self.options).from_step_one())
         return found
 
     @property
@@ -72,22 +71,3 @@ class Metrics:
         """Names the attempt that last started with this place for its metrics."""
         place = hashlib.sha256(str(self.named).encode(errors="replace")).hexdigest()[:16]
         return Path("inputs", "metrics-in-use", place)
-
-
-def _with_every_rank(log: Log, of_ranks: list[Log]) -> Log:
-    """The log is one rank's. A value that is not finite counts on any rank, and the ranks' mean is a curve too."""
-    curves = {name: dict(curve) for name, curve in log.curves.items()}
-    for name in curves.keys() & {"loss", "grad_norm"}:
-        for rank_log in of_ranks:
-            curve = rank_log.curves.get(name, {})
-            curves[name] |= {step: value for step, value in curve.items() if not math.isfinite(value)}
-        curves[name] = dict(sorted(curves[name].items()))
-    resolution = dict(log.resolution)
-    if len(of_ranks) > 1:
-        losses = [rank_log.curves["loss"] for rank_log in of_ranks]
-        shared = sorted(set(losses[0]).intersection(*losses))
-        finite = [step for step in shared if all(math.isfinite(curve[step]) for curve in losses)]
-        if finite:
-            curves["mean_rank_loss"] = {step: statistics.fmean(curve[step] for curve in losses) for step in finite}
-            resolution["mean_rank_loss"] = max(rank_log.resolution["loss"] for rank_log in of_ranks)
-    return replace(log, curves=curves, resolution=resolution)

@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from ...logs import LogError, discovery
-from ...logs.curves import Log
+from ...logs import LogError, Options, discovery
+from ...logs.log import Log
 
 CURE = "Have the job write to {{output_dir}}, which is new for each run."
 _END_BYTES = 4096
@@ -43,10 +43,10 @@ def resumable(metrics: str) -> dict[str, int]:
     return {os.path.realpath(path): path.stat().st_mtime_ns for path in paths}
 
 
-def read(metrics: str, pattern: str | None, before: dict[str, FileState], scratch: Path) -> Log:
+def read(metrics: str, options: Options, before: dict[str, FileState], scratch: Path) -> Log:
     """Reads only the files and lines that are new since `before`, through a copy in `scratch`. Raises `LogError`."""
     if not before:
-        return discovery.read(metrics, pattern)
+        return discovery.read(metrics, options)
     changed = [Path(name) for name, state in states(metrics).items() if state != before.get(name)]
     if not changed:
         raise LogError(f"{metrics} was there before the command ran, and it wrote nothing new. {CURE}")
@@ -59,7 +59,7 @@ def read(metrics: str, pattern: str | None, before: dict[str, FileState], scratc
         else:
             copy.symlink_to(path)
     try:
-        return discovery.read(f"{scratch}{os.path.normpath(metrics)}", pattern)
+        return discovery.read(f"{scratch}{os.path.normpath(metrics)}", options)
     except LogError as error:
         raise LogError(f"{str(error).replace(str(scratch), '')} Only what this run wrote is read. {CURE}") from None
 

@@ -1,0 +1,56 @@
+"""The learning rate is a setting, so two runs must log the same one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runner.judge.logs.difference import Steps, shared_points
+from runner.store.attempt import Array, Attempt
+
+_PRINTED = 0.005  # relative: what printing three digits can lose
+_FEWEST_OF_A_SCHEDULE = 4  # distinct values. With fewer, a round figure such as 1e-05 is exact and not rounded
+
+
+@dataclass(frozen=True)
+class RateResult:
+    """One learning rate against another, at the steps that they share."""
+
+    steps: Steps
+    observed: Array
+    expected: Array
+    band: float
+    first_wrong: int | None
+    shifted: bool  # they agree once one is moved by a step
+
+
+def compare(name: str, attempt: Attempt, reference: Attempt, by_hand: float | None) -> RateResult:
+    """Some tools log the rate before the scheduler's step and others after it, so a shift of one step is allowed."""
+    steps, observed, expected = shared_points(attempt.traces[name], reference.traces[name])
+    band = _PRINTED if by_hand is None else by_hand
+    allowed = band * np.abs(expected) + max(_rounding(name, run) for run in (attempt, reference))
+    wrong = ~(np.abs(observed - expected) <= allowed)
+    if not wrong.any():
+        return RateResult(steps, observed, expected, band, None, shifted=False)
+    if any(_agrees_when_shifted(steps, observed, expected, allowed, shift) for shift in (-1, 1)):
+        return RateResult(steps, observed, expected, band, None, shifted=True)
+    return RateResult(steps, observed, expected, band, int(wrong.argmax()), shifted=False)
+
+
+def _rounding(name: str, attempt: Attempt) -> float:
+    is_a_schedule = len(np.unique(attempt.traces[name].sizes[:: max(1, len(attempt.traces[name].steps) // 1000)]))
+    place: float = attempt.facts.get("resolution", {}).get(name, 0.0)
+    return 0.501 * place if is_a_schedule >= _FEWEST_OF_A_SCHEDULE else 0.0
+
+
+def _agrees_when_shifted(steps: Steps, observed: Array, expected: Array, allowed: Array, shift: int) -> bool:
+    if len(steps) < 3:
+        return False
+    slopes = np.abs(np.diff(expected) / np.diff(steps))
+    before, after = np.concatenate([slopes[:1], slopes]), np.concatenate([slopes, slopes[-1:]])
+    # Between points that are several steps apart, and beyond the ends, the schedule is known only roughly.
+    is_logged = np.isin(steps + shift, steps)
+    unknown = np.where(is_logged, 0.0, 2 * np.maximum(before, after))
+    unknown[0] = 0.0 if is_logged[0] else max(unknown[0], abs(expected[0]) / max(1, steps[0] - 1))  # from a rate of 0
+    return bool((np.abs(observed - np.interp(steps + shift, steps, expected)) <= allowed + unknown).all())

@@ -1,0 +1,37 @@
+"""How far healthy runs come apart. `make bench-logs` checks these figures on real runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """For one kind of curve. Each figure is a relative difference, as `Difference.relative` is."""
+
+    least: float  # a lasting change below this is never a finding
+    wander: float  # the most by which long runs that have parted end apart
+    passing: float  # what a stretch in the middle may differ by, beyond its noise
+    spike: float  # the least that counts as a spike
+    early: float  # the band on each of the first points
+    early_drift: float  # the share of the curve's own move between points that is added to that by step 100
+    is_spiky: bool = False  # one early point can be far off in a healthy run
+    is_evaluation: bool = False  # each point is a mean over many batches, and there may be very few
+    by_hand: float | None = None  # the user's band, which replaces those on a lasting change and on the first points
+
+
+_LOSS = Tolerance(least=0.001, wander=0.007, passing=0.04, spike=0.05, early=0.005, early_drift=0.5)
+_EVALUATION = replace(_LOSS, wander=0.01, is_evaluation=True)
+_GRAD_NORM = Tolerance(least=0.002, wander=0.25, passing=0.7, spike=1.1, early=0.05, early_drift=3.0, is_spiky=True)
+_EARLY_IN_FP32 = 0.2  # of that in any other precision, or an unknown one
+
+
+def of(name: str, precision: str, by_hand: float | None) -> Tolerance:
+    """The tolerance for a loss, an evaluation's loss or the gradient norm."""
+    tolerance = _LOSS
+    if name == "grad_norm":
+        tolerance = _GRAD_NORM
+    elif name.startswith("eval_loss"):
+        tolerance = _EVALUATION
+    early = tolerance.early * _EARLY_IN_FP32 if precision == "fp32" else tolerance.early
+    return replace(tolerance, early=early, by_hand=by_hand)
