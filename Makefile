@@ -7,7 +7,7 @@ ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
-.PHONY: test-quick test-smoke test-all
+.PHONY: bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -80,6 +80,14 @@ bench-faults: .venv/installed
 
 bench-healthy: .venv/installed
 	$(BIN)/python -m benchmarks.healthy
+
+bench-logs: .venv/installed
+	$(BIN)/python -m benchmarks.tiny_logs
+	$(BIN)/python -m benchmarks.log_speed
+
+# MEGATRON is the .git folder of a clone of Megatron-LM, with its history.
+bench-gpu-logs: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_logs $(MEGATRON)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -20,6 +20,6 @@ def outcome_of(baseline: pd.DataFrame, candidate: pd.DataFrame) -> tuple[str, st
         for name, log in zip(names, (baseline, candidate), strict=True):
             log.to_csv(name, index_label="step")
         run = RunFolder(Path(folder, "run"))
-        manifest = log_files.store(run, names, [], None, {}, "unknown")
+        manifest = log_files.store(run, names, log_files.LogSettings())
         (cell,) = judge(manifest, Collector(run).evidence(), Criteria(), ()).cells
     return cell.outcome, cell.lead.summary if cell.lead else cell.reason

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 
 from runner.cli import report, run_options
@@ -12,7 +13,8 @@ from runner.judge.judge import Criteria
 from runner.plan import axes
 from runner.plan.overrides import split_values
 
-_OF_LOGS = ("repeats", "pattern", "series", "precision")
+_SIDES = ("baseline", "candidate")
+_OF_LOGS = ("repeats", "pattern", "series", "precision", *_SIDES)
 _KEYS = ("out", "waivers", "bands", *_OF_LOGS)
 
 
@@ -42,14 +44,26 @@ def main(options: argparse.Namespace) -> int:
         of_a_run, other = names if first else reversed(names)
         raise UsageError(f"{of_a_run} is a run and {other} is not. Give two runs, or two logs.")
     else:
-        precision = (
-            str(axes.BUILT_IN.parse("precision", settings["precision"], "compare"))
-            if "precision" in settings
-            else "unknown"
-        )
-        repeats = split_values(settings["repeats"]) if "repeats" in settings else []
-        if "series" in settings:
-            raise UsageError("series= needs the measure that it picks a series for, as in series.loss=NAME.")
-        series = {key.removeprefix("series."): name for key, name in settings.items() if key.startswith("series.")}
-        manifest = log_files.store(run, names, repeats, settings.get("pattern"), series, precision)
+        manifest = log_files.store(run, names, _log_settings(settings))
     return report.conclude(run, manifest, criteria)
+
+
+def _log_settings(settings: dict[str, str]) -> log_files.LogSettings:
+    for key in settings:
+        if key.partition(".")[0] in ("series", *_SIDES) and not re.fullmatch(r"(\w+\.)?series\.\w+", key):
+            raise UsageError(f"compare does not take {key}=. To pick a series, write series.loss=NAME.")
+
+    def under(prefix: str) -> dict[str, str]:
+        return {key.removeprefix(prefix): name for key, name in settings.items() if key.startswith(prefix)}
+
+    precision = "unknown"
+    if "precision" in settings:
+        precision = str(axes.BUILT_IN.parse("precision", settings["precision"], "compare"))
+    return log_files.LogSettings(
+        repeats=split_values(settings["repeats"]) if "repeats" in settings else [],
+        pattern=settings.get("pattern"),
+        series=under("series."),
+        baseline_series=under("baseline.series."),
+        candidate_series=under("candidate.series."),
+        precision=precision,
+    )

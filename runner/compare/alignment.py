@@ -13,6 +13,7 @@ from runner.errors import UsageError
 from runner.logs.log import Curve, Log
 
 _FEWEST_POINTS = 3
+_SEARCHED = 1000  # points at the start of a log
 _EPOCHS_AGREE = {"abs_tol": 0.011, "rel_tol": 2e-3}  # Trainer prints two places, or four digits
 _OF_EACH_STEP = ("loss", "mean_rank_loss", "grad_norm")
 
@@ -105,13 +106,14 @@ def _without_step(log: Log, step: int) -> Log:
 
 def _without_an_extra_first_step(log: Log, other: Log) -> Log:
     """With `logging_first_step`, Trainer's next loss is the mean of one step fewer, which is undone here."""
-    if len(log.steps) < 2 or log.steps[0] != 1 or log.steps[1] != other.steps[0] or other.steps[0] != other.interval:
+    has_an_extra_step = len(log.steps) > 1 and log.steps[0] == 1 and other.steps[0] > 1
+    if not has_an_extra_step or log.steps[1] not in other.steps[:_SEARCHED] or log.interval == 1:
         return log
     first, second = log.curves["loss"].values[:2]
     steps = log.steps[1]
     together = (first + (steps - 1) * second) / steps
-    expected = other.curves["loss"].values[0]
-    if not abs(together - expected) < abs(second - expected):  # the log holds single steps, and no means
+    others = other.curves["loss"].values[: other.steps.index(steps) + 1]
+    if not abs(together - sum(others) / len(others)) < abs(second - others[-1]):  # it holds single steps, and no means
         return _without_step(log, 1)
     log = _without_step(log, 1)
     return log.with_curve("loss", Curve(log.steps, array("d", [together, *log.curves["loss"].values[1:]])))
@@ -146,13 +148,24 @@ def _thinned(log: Log, kept: NDArray[np.int64], interval: int, mean: bool) -> Lo
         steps, values = np.asarray(curves[name].steps), np.array(curves[name].values)
         is_kept = np.isin(steps, kept) | ~np.isfinite(values)
         if mean and name != "grad_norm":
-            stops = np.flatnonzero(is_kept) + 1
-            starts = np.maximum(
-                np.concatenate([[0], stops[:-1]]), np.searchsorted(steps, steps[stops - 1] - interval, "right")
-            )
-            values[stops - 1] = [values[start:stop].mean() for start, stop in zip(starts, stops, strict=True)]
+            values[is_kept] = _means_up_to(np.flatnonzero(is_kept), steps, values, interval)
         curves[name] = _curve(steps[is_kept], values[is_kept])
     note = f"The logs are compared every {interval} steps"
     if mean:
         note += ", with the finer loss averaged in between"
     return replace(log, curves={name: curve for name, curve in curves.items() if curve.steps}).with_note(f"{note}.")
+
+
+def _means_up_to(
+    points: NDArray[np.int64], steps: NDArray[np.int64], losses: NDArray[np.float64], interval: int
+) -> list[float]:
+    """For each of those points, the mean since the one before. A loss weighs as many steps as it stands for."""
+    weights = np.diff(steps, prepend=0)
+    weights[0] = min(weights[0], weights[min(1, len(weights) - 1)])  # the log may begin after a resume
+    within_the_interval = np.searchsorted(steps, steps[points] - interval, side="right")
+    starts = np.maximum(np.concatenate([[0], points[:-1] + 1]), within_the_interval)
+    weighted = losses * weights
+    return [
+        float(weighted[start:stop].sum() / weights[start:stop].sum())
+        for start, stop in zip(starts, points + 1, strict=True)
+    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runner import logs
@@ -23,19 +24,24 @@ from runner.store.folder import AttemptSpec, RunFolder
 from runner.store.manifest import Manifest, Stack
 
 
-def store(
-    run: RunFolder,
-    names: Sequence[str],
-    repeats: Sequence[str],
-    pattern: str | None,
-    series: Mapping[str, str],
-    precision: str,
-) -> Manifest:
-    """Fills a new run folder from the two logs and the baseline's `repeats`. Raises `UsageError` for a bad log."""
+@dataclass(frozen=True)
+class LogSettings:
+    """What the user says about two logs."""
+
+    repeats: Sequence[str] = ()  # further logs of the baseline
+    pattern: str | None = None
+    series: Mapping[str, str] = field(default_factory=dict)  # for both logs: by measure, its name there
+    baseline_series: Mapping[str, str] = field(default_factory=dict)
+    candidate_series: Mapping[str, str] = field(default_factory=dict)
+    precision: str = "unknown"
+
+
+def store(run: RunFolder, names: Sequence[str], settings: LogSettings) -> Manifest:
+    """Fills a new run folder from the two logs and the baseline's repeats. Raises `UsageError` for a bad log."""
     try:
-        options = logs.Options(pattern, series, read_numbers=large_csv.read_numbers)
-        first, second, *others = (discovery.read(str(Path(name).expanduser()), options) for name in (*names, *repeats))
-        discovery.check_chosen(options, [first, second])
+        first, *others = (_read(name, settings, settings.baseline_series) for name in (names[0], *settings.repeats))
+        second = _read(names[1], settings, settings.candidate_series)
+        discovery.check_chosen(logs.Options(series=settings.series), [first, second])
     except logs.LogError as error:
         raise UsageError(str(error)) from None
     baseline, candidate = alignment.align(first, second)
@@ -46,8 +52,15 @@ def store(
     manifest = _manifest(names, len(others), baseline.steps[-1])
     run.begin(manifest)
     for (stack, task), log in attempts.items():
-        _write(run, stack, task, log, precision)
+        _write(run, stack, task, log, settings.precision)
     return manifest
+
+
+def _read(name: str, settings: LogSettings, own_series: Mapping[str, str]) -> Log:
+    options = logs.Options(settings.pattern, {**settings.series, **own_series}, read_numbers=large_csv.read_numbers)
+    log = discovery.read(str(Path(name).expanduser()), options)
+    discovery.check_chosen(logs.Options(series=own_series), [log])
+    return log
 
 
 def _manifest(names: Sequence[str], repeats: int, steps: int) -> Manifest:

@@ -88,6 +88,8 @@ def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -
             steps = array("q", continued)
             notes.append(repeated_steps.EPOCHS)
 
+    # What comes before any step or loss is a setting, such as the `lr` of a printed config.
+    first_row = min(column.rows[0] for column in (loss, *step_columns))
     curves = {}
     resolution = {}
     no_unit = []
@@ -95,6 +97,10 @@ def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -
         if measure == "step":
             continue
         column = table.columns[name]
+        if not measure.startswith("eval_loss"):
+            column = _from_row(column, first_row)
+        if not column.rows:
+            continue
         curve, note = _curve(_at(steps, column.rows), column.values, all_ascend, keep_nans=measure == "loss")
         if note and measure == "loss":
             notes.append(note)
@@ -109,6 +115,11 @@ def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -
     names = {measure: names[measure] for measure in curves}
     log = Log(curves, names=names, no_unit=no_unit, notes=notes, counted=counted, epochs=epochs, resolution=resolution)
     return _with_hidden_nans(log)
+
+
+def _from_row(column: Column, row: int) -> Column:
+    start = bisect.bisect_left(column.rows, row)
+    return Column(column.rows[start:], column.values[start:]) if start else column
 
 
 def _by_row(column: Column | None) -> dict[int, float]:

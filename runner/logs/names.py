@@ -61,6 +61,7 @@ EVALUATION_WORDS = ("eval", "evaluation", "evaluate", "val", "valid", "validatio
 # Some names need their exact spelling: without `train` or the brackets they would mean something else.
 _EXACT = {
     "throughput(tps)": "tps",
+    "throughput_tps_": "tps",  # as tensorboardX writes it
     "iteration-time": "iteration time (s)",
     "time (ms)": "step time (ms)",
     "train_runtime": "runtime (s)",
@@ -86,7 +87,7 @@ class Meaning(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def meaning(name: str) -> Meaning | None:
     """None for a name that is not one of the measures."""
-    if name.endswith(("__MIN", "__MAX", "(%)")):  # a tracker's range around `run - train/loss`, or a share
+    if name.endswith(("__MIN", "__MAX", "(%)", "___")):  # a tracker's range around `run - train/loss`, or a share
         return None
     name = name.rpartition(" - ")[2]
     name = _EXACT.get(name.lower(), name)

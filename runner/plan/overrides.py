@@ -38,7 +38,8 @@ class Overrides:
         matrix: The values of each `matrix.AXIS=`.
         text: Top-level settings that hold paths or patterns.
         command: The keys under `command.`.
-        for_hydra: All the subkey, in Hydra's syntax.
+        series: The keys under `command.series.`.
+        for_hydra: All the rest, in Hydra's syntax.
     """
 
     groups: dict[str, str] = field(default_factory=dict)
@@ -46,6 +47,7 @@ class Overrides:
     matrix: dict[str, list[str]] = field(default_factory=dict)
     text: dict[str, str | list[str]] = field(default_factory=dict)
     command: dict[str, str | list[str]] = field(default_factory=dict)
+    series: dict[str, str] = field(default_factory=dict)
     for_hydra: list[str] = field(default_factory=list)
 
 
@@ -74,6 +76,8 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.text[key.removeprefix("matrix.")] = split_values(value)
         elif key == "command":
             overrides.command["run"] = value
+        elif key.startswith("command.series."):
+            overrides.series[key.removeprefix("command.series.")] = unquote(value)
         elif section == "command":
             overrides.command[subkey] = split_values(value) if subkey == "files" else value
         elif key == "scenario" and value.lower() == "command":

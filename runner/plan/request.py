@@ -122,11 +122,13 @@ def _compose_settings(parsed: overrides.Overrides, composer: ConfigComposer) -> 
         from_files = fields.get(role) or {}
         if isinstance(from_files, dict):
             fields[role] = from_files | side_keys
-    if parsed.command or isinstance(fields.get("command"), str):
+    if parsed.command or parsed.series or isinstance(fields.get("command"), str):
         from_files = fields.get("command") or {}
         if not isinstance(from_files, dict):
             from_files = {"run": from_files}
         fields["command"] = from_files | parsed.command
+        if parsed.series:
+            fields["command"]["series"] = (from_files.get("series") or {}) | parsed.series
     return validate(Settings, fields | parsed.text | {"sweep": parsed.groups.get("sweep")})
 
 

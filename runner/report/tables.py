@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from runner.judge.judge import Criteria
-from runner.judge.verdict import CellVerdict, Finding, Ratio, Verdict
+from runner.judge.verdict import CellVerdict, Finding, Ratio, SeriesResult, Verdict
 from runner.protocol.files import atomic_replace
 from runner.report import files
 from runner.store import frames
@@ -56,15 +56,21 @@ class Run:
         return _frame(rows, list(Ratio.model_fields))
 
     @functools.cached_property
+    def series(self) -> pd.DataFrame:
+        """A row for each series of a command or a log that was judged."""
+        rows = [(cell, series.model_dump()) for cell in self.verdict.cells for series in cell.series]
+        return _frame(rows, list(SeriesResult.model_fields))
+
+    @functools.cached_property
     def metrics(self) -> pd.DataFrame:
         """A row for each measured value, as in metrics.parquet."""
         return frames.metrics(self._evidence)
 
 
 def write_csv(run: Run) -> list[Path]:
-    """Writes the run's four tables into its folder as CSV, and returns their paths."""
+    """Writes the run's tables into its folder as CSV, and returns their paths."""
     paths = []
-    for name in ("cells", "findings", "ratios", "metrics"):
+    for name in ("cells", "findings", "ratios", "series", "metrics"):
         table: pd.DataFrame = getattr(run, name)
         text_columns = table.select_dtypes(exclude=["number", "bool"])
         escaped = table.assign(**{str(column): table[column].map(_escape_formula) for column in text_columns})

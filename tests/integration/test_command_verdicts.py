@@ -17,6 +17,9 @@ new, rank = torch.VERSION == "2.1", int(os.environ.get("RANK", 0))
 def log(steps=12, factor=1, **file):
     for step in range(1, steps + 1):
         print(json.dumps({"step": step, "loss": factor * 2.000001 / step**0.3}), flush=True, **file)
+def log_by_step(factor, **others):
+    for step in range(1, 13):
+        print(json.dumps({"step": step, "loss": factor(step) * 2.000001 / step**0.3, **others}), flush=True)
 def abort():
     print("terminate called without an active exception", file=sys.stderr, flush=True)
     os.abort()
@@ -177,6 +180,37 @@ def test_an_unseeded_job_is_undecided_unless_a_band_is_set_by_hand(job):
     assert job(*arguments, "bands.loss=0.05").status == 1
 
 
+@pytest.mark.parametrize(("slow", "status"), [("new", 1), ("new and count_runs() == 1", 0)])
+def test_a_slowdown_blocks_only_if_it_repeats(job, slow, status):
+    finished = job(f"log_by_step(lambda step: 1, tokens_per_second=100 if {slow} else 1000)", "confirm=true")
+    assert finished.status == status, finished.stdout
+    assert finished.cell()["stacks"]["candidate"]["attempts"] == 2
+    assert [finding["signal"] for finding in blocking(finished.cell())] == ["step_time"] * status
+
+
+@pytest.mark.parametrize(("repeats", "status"), [(1, 1), (0, 3)])
+def test_another_start_blocks_where_the_baselines_repeats_show_that_the_job_is_seeded(job, repeats, status):
+    finished = job("log_by_step(lambda step: 1 + 0.02 * new * (-1) ** step)", f"command.repeats={repeats}")
+    assert finished.status == status, finished.stdout
+
+
+@pytest.mark.parametrize(
+    ("factor", "outcome"),
+    [("1.1", "preexisting"), ("1.02 if new else 1.1", "preexisting"), ("1.1 + new", "regression")],
+)
+def test_a_cell_that_leaves_its_control_on_both_stacks_blocks_only_if_it_got_worse(job, factor, outcome):
+    lines = f"log_by_step(lambda step: ({factor}) if sys.argv[1] == '2' else 1, tokens_per_second=int(sys.argv[1]))"
+    finished = job(lines, "matrix.zero_stage=2,3", command="python train.py {{zero_stage}}")
+    assert finished.cell(zero_stage=3)["outcome"] == "pass"
+    assert finished.cell(zero_stage=2)["outcome"] == outcome
+
+
+def test_a_command_can_pick_its_series(job):
+    lines = "for step in range(1, 9): print('step', step, 'objective', (1 + new) / step)"
+    finished = job(lines, "command.series.loss=objective")
+    assert blocking(finished.cell())[0]["factor"] == pytest.approx(2), finished.stdout
+
+
 @pytest.mark.parametrize(
     ("lines", "status"),
     [
@@ -236,7 +270,9 @@ def test_the_files_that_a_command_reads_are_told_from_those_it_writes(tmp_path, 
 def test_an_auto_precision_is_named_and_judged_as_the_command_sets_it(job, flag, precision, status):
     (job.folder / "auto.json").write_text(json.dumps({"bf16": {"enabled": "auto"}}))
     command = f"python train.py {{{{ds_config}}}} {flag}"
-    finished = job("log(factor=1.003 if new else 1)", "ds_config=auto.json", command=command)
+    finished = job(
+        "log_by_step(lambda step: 1.003 if new and step == 4 else 1)", "ds_config=auto.json", command=command
+    )
     assert finished.cell()["axes"]["precision"] == precision
     assert finished.status == status
 

@@ -15,7 +15,9 @@ def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("loggers")
     pins = ("baseline.lightning=2.6.6", "baseline.mlflow-skinny=3.19.0", "baseline.tensorboard=2.20.0")
     command = (f"command=python loggers.py {folder}/logs", f"command.metrics={folder}/logs/trainer-state")
-    finished = qualify(folder / "run", *pins, *command, "command.repeats=0", "procs_per_node=1", cwd=ROOT / "tests/own_job")
+    finished = qualify(
+        folder / "run", *pins, *command, "command.repeats=0", "procs_per_node=1", cwd=ROOT / "tests/own_job"
+    )
     assert (folder / "logs/trainer.jsonl").exists(), finished.stdout + finished.stderr
     return folder / "logs"
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from .. import printed_values
 from ..errors import LogError
@@ -43,23 +41,13 @@ class DictionaryLines(LogFormat):
                 continue
             if broken_line:
                 raise LogError(f"line {broken_line} is not JSON. Mend or remove it")
-            fields = _json_fields(line)
-            if fields is not None:
-                yield number, fields
+            entry = json_document.object_on_a_line(line)
+            if entry is not None:
+                is_flat = "value" not in entry and line.count("{") == 1
+                yield number, entry if is_flat else json_document.fields_of(entry)
             elif dictionaries := _DICTIONARY.findall(line):
                 rank = printed_values.rank_of(line)
                 for dictionary in dictionaries:
                     yield number, rank | dict(_ENTRY.findall(dictionary))
             elif is_json_lines:
                 broken_line = number
-
-
-def _json_fields(line: str) -> Mapping[str, Any] | None:
-    """The fields of a line that is a JSON object."""
-    if not line.startswith("{"):
-        return None
-    try:
-        entry: dict[str, Any] = json_document.parse(line.removesuffix(","))
-    except json.JSONDecodeError:
-        return None
-    return json_document.fields_of(entry) if "value" in entry or line.count("{") > 1 else entry

@@ -19,6 +19,7 @@ _MAX_SEARCH_DEPTH = 4
 _COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.M)  # it leaves the line, so that errors count lines as an editor does
 _DECODER = json.JSONDecoder(parse_int=float)
 _WRAPPERS = ("metrics", "data", "logs")  # keys that add nothing to the names under them
+_SETTINGS = ("config", "args", "hparams", "params", "hyperparameters")
 
 _Fields = dict[str, Any]
 
@@ -35,8 +36,8 @@ class JsonDocument(LogFormat):
             return False
         first_line, _, rest = _COMMENT.sub("", file.head).lstrip().partition("\n")
         first_line = first_line.strip()
-        if first_line.endswith(("}", "},")) and first_line.startswith("{") and rest.lstrip().startswith("{"):
-            return False  # one object on each line
+        if rest.strip() and object_on_a_line(first_line) is not None:  # JSON Lines
+            return False
         return first_line in ("{", "[") or re.match(r'\{\s*"|\[\s*[{\[]', first_line) is not None
 
     def entries(self, file: LogFile) -> Iterator[Entry]:
@@ -69,6 +70,17 @@ def parse(text: str) -> Any:
         return _DECODER.decode(text)
     except RecursionError:
         raise LogError(_TOO_DEEP) from None
+
+
+def object_on_a_line(line: str) -> _Fields | None:
+    """None unless the line is one JSON object."""
+    if not line.startswith("{"):
+        return None
+    try:
+        entry: _Fields = parse(line.removesuffix(","))
+    except json.JSONDecodeError:
+        return None
+    return entry
 
 
 def fields_of(entry: _Fields) -> _Fields:
@@ -123,7 +135,7 @@ def _of_an_object(node: _Fields, name: str, depth: int) -> Iterator[_Fields]:
     if columns:
         yield from _of_columns(columns, _split_label(name))
     for key, value in node.items():
-        if key not in columns:
+        if key not in columns and key not in _SETTINGS:
             yield from _entries(value, key, depth + 1)
 
 

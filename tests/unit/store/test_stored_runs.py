@@ -42,4 +42,4 @@ def test_two_logs_that_the_first_release_compared_open_as_logs(cli, tmp_path):
     assert status == 1
     assert "Scope: two logs" in printed
     assert "Loss is 1.2x the baseline from step 5" in printed
-    assert "Noise was measured on 1 repeat" in printed
+    assert "from 1 repeat of the baseline" in printed
