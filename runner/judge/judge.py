@@ -154,7 +154,7 @@ class _Judge:
             notes=notes,
             stacks={side: cell_notes.result(sides[side], cell, self._plan, self._evidence) for side in sides},
             bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
-            confirmed=result.confirmed or judged.failed_again_when_spawned,
+            confirmed=result.confirmed or series.confirmed or judged.failed_again_when_spawned,
             ratios=result.timing.ratios,
             series=series.judged,
             unjudged_series=series.unjudged,

@@ -30,7 +30,7 @@ def from_table(table: Table, options: Options) -> Log:
     runs = table.labels.get("run")
     if runs and len({runs.get(row) for row in loss_rows}) > 1:
         raise LogError("it holds the losses of several runs. Keep those of one")
-    of_ranks = [_of_one_rank(part, chosen, options) for part in _by_rank(table, loss_rows)]
+    of_ranks = [_of_one_rank(part, chosen, options) for part in ranks.split(table, loss_rows)]
     log = ranks.merged(of_ranks) if len(of_ranks) > 1 else of_ranks[0]
     if not any(log.curves["loss"].values):
         raise LogError("its loss is 0 throughout, which is how Trainer logs NaN")
@@ -43,31 +43,6 @@ def from_table(table: Table, options: Options) -> Log:
     used = {*log.names.values(), *counters}
     unjudged = [name for name in (*table.columns, *table.other_names) if name not in used]
     return replace(log, counters=counters, unjudged=unjudged)
-
-
-def _by_rank(table: Table, loss_rows: Sequence[int]) -> list[Table]:
-    """A table for each rank that logs a loss. The first also gets the rows of no rank."""
-    rank_of_row = table.labels.get("rank", {})
-    labels = {rank_of_row[row] for row in loss_rows if row in rank_of_row} if rank_of_row else set()
-    if len(labels) < 2:
-        return [table]
-    order = sorted(labels, key=lambda label: (len(label), label))
-    parts = {label: Table() for label in order}
-    places = []  # of each row: its part, and its row there
-    for row in range(table.length):
-        part = parts.get(rank_of_row.get(row, ""), parts[order[0]])
-        places.append((part, part.length))
-        part.length += 1
-    for name, column in table.columns.items():
-        split: dict[int, tuple[Table, list[int], list[float]]] = {}
-        for row, value in zip(column.rows, column.values, strict=True):
-            part, new_row = places[row]
-            _, rows, values = split.setdefault(id(part), (part, [], []))
-            rows.append(new_row)
-            values.append(value)
-        for part, rows, values in split.values():
-            part.columns[name] = Column(rows, values)
-    return list(parts.values())
 
 
 def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -> Log:

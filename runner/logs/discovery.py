@@ -120,5 +120,5 @@ def _in_the_first_format_with_a_loss(files: list[LogFile]) -> Log:
                 raise
             errors.append(error)
         else:
-            return replace(log, format=type(log_format).__name__)
+            return replace(log, format=type(log_format).__name__, may_drop_nans=log_format.may_drop_nans)
     raise max(errors, key=lambda error: error.names_series)

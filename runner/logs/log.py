@@ -42,6 +42,7 @@ class Log:
 
     curves: dict[str, Curve]
     format: str = ""  # logs of one format should hold the same series
+    may_drop_nans: bool = False  # a value that it lacks may have been NaN
     names: dict[str, str] = field(default_factory=dict)  # by measure, the name that it was logged under
     no_unit: list[str] = field(default_factory=list)  # measures whose name does not give their unit
     counters: list[str] = field(default_factory=list)  # the names of its steps, epochs and ranks

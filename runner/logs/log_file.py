@@ -66,7 +66,8 @@ class LogFile:
         """Each line with its number from 1, without colour codes. Unlike `text`, it takes output of any size."""
         is_large = self.is_printed and self.path.is_file() and self.path.stat().st_size > _STREAMED_ABOVE
         for number, line in enumerate(self._streamed() if is_large else self.text.split("\n"), start=1):
-            yield number, _COLOUR.sub("", line) if "\x1b" in line else line
+            uncoloured = _COLOUR.sub("", line) if "\x1b" in line else line
+            yield number, uncoloured.replace("\N{NO-BREAK SPACE}", " ")
 
     def _streamed(self) -> Iterator[str]:
         """A job may print gigabytes, and with no line break."""

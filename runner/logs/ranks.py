@@ -1,12 +1,37 @@
-"""Makes one log of the logs of several ranks."""
+"""Takes apart a log that several ranks share, and makes one log of theirs."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from .log import Curve, Log
 from .repeated_steps import mean
+from .table import Column, Table
+
+
+def split(table: Table, loss_rows: Sequence[int]) -> list[Table]:
+    """A table for each rank that logs a loss, the lowest first. That one also gets the rows of any other, or of none."""
+    rank_of_row = table.labels.get("rank", {})
+    labels = {rank_of_row[row] for row in loss_rows if row in rank_of_row} if rank_of_row else set()
+    if len(labels) < 2:
+        return [table]
+    index_of = {label: index for index, label in enumerate(sorted(labels, key=lambda label: (len(label), label)))}
+    parts = [Table() for _ in labels]
+    places = []  # of each row: the index of its part, and its row there
+    for row in range(table.length):
+        index = index_of.get(rank_of_row.get(row, ""), 0)
+        places.append((index, parts[index].length))
+        parts[index].length += 1
+    for name, column in table.columns.items():
+        by_part: dict[int, dict[int, float]] = defaultdict(dict)
+        for row, value in zip(column.rows, column.values, strict=True):
+            index, row_there = places[row]
+            by_part[index][row_there] = value
+        for index, by_row in by_part.items():
+            parts[index].columns[name] = Column(list(by_row), list(by_row.values()))
+    return parts
 
 
 def merged(of_ranks: Sequence[Log]) -> Log:

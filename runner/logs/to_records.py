@@ -14,6 +14,7 @@ def write(log: Log, recorder: Recorder) -> None:
         resolution=log.resolution,
         steps_counted=log.counted,
         log_format=log.format,
+        may_drop_nans=log.may_drop_nans,
         logged_as=log.names,
         no_unit=log.no_unit,
         unjudged=log.unjudged,

@@ -24,6 +24,7 @@ class CellSeries:
     unjudged: list[str] = field(default_factory=list)
     cost_findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    confirmed: bool = False  # a cost was too high again in fresh processes
 
 
 def of(
@@ -49,7 +50,9 @@ def of(
         unjudged += [name for measure, name in logged_as.items() if measure not in judged_measures]
         unjudged += run.facts.get("unjudged", [])
     unjudged = list(dict.fromkeys(unjudged)) if log and log.curves else []
-    return CellSeries(judged, unjudged, findings, [*_about_thresholds(of_costs, bands), *_about_the_rest(unjudged)])
+    notes = [*_about_thresholds(of_costs, bands), *_about_the_rest(unjudged)]
+    confirmed = bool(findings) and any(attempt.cold for attempt in candidates[1:])
+    return CellSeries(judged, unjudged, findings, notes, confirmed)
 
 
 def _about_thresholds(results: list[SeriesResult], bands: Mapping[str, float]) -> list[str]:

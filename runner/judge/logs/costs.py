@@ -186,5 +186,5 @@ def _finding(subject: Subject, name: str, figures: _Measured, threshold: float) 
 def _with_its_unit(value: float, cost: Cost, has_a_unit: bool) -> str:
     if has_a_unit and cost.kind == "memory":
         return size(value)
-    figure = f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+    figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     return f"{figure} s" if has_a_unit and cost.kind != "rate" else figure

@@ -12,7 +12,7 @@ from runner.store.attempt import Array, Attempt
 
 COMPARED_LOGS = "the logs' own"  # the `inputs` of an attempt that `compare` made of a log
 
-_HOLES = 0.01  # the share of a curve's points that a log may lack
+_HOLES = 0.01  # the share of a curve's points that a log may lack, as where printed lines ran into each other
 _FEWEST_AFTER_A_RESUME = 10
 _LONG_STEPS = 1000  # a baseline of that many steps and points stands for a run by itself
 _LONG_POINTS = 100
@@ -47,6 +47,7 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
         later_start = max(steps[0], reference_steps[0])
         coverage.notes.append(f"One log begins at step {later_start:,}, as after a resume. No earlier step is judged.")
 
+    holes = 0.0 if attempt.facts.get("may_drop_nans", True) else _HOLES
     is_of_another_tool = is_given and _tool(attempt) != _tool(reference)
     for name, trace in reference.traces.items():
         if not is_training_curve(name) or (is_of_another_tool and name != "loss"):
@@ -58,7 +59,7 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
         wanted = trace.step_array[trace.step_array >= first_step]
         has = attempt.traces[name].step_array
         lacking = wanted[:0] if np.array_equal(wanted, has) else np.setdiff1d(wanted, has, assume_unique=True)
-        if len(lacking) and (lacking[-1] == wanted[-1] or len(lacking) > _HOLES * len(wanted)):
+        if len(lacking) and (lacking[-1] == wanted[-1] or len(lacking) > holes * len(wanted)):
             coverage.missing[name] = int(lacking[0])
         elif len(lacking) and name == "loss":
             coverage.notes.append(f"The log lacks {count(len(lacking), 'step')} of the baseline's.")
@@ -71,7 +72,7 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
     else:
         coverage.gap = _why_too_short(attempt, reference, steps_asked)
     if coverage.gap is None and "loss" in coverage.missing:
-        coverage.gap = f"it lacks losses that the other run has, first at step {coverage.missing['loss']}"
+        coverage.gap = f"it has no loss at step {coverage.missing['loss']}, where the other run has; was it NaN?"
     return coverage
 
 

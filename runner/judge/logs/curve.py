@@ -72,7 +72,7 @@ def compare(
     `starts_differently`, these two runs are already known not to.
     """
     measured = Windows(difference, tolerance, of_the_loss.difference if of_the_loss else difference, repeats)
-    early_bands = first_points.bands(difference, tolerance, repeats)
+    early_bands = first_points.bands(difference, tolerance, measured.loss, repeats)
     start = measured.start()
     has_an_offset = start is not None and start.excess > 1
     if start and has_an_offset:

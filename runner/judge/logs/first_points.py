@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from runner.judge.logs.difference import Difference, scatter
+from runner.judge.logs.difference import Difference, Steps, scatter
 from runner.judge.logs.tolerances import Tolerance
 from runner.judge.logs.windows import REPEAT_FACTOR, STANDARD_ERRORS
 from runner.judge.noise import TINY
@@ -19,29 +19,46 @@ CLOSE_STEPS = 10  # until then healthy runs do not part at all
 _ANOTHER_START = 1.2e-3  # more than rounding moves the first loss of even a tiny model in bf16
 
 _LAST_STEP = 100
-_IN_A_ROW = 3
+_IN_A_ROW = 5
+_POINTS_AT_THE_START = 3
 _VERY_FAR = 5.0
 _SAME_START = 3e-4  # the most that rounding moves the first loss of a large model
 
 
-def bands(difference: Difference, tolerance: Tolerance, repeats: Sequence[Difference]) -> Array:
-    """A band for each point up to step 100."""
-    stop = int(np.searchsorted(difference.steps, _LAST_STEP, side="right"))
+def bands(difference: Difference, tolerance: Tolerance, loss: Difference, repeats: Sequence[Difference]) -> Array:
+    """A band for each point up to step 100. `loss` is the same runs' difference in the training loss."""
+    stop = _points(difference)
     steps = difference.steps[:stop]
-    ramp = ((steps - CLOSE_STEPS) / (_LAST_STEP - CLOSE_STEPS)).clip(0, 1)
     expected = pd.Series(difference.expected[:stop])
     move = expected.diff().abs().rolling(21, center=True, min_periods=1).median().fillna(0) / expected.abs().clip(TINY)
-    drift = tolerance.early_drift * move.to_numpy() + STANDARD_ERRORS * scatter(difference.relative[stop // 2 : stop])
+    with_many_points = loss if tolerance.is_evaluation else difference
+    noise = scatter(with_many_points.relative[_points(with_many_points) // 2 : _points(with_many_points)])
+    ramp = ((steps - CLOSE_STEPS) / (_LAST_STEP - CLOSE_STEPS)).clip(0, 1)
+    drift = ramp * (tolerance.early_drift * move.to_numpy() + STANDARD_ERRORS * noise)
     growth = np.sqrt(steps / CLOSE_STEPS).clip(min=1)
     if tolerance.by_hand is not None:
-        return np.asarray(math.log1p(tolerance.by_hand) * growth + ramp * drift)
-    widths: Array = tolerance.early * growth + ramp * drift + difference.rounding[:stop]
+        return np.asarray(math.log1p(tolerance.by_hand) * growth + drift)
+    # Runs that were noisy before a point get up to twice the band there. A fault that sets in at once gets no more.
+    noise_before = _furthest_before(with_many_points, steps)
+    least = tolerance.early * growth
+    widths: Array = least + np.minimum(least, 2 * noise_before) + drift + difference.rounding[:stop]
     for repeat in repeats:
         # The most that it has differed by up to twice each step, since some runs part sooner than others.
-        so_far = np.maximum.accumulate(np.abs(np.concatenate([[0.0], repeat.relative[: 2 * _LAST_STEP]])))
-        reached = np.searchsorted(repeat.steps, np.maximum(2 * steps, CLOSE_STEPS), side="right")
-        widths = np.maximum(widths, REPEAT_FACTOR * so_far[reached.clip(max=len(so_far) - 1)])
+        reached = np.maximum(2 * steps, CLOSE_STEPS) + 1
+        widths = np.maximum(widths, REPEAT_FACTOR * _furthest_before(repeat, reached))
     return widths
+
+
+def _points(difference: Difference) -> int:
+    return int(np.searchsorted(difference.steps, _LAST_STEP, side="right"))
+
+
+def _furthest_before(difference: Difference, steps: Steps) -> Array:
+    """For each of those steps, the largest difference at any earlier one."""
+    points = np.searchsorted(difference.steps, steps)
+    so_far = np.maximum.accumulate(np.abs(np.concatenate([[0.0], difference.relative[: points.max(initial=0)]])))
+    furthest: Array = so_far[points]
+    return furthest
 
 
 def excess(difference: Difference, tolerance: Tolerance, widths: Array) -> Array:
@@ -49,7 +66,7 @@ def excess(difference: Difference, tolerance: Tolerance, widths: Array) -> Array
     over: Array = np.abs(difference.relative[: len(widths)]) / widths
     if not tolerance.is_spiky or not len(over):
         return over
-    # After its first two steps, a spiky curve must be outside three times in a row, or very far outside.
+    # After its first two steps, a spiky curve must be outside five times in a row, or very far outside.
     held = sliding_window_view(np.pad(over, _IN_A_ROW - 1), _IN_A_ROW).min(axis=-1)
     in_a_row = sliding_window_view(held, _IN_A_ROW).max(axis=-1)
     steps = difference.steps[: len(widths)]
@@ -68,7 +85,7 @@ def differs_at_the_start(loss: Difference, over: Array) -> bool:
         return False
     first = abs(loss.relative[0]) - loss.rounding[0]
     is_close_to_the_start = loss.steps[: len(over)] <= CLOSE_STEPS
-    is_close_to_the_start[:_IN_A_ROW] = True
+    is_close_to_the_start[:_POINTS_AT_THE_START] = True
     if first > _ANOTHER_START:
         return bool((over > 1).any())
     return bool(first > _SAME_START and (over[is_close_to_the_start] > 1).any())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runner.judge.logs.difference import Steps, shared_points
+from runner.judge.logs.difference import Steps, sample, shared_points
 from runner.store.attempt import Array, Attempt
 
 _PRINTED = 0.005  # relative: what printing three digits can lose
@@ -39,9 +39,9 @@ def compare(name: str, attempt: Attempt, reference: Attempt, by_hand: float | No
 
 
 def _rounding(name: str, attempt: Attempt) -> float:
-    is_a_schedule = len(np.unique(attempt.traces[name].sizes[:: max(1, len(attempt.traces[name].steps) // 1000)]))
+    distinct = np.unique(sample(attempt.traces[name].sizes[:, 0]))
     place: float = attempt.facts.get("resolution", {}).get(name, 0.0)
-    return 0.501 * place if is_a_schedule >= _FEWEST_OF_A_SCHEDULE else 0.0
+    return 0.501 * place if len(distinct) >= _FEWEST_OF_A_SCHEDULE else 0.0
 
 
 def _agrees_when_shifted(steps: Steps, observed: Array, expected: Array, allowed: Array, shift: int) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from runner.judge.logs.difference import Difference, sample, scatter, stretches
 from runner.judge.logs.tolerances import Tolerance
+from runner.store.attempt import Array
 
 STANDARD_ERRORS = 4.0
 REPEAT_FACTOR = 3.0  # a band is at least this many times what the baseline's repeats differ from it by
@@ -18,6 +19,8 @@ _ENDINGS = (1, 2, 4, 10)  # the whole run, its last half, and so on
 _FEWEST_POINTS = 5
 _FEWEST_FOR_PARTING = 10
 _BLOCKS = 8
+_POINTS_FOR_SCATTER = 50
+_SCATTERS_FOR_AN_EVALUATION = 5.0
 _WANDER_PER_SCATTER = 30.0
 _WANDERED_BY_STEP = 1000
 _START_POINTS = 10
@@ -122,7 +125,7 @@ class Windows:
         relative = self.difference.relative
         points = stop - start
         if self.tolerance.is_evaluation and len(relative) < _FEWEST_FOR_PARTING:
-            return STANDARD_ERRORS * self._scatter_of_the_loss_near(stop - 1)
+            return _SCATTERS_FOR_AN_EVALUATION * scatter(self._loss_before(stop - 1, _POINTS_FOR_SCATTER))
         recent = relative[min(start, max(0, stop - 4 * _FEWEST_POINTS)) : stop]
         error = 1.25 * scatter(recent) / math.sqrt(points)
         if points >= 2 * _BLOCKS:
@@ -133,17 +136,14 @@ class Windows:
 
     def _noise_of_a_stretch(self, start: int, stop: int) -> float:
         if self.tolerance.is_evaluation:  # one may fall into a spike of the training loss
-            near = self._points_of_the_loss_near(start)
-            return REPEAT_FACTOR * float(np.abs(self.loss.relative[near]).max(initial=0))
+            return REPEAT_FACTOR * float(np.abs(self._loss_before(start, 2 * _FEWEST_POINTS)).max(initial=0))
         around = self.difference.relative[max(0, start - 2 * _FEWEST_POINTS) : stop + 2 * _FEWEST_POINTS]
         return STANDARD_ERRORS * scatter(around)
 
-    def _scatter_of_the_loss_near(self, point: int) -> float:
-        return scatter(self.loss.relative[self._points_of_the_loss_near(point)])
-
-    def _points_of_the_loss_near(self, point: int) -> slice:
+    def _loss_before(self, point: int, count: int) -> Array:
+        """The training loss's differences up to that point's step, and one more."""
         nearest = int(np.searchsorted(self.loss.steps, self.difference.steps[point]))
-        return slice(max(0, nearest - 2 * _FEWEST_POINTS), nearest + 2)
+        return self.loss.relative[max(0, nearest - count) : nearest + 2]
 
 
 def lasting(endings: list[Window]) -> Window | None:

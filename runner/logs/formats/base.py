@@ -17,6 +17,7 @@ class LogFormat:
     # pattern, and before the general ones: JSON, CSV, lines that hold dictionaries, and plain lines.
     order: ClassVar[int] = 30
     may_share_a_file: ClassVar[bool] = False  # as printed lines do. If it finds no loss, the next format is asked
+    may_drop_nans: ClassVar[bool] = False  # some of its writers save NaN as an empty cell or a null
     file_names: ClassVar[tuple[str, ...]] = ()  # globs that find it in a folder. Console output is always tried
     preference: ClassVar[int] = 100  # among equally full logs in a folder, the lowest wins
 

@@ -32,6 +32,7 @@ class CsvTable(LogFormat):
     """A wide table with a column for each series, or a long one with columns for a name and a value."""
 
     order = 50
+    may_drop_nans = True
     file_names = ("*.csv",)
     preference = 40
 

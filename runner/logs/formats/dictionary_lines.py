@@ -25,6 +25,7 @@ class DictionaryLines(LogFormat):
     """
 
     order = 950
+    may_drop_nans = True
     may_share_a_file = True
     file_names = ("*.jsonl",)
     preference = 30

@@ -28,6 +28,7 @@ class JsonDocument(LogFormat):
     """Lines that are only a comment are allowed."""
 
     order = 40
+    may_drop_nans = True
     file_names = ("trainer_state.json",)
     preference = 10
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .. import printed_values
 from ..log_file import LogFile
@@ -28,9 +29,10 @@ class PlainLines(LogFormat):
 
     def entries(self, file: LogFile) -> Iterator[Entry]:
         read = []
+        spelling = _first_spelling()
         for number, line in file.lines():
             if _WORTH_READING.search(line) and not ("%|" in line and _PROGRESS_BAR.search(line)):
-                values = printed_values.of_line(line)
+                values = {spelling(name): value for name, value in printed_values.of_line(line).items()}
                 read.append((number, values, _measures(file, values)))
         has_steps = any({"step", "loss"} <= measures and "split" not in values for _, values, measures in read)
         for number, values, measures in read:
@@ -38,6 +40,12 @@ class PlainLines(LogFormat):
                 yield number, values
             elif evaluations := _evaluations(file, values):
                 yield number, evaluations
+
+
+def _first_spelling() -> Callable[[str], str]:
+    """A function that gives one name to series such as `Loss` and `loss`, which different lines of a script print."""
+    first: dict[str, str] = {}
+    return functools.cache(lambda name: first.setdefault(re.sub(r"[\s_-]+", " ", name.lower()), name))
 
 
 def _measures(file: LogFile, values: dict[str, str]) -> set[str]:

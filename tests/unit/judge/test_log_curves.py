@@ -229,3 +229,10 @@ def test_the_learning_rate_must_be_the_same(interval, rate, outcome):
     cell = judged(run | {"lr": schedule(run["step"])}, run | {"lr": rate(run["step"])})
     assert cell.outcome == outcome
     assert {finding.signal for finding in cell.findings} <= {"lr"}
+
+
+def test_one_missing_loss_is_undecided_where_it_may_have_been_a_nan():
+    run = training(300)
+    assert judged(run, run | {"loss": np.where(run["step"] == 77, None, run["loss"])}).outcome == "incomplete"
+    lines = [f"step {step} loss {loss}\n" for step, loss in zip(run["step"], run["loss"], strict=True)]
+    assert judged(("a.log", "".join(lines)), ("b.log", "".join(lines[:76] + lines[77:]))).outcome == "pass"

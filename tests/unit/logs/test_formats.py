@@ -145,11 +145,13 @@ def test_mlflows_files(tmp_path):
     [
         "step 1 loss 2.5\nstep 2 loss 2.25",
         "Step 1 | loss:2.5 lr:1e-05 \nStep 2 | loss:2.25 lr:1e-05 \nStep 2 | val_loss:9.0 ",
+        "STEP 1 LOSS 2.5\nstep\N{NO-BREAK SPACE}2 loss 2.25",
         "step=1,loss=2.5\nstep=2,loss=2.25",
         "INFO:root:Step 1/100 - Loss: 2.5 - aux loss: 9\nINFO:root:Step 2/100 - Loss: 2.25 - aux loss: 9",
         "Epoch [1/3], Step [1/600], Loss: 2.5\nEpoch [1/3], Step [2/600], Loss: 2.25\nEpoch 1 loss: 9.0",
         "2030-05-06 07:08:09 finished step 1 loss tensor(2.5)\n2030-05-06 07:08:19 finished step 2 loss tensor(2.25)",
-        "Training epoch 0, iteration 1/9 | reduced_train_loss: 2.5\nTraining epoch 0, iteration 2/9 | reduced_train_loss: 2.25",
+        "Training epoch 0, iteration 1/9 | reduced_train_loss: 2.5\n"
+        "Training epoch 0, iteration 2/9 | reduced_train_loss: 2.25",
         "steps: 1 loss: 2.5 iter time (s): 0.5 samples/sec: 8\nsteps: 2 loss: 2.25 iter time (s): 0.5 samples/sec: 8",
         "max_steps: 100\nloss_scale 65536\ninitial loss: 9\niter 1: loss 2.5, time 8ms\niter 2: loss 2.25, time 8ms",
         "{'lr': 1}\nstep 1 loss 2.5\n 50%|#####     | 1/2 [00:01<00:01, step=1, loss=9]\nstep 2 loss 2.25",
@@ -226,7 +228,8 @@ def test_json_with_a_list_of_steps_or_with_columns(tmp_path, document, indent):
             {"grad_norm": {1: 1}, "lr": {1: 0.5}},
         ),
         (
-            "global_step,reduced_train_loss,step,train_step_timing in s,val_loss/dataloader_idx_1\n1,2.5,1,0.5,\n2,2.25,2,,3",
+            "global_step,reduced_train_loss,step,train_step_timing in s,val_loss/dataloader_idx_1\n"
+            "1,2.5,1,0.5,\n2,2.25,2,,3",
             {"logged_step_time": {1: 0.5}, "eval_loss.dataloader_idx_1": {2: 3}},
         ),
     ],
