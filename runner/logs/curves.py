@@ -32,11 +32,10 @@ def from_table(table: Table, options: Options) -> Log:
         raise LogError("it holds the losses of several runs. Keep those of one")
     of_ranks = [_of_one_rank(part, chosen, options) for part in ranks.split(table, loss_rows)]
     log = ranks.merged(of_ranks) if len(of_ranks) > 1 else of_ranks[0]
-    if not any(log.curves["loss"].values):
-        raise LogError("its loss is 0 throughout, which is how Trainer logs NaN")
+    has_gradients = "grad_norm" in log.curves and any(norm > 0 for norm in log.curves["grad_norm"].values)
+    if not any(log.curves["loss"].values) and not has_gradients:
+        raise LogError("its loss is 0 throughout, which is how Trainer logs NaN. If it is 0, log the gradient norm too")
     log = sample_counts.in_steps(log)
-    if len(of_ranks) > 1:
-        log = log.with_note(f"A log holds {len(of_ranks)} ranks. The first is judged, their mean loss, and any NaN.")
 
     counters = [name for counter in COUNTERS for name in chosen.get(counter, [])]
     counters += [options.series["rank"]] if "rank" in options.series and "rank" in table.labels else []
@@ -143,6 +142,7 @@ def _counted_steps(length: int, loss: Column, epochs: dict[int, float]) -> Seque
     """Each loss is a step. A line that is printed twice counts once, and an epoch that goes back marks a resume."""
     losses = _by_row(loss)
     kept_epochs: list[float] = []
+    epochs_are_exact = not all(epoch.is_integer() for epoch in epochs.values())
     last_line = None
     steps = array("q")
     for row in range(length):
@@ -151,7 +151,7 @@ def _counted_steps(length: int, loss: Column, epochs: dict[int, float]) -> Seque
             epoch = epochs.get(row, kept_epochs[-1] if kept_epochs else 0.0)
             if kept_epochs and epoch < kept_epochs[-1]:
                 del kept_epochs[bisect.bisect_left(kept_epochs, epoch) :]
-            if line != last_line or row not in epochs:
+            if line != last_line or row not in epochs or not epochs_are_exact:
                 kept_epochs.append(epoch)
             last_line = line
         steps.append(len(kept_epochs))

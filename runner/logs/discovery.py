@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import glob
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import curves, formats
+from . import curves, formats, ranks
 from .errors import LogError, NoLossError
 from .formats.plain_lines import PlainLines
 from .log import Log
@@ -15,6 +16,8 @@ from .log_file import PRINTED_SUFFIXES, LogFile
 from .options import Options
 
 _Files = list[Path]  # those that make up one log
+_STRAY_POINTS = 2  # so few may be a summary
+_RANK_IN_A_PATH = re.compile(r"rank[_-]?(\d+)", re.I)
 _DEFAULTS = Options()
 _ADVICE = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
 
@@ -26,6 +29,8 @@ def read(name: str, options: Options = _DEFAULTS) -> Log:
         matches = [Path(match) for match in glob.glob(name, recursive=True)]  # noqa: PTH207
         if not matches:
             raise LogError(f"{name} does not exist. Check the path.")
+        if _are_of_ranks(matches):
+            return _of_ranks({match: read(str(match), options) for match in matches})
         path = max(matches, key=lambda match: match.stat().st_mtime_ns)
     return read_folder(path, options) if path.is_dir() else _read_files([path], options)
 
@@ -44,8 +49,11 @@ def read_folder(folder: Path, options: Options = _DEFAULTS, printed: Sequence[Pa
                 without_a_loss += [str(error)] if error.names_series else []
             except LogError as error:
                 problems.append(str(error))
-        _check_one_run(by_path)
-        logs += by_path.values()
+        if _are_of_ranks(list(by_path)):
+            logs.append(_of_ranks(by_path))
+        else:
+            _check_one_run(by_path)
+            logs += by_path.values()
 
     if not logs:
         where = f"{folder} or in what was printed" if printed else folder
@@ -69,7 +77,8 @@ def _fullness(log: Log) -> tuple[bool, int, bool]:
 
     Plain printed lines come last, since a script often prints less than it writes to a file.
     """
-    return log.format != PlainLines.__name__, len(log.steps), "grad_norm" in log.curves
+    is_preferred = log.format != PlainLines.__name__ and len(log.steps) > _STRAY_POINTS
+    return is_preferred, len(log.steps), "grad_norm" in log.curves
 
 
 def _candidates(folder: Path, options: Options, printed: Sequence[Path]) -> Iterator[list[_Files]]:
@@ -81,6 +90,20 @@ def _candidates(folder: Path, options: Options, printed: Sequence[Path]) -> Iter
         yield [[path] for path in sorted(path for suffix in PRINTED_SUFFIXES for path in folder.glob(f"*{suffix}"))]
     for path in printed:  # each is a rank's, and may have other losses
         yield [[path]]
+
+
+def _are_of_ranks(paths: Sequence[Path]) -> bool:
+    """Whether they are in places that differ only in a rank's number, as `rank0.log` and `rank1.log` are."""
+    places = {str(path.parent if "tfevents" in path.name else path) for path in paths}
+    return len(places) > 1 and len({_RANK_IN_A_PATH.sub("", place) for place in places}) == 1
+
+
+def _rank_numbers(path: Path) -> list[int]:
+    return [int(number) for number in _RANK_IN_A_PATH.findall(str(path))]
+
+
+def _of_ranks(logs: Mapping[Path, Log]) -> Log:
+    return ranks.merged([logs[path] for path in sorted(logs, key=_rank_numbers)])
 
 
 def _check_one_run(logs: Mapping[Path, Log]) -> None:
@@ -99,7 +122,7 @@ def _check_one_run(logs: Mapping[Path, Log]) -> None:
 
 def _read_files(paths: _Files, options: Options) -> Log:
     try:
-        return _in_the_first_format_with_a_loss([LogFile(path, options) for path in paths])
+        return _in_the_best_format([LogFile(path, options) for path in paths])
     except OSError as error:
         raise LogError(f"{paths[0]} cannot be read ({error.strerror}). Check the path.") from None
     except LogError as error:
@@ -108,17 +131,23 @@ def _read_files(paths: _Files, options: Options) -> Log:
         raise
 
 
-def _in_the_first_format_with_a_loss(files: list[LogFile]) -> Log:
+def _in_the_best_format(files: list[LogFile]) -> Log:
+    """Printed output may hold both dictionaries and plain lines. A reading that has a NaN is never passed over."""
+    logs: list[Log] = []
     errors = []
     for log_format in formats.every():
         if not log_format.recognises(files[0]):
             continue
         try:
             log = curves.from_table(log_format.table(files), files[0].options)
-        except NoLossError as error:
-            if not log_format.may_share_a_file:
+        except LogError as error:
+            if not (logs or (isinstance(error, NoLossError) and log_format.may_share_a_file)):
                 raise
             errors.append(error)
-        else:
-            return replace(log, format=type(log_format).__name__, may_drop_nans=log_format.may_drop_nans)
-    raise max(errors, key=lambda error: error.names_series)
+            continue
+        logs.append(replace(log, format=type(log_format).__name__, may_drop_nans=log_format.may_drop_nans))
+        if not log_format.may_share_a_file:
+            break
+    if not logs:
+        raise max(errors, key=lambda error: isinstance(error, NoLossError) and error.names_series)
+    return max(logs, key=lambda log: (bool(log.curves["loss"].non_finite()), _fullness(log)))

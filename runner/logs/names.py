@@ -15,11 +15,11 @@ SPELLINGS = {
     "epoch": ("epoch",),
     "loss": (
         *("loss", "lm loss", "loss step", "reduced train loss", "loss metrics global avg loss", "samples train loss"),
-        *("total loss", "batch loss", "step loss", "avg loss", "mean loss", "loss epoch"),
+        *("total loss", "batch loss", "step loss", "avg loss", "average loss", "mean loss", "loss epoch"),
     ),
     "grad_norm": (
         *("grad norm", "gradient norm", "gradnorm", "gnorm", "global grad norm", "total grad norm"),
-        *("grad 2 0 norm total", "grad 2 norm total", "grad 2 0 norm total step"),
+        *("grad 2 0 norm total", "grad 2 norm total", "grad 2 0 norm total step", "norm"),
     ),
     "lr": ("learning rate", "lr", "samples lr"),
     "logged_step_time": (
@@ -53,8 +53,9 @@ SPELLINGS = {
     "run": ("run id", "run uuid", "run", "run name"),
     "rank": ("rank", "global rank", "local rank"),
     "split": ("split", "mode", "phase", "stage"),
+    "dataset": ("dataset", "eval dataset", "eval set", "dataset name"),
 }
-LABELS = ("run", "rank", "split")
+LABELS = ("run", "rank", "split", "dataset")
 COUNTERS = ("step", "epoch")
 EVALUATION_WORDS = ("eval", "evaluation", "evaluate", "val", "valid", "validation", "validate", "dev")
 
@@ -72,7 +73,7 @@ _EXACT = {
 _SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3}
 # Training code nearly always divides by powers of 1024, whichever prefix it prints.
 _BYTES = {"bytes": 1.0, "mb": 2.0**20, "mib": 2.0**20, "gb": 2.0**30, "gib": 2.0**30}
-_NOT_OF_A_SET = {*EVALUATION_WORDS, "loss", "lm", "metrics", "epoch", "samples", "avg", "mean"}
+_NOT_OF_A_SET = {*EVALUATION_WORDS, "loss", "lm", "metrics", "epoch", "samples", "avg", "average", "mean"}
 _DERIVED = {"vs", "ppl", "best", "min", "max", "std", "scale", "step", "steps", "momentum", "decay", "scheduler"}
 
 

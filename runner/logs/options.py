@@ -69,6 +69,11 @@ class Options:
                 return Meaning(CHOICES[key], CHOSEN, usual.unit if usual else None)
         return usual
 
+    def measure(self, name: str) -> str:
+        """The measure that a series of that name is. Empty if it is none."""
+        found = self.meaning(name)
+        return found.measure if found else ""
+
 
 def _check_pattern(pattern: str) -> None:
     example = r"Write one like 'step (?P<step>\d+).*loss (?P<loss>\S+)'."

@@ -12,7 +12,7 @@ from .table import Column, Table
 
 
 def split(table: Table, loss_rows: Sequence[int]) -> list[Table]:
-    """A table for each rank that logs a loss, the lowest first. That one also gets the rows of any other, or of none."""
+    """A table for each rank that logs a loss, the lowest first. That one also gets all the other rows."""
     rank_of_row = table.labels.get("rank", {})
     labels = {rank_of_row[row] for row in loss_rows if row in rank_of_row} if rank_of_row else set()
     if len(labels) < 2:
@@ -45,7 +45,19 @@ def merged(of_ranks: Sequence[Log]) -> Log:
             names=log.names | first.names,
             resolution=log.resolution | first.resolution,
         )
-    return with_every_rank(first, of_ranks)
+    for name in first.curves:
+        if name.endswith("_memory"):
+            first = first.with_curve(name, _highest([log.curves[name] for log in of_ranks if name in log.curves]))
+    note = f"A log holds {len(of_ranks)} ranks. The first is judged, their mean loss, their highest memory and any NaN."
+    return with_every_rank(first, of_ranks).with_note(note)
+
+
+def _highest(curves: Sequence[Curve]) -> Curve:
+    highest: dict[int, float] = {}
+    for curve in curves:
+        for step, value in curve.points().items():
+            highest[step] = max(value, highest.get(step, value))
+    return Curve.of(highest)
 
 
 def with_every_rank(log: Log, of_ranks: Sequence[Log]) -> Log:

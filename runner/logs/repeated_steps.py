@@ -15,6 +15,7 @@ AVERAGED = "A log has several losses for each step, as from several ranks. Their
 EPOCHS = "A log's steps begin again in each epoch, so they are counted on."
 
 _MOST_STEPS = 0.9
+_MOST_SUMMARY_LINES = 10
 _SAME_LOSS = 0.005  # relative. A run that starts again repeats its first loss this nearly
 
 
@@ -87,12 +88,36 @@ def one_value_for_each_step(steps: Sequence[int], values: Sequence[float]) -> tu
     if copies > 1 and (steps_with_as_many >= _MOST_STEPS * len(counts) or side_by_side >= len(counts) / 2):
         return _means(steps, values, copies), AVERAGED
 
-    kept: list[tuple[int, float]] = []
-    for step, value in zip(steps, values, strict=True):
-        while kept and kept[-1][0] >= step:
-            kept.pop()
-        kept.append((step, value))
-    return dict(kept), RESUMED
+    return _after_resumes(steps, values)
+
+
+def _after_resumes(steps: Sequence[int], values: Sequence[float]) -> tuple[dict[int, float], str | None]:
+    """What a resume logs again replaces the broken-off tail. A line such as `Best: step 150, loss 2.1` does not."""
+    kept: dict[int, float] = {}
+    last = -1
+    note = None
+    for index, (step, value) in enumerate(zip(steps, values, strict=True)):
+        if step <= last:
+            if not _is_a_resume(last, steps, index):
+                kept.setdefault(step, value)
+                continue
+            note = RESUMED
+            while kept and next(reversed(kept)) >= step:
+                kept.popitem()
+        kept[step] = value
+        last = step
+    return kept, note
+
+
+def _is_a_resume(last: int, steps: Sequence[int], start: int) -> bool:
+    """Whether the lines from `start` on, which go back from step `last`, are many or go on step by step."""
+    upcoming = steps[start : start + _MOST_SUMMARY_LINES + 1]
+    repeated = list(itertools.takewhile(lambda step: step <= last, upcoming))
+    if len(repeated) > _MOST_SUMMARY_LINES:
+        return True
+    interval = steps[start - 1] - steps[max(0, start - 2)]
+    gaps = {after - before for before, after in itertools.pairwise(repeated)}
+    return gaps == {interval} or (len(repeated) > 1 and repeated[0] < repeated[-1] == last)
 
 
 def _means(steps: Sequence[int], values: Sequence[float], copies: int) -> dict[int, float]:

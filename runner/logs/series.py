@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from .errors import LogError, NoLossError
-from .names import EVALUATION_WORDS
+from .names import COUNTERS, EVALUATION_WORDS
 from .options import CHOSEN, Options
 from .table import Column, Table
 
@@ -58,20 +58,27 @@ def without_summaries(table: Table) -> Table:
 
 
 def with_evaluations_apart(table: Table, options: Options) -> Table:
-    """In rows that are labelled as an evaluation's, the loss is that evaluation's, and no other measure counts."""
+    """In rows that are labelled as an evaluation's, the loss is that evaluation's, and no other measure counts.
+
+    A row that names its dataset gives that name to its evaluation's loss.
+    """
     splits = {row: split for row, split in table.labels.get("split", {}).items() if _is_an_evaluation(split)}
-    if not splits:
+    datasets = table.labels.get("dataset", {})
+    if not splits and not datasets:
         return table
     points: dict[str, dict[int, float]] = defaultdict(dict)
     for name, column in table.columns.items():
         found = options.meaning(name)
         measure = found.measure if found else ""
         for row, value in zip(column.rows, column.values, strict=True):
-            if row not in splits or measure in ("step", "epoch") or measure.startswith("eval_loss"):
+            dataset = f" {datasets[row]}" if row in datasets else ""
+            if measure.startswith("eval_loss"):
+                points[name if found and found.priority == CHOSEN else f"{name}{dataset}"][row] = value
+            elif row not in splits or measure in COUNTERS:
                 points[name][row] = value
             elif measure == "loss":
-                points[f"{splits[row]} loss"][row] = value
-    columns = {name: Column(list(by_row), list(by_row.values())) for name, by_row in points.items()}
+                points[f"{splits[row]} loss{dataset}"][row] = value
+    columns = {name: Column(sorted(by_row), [by_row[row] for row in sorted(by_row)]) for name, by_row in points.items()}
     return replace(table, columns=columns)
 
 

@@ -20,6 +20,7 @@ MAX_ROWS = 2_000_000
 TOO_MANY_ROWS = f"it has more rows than the limit of {MAX_ROWS:,}. Cut it short"
 
 _MAX_NAMES = 10_000
+_MAX_GROUPS = 100
 
 
 class Column(NamedTuple):
@@ -92,10 +93,11 @@ def _add_numbers(
         return
     except (TypeError, ValueError):
         pass  # some are empty, or are no numbers
+    if measure == "lr" and any(isinstance(value, list) for value in values):
+        _add_parameter_groups(table, name, rows, values, lines)
+        return
     numbers = {}
-    for row, logged in zip(rows, values, strict=True):
-        is_a_list_of_one = isinstance(logged, list) and len(logged) == 1  # as a scheduler gives its learning rates
-        value = logged[0] if is_a_list_of_one else logged
+    for row, value in zip(rows, values, strict=True):
         if _is_a_number(value):
             numbers[row] = float(value)
         elif str(value).lower() in EMPTY or isinstance(value, (dict, list)):
@@ -108,6 +110,14 @@ def _add_numbers(
             raise LogError(f"{where}its {name[:80]} {str(value)[:40]!r} is not a number")
     if numbers:
         table.columns[name] = Column(list(numbers), array("d", numbers.values()))
+
+
+def _add_parameter_groups(table: Table, name: str, rows: list[int], values: list[Any], lines: list[int | None]) -> None:
+    """A scheduler gives its learning rates as a list."""
+    lists = [value if isinstance(value, list) else [value] for value in values]
+    for group in range(min(_MAX_GROUPS, max(map(len, lists)))):
+        rates = [rates[group] if group < len(rates) else None for rates in lists]
+        _add_numbers(table, f"lr {group + 1}" if group else name, "lr.group", rows, rates, lines)
 
 
 def is_optional(measure: str) -> bool:

@@ -40,7 +40,7 @@ def of(
     hardware = {facts["hardware"] for run in runs for facts in run.rank_facts}
     with_times = with_times and len(hardware) <= 1 and not any(run.reused_from for run in runs)
     subjects = [Subject(attempt, cell, "the baseline") for attempt in candidates]
-    of_costs, findings = costs.compare(subjects, baselines, bands, with_times)
+    of_costs, findings, notes = costs.compare(subjects, baselines, bands, with_times)
     judged = [*(log.series() if log else []), *of_costs]
 
     judged_measures = {result.measure for result in judged} | {"loss"}
@@ -50,7 +50,7 @@ def of(
         unjudged += [name for measure, name in logged_as.items() if measure not in judged_measures]
         unjudged += run.facts.get("unjudged", [])
     unjudged = list(dict.fromkeys(unjudged)) if log and log.curves else []
-    notes = [*_about_thresholds(of_costs, bands), *_about_the_rest(unjudged)]
+    notes += [*_about_thresholds(of_costs, bands), *_about_the_rest(unjudged)]
     confirmed = bool(findings) and any(attempt.cold for attempt in candidates[1:])
     return CellSeries(judged, unjudged, findings, notes, confirmed)
 

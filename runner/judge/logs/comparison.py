@@ -16,6 +16,7 @@ from runner.judge.logs import (
     first_points,
     learning_rate,
     non_finite,
+    progress,
     sentences,
     tolerances,
 )
@@ -48,14 +49,16 @@ class LogComparison:
         wrong = {finding.measure for finding in self.findings}
         figures = {}
         for name, result in self.curves.items():
-            visible = math.expm1(min(result.smallest_visible, 100))
-            figures[name] = len(result.difference), math.expm1(result.endings[-1].level), visible
+            apart = result.difference
+            last = result.endings[-1]
+            visible = apart.as_a_share(result.smallest_visible, last.start)
+            figures[name] = len(apart), apart.as_a_share(last.level, last.start), visible
         for name, rate in self.rates.items():
             point = -1 if rate.first_wrong is None else rate.first_wrong
-            apart = rate.observed[point] / rate.expected[point] - 1 if rate.expected[point] else math.nan
-            figures[name] = len(rate.steps), 0.0 if rate.first_wrong is None else float(apart), rate.band
+            change = rate.observed[point] / rate.expected[point] - 1 if rate.expected[point] else math.nan
+            figures[name] = len(rate.steps), 0.0 if rate.first_wrong is None else float(change), rate.smallest_visible
         results = []
-        for name, (points, apart, visible) in figures.items():
+        for name, (points, share, visible) in figures.items():
             measure = measures.MEASURES[name.partition(".")[0]]
             results.append(
                 SeriesResult(
@@ -63,7 +66,7 @@ class LogComparison:
                     measure=name,
                     title=measures.title(name, measure),
                     points=points,
-                    difference=apart,
+                    difference=share,
                     smallest_visible=visible,
                     answer="differs" if name in wrong else "agrees",
                 )
@@ -96,7 +99,7 @@ def compare(
     for name, rate in comparison.rates.items():
         if rate.first_wrong is not None and name not in not_finite:
             comparison.findings.append(sentences.of_a_learning_rate(subject, name, rate, loss_agrees))
-    comparison.gap = comparison.gap or _why_too_noisy(loss, repeats)
+    comparison.gap = comparison.gap or _why_not_evaluated(reference) or _why_too_noisy(loss, repeats)
     comparison.notes += _notes(comparison, attempt, repeats)
     return comparison
 
@@ -127,22 +130,30 @@ def _curves(
 def _rates(attempt: Attempt, reference: Attempt, by_hand: float | None) -> dict[str, RateResult]:
     shared = [name for name in reference.traces if name in attempt.traces and name.partition(".")[0] == "lr"]
     results = {name: learning_rate.compare(name, attempt, reference, by_hand) for name in shared}
-    return {name: result for name, result in results.items() if len(result.steps)}
+    return {name: result for name, result in results.items() if result.observed.any() or result.expected.any()}
 
 
 def _why_neither_trains(attempt: Attempt, reference: Attempt) -> str | None:
-    failure = coverage.how_it_fails_to_train(reference)
-    if failure is None or coverage.how_it_fails_to_train(attempt) != failure:
+    failure = progress.failure(reference)
+    if failure is None or progress.failure(attempt) != failure:
         return None
     return f"both runs {failure}, so their agreement would show nothing; compare runs that train"
+
+
+def _why_not_evaluated(reference: Attempt) -> str | None:
+    for name in reference.traces:
+        if name.startswith("eval_loss") and len(steps := non_finite.steps_of(reference, name)):
+            return f"the run that it is held to has no finite {name} at step {steps[0]}; mend that evaluation"
+    return None
 
 
 def _why_too_noisy(loss: CurveResult | None, repeats: Repeats) -> str | None:
     if loss is None:
         return "the two have no finite loss at the same step"
-    if loss.tolerance.by_hand is not None:
+    is_zero_by_design = not loss.difference.expected.any()  # as in GRPO. Such a log has a gradient norm to judge by
+    if loss.tolerance.by_hand is not None or is_zero_by_design:
         return None
-    visible = percent(math.expm1(min(loss.smallest_visible, 100)))
+    visible = percent(loss.difference.as_a_share(loss.smallest_visible, loss.endings[-1].start))
     if loss.starts_differently and not repeats.any_starts_differently:
         if loss.smallest_visible <= _VISIBLE_FROM_ANOTHER_START and len(loss.difference) >= _FEWEST_FROM_ANOTHER_START:
             return None
@@ -188,5 +199,6 @@ def _notes(comparison: LogComparison, attempt: Attempt, repeats: Repeats) -> lis
 
 
 def _first_losses(loss: CurveResult) -> str:
-    apart = percent(abs(math.expm1(loss.difference.relative[0])))
-    return f"The runs start differently: their losses are {apart} apart at step {loss.difference.steps[0]}."
+    point = first_points.first_telling_point(loss.difference)
+    apart = percent(abs(math.expm1(loss.difference.relative[point])))
+    return f"The runs start differently: their losses are {apart} apart at step {loss.difference.steps[point]}."

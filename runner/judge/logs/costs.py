@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -64,14 +64,16 @@ class _Measured:
     error: float  # of the ratio's logarithm
     points: int
     first_step: int
+    with_stalls: float = 0.0  # the ratio before its extremes were left out
 
 
 def compare(
     subjects: Sequence[Subject], baselines: Sequence[Attempt], bands: Mapping[str, float], with_times: bool
-) -> tuple[list[SeriesResult], list[Finding]]:
-    """A cost blocks only if every run of the candidate is over the threshold beside every run of the baseline."""
+) -> tuple[list[SeriesResult], list[Finding], list[str]]:
+    """The figures, findings and notes. A cost blocks only if every run of each side shows it."""
     results = []
     findings = []
+    notes = []
     for name, cost in COSTS.items():
         if cost.signal == "step_time" and not with_times:
             continue
@@ -86,6 +88,11 @@ def compare(
         if figures.ratio > limit:
             answer = "worse"
             findings.append(_finding(subject, name, figures, threshold))
+        elif figures.with_stalls > limit:
+            notes.append(
+                f"A few steps are much slower than the baseline's, and are left out as checkpoints would be. With "
+                f"them, it takes {percent(figures.with_stalls - 1)} more time."
+            )
         elif figures.ratio < 1 / limit:
             answer = "better"
         results.append(
@@ -99,7 +106,7 @@ def compare(
                 answer=answer,
             )
         )
-    return results, findings
+    return results, findings, notes[:1]
 
 
 def _measure(name: str, attempt: Attempt, baseline: Attempt) -> _Measured | None:
@@ -123,7 +130,7 @@ def _measure(name: str, attempt: Attempt, baseline: Attempt) -> _Measured | None
     if kind == "time":
         return _of_step_times(steps[steady], observed[steady], expected[steady])
     times = _of_step_times(steps[steady], 1 / observed[steady], 1 / expected[steady])
-    return _Measured(1 / times.observed, 1 / times.expected, times.ratio, times.error, times.points, times.first_step)
+    return replace(times, observed=1 / times.observed, expected=1 / times.expected)
 
 
 def _have_one_unit(name: str, attempt: Attempt, baseline: Attempt) -> bool:
@@ -149,13 +156,14 @@ def _is_steady(steps: Steps, attempt: Attempt, baseline: Attempt) -> np.ndarray:
 def _of_step_times(steps: Steps, observed: Array, expected: Array) -> _Measured:
     """Logs do not mark checkpoints. They show as pauses of the baseline, or among the most extreme ratios."""
     kept = np.flatnonzero(expected <= _PAUSE * np.median(expected))
+    with_stalls = float(observed[kept].sum() / expected[kept].sum())
     ratios = np.log(observed[kept] / expected[kept])
     low, high = np.quantile(ratios, _TRIMMED, method="higher"), np.quantile(ratios, 1 - _TRIMMED, method="lower")
     if low <= high:
         kept = kept[(ratios >= low) & (ratios <= high)]
     time, usual_time = float(observed[kept].mean()), float(expected[kept].mean())
     error = _STANDARD_ERRORS * float(ratios.clip(low, high).std()) / math.sqrt(len(ratios))
-    return _Measured(time, usual_time, time / usual_time, error, len(kept), int(steps[0]))
+    return _Measured(time, usual_time, time / usual_time, error, len(kept), int(steps[0]), with_stalls)
 
 
 def _of_the_whole_run(

@@ -1,4 +1,4 @@
-"""Whether two logs cover the same steps and series, and show training at all, so that a pass would mean something."""
+"""Whether two logs cover the same steps and series, so that a pass would mean something."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.formatting import count
-from runner.judge.logs.difference import Steps, sample, scatter, stretches
-from runner.store.attempt import Array, Attempt
+from runner.judge.logs.difference import Steps, scatter, stretches
+from runner.store.attempt import Attempt
 
 COMPARED_LOGS = "the logs' own"  # the `inputs` of an attempt that `compare` made of a log
 
@@ -17,7 +17,6 @@ _FEWEST_AFTER_A_RESUME = 10
 _LONG_STEPS = 1000  # a baseline of that many steps and points stands for a run by itself
 _LONG_POINTS = 100
 _RISE = 0.04
-_FLAT = 5e-4
 
 
 @dataclass
@@ -72,7 +71,9 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
     else:
         coverage.gap = _why_too_short(attempt, reference, steps_asked)
     if coverage.gap is None and "loss" in coverage.missing:
-        coverage.gap = f"it has no loss at step {coverage.missing['loss']}, where the other run has; was it NaN?"
+        coverage.gap = (
+            f"it has no loss at step {coverage.missing['loss']}, where the other run has; check whether it was NaN"
+        )
     return coverage
 
 
@@ -95,7 +96,9 @@ def _may_go_on(attempt: Attempt, reference: Attempt) -> bool:
     rest = loss.sizes[shared:, 0]
     level = float(np.median(last_shared))
     highest = max(np.median(rest[start:stop]) for start, stop in stretches(len(rest), 5))
-    return bool(highest <= level + _RISE * abs(level) + scatter(last_shared))
+    allowed = level + _RISE * abs(level) + scatter(last_shared)
+    blows_up = (rest > allowed + abs(level) + 4 * scatter(last_shared)).sum() >= min(3, len(rest))
+    return bool(highest <= allowed and not blows_up)
 
 
 def _why_too_short(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> str | None:
@@ -113,40 +116,3 @@ def _why_too_short(attempt: Attempt, reference: Attempt, steps_asked: int | None
     if steps_asked and last_step + interval <= steps_asked and not attempt.facts.get("steps_counted"):
         return f"its log ends at step {last_step} of {steps_asked}; find why it stops, or lower steps"
     return None
-
-
-def how_it_fails_to_train(attempt: Attempt) -> str | None:
-    """`diverge` or `never move`. None for a run that may be training."""
-    losses = attempt.traces["loss"].sizes[:, 0]
-    if not np.isfinite(losses).all():
-        return "diverge"
-    is_flat = len(losses) > 2 and np.ptp(losses) <= _FLAT * np.abs(losses).max()
-    never_updates = any(
-        name in attempt.traces and len(attempt.traces[name].steps) > 2 and not attempt.traces[name].sizes.any()
-        for name in ("grad_norm", "lr")
-    )
-    if is_flat and "grad_norm" in attempt.traces and np.abs(losses).max() < _FLAT:
-        is_flat = False  # as in reinforcement learning, where the loss stays at zero and the gradients do not
-    if is_flat or (never_updates and not _falls(losses)):
-        return "never move"
-    return "diverge" if _diverges(losses) else None
-
-
-def _levels(losses: Array) -> list[float]:
-    return [float(np.median(sample(losses[start:stop]))) for start, stop in stretches(len(losses), 3, most=10)]
-
-
-def _falls(losses: Array) -> bool:
-    """A gradient norm of 0 is also what some tools log when they have not computed one."""
-    levels = _levels(losses)
-    return levels[-1] < levels[0] - max(scatter(losses), _RISE * abs(levels[0]))
-
-
-def _diverges(losses: Array) -> bool:
-    """It ends at over twice its lowest level, or well above where it began, by more than batches differ."""
-    if losses.min() <= 0:  # such a loss has no scale of its own
-        return False
-    levels = _levels(losses) if len(losses) >= 6 else losses.tolist()
-    first, lowest, last = levels[0], min(levels), levels[-1]
-    noise = 3 * min(scatter(losses[: len(losses) // 2]), scatter(losses))
-    return last - lowest > max(lowest, first / 4, noise) or last - first > max(first / 4, noise)

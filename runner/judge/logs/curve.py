@@ -96,7 +96,7 @@ def compare(
             window = Window(point, point + 1, float(difference.relative[point]), float(early_bands[point]))
             departure = Departure("early", point, window)
     if departure is None:
-        departure = _in_a_window(difference, endings, measured.middle())
+        departure = _in_a_window(difference, endings, [*measured.middle(), *measured.blow_ups()])
         noise_is_uncertain = starts_differently and len(measured.loss) < _FEW_POINTS
         if departure and noise_is_uncertain and departure.window.excess < _FAR_OUTSIDE:
             departure = None

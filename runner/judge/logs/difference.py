@@ -16,6 +16,7 @@ Steps = NDArray[np.int64]
 
 _NEAR_ZERO = 0.05  # of the first losses. A loss below that is compared in absolute terms
 _SAMPLE = 2000
+_LARGEST = 100.0  # as a logarithm. A larger one would overflow
 _STRETCHES = 20
 _FEWEST_IN_A_STRETCH = 10
 _FEWEST_FOR_BF16 = 8
@@ -32,6 +33,7 @@ class Difference:
     expected: Array
     relative: Array  # the logarithm of their ratio, so 0.01 is about 1% higher, and twice is as far as half
     rounding: Array  # how much of that the logs' own rounding can explain
+    least_scale: float  # values below this are compared as if they were this large
     _levels: dict[tuple[int, int], float] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -48,6 +50,13 @@ class Difference:
         start = int(np.searchsorted(self.steps, first_step))
         stop = int(np.searchsorted(self.steps, last_step, side="right"))
         return self.level(start, stop) if stop > start else None
+
+    def as_a_share(self, relative: float, start: int) -> float:
+        """A difference or a band as a share of the expected values from that point on, even if those are near zero."""
+        expected = sample(self.expected[start:])
+        understated_by = max(1.0, self.least_scale / _median(expected)) if expected.min() > 0 else 1.0
+        share = math.expm1(min(abs(relative), _LARGEST)) * understated_by
+        return share if relative >= 0 else -share / (1 + share)
 
     @functools.cached_property
     def parting(self) -> float:
@@ -75,7 +84,7 @@ def _between(name: str, trace: Trace, reference: Trace, place: float) -> Differe
     rounding = place / np.abs(expected).clip(min=least_scale)
     if _is_bf16(observed, place) or _is_bf16(expected, place):
         rounding = rounding + _bf16_spacing(expected) / np.abs(expected).clip(min=least_scale)
-    return Difference(steps, observed, expected, relative, rounding)
+    return Difference(steps, observed, expected, relative, rounding, least_scale)
 
 
 def shared_points(first: Trace, second: Trace) -> tuple[Steps, Array, Array]:

@@ -12,7 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from runner.judge.logs.difference import Difference, Steps, scatter
 from runner.judge.logs.tolerances import Tolerance
 from runner.judge.logs.windows import REPEAT_FACTOR, STANDARD_ERRORS
-from runner.judge.noise import TINY
 from runner.store.attempt import Array
 
 CLOSE_STEPS = 10  # until then healthy runs do not part at all
@@ -21,6 +20,7 @@ _ANOTHER_START = 1.2e-3  # more than rounding moves the first loss of even a tin
 _LAST_STEP = 100
 _IN_A_ROW = 5
 _POINTS_AT_THE_START = 3
+_AT_LN_2 = 2e-3  # in bf16 it is 0.6914
 _VERY_FAR = 5.0
 _SAME_START = 3e-4  # the most that rounding moves the first loss of a large model
 
@@ -30,7 +30,9 @@ def bands(difference: Difference, tolerance: Tolerance, loss: Difference, repeat
     stop = _points(difference)
     steps = difference.steps[:stop]
     expected = pd.Series(difference.expected[:stop])
-    move = expected.diff().abs().rolling(21, center=True, min_periods=1).median().fillna(0) / expected.abs().clip(TINY)
+    move = expected.diff().abs().rolling(21, center=True, min_periods=1).median().fillna(0) / expected.abs().clip(
+        difference.least_scale
+    )
     with_many_points = loss if tolerance.is_evaluation else difference
     noise = scatter(with_many_points.relative[_points(with_many_points) // 2 : _points(with_many_points)])
     ramp = ((steps - CLOSE_STEPS) / (_LAST_STEP - CLOSE_STEPS)).clip(0, 1)
@@ -74,16 +76,28 @@ def excess(difference: Difference, tolerance: Tolerance, widths: Array) -> Array
     return np.where(counts_alone, over, in_a_row)
 
 
+def first_telling_point(loss: Difference) -> int:
+    """The first point whose loss depends on the data. DPO begins at ln 2 whatever it is given, and RL at 0."""
+    first = loss.expected[:CLOSE_STEPS]
+    is_fixed = (np.abs(first - math.log(2)) < _AT_LN_2) | (first == 0)
+    return int(is_fixed.argmin())
+
+
 def first_loss_differs(loss: Difference) -> bool:
     """Whether the loss at step 1 differs by more than rounding explains."""
-    return bool(loss.steps[0] == 1 and abs(loss.relative[0]) > _ANOTHER_START + loss.rounding[0])
+    return bool(
+        loss.steps[0] == 1
+        and first_telling_point(loss) == 0
+        and abs(loss.relative[0]) > _ANOTHER_START + loss.rounding[0]
+    )
 
 
 def differs_at_the_start(loss: Difference, over: Array) -> bool:
     """Whether the points that are outside are explained by a first loss that differs, as with another seed."""
     if not len(over):
         return False
-    first = abs(loss.relative[0]) - loss.rounding[0]
+    point = first_telling_point(loss)
+    first = abs(loss.relative[point]) - loss.rounding[point]
     is_close_to_the_start = loss.steps[: len(over)] <= CLOSE_STEPS
     is_close_to_the_start[:_POINTS_AT_THE_START] = True
     if first > _ANOTHER_START:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.judge.logs.difference import Steps, sample, shared_points
+from runner.judge.noise import TINY
 from runner.store.attempt import Array, Attempt
 
 _PRINTED = 0.005  # relative: what printing three digits can lose
@@ -21,6 +22,7 @@ class RateResult:
     observed: Array
     expected: Array
     band: float
+    smallest_visible: float  # the band, and what the logs' rounding adds to it at the highest rate
     first_wrong: int | None
     shifted: bool  # they agree once one is moved by a step
 
@@ -29,13 +31,13 @@ def compare(name: str, attempt: Attempt, reference: Attempt, by_hand: float | No
     """Some tools log the rate before the scheduler's step and others after it, so a shift of one step is allowed."""
     steps, observed, expected = shared_points(attempt.traces[name], reference.traces[name])
     band = _PRINTED if by_hand is None else by_hand
-    allowed = band * np.abs(expected) + max(_rounding(name, run) for run in (attempt, reference))
+    rounding = max(_rounding(name, run) for run in (attempt, reference))
+    allowed = band * np.abs(expected) + rounding
     wrong = ~(np.abs(observed - expected) <= allowed)
-    if not wrong.any():
-        return RateResult(steps, observed, expected, band, None, shifted=False)
-    if any(_agrees_when_shifted(steps, observed, expected, allowed, shift) for shift in (-1, 1)):
-        return RateResult(steps, observed, expected, band, None, shifted=True)
-    return RateResult(steps, observed, expected, band, int(wrong.argmax()), shifted=False)
+    shifted = wrong.any() and any(_agrees_when_shifted(steps, observed, expected, allowed, shift) for shift in (-1, 1))
+    first_wrong = int(wrong.argmax()) if wrong.any() and not shifted else None
+    visible = band + rounding / float(np.abs(expected).max(initial=TINY))
+    return RateResult(steps, observed, expected, band, visible, first_wrong, bool(shifted))
 
 
 def _rounding(name: str, attempt: Attempt) -> float:

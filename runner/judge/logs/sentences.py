@@ -13,8 +13,11 @@ from runner.judge.findings import Subject
 from runner.judge.logs import curve, first_points
 from runner.judge.logs.curve import CurveResult, Departure
 from runner.judge.logs.learning_rate import RateResult
+from runner.judge.logs.windows import Window
 from runner.judge.verdict import Finding, Shape
 from runner.store.attempt import SCALAR, Array, Trace
+
+_WIDEST = 30.0  # as a logarithm. A band can be all but infinite where the expected value is 0
 
 
 def of_a_curve(subject: Subject, name: str, result: CurveResult, departure: Departure, loss_agrees: bool) -> Finding:
@@ -39,7 +42,7 @@ def of_a_curve(subject: Subject, name: str, result: CurveResult, departure: Depa
         shape=shape,
         observed=float(np.median(difference.observed[window.start : window.stop])),
         expected=expected,
-        band=abs(expected) * _limit(window.level, window.band),
+        band=abs(expected) * _limit(result, window),
         excess=window.excess,
     )
 
@@ -62,15 +65,16 @@ def _what_it_does(subject: Subject, result: CurveResult, departure: Departure) -
     window = departure.window
     step = steps[departure.point]
     first, last = steps[window.start], steps[window.stop - 1]
-    apart = f"{_apart(window.level)} {subject.against}"
+    share = result.difference.as_a_share(window.level, window.start)
+    apart = f"{_apart(share)} {subject.against}"
     if departure.kind == "spikes":
         ours = f"has {len(result.spikes.points):,} spikes from step {step}, up to {apart} at step {first}"
         return "spike", f"{ours}, where {subject.against} has {count(result.spikes.of_the_baseline, 'spike')}"
-    limit = percent(_limit(window.level, window.band))
+    limit = percent(_limit(result, window))
     if first == last:
         return "offset", f"is {apart} at step {last}, where the limit is {limit}"
     where = f"where the limit on a {departure.kind} difference is {limit}"
-    over_the_window = f"and is {_apart(window.level)} it over steps {first} to {last}, {where}"
+    over_the_window = f"and is {_apart(share)} it over steps {first} to {last}, {where}"
     if departure.kind == "passing":
         return "offset", f"parts from {subject.against} at step {step}, {over_the_window}"
     if curve.grows(result.difference, departure):
@@ -78,17 +82,17 @@ def _what_it_does(subject: Subject, result: CurveResult, departure: Departure) -
     return "offset", f"is {apart} from step {step} to the end, {where}"
 
 
-def _apart(level: float) -> str:
+def _apart(share: float) -> str:
     """Ends where the name of the other run follows."""
-    if abs(level) >= math.log(2):
-        factor = math.exp(level)
-        return f"{factor:,.0f} times" if factor >= 100 else f"{factor:.2g} times"
-    return f"{percent(abs(math.expm1(level)))} {'above' if level > 0 else 'below'}"
+    if -0.5 < share < 1:
+        return f"{percent(abs(share))} {'above' if share > 0 else 'below'}"
+    factor = 1 + share
+    return f"{factor:,.0f} times" if factor >= 100 else f"{factor:.2g} times"
 
 
-def _limit(level: float, band: float) -> float:
-    """A band as a share of the expected value, on the side of that level."""
-    return abs(math.expm1(math.copysign(band, level)))
+def _limit(result: CurveResult, window: Window) -> float:
+    """A window's band as a share of the expected value, on the side of its level."""
+    return abs(result.difference.as_a_share(math.copysign(window.band, window.level), window.start))
 
 
 def _as_a_deviation(result: CurveResult) -> Deviation:
@@ -96,7 +100,7 @@ def _as_a_deviation(result: CurveResult) -> Deviation:
     difference = result.difference
     stop = len(result.early_bands)
     relative = difference.relative[:stop]
-    limits = np.abs(np.expm1(np.copysign(result.early_bands, relative)))
+    limits = np.abs(np.expm1(np.copysign(result.early_bands.clip(max=_WIDEST), relative)))
     is_outside = first_points.excess(difference, result.tolerance, result.early_bands) > 1
     excess = np.abs(np.expm1(relative)) / limits
     excess = np.where(is_outside, excess, excess.clip(max=1))

@@ -17,7 +17,7 @@ _QUIET = 0.25  # the quantile of the differences that stands for the points with
 _QUIET_IN_DEVIATIONS = 0.32  # what that is for normal noise
 _EPISODES = 100  # spikes within a hundredth of the run are one episode
 _FEWEST = 3
-_FOR_EACH_OF_THE_BASELINES = 5
+_FOR_EACH_OF_THE_BASELINES = 3
 
 
 @dataclass(frozen=True)

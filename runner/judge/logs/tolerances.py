@@ -15,12 +15,13 @@ class Tolerance:
     spike: float  # the least that counts as a spike
     early: float  # the band on each of the first points
     early_drift: float  # the share of the curve's own move between points that is added to that by step 100
+    blow_up: float | None = None  # a few points that are this far off are a finding, however soon they pass
     is_spiky: bool = False  # one early point can be far off in a healthy run
     is_evaluation: bool = False  # each point is a mean over many batches, and there may be very few
     by_hand: float | None = None  # the user's band, which replaces those on a lasting change and on the first points
 
 
-_LOSS = Tolerance(least=0.001, wander=0.007, passing=0.04, spike=0.05, early=0.005, early_drift=0.5)
+_LOSS = Tolerance(least=0.001, wander=0.007, passing=0.04, spike=0.05, early=0.005, early_drift=0.5, blow_up=0.7)
 _EVALUATION = replace(_LOSS, wander=0.01, is_evaluation=True)
 _GRAD_NORM = Tolerance(least=0.002, wander=0.25, passing=0.7, spike=1.1, early=0.05, early_drift=3.0, is_spiky=True)
 _EARLY_IN_FP32 = 0.2  # of that in any other precision, or an unknown one

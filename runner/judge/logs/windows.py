@@ -26,6 +26,9 @@ _WANDERED_BY_STEP = 1000
 _START_POINTS = 10
 _START_STEPS = 100
 _STEADY = 4.0  # an offset from the start is at least this many times its own scatter
+_BLOW_UP_POINTS = 10
+_BLOW_UP_WITHIN = 30  # points
+_ALONE = math.log(5)  # one point must be this much further off, and upwards
 _LEAD = 1.5  # a healthy run may reach a level of the loss this many times earlier or later than another
 _FULLY_PARTED = 3e-4  # the scatter of the loss at which it may
 
@@ -93,6 +96,23 @@ class Windows:
             lead_or_lag = parted * float(np.abs(levels[near] - levels[index]).max())
             band = self.tolerance.passing + lead_or_lag + self._noise_of_a_stretch(start, stop)
             windows.append(self._window(start, stop, band, may_be_set_by_hand=False))
+        return windows
+
+    def blow_ups(self) -> list[Window]:
+        """Windows too short for `middle`, in which the runs are very far apart: ten points close together, or one."""
+        if self.tolerance.blow_up is None:
+            return []
+        relative = self.difference.relative
+        band = max(self.tolerance.blow_up, self.tolerance.by_hand or 0.0) + STANDARD_ERRORS * self.difference.parting
+        far = np.flatnonzero(np.abs(relative) > band)
+        spans = far[_BLOW_UP_POINTS - 1 :] - far[: max(0, len(far) - _BLOW_UP_POINTS + 1)]
+        windows = []
+        for first in np.flatnonzero(spans < _BLOW_UP_WITHIN)[:1]:
+            points = far[first : first + _BLOW_UP_POINTS]
+            level = float(np.sort(relative[points])[_BLOW_UP_POINTS // 2])
+            windows.append(Window(int(points[0]), int(points[-1]) + 1, level, band))
+        for point in far[relative[far] > band + _ALONE][:1]:
+            windows.append(Window(int(point), int(point) + 1, float(relative[point]), band + _ALONE))
         return windows
 
     def _window(self, start: int, stop: int, band: float, may_be_set_by_hand: bool = True) -> Window:

@@ -16,13 +16,15 @@ class LogFormat:
     # The first format that recognises a file reads it. By default a format is asked after TensorBoard and the user's
     # pattern, and before the general ones: JSON, CSV, lines that hold dictionaries, and plain lines.
     order: ClassVar[int] = 30
-    may_share_a_file: ClassVar[bool] = False  # as printed lines do. If it finds no loss, the next format is asked
+    may_share_a_file: ClassVar[bool] = (
+        False  # as printed lines do. The next format then reads it too, and the fuller log is taken
+    )
     may_drop_nans: ClassVar[bool] = False  # some of its writers save NaN as an empty cell or a null
     file_names: ClassVar[tuple[str, ...]] = ()  # globs that find it in a folder. Console output is always tried
     preference: ClassVar[int] = 100  # among equally full logs in a folder, the lowest wins
 
     def recognises(self, file: LogFile) -> bool:
-        """Whether the file is in this format. Console output can be gigabytes, so read only its `head`."""
+        """Whether the file is in this format. Console output can be gigabytes, so use `head` or `lines()`."""
         raise NotImplementedError
 
     def entries(self, file: LogFile) -> Iterator[Entry]:

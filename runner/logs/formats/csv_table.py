@@ -58,7 +58,7 @@ class CsvTable(LogFormat):
                 )
             rows.append((line, cells))
         named = list(_by_name(_with_the_series_named(header, file), rows))
-        measures = {name: _measure(file, name) for name in {name for _, texts in named for name in texts}}
+        measures = {name: file.options.measure(name) for name in {name for _, texts in named for name in texts}}
         numeric = {name for name, measure in measures.items() if measure and measure not in LABELS}
         measured = {name for name in numeric if measures[name] != "step" and not is_optional(measures[name])}
         decimal_commas = _has_decimal_commas([texts[name] for _, texts in named for name in measured & texts.keys()])
@@ -76,7 +76,7 @@ def _large_table(file: LogFile) -> Table | None:
     header = _find_header(file)
     if header is None or len(set(header.names)) < len(header.names) or "value" in map(str.lower, header.names):
         return None
-    measures = [_measure(file, name) for name in header.names]
+    measures = [file.options.measure(name) for name in header.names]
     if not set(measures).isdisjoint(LABELS):
         return None
     wanted = [column for column, measure in enumerate(measures) if measure]
@@ -100,11 +100,6 @@ def _is_plain(steps: Sequence[float]) -> bool:
     return steps[-1] >= 1000
 
 
-def _measure(file: LogFile, name: str) -> str:
-    found = file.options.meaning(name)
-    return found.measure if found else ""
-
-
 def _with_the_series_named(header: list[str], file: LogFile) -> list[str]:
     """TensorBoard exports one series as `Value`, and names it in the file's name."""
     lower = [name.lower() for name in header]
@@ -112,7 +107,7 @@ def _with_the_series_named(header: list[str], file: LogFile) -> list[str]:
     if "value" in lower and set(lower).isdisjoint(NAME_COLUMNS) and meaning(tag):
         return [tag if name.lower() == "value" else name for name in header]
     for name in header:
-        if header.count(name) > 1 and _measure(file, name) not in ("", *COUNTERS):
+        if header.count(name) > 1 and file.options.measure(name) not in ("", *COUNTERS):
             raise LogError(f"two of its columns are named {name}. Keep one")
     return header
 
@@ -153,7 +148,7 @@ def _find_header(file: LogFile) -> _Header | None:
     for number, line in enumerate(file.head.split("\n", _LINES_BEFORE_THE_HEADER)[:_LINES_BEFORE_THE_HEADER]):
         for delimiter in _DELIMITERS:
             names = [name.strip(' "') for name in line.split(delimiter)]
-            measures = {_measure(file, name) for name in names if len(name) < 300} - {"", *LABELS}
+            measures = {file.options.measure(name) for name in names if len(name) < 300} - {"", *LABELS}
             could_be_names = len(names) > 1 and all(re.match(r"[^\W\d]|$", name) for name in names) and any(names)
             if measures or (could_be_names and file.suffix in (".csv", ".tsv")):
                 candidates.append(((len(measures), len(names), -number), _Header(delimiter, number, names)))

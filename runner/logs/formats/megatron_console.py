@@ -17,11 +17,13 @@ _MEMORY = re.compile(r"\(after (\d+) iterations\) memory \(MB\) \|(.*)")
 class MegatronConsole(LogFormat):
     """One rank prints each line, except those on memory, of which the highest counts."""
 
-    order = 900  # its first iteration may come after megabytes of other output, so every text is searched
-    may_share_a_file = True
+    order = 900
 
     def recognises(self, file: LogFile) -> bool:
-        return file.suffix not in (".jsonl", ".ndjson")
+        """Its first iteration may come after megabytes of other output, so the whole text is searched."""
+        if file.suffix in (".jsonl", ".ndjson"):
+            return False
+        return any("consumed samples:" in line and _ITERATION.search(line) for _, line in file.lines())
 
     def entries(self, file: LogFile) -> Iterator[Entry]:
         has_printed_a_loss = False

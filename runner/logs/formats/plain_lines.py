@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator
 
 from .. import printed_values
 from ..log_file import LogFile
+from ..names import COUNTERS, LABELS
 from ..table import Entry
 from .base import LogFormat
 
-_WORTH_READING = re.compile(r"step|iter|epoch|update|loss", re.I)
+_WORTH_READING = re.compile(r"step|iter|epoch|update|loss|norm|lr|rate|/s", re.I)
 _PROGRESS_BAR = re.compile(
     r"\d+%\|.*\|\s*\d+/\d+"
 )  # it is drawn by the clock, so it skips some steps and repeats others
 
 
 class PlainLines(LogFormat):
-    """A line counts if it names its step or epoch, or if it holds an evaluation's loss."""
+    """A line that names no step or epoch belongs to the one before it."""
 
     order = 1000
     may_share_a_file = True
     file_names = ("log_*.txt",)  # torchtune's
 
     def recognises(self, file: LogFile) -> bool:
-        return True
+        return file.suffix not in (".jsonl", ".ndjson") or not file.head.lstrip().startswith("{")
 
     def entries(self, file: LogFile) -> Iterator[Entry]:
         read = []
         spelling = _first_spelling()
         for number, line in file.lines():
-            if _WORTH_READING.search(line) and not ("%|" in line and _PROGRESS_BAR.search(line)):
+            if _WORTH_READING.search(line) and not _is_of_another_kind(line):
                 values = {spelling(name): value for name, value in printed_values.of_line(line).items()}
-                read.append((number, values, _measures(file, values)))
+                read.append((number, values, {file.options.measure(name) for name in values}))
         has_steps = any({"step", "loss"} <= measures and "split" not in values for _, values, measures in read)
+        counters: dict[str, str] = {}
         for number, values, measures in read:
             if "step" in measures or ("epoch" in measures and not has_steps):
+                counters = {name: value for name, value in values.items() if file.options.measure(name) in COUNTERS}
                 yield number, values
-            elif evaluations := _evaluations(file, values):
-                yield number, evaluations
+            elif kept := _without_a_summary(file, values):
+                yield number, counters | kept
+
+
+def _is_of_another_kind(line: str) -> bool:
+    return line.startswith(("{'", '{"')) or ("%|" in line and _PROGRESS_BAR.search(line) is not None)
 
 
 def _first_spelling() -> Callable[[str], str]:
@@ -48,19 +56,12 @@ def _first_spelling() -> Callable[[str], str]:
     return functools.cache(lambda name: first.setdefault(re.sub(r"[\s_-]+", " ", name.lower()), name))
 
 
-def _measures(file: LogFile, values: dict[str, str]) -> set[str]:
-    return {found.measure for found in map(file.options.meaning, values) if found}
-
-
-def _evaluations(file: LogFile, values: dict[str, str]) -> dict[str, str]:
-    """Of a line that names no step. A training loss there is a summary, such as an epoch's mean."""
+def _without_a_summary(file: LogFile, values: dict[str, str]) -> dict[str, str]:
+    """The measures of a line that names no step. A training loss there is a mean, and counts only if it is NaN."""
     kept = {}
     for name, value in values.items():
-        found = file.options.meaning(name)
-        if found and found.measure.startswith("eval_loss"):
+        measure = file.options.measure(name)
+        is_a_summary = measure == "loss" and "split" not in values and math.isfinite(float(value))
+        if measure and measure not in COUNTERS and not is_a_summary:
             kept[name] = value
-        elif found and found.measure == "loss" and "split" in values:
-            kept["eval loss"] = value
-    if kept and "rank" in values:
-        kept["rank"] = values["rank"]
-    return kept
+    return kept if any(file.options.measure(name) not in LABELS for name in kept) else {}

@@ -87,3 +87,8 @@ def test_trainers_time_for_the_whole_run_is_judged_beyond_what_a_start_up_takes(
         return "trainer_state.json", json.dumps({"log_history": [*history, summary]})
 
     assert judged(state(usual), state(seconds)).outcome == outcome
+
+
+def test_stalls_that_are_left_out_as_checkpoints_are_noted():
+    cell = judged(RUN | {"step_time": noisy(0)}, RUN | {"step_time": noisy(1) * np.where(STEP % 12 == 0, 10, 1)})
+    assert any("much slower than the baseline's" in note for note in cell.notes)

@@ -55,6 +55,9 @@ def test_a_difference_that_passes_is_no_finding(wobble):
         ("loss", at_steps(range(1000, 1400), 1.3), "offset", 1000),
         ("loss", from_step(LONG - 3, 3), "offset", LONG - 3),
         ("loss", at_steps(range(300, LONG, 400), 1.3), "spike", 300),
+        ("loss", at_steps(range(1500, 1530), 4), "offset", 1500),
+        ("loss", at_steps(range(1500, 1530, 2), 3), "offset", 1500),
+        ("loss", at_steps([LONG], 1000), "offset", LONG),
         ("grad_norm", 1.01, "factor", 1),
         ("grad_norm", from_step(1500, 0.5), "offset", 1500),
         ("grad_norm", at_steps(range(300, LONG, 400), 20), "spike", 300),
@@ -144,6 +147,10 @@ def test_repeats_with_other_seeds_measure_the_noise_of_another_seed_and_of_no_ot
         (lambda run: times(run, "loss", lambda step: 1.05**step), "both runs diverge"),
         (lambda run: times(run, "loss", from_step(150, 3)), "both runs diverge"),
         (lambda run: times(run, "loss", from_step(150, np.nan)), "both runs diverge"),
+        (lambda run: times(run, "loss", from_step(195, 100)), "both runs diverge"),
+        (lambda run: times(run, "loss", lambda step: (step - 1.0) ** 2), "both runs diverge"),
+        (lambda run: run | {"loss": 10.8 + np.random.default_rng(0).normal(0, 0.02, 200)}, "both runs never move"),
+        (lambda run: run | {"loss": np.where(run["step"] == 1, 0.7, 0.6931)}, "both runs never move"),
         (lambda run: run | {"loss": np.full(200, 11.93)}, "both runs never move"),
         (lambda run: times(times(run, "grad_norm", 0), "loss", lambda step: 1 / (2 + 8 * step**-0.4)), "never move"),
     ],
@@ -184,6 +191,7 @@ def test_a_band_set_by_hand_replaces_that_on_a_lasting_change():
         (between(BASELINE, 1, 1500), HEALTHY, "pass"),
         (between(BASELINE, 1, 1500), times(HEALTHY, "loss", from_step(2000, 1.5)), "incomplete"),
         (between(BASELINE, 1, 1500), times(HEALTHY, "loss", from_step(2000, np.nan)), "regression"),
+        (between(BASELINE, 1, 1500), times(HEALTHY, "loss", from_step(LONG - 5, 100)), "incomplete"),
         (between(BASELINE, 1, 200), HEALTHY, "incomplete"),
         (BASELINE, between(HEALTHY, 1, 2900), "incomplete"),
         (BASELINE, between(HEALTHY, LONG - 3, LONG), "incomplete"),
@@ -193,7 +201,16 @@ def test_a_band_set_by_hand_replaces_that_on_a_lasting_change():
             "incomplete",
         ),
     ],
-    ids=["goes on", "goes on and rises", "goes on to NaN", "short baseline", "stops", "only its end", "a hole"],
+    ids=[
+        "goes on",
+        "goes on and rises",
+        "goes on to NaN",
+        "ends in a blow-up",
+        "short baseline",
+        "stops",
+        "only its end",
+        "a hole",
+    ],
 )
 def test_logs_of_different_lengths(baseline, candidate, outcome):
     assert judged(baseline, candidate).outcome == outcome
@@ -236,3 +253,33 @@ def test_one_missing_loss_is_undecided_where_it_may_have_been_a_nan():
     assert judged(run, run | {"loss": np.where(run["step"] == 77, None, run["loss"])}).outcome == "incomplete"
     lines = [f"step {step} loss {loss}\n" for step, loss in zip(run["step"], run["loss"], strict=True)]
     assert judged(("a.log", "".join(lines)), ("b.log", "".join(lines[:76] + lines[77:]))).outcome == "pass"
+
+
+def test_what_is_stated_of_a_loss_near_zero_is_relative_to_that_loss():
+    run = training(1000) | {"loss": 0.002 + 2.5 * np.exp(-np.arange(1000) / 30)}
+    visible = series_of(judged(run, run), "loss").smallest_visible
+    cell = judged(run, times(run, "loss", from_step(500, 1 + 1.1 * visible)))
+    assert cell.outcome == "regression"
+    assert series_of(cell, "loss").difference == pytest.approx(1.1 * visible, rel=0.05)
+
+
+def test_an_evaluation_that_is_nan_on_the_baseline_is_undecided():
+    run = training(50) | {"eval_loss": np.where(np.arange(1, 51) == 50, np.nan, None)}
+    assert "no finite eval_loss at step 50" in judged(run, run).reason
+
+
+def test_dpo_runs_start_differently_though_both_begin_at_ln_2():
+    first, second = (training(50, data=data) for data in (0, 1))
+    first, second = (run | {"loss": np.where(run["step"] <= 2, 0.6931, run["loss"] / 12)} for run in (first, second))
+    assert "start differently" in judged(first, second).reason
+
+
+def test_a_loss_that_is_zero_by_design_is_judged_by_its_gradient_norm():
+    run = training(50) | {"loss": np.zeros(50)}
+    assert judged(run, run).outcome == "pass"
+    assert judged(run, times(run, "grad_norm", 2)).outcome == "regression"
+
+
+def test_a_learning_rate_that_is_printed_as_zero_is_not_judged():
+    run = training(50) | {"lr": np.zeros(50)}
+    assert judged(run, run).unjudged_series == ["lr"]

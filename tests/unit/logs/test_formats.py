@@ -178,7 +178,14 @@ def test_plain_lines(tmp_path, name, text):
         ("max mem 2 GB", "logged_peak_memory", 2 * GIB),
         ("lr=[0.125]", "lr", 0.125),
         ("grad_norm inf", "grad_norm", math.inf),
+        ("| norm: 1.25", "grad_norm", 1.25),
+        ("grad_norm tensor(1.25, device='cuda:0', grad_fn=<NormBackward0>)", "grad_norm", 1.25),
+        ("| val: loss 3.5", "eval_loss", 3.5),
         ("\nValidation loss: 3.5", "eval_loss", 3.5),
+        ("\nValidation loss at step 1: 3.5", "eval_loss", 3.5),
+        ("\nEval: loss=3.5 acc=0.8", "eval_loss", 3.5),
+        ("\n[val] loss 3.5", "eval_loss", 3.5),
+        ("\nTest set: Average loss: 3.5", "eval_loss.test", 3.5),
     ],
 )
 def test_what_else_a_plain_line_holds(tmp_path, printed, measure, value):
@@ -256,6 +263,37 @@ def test_a_file_without_a_loss_lists_its_series_and_one_can_be_picked(tmp_path, 
 
 
 def test_a_file_that_a_script_writes_is_preferred_to_the_plain_lines_that_it_prints(tmp_path):
-    saved(tmp_path, "metrics.csv", "step,loss,grad_norm\n2,2.25,1")
-    saved(tmp_path, "train.log", "step 1 loss 2.5\nstep 2 loss 2.25")
-    assert read(tmp_path) == {"loss": {2: 2.25}, "grad_norm": {2: 1}}
+    saved(tmp_path, "metrics.csv", "step,loss,grad_norm\n2,2.5,1\n4,2.25,1\n6,2,1")
+    saved(tmp_path, "train.log", "".join(f"step {step} loss 9\n" for step in range(1, 7)))
+    assert read(tmp_path)["loss"] == {2: 2.5, 4: 2.25, 6: 2}
+
+
+def test_a_printed_summary_does_not_replace_the_plain_lines(tmp_path):
+    path = saved(tmp_path, "a.log", "step 1 loss 2.5\nstep 2 loss 2.25\nDone: {'step': 2, 'loss': 9}")
+    assert read(path)["loss"] == LOSSES
+
+
+def test_a_nan_on_a_line_of_its_own_counts(tmp_path):
+    curves = read(saved(tmp_path, "a.log", "step 1 loss 2.5\ngrad_norm nan\nstep 2 time 3\nloss: nan"))
+    assert math.isnan(curves["grad_norm"][1])
+    assert math.isnan(curves["loss"][2])
+
+
+def test_every_evaluation_set_and_parameter_group_is_a_curve(tmp_path):
+    line = "step 1 loss 2.5 lr [0.5, 0.25] | wiki: val_loss 3 | code: val_loss 4"
+    assert read(saved(tmp_path, "a.log", line)) == {
+        "loss": {1: 2.5},
+        "lr": {1: 0.5},
+        "lr.2": {1: 0.25},
+        "eval_loss": {1: 3},
+        "eval_loss.2": {1: 4},
+    }
+    entries = [{"step": 1, "loss": 2.5, "lr": [0.5, 0.25]}]
+    entries += [{"step": 1, "split": "val", "dataset": name, "loss": loss} for name, loss in (("wiki", 3), ("code", 4))]
+    assert read(saved(tmp_path, "a.json", json.dumps(entries))) == {
+        "loss": {1: 2.5},
+        "lr": {1: 0.5},
+        "lr.2": {1: 0.25},
+        "eval_loss.wiki": {1: 3},
+        "eval_loss.code": {1: 4},
+    }

@@ -86,3 +86,28 @@ def test_named_ranks_over_a_resume(curves_of):
         for rank in (0, 1)
     ]
     assert curves_of(lines) == {"loss": expected(20), "mean_rank_loss": expected(20)}
+
+
+@pytest.mark.parametrize(
+    "summary", [["Best: step 12, loss 9"], ["Saved: step 20, loss 9"], ["1st: step 5, loss 9", "2nd: step 9, loss 9"]]
+)
+@pytest.mark.parametrize("last", [20, 30], ids=["at the end", "on the way"])
+def test_lines_that_name_an_earlier_step_are_no_resume(curves_of, summary, last):
+    lines = [f"step {step} loss {loss(step)}" for step in range(1, last + 1)]
+    assert curves_of([*lines[:20], *summary, *lines[20:]])["loss"] == expected(last)
+
+
+@pytest.mark.parametrize("name", ["", "rank*.log"])
+def test_a_file_for_each_rank(tmp_path, name):
+    for rank, second_loss in enumerate((2.25, "nan")):
+        (tmp_path / f"rank{rank}.log").write_text(
+            f"step 1 loss {2.5 + rank} mem {1 + rank} GB\nstep 2 loss {second_loss}"
+        )
+    curves = read(tmp_path / name)
+    assert curves["loss"][1] == 2.5
+    assert math.isnan(curves["loss"][2])
+    assert curves["logged_memory"] == {1: 2 * 2**30}
+
+
+def test_a_run_that_was_started_again_and_stopped_short_is_the_one_that_counts(curves_of):
+    assert curves_of(f"step {step} loss {loss(step)}" for step in [*range(1, 21), *range(1, 6)])["loss"] == expected(5)
