@@ -85,10 +85,10 @@ def compare(
         return comparison
     comparison.findings = non_finite.findings(subject, reference)
     comparison.curves = _curves(attempt, reference, repeats, user_bands)
-    comparison.rates = _rates(attempt, reference, user_bands.get("lr"))
+    loss = comparison.curves.get("loss")
+    comparison.rates = _rates(attempt, reference, user_bands.get("lr"), loss)
 
     not_finite = {finding.measure for finding in comparison.findings}
-    loss = comparison.curves.get("loss")
     loss_agrees = loss is not None and loss.departure is None and "loss" not in not_finite
     if why := _why_neither_trains(attempt, reference):
         comparison.gap = why
@@ -127,9 +127,13 @@ def _curves(
     return results
 
 
-def _rates(attempt: Attempt, reference: Attempt, by_hand: float | None) -> dict[str, RateResult]:
+def _rates(
+    attempt: Attempt, reference: Attempt, by_hand: float | None, loss: CurveResult | None
+) -> dict[str, RateResult]:
+    # A schedule that really is a step ahead moves the first losses.
+    may_shift = loss is None or loss.starts_differently or first_points.stay_close(loss.difference, loss.tolerance)
     shared = [name for name in reference.traces if name in attempt.traces and name.partition(".")[0] == "lr"]
-    results = {name: learning_rate.compare(name, attempt, reference, by_hand) for name in shared}
+    results = {name: learning_rate.compare(name, attempt, reference, by_hand, may_shift) for name in shared}
     return {name: result for name, result in results.items() if result.observed.any() or result.expected.any()}
 
 

@@ -73,15 +73,14 @@ def compare(
     """
     measured = Windows(difference, tolerance, of_the_loss.difference if of_the_loss else difference, repeats)
     early_bands = first_points.bands(difference, tolerance, measured.loss, repeats)
-    start = measured.start()
-    has_an_offset = start is not None and start.excess > 1
-    if start and has_an_offset:
+    start = measured.steady_start()
+    if start and start.excess > 1:
         early_bands[: start.stop] = np.minimum(early_bands[: start.stop], start.band)
     over = first_points.excess(difference, tolerance, early_bands)
     if of_the_loss:
         starts_differently = of_the_loss.starts_differently
-    elif not (is_seeded or has_an_offset or starts_differently):
-        starts_differently = first_points.differs_at_the_start(difference, over)
+    elif not (is_seeded or start or starts_differently):
+        starts_differently = first_points.differs_at_the_start(difference, tolerance, over)
 
     endings = measured.endings()
     found_spikes = spikes.find(difference, tolerance)

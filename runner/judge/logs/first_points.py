@@ -21,6 +21,8 @@ _LAST_STEP = 100
 _IN_A_ROW = 5
 _POINTS_AT_THE_START = 3
 _AT_LN_2 = 2e-3  # in bf16 it is 0.6914
+_SCATTERS = 5.0
+_POINTS_FOR_NOISE = 30
 _VERY_FAR = 5.0
 _SAME_START = 3e-4  # the most that rounding moves the first loss of a large model
 
@@ -40,10 +42,16 @@ def bands(difference: Difference, tolerance: Tolerance, loss: Difference, repeat
     growth = np.sqrt(steps / CLOSE_STEPS).clip(min=1)
     if tolerance.by_hand is not None:
         return np.asarray(math.log1p(tolerance.by_hand) * growth + drift)
-    # Runs that were noisy before a point get up to twice the band there. A fault that sets in at once gets no more.
-    noise_before = _furthest_before(with_many_points, steps)
     least = tolerance.early * growth
-    widths: Array = least + np.minimum(least, 2 * noise_before) + drift + difference.rounding[:stop]
+    # In half precision a token can go to another expert, so some healthy runs scatter from their first update on.
+    # That builds up over some steps. A difference that comes all at once gets no more room.
+    own_noise = _SCATTERS * np.minimum(
+        scatter(with_many_points.relative[:_POINTS_FOR_NOISE]), _furthest_before(with_many_points, steps)
+    )
+    if steps.size and steps[0] > 1:  # nothing is known of the steps before the first point
+        own_noise[0] = own_noise.max()
+    noise_allowed = np.minimum(own_noise, tolerance.early_noise * least)
+    widths: Array = least + noise_allowed + drift + difference.rounding[:stop]
     for repeat in repeats:
         # The most that it has differed by up to twice each step, since some runs part sooner than others.
         reached = np.maximum(2 * steps, CLOSE_STEPS) + 1
@@ -66,14 +74,21 @@ def _furthest_before(difference: Difference, steps: Steps) -> Array:
 def excess(difference: Difference, tolerance: Tolerance, widths: Array) -> Array:
     """Each of those points' difference over its band."""
     over: Array = np.abs(difference.relative[: len(widths)]) / widths
-    if not tolerance.is_spiky or not len(over):
+    if tolerance.spiky_after is None or not len(over):
         return over
-    # After its first two steps, a spiky curve must be outside five times in a row, or very far outside.
+    # Once it is spiky, a curve must be outside five times in a row, or very far outside.
     held = sliding_window_view(np.pad(over, _IN_A_ROW - 1), _IN_A_ROW).min(axis=-1)
     in_a_row = sliding_window_view(held, _IN_A_ROW).max(axis=-1)
     steps = difference.steps[: len(widths)]
-    counts_alone = (steps <= 2) | ((steps <= CLOSE_STEPS) & (over > _VERY_FAR))
+    counts_alone = (steps <= tolerance.spiky_after) | ((steps <= CLOSE_STEPS) & (over > _VERY_FAR))
     return np.where(counts_alone, over, in_a_row)
+
+
+def stay_close(loss: Difference, tolerance: Tolerance) -> bool:
+    """Whether the first losses are all within the least band, with nothing added for their scatter."""
+    points = max(1, int(np.searchsorted(loss.steps, CLOSE_STEPS, side="right")))
+    least = max(tolerance.early, tolerance.by_hand or 0.0) + loss.rounding[:points]
+    return bool((np.abs(loss.relative[:points]) <= least).all())
 
 
 def first_telling_point(loss: Difference) -> int:
@@ -92,7 +107,7 @@ def first_loss_differs(loss: Difference) -> bool:
     )
 
 
-def differs_at_the_start(loss: Difference, over: Array) -> bool:
+def differs_at_the_start(loss: Difference, tolerance: Tolerance, over: Array) -> bool:
     """Whether the points that are outside are explained by a first loss that differs, as with another seed."""
     if not len(over):
         return False
@@ -100,6 +115,8 @@ def differs_at_the_start(loss: Difference, over: Array) -> bool:
     first = abs(loss.relative[point]) - loss.rounding[point]
     is_close_to_the_start = loss.steps[: len(over)] <= CLOSE_STEPS
     is_close_to_the_start[:_POINTS_AT_THE_START] = True
+    if first_loss_differs(loss):  # then their scatter is no noise of rounding, and excuses nothing
+        return bool((over > 1).any()) or not stay_close(loss, tolerance)
     if first > _ANOTHER_START:
         return bool((over > 1).any())
     return bool(first > _SAME_START and (over[is_close_to_the_start] > 1).any())

@@ -27,17 +27,19 @@ class RateResult:
     shifted: bool  # they agree once one is moved by a step
 
 
-def compare(name: str, attempt: Attempt, reference: Attempt, by_hand: float | None) -> RateResult:
-    """Some tools log the rate before the scheduler's step and others after it, so a shift of one step is allowed."""
+def compare(name: str, attempt: Attempt, reference: Attempt, by_hand: float | None, may_shift: bool) -> RateResult:
+    """Some tools log the rate before the scheduler's step and others after it. `may_shift` allows for that."""
     steps, observed, expected = shared_points(attempt.traces[name], reference.traces[name])
     band = _PRINTED if by_hand is None else by_hand
     rounding = max(_rounding(name, run) for run in (attempt, reference))
     allowed = band * np.abs(expected) + rounding
     wrong = ~(np.abs(observed - expected) <= allowed)
-    shifted = wrong.any() and any(_agrees_when_shifted(steps, observed, expected, allowed, shift) for shift in (-1, 1))
+    shifted = False
+    if may_shift and wrong.any():
+        shifted = any(_agrees_when_shifted(steps, observed, expected, allowed, shift) for shift in (-1, 1))
     first_wrong = int(wrong.argmax()) if wrong.any() and not shifted else None
     visible = band + rounding / float(np.abs(expected).max(initial=TINY))
-    return RateResult(steps, observed, expected, band, visible, first_wrong, bool(shifted))
+    return RateResult(steps, observed, expected, band, visible, first_wrong, shifted)
 
 
 def _rounding(name: str, attempt: Attempt) -> float:

@@ -15,15 +15,17 @@ class Tolerance:
     spike: float  # the least that counts as a spike
     early: float  # the band on each of the first points
     early_drift: float  # the share of the curve's own move between points that is added to that by step 100
+    early_noise: float = 6.0  # the most that the curves' own scatter adds to the band on those points, as a multiple
     blow_up: float | None = None  # a few points that are this far off are a finding, however soon they pass
-    is_spiky: bool = False  # one early point can be far off in a healthy run
+    spiky_after: int | None = None  # beyond this step, one point can be far off in a healthy run
     is_evaluation: bool = False  # each point is a mean over many batches, and there may be very few
     by_hand: float | None = None  # the user's band, which replaces those on a lasting change and on the first points
 
 
 _LOSS = Tolerance(least=0.001, wander=0.007, passing=0.04, spike=0.05, early=0.005, early_drift=0.5, blow_up=0.7)
 _EVALUATION = replace(_LOSS, wander=0.01, is_evaluation=True)
-_GRAD_NORM = Tolerance(least=0.002, wander=0.25, passing=0.7, spike=1.1, early=0.05, early_drift=3.0, is_spiky=True)
+_GRAD_NORM = Tolerance(least=0.002, wander=0.25, passing=0.7, spike=1.1, early=0.05, early_drift=3.0, spiky_after=1)
+_SPIKY_AFTER_IN_FP32 = 10
 _EARLY_IN_FP32 = 0.2  # of that in any other precision, or an unknown one
 
 
@@ -34,5 +36,7 @@ def of(name: str, precision: str, by_hand: float | None) -> Tolerance:
         tolerance = _GRAD_NORM
     elif name.startswith("eval_loss"):
         tolerance = _EVALUATION
-    early = tolerance.early * _EARLY_IN_FP32 if precision == "fp32" else tolerance.early
-    return replace(tolerance, early=early, by_hand=by_hand)
+    if precision == "fp32":
+        tolerance = replace(tolerance, early=tolerance.early * _EARLY_IN_FP32, early_noise=0.0)
+        tolerance = replace(tolerance, spiky_after=_SPIKY_AFTER_IN_FP32) if tolerance.spiky_after else tolerance
+    return replace(tolerance, by_hand=by_hand)

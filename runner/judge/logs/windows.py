@@ -22,6 +22,7 @@ _BLOCKS = 8
 _POINTS_FOR_SCATTER = 50
 _SCATTERS_FOR_AN_EVALUATION = 5.0
 _WANDER_PER_SCATTER = 30.0
+_NOISE_PER_NOISE_OF_THE_LOSS = 300.0
 _WANDERED_BY_STEP = 1000
 _START_POINTS = 10
 _START_STEPS = 100
@@ -57,15 +58,15 @@ class Windows:
     loss: Difference  # of the same two runs, which shows how far they have parted
     repeats: Sequence[Difference]  # the baseline's repeats against the baseline, on this curve
 
-    def start(self) -> Window | None:
-        """The first points, if they are early in the run. Runs with one start have hardly any noise there."""
+    def steady_start(self) -> Window | None:
+        """The first points, if they are early in the run and all differ by nearly the same."""
         stop = min(_START_POINTS, int(np.searchsorted(self.difference.steps, _START_STEPS, side="right")))
         if stop < 3:
             return None
         first = self.difference.relative[:stop]
         level = float(np.median(first))
         spread = float(np.sqrt(np.mean((first - level) ** 2)))
-        return self._window(0, stop, max(self.tolerance.least, _STEADY * spread))
+        return self._window(0, stop, self.tolerance.least) if abs(level) > _STEADY * spread else None
 
     def endings(self) -> list[Window]:
         """The whole run and ever shorter ends of it. A change is lasting if it holds over one of them."""
@@ -132,8 +133,10 @@ class Windows:
     def _wander(self) -> float:
         """Runs that have parted wander slowly from each other, by much more than they scatter."""
         parting = self._parting(self.loss if self.tolerance.is_evaluation else self.difference)
-        by_now = min(1.0, math.sqrt(self.difference.steps[-1] / _WANDERED_BY_STEP))
-        return min(_WANDER_PER_SCATTER * parting, by_now * self.tolerance.wander)
+        by_now = self.tolerance.wander * math.sqrt(self.difference.steps[-1] / _WANDERED_BY_STEP)
+        if math.isfinite(parting):  # those that part quickly get there sooner
+            by_now = max(by_now, parting)
+        return min(_WANDER_PER_SCATTER * parting, by_now, self.tolerance.wander, self._most_noise())
 
     @staticmethod
     def _parting(difference: Difference) -> float:
@@ -152,13 +155,19 @@ class Windows:
             levels = [self.difference.level(start + low, start + high) for low, high in stretches(points, 2, _BLOCKS)]
             error = max(error, scatter(np.array(levels)) / math.sqrt(_BLOCKS))
         few_points = 1 + _FEWEST_FOR_PARTING / len(recent)  # the scatter of a few is itself uncertain
-        return STANDARD_ERRORS * few_points * error
+        return STANDARD_ERRORS * few_points * min(error, self._most_noise())
 
     def _noise_of_a_stretch(self, start: int, stop: int) -> float:
         if self.tolerance.is_evaluation:  # one may fall into a spike of the training loss
             return REPEAT_FACTOR * float(np.abs(self._loss_before(start, 2 * _FEWEST_POINTS)).max(initial=0))
         around = self.difference.relative[max(0, start - 2 * _FEWEST_POINTS) : stop + 2 * _FEWEST_POINTS]
-        return STANDARD_ERRORS * scatter(around)
+        return STANDARD_ERRORS * min(scatter(around), self._most_noise())
+
+    def _most_noise(self) -> float:
+        """While the losses stay together, so do the weights. Scatter in another curve is then a fault, and no noise."""
+        if self.loss is self.difference or not self.loss.expected.any():
+            return math.inf
+        return _NOISE_PER_NOISE_OF_THE_LOSS * (self._parting(self.loss) + float(self.loss.rounding[-1]))
 
     def _loss_before(self, point: int, count: int) -> Array:
         """The training loss's differences up to that point's step, and one more."""

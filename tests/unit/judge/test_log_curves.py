@@ -283,3 +283,27 @@ def test_a_loss_that_is_zero_by_design_is_judged_by_its_gradient_norm():
 def test_a_learning_rate_that_is_printed_as_zero_is_not_judged():
     run = training(50) | {"lr": np.zeros(50)}
     assert judged(run, run).unjudged_series == ["lr"]
+
+
+def test_a_gradient_norm_that_scatters_beside_an_identical_loss_is_no_noise():
+    run = training(12)
+    assert (
+        judged(
+            run, run | {"grad_norm": (2 * run["grad_norm"] / run["grad_norm"][0]) ** 2 * run["grad_norm"][0] / 4}
+        ).outcome
+        == "regression"
+    )
+
+
+@pytest.mark.parametrize(("earlier", "outcome"), [(0, "regression"), (0.004, "pass")])
+def test_an_early_jump_is_noise_only_in_runs_that_scattered_before_it(earlier, outcome):
+    noise = np.array([0, 0.1, -0.5, 1, -1, 0.5, -1, 0, 0, 0, 0, 0]) * earlier
+    jumps = np.array([0, 0, 0, 0, 0, 0, 0, 0.012, -0.008, 0.006, -0.009, 0.004])
+    assert judged(training(12), times(training(12), "loss", 1 + noise + jumps)).outcome == outcome
+
+
+def test_a_schedule_that_is_a_step_ahead_blocks_where_it_moves_the_loss():
+    run = training(50)
+    moved = times(run, "loss", 1 + np.resize([0, 0.003, -0.006, 0.007, -0.004], 50))
+    assert judged(run, moved).outcome == "pass"
+    assert judged(run | {"lr": schedule(run["step"])}, moved | {"lr": schedule(run["step"] + 1)}).lead.signal == "lr"
