@@ -28,7 +28,7 @@ _MOST_ALARMS = 0.01
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/benchmark-tiny-logs"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 106)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(200, 206)))
     parser.add_argument("--judge-only", action="store_true", help="read the stored runs and start nothing")
     options = parser.parse_args()
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.fake_costs import noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
+from tests.support.logs import as_json_lines, training
 from tests.support.reports import HOSTILE, a_thousand_cells, written
 
 pytestmark = pytest.mark.browser
@@ -113,3 +114,15 @@ def test_a_thousand_cells_stay_small_and_usable(browser, tmp_path):
         assert len(visible_cell_ids(page)) == 3
         page.locator("#cells tbody tr:visible a").last.click()
         expect(page.locator(".cell:target")).to_be_in_viewport()
+
+
+def test_two_logs_that_agree_show_their_charts_and_series_at_once(browser, cli, tmp_path):
+    for seed in (1, 2):
+        (tmp_path / f"{seed}.jsonl").write_text(as_json_lines(training(3000, seed, parting=0.002)))
+    assert cli("compare", "1.jsonl", "2.jsonl", "out=run")[0] == 0
+    with opened(browser, tmp_path / "run") as page:
+        expect(page.get_by_text("could have been missed")).to_be_in_viewport()
+        chart = page.get_by_alt_text("Loss by step, and the difference with its band. The runs part at step")
+        expect(chart).to_be_visible()
+        assert chart.evaluate("image => image.naturalWidth") > 0
+        expect(page.get_by_role("cell", name="Gradient norm")).to_be_visible()

@@ -14,31 +14,27 @@ from runner.judge.logs.tolerances import Tolerance
 from runner.judge.logs.windows import REPEAT_FACTOR, STANDARD_ERRORS
 from runner.store.attempt import Array
 
-CLOSE_STEPS = 10  # until then healthy runs do not part at all
-_ANOTHER_START = 1.2e-3  # more than rounding moves the first loss of even a tiny model in bf16
+CLOSE_STEPS = 10  # until then the band does not grow
 
 _LAST_STEP = 100
-_IN_A_ROW = 5
-_POINTS_AT_THE_START = 3
-_AT_LN_2 = 2e-3  # in bf16 it is 0.6914
 _SCATTERS = 5.0
 _POINTS_FOR_NOISE = 30
-_VERY_FAR = 5.0
+_IN_A_ROW = 5
+_VERY_FAR = 5.0  # bands
+_POINTS_AT_THE_START = 3
 _SAME_START = 3e-4  # the most that rounding moves the first loss of a large model
+_ANOTHER_START = 1.2e-3  # more than it moves that of even a tiny model in bf16
+_AT_LN_2 = 2e-3  # in bf16 it is 0.6914
 
 
 def bands(difference: Difference, tolerance: Tolerance, loss: Difference, repeats: Sequence[Difference]) -> Array:
     """A band for each point up to step 100. `loss` is the same runs' difference in the training loss."""
     stop = _points(difference)
     steps = difference.steps[:stop]
-    expected = pd.Series(difference.expected[:stop])
-    move = expected.diff().abs().rolling(21, center=True, min_periods=1).median().fillna(0) / expected.abs().clip(
-        difference.least_scale
-    )
     with_many_points = loss if tolerance.is_evaluation else difference
     noise = scatter(with_many_points.relative[_points(with_many_points) // 2 : _points(with_many_points)])
     ramp = ((steps - CLOSE_STEPS) / (_LAST_STEP - CLOSE_STEPS)).clip(0, 1)
-    drift = ramp * (tolerance.early_drift * move.to_numpy() + STANDARD_ERRORS * noise)
+    drift = ramp * (tolerance.early_drift * _typical_move(difference, stop) + STANDARD_ERRORS * noise)
     growth = np.sqrt(steps / CLOSE_STEPS).clip(min=1)
     if tolerance.by_hand is not None:
         return np.asarray(math.log1p(tolerance.by_hand) * growth + drift)
@@ -57,6 +53,13 @@ def bands(difference: Difference, tolerance: Tolerance, loss: Difference, repeat
         reached = np.maximum(2 * steps, CLOSE_STEPS) + 1
         widths = np.maximum(widths, REPEAT_FACTOR * _furthest_before(repeat, reached))
     return widths
+
+
+def _typical_move(difference: Difference, stop: int) -> Array:
+    """By what share the expected curve moves from one point to the next, around each of the first points."""
+    expected = pd.Series(difference.expected[:stop])
+    moves = expected.diff().abs().rolling(21, center=True, min_periods=1).median().fillna(0)
+    return (moves / expected.abs().clip(difference.least_scale)).to_numpy()
 
 
 def _points(difference: Difference) -> int:

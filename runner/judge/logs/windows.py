@@ -27,6 +27,7 @@ _WANDERED_BY_STEP = 1000
 _START_POINTS = 10
 _START_STEPS = 100
 _STEADY = 4.0  # an offset from the start is at least this many times its own scatter
+_ONE_WAY = 2.0  # or this many, if the first loss is off too and all are off in one direction
 _BLOW_UP_POINTS = 10
 _BLOW_UP_WITHIN = 30  # points
 _ALONE = math.log(5)  # one point must be this much further off, and upwards
@@ -66,7 +67,12 @@ class Windows:
         first = self.difference.relative[:stop]
         level = float(np.median(first))
         spread = float(np.sqrt(np.mean((first - level) ** 2)))
-        return self._window(0, stop, self.tolerance.least) if abs(level) > _STEADY * spread else None
+        is_steady = abs(level) > _STEADY * spread
+        if self.loss is self.difference and stop == _START_POINTS:
+            # A wrong count of tokens, for one, moves each batch's loss the same way, but not by the same amount.
+            all_one_way = bool((np.sign(level) * first > 0).all()) and abs(first[0]) > self.tolerance.least
+            is_steady = is_steady or (all_one_way and abs(level) > _ONE_WAY * spread)
+        return self._window(0, stop, self.tolerance.least) if is_steady else None
 
     def endings(self) -> list[Window]:
         """The whole run and ever shorter ends of it. A change is lasting if it holds over one of them."""

@@ -32,18 +32,20 @@ class PlainLines(LogFormat):
     def entries(self, file: LogFile) -> Iterator[Entry]:
         read = []
         spelling = _first_spelling()
+        measures_of = functools.cache(lambda names: {file.options.measure(name) for name in names})
         for number, line in file.lines():
             if _WORTH_READING.search(line) and not _is_of_another_kind(line):
                 values = {spelling(name): value for name, value in printed_values.of_line(line).items()}
-                read.append((number, values, {file.options.measure(name) for name in values}))
+                read.append((number, values, measures_of(tuple(values))))
         has_steps = any({"step", "loss"} <= measures and "split" not in values for _, values, measures in read)
-        counters: dict[str, str] = {}
+        last_counted: dict[str, str] = {}
         for number, values, measures in read:
             if "step" in measures or ("epoch" in measures and not has_steps):
-                counters = {name: value for name, value in values.items() if file.options.measure(name) in COUNTERS}
+                last_counted = values
                 yield number, values
             elif kept := _without_a_summary(file, values):
-                yield number, counters | kept
+                counters = [name for name in last_counted if file.options.measure(name) in COUNTERS]
+                yield number, {name: last_counted[name] for name in counters} | kept
 
 
 def _is_of_another_kind(line: str) -> bool:

@@ -307,3 +307,11 @@ def test_a_schedule_that_is_a_step_ahead_blocks_where_it_moves_the_loss():
     moved = times(run, "loss", 1 + np.resize([0, 0.003, -0.006, 0.007, -0.004], 50))
     assert judged(run, moved).outcome == "pass"
     assert judged(run | {"lr": schedule(run["step"])}, moved | {"lr": schedule(run["step"] + 1)}).lead.signal == "lr"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_offset_that_varies_with_the_batch_is_found(seed):
+    factors = 1 + 0.0024 * np.random.default_rng(seed).uniform(0.5, 1.5, 50)
+    cell = judged(training(50), times(training(50), "loss", factors))
+    assert cell.outcome == "regression"
+    assert cell.lead.step == 1
