@@ -33,13 +33,13 @@ class Recorder:
         self._last_heartbeat = 0.0
 
     def write(self, kind: str, **fields: Any) -> None:
-        """Appends one record.
+        """Appends one record."""
+        self._append(json.dumps({"kind": kind, **_as_strict_json(fields)}, allow_nan=False).encode() + b"\n")
 
-        After one failure every write fails, so that no `except` on the way can leave a gap in whole records.
-        """
+    def _append(self, line: bytes) -> None:
+        """After one failure every write fails, so that no `except` on the way can leave a gap in whole records."""
         if self._failure:
             raise self._failure
-        line = json.dumps({"kind": kind, **_as_strict_json(fields)}, allow_nan=False).encode() + b"\n"
         try:
             self._file.write(line)
             self._file.flush()
@@ -55,8 +55,12 @@ class Recorder:
 
         Its steps are the arguments of a `range` where they are evenly spaced.
         """
-        stored_steps = [steps.start, steps.stop, steps.step] if isinstance(steps, range) else _packed(array("q", steps))
-        self.write("curve", measure=measure, steps=stored_steps, values=_packed(array("d", values)))
+        stored_steps = (
+            [steps.start, steps.stop, steps.step] if isinstance(steps, range) else _packed("q", steps).decode()
+        )
+        start = json.dumps({"kind": "curve", "measure": measure, "steps": stored_steps}).removesuffix("}")
+        # Base64 needs no escaping, and json.dumps would take longer to find that out than all the rest.
+        self._append(b"".join([start.encode(), b', "values": "', _packed("d", values), b'"}\n']))
 
     @contextlib.contextmanager
     def doing(self, activity: str) -> Iterator[None]:
@@ -88,11 +92,12 @@ class Recorder:
             self._mode = kind
 
 
-def _packed(numbers: array[Any]) -> str:
+def _packed(type_code: str, numbers: Sequence[Any]) -> bytes:
     """Base64 of their little-endian bytes."""
+    packed = array(type_code, numbers)
     if sys.byteorder == "big":
-        numbers.byteswap()
-    return base64.b64encode(numbers).decode()
+        packed.byteswap()
+    return base64.b64encode(packed)
 
 
 def _as_strict_json(value: Any) -> Any:

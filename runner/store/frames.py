@@ -52,25 +52,35 @@ def _table(evidence: Evidence) -> pyarrow.Table | None:
     columns = {
         "stack": _repeated([attempt.stack for attempt in attempts], lengths),
         "task": _repeated([attempt.task for attempt in attempts], lengths),
-        "attempt": np.repeat([attempt.number for attempt in attempts], lengths),
+        "attempt": _in_runs(np.array([attempt.number for attempt in attempts]), lengths),
         "status": _repeated([attempt.status for attempt in attempts], lengths),
         "measure": _repeated(measures, lengths),
-        "step": np.concatenate([np.repeat(trace.step_array, len(trace.tensors)) for trace in traces]),
+        "step": np.concatenate([_step_of_each_value(trace) for trace in traces]),
         "tensor": _tensor_of_each_value(traces),
         "value": np.concatenate([trace.sizes.ravel() for trace in traces]),
     }
     return pyarrow.table(columns, _SCHEMA)
 
 
+def _in_runs(values: np.ndarray, lengths: list[int]) -> np.ndarray:
+    """As `np.repeat`, which is several times slower for long runs."""
+    return np.concatenate([np.broadcast_to(value, length) for value, length in zip(values, lengths, strict=True)])
+
+
 def _repeated(texts: Sequence[str], lengths: list[int]) -> pyarrow.DictionaryArray:
     names, codes = np.unique(texts, return_inverse=True)
-    return pyarrow.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), lengths), names.tolist())
+    return pyarrow.DictionaryArray.from_arrays(_in_runs(codes.astype(np.int32), lengths), names.tolist())
+
+
+def _step_of_each_value(trace: Trace) -> np.ndarray:
+    return np.broadcast_to(trace.step_array[:, np.newaxis], trace.sizes.shape).ravel()
 
 
 def _tensor_of_each_value(traces: Sequence[Trace]) -> pyarrow.DictionaryArray:
     names = sorted({name for trace in traces for name in trace.tensors})
     code_of = {name: code for code, name in enumerate(names)}
-    codes = [
-        np.tile(np.array([code_of[name] for name in trace.tensors], np.int32), len(trace.steps)) for trace in traces
-    ]
+    codes = []
+    for trace in traces:
+        of_one_step = np.array([code_of[name] for name in trace.tensors], np.int32)
+        codes.append(np.broadcast_to(of_one_step, trace.sizes.shape).ravel())
     return pyarrow.DictionaryArray.from_arrays(np.concatenate(codes), names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import functools
 from collections import defaultdict
 from typing import Any
@@ -78,7 +78,7 @@ def curves(records: list[Record]) -> dict[str, Trace]:
         if key not in steps_of:
             steps_of[key] = _steps_of_a_curve(record["steps"])
         steps = steps_of[key]
-        values = np.frombuffer(base64.b64decode(record["values"]), "<f8")
+        values = np.frombuffer(binascii.a2b_base64(record["values"]), "<f8")
         traces[record["measure"]] = Trace(steps, SCALAR, values.reshape(len(steps), 1, 1))
     return traces
 
@@ -100,7 +100,7 @@ def tensors(records: list[Record], ranks: int) -> dict[str, Trace]:
 def _steps_of_a_curve(stored: list[int] | str) -> tuple[int, ...]:
     if isinstance(stored, list):
         return tuple(range(*stored))
-    return tuple(np.frombuffer(base64.b64decode(stored), "<i8").tolist())
+    return tuple(np.frombuffer(binascii.a2b_base64(stored), "<i8").tolist())
 
 
 def _scalar_trace(points: Array, rule: str, ranks: int) -> tuple[Trace, int | None]:

@@ -112,7 +112,10 @@ def stretches(points: int, fewest: int, most: int = _STRETCHES) -> list[tuple[in
 
 def sample(values: Array) -> Array:
     """A few thousand of them. The stride does not keep to one phase of what happens every 2, 10 or 100 steps."""
-    return values[:: len(values) // _SAMPLE // 10 * 10 + 1]
+    stride = max(1, len(values) // _SAMPLE)
+    while math.gcd(stride, 10) > 1:
+        stride += 1
+    return values[::stride]
 
 
 def _median(values: Array) -> float:
