@@ -14,7 +14,7 @@ from decimal import Decimal
 from . import ranks, repeated_steps, sample_counts, series
 from .errors import LogError
 from .log import Curve, Log
-from .names import COUNTERS
+from .names import COUNTERS, is_a_loss_or_norm
 from .options import Options
 from .table import LAST_STEP, Column, Table
 
@@ -75,7 +75,7 @@ def _of_one_rank(table: Table, chosen: dict[str, list[str]], options: Options) -
             column = _from_row(column, first_row)
         if not column.rows:
             continue
-        curve, note = _curve(_at(steps, column.rows), column.values, all_ascend, keep_nans=measure == "loss")
+        curve, note = _curve(_at(steps, column.rows), column.values, all_ascend, keep_nans=is_a_loss_or_norm(measure))
         if note and measure == "loss":
             notes.append(note)
         resolution[measure] = _resolution(column.values)

@@ -141,7 +141,9 @@ def _in_the_best_format(files: list[LogFile]) -> Log:
         try:
             log = curves.from_table(log_format.table(files), files[0].options)
         except LogError as error:
-            if not (logs or (isinstance(error, NoLossError) and log_format.may_share_a_file)):
+            is_not_its_log = isinstance(error, NoLossError) and log_format.may_share_a_file
+            has_a_full_log = any(len(log.steps) > _STRAY_POINTS for log in logs)
+            if not (is_not_its_log or has_a_full_log):
                 raise
             errors.append(error)
             continue

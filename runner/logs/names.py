@@ -99,6 +99,11 @@ def meaning(name: str) -> Meaning | None:
     return _with_a_unit(spelling) or _of_an_evaluation(spelling.split()) or _of_a_parameter_group(spelling.split())
 
 
+def is_a_loss_or_norm(measure: str) -> bool:
+    """Whether it is the training loss, an evaluation's loss or the gradient norm. A NaN in these always counts."""
+    return measure.partition(".")[0] in ("loss", "eval_loss", "grad_norm")
+
+
 def words(name: str) -> str:
     """Lower-case words, without units in brackets or the word `train` at either end."""
     spaced = re.sub(r"\((?![Tt]rain|[Vv]al|[Ee]val|[Tt]est).*?\)|(?<=[a-z])(?=[A-Z][a-z])", " ", name)

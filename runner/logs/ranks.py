@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .log import Curve, Log
+from .names import is_a_loss_or_norm
 from .repeated_steps import mean
 from .table import Column, Table
 
@@ -63,7 +64,7 @@ def _highest(curves: Sequence[Curve]) -> Curve:
 def with_every_rank(log: Log, of_ranks: Sequence[Log]) -> Log:
     """`log` is one rank's. A value that is not finite counts on any rank, and the ranks' mean loss is a curve too."""
     for name, curve in log.curves.items():
-        if name in ("loss", "grad_norm") or name.startswith("eval_loss"):
+        if is_a_loss_or_norm(name):
             non_finite: dict[int, float] = {}
             for rank_log in of_ranks:
                 if name in rank_log.curves:

@@ -42,17 +42,20 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
     first_step = 0
     if is_given and _may_begin_later(steps, reference_steps):
         first_step = int(steps[0])
-    if is_given and steps[0] != reference_steps[0]:
+    if steps[0] < reference_steps[0] or (is_given and steps[0] > reference_steps[0]):
         later_start = max(steps[0], reference_steps[0])
         coverage.notes.append(f"One log begins at step {later_start:,}, as after a resume. No earlier step is judged.")
+
+    if unmatched := _steps_in_its_holes(steps, reference_steps):
+        coverage.notes.append(f"The baseline lacks {count(unmatched, 'step')} of the other log, which are not judged.")
 
     holes = 0.0 if attempt.facts.get("may_drop_nans", True) else _HOLES
     is_of_another_tool = is_given and _tool(attempt) != _tool(reference)
     for name, trace in reference.traces.items():
-        if not is_training_curve(name) or (is_of_another_tool and name != "loss"):
+        if not is_training_curve(name):
             continue
         if name not in attempt.traces:
-            if trace.steps[-1] >= first_step:
+            if trace.steps[-1] >= first_step and not is_of_another_tool:
                 coverage.missing[name] = 0
             continue
         wanted = trace.step_array[trace.step_array >= first_step]
@@ -70,11 +73,22 @@ def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverag
         )
     else:
         coverage.gap = _why_too_short(attempt, reference, steps_asked)
+    if coverage.gap is None and reference_steps[0] > steps[0] and not _may_begin_later(reference_steps, steps):
+        coverage.gap = (
+            f"the run that it is held to begins only at step {reference_steps[0]}, which leaves too few points; "
+            "give that run's whole log"
+        )
     if coverage.gap is None and "loss" in coverage.missing:
         coverage.gap = (
             f"it has no loss at step {coverage.missing['loss']}, where the other run has; check whether it was NaN"
         )
     return coverage
+
+
+def _steps_in_its_holes(steps: Steps, reference_steps: Steps) -> int:
+    """How many of the steps between the reference's first and last it has not logged."""
+    within = steps[(steps >= reference_steps[0]) & (steps <= reference_steps[-1])]
+    return 0 if np.array_equal(within, reference_steps) else len(np.setdiff1d(within, reference_steps))
 
 
 def _tool(attempt: Attempt) -> tuple[str | None, str | None]:

@@ -315,3 +315,21 @@ def test_a_small_offset_that_varies_with_the_batch_is_found(seed):
     cell = judged(training(50), times(training(50), "loss", factors))
     assert cell.outcome == "regression"
     assert cell.lead.step == 1
+
+
+def test_a_series_that_another_tool_logs_must_be_whole():
+    run = training(30)
+    lines = [f"{step},{loss},{'' if step > 20 else norm}" for step, loss, norm in zip(*run.values(), strict=True)]
+    cell = judged(run, ("metrics.csv", "\n".join(["step,loss,grad_norm", *lines])))
+    assert cell.outcome == "incomplete"
+    assert "grad_norm" in cell.reason
+
+
+def test_a_baseline_that_has_only_the_last_steps_is_undecided():
+    assert "begins only at step 2997" in judged(between(BASELINE, LONG - 3, LONG), HEALTHY).reason
+
+
+def test_steps_that_the_baseline_lacks_are_noted():
+    run = training(300)
+    cell = judged(run | {"loss": np.where(run["step"] // 10 == 7, None, run["loss"])}, run)
+    assert "The baseline lacks 10 steps of the other log, which are not judged." in cell.notes

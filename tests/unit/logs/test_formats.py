@@ -297,3 +297,9 @@ def test_every_evaluation_set_and_parameter_group_is_a_curve(tmp_path):
         "eval_loss.wiki": {1: 3},
         "eval_loss.code": {1: 4},
     }
+
+
+def test_a_printed_summary_does_not_stand_in_for_plain_lines_that_cannot_be_read(tmp_path):
+    path = saved(tmp_path, "a.log", "step 1.5 loss 2.5\nstep 2 loss 2.25\nDone: {'step': 2, 'loss': 9}")
+    with pytest.raises(LogError, match="not a whole number"):
+        read(path)

@@ -111,3 +111,10 @@ def test_a_file_for_each_rank(tmp_path, name):
 
 def test_a_run_that_was_started_again_and_stopped_short_is_the_one_that_counts(curves_of):
     assert curves_of(f"step {step} loss {loss(step)}" for step in [*range(1, 21), *range(1, 6)])["loss"] == expected(5)
+
+
+@pytest.mark.parametrize("measure", ["grad_norm", "eval_loss"])
+def test_a_nan_on_a_second_line_for_a_step_counts(tmp_path, measure):
+    lines = [f"step {step} loss {loss(step)} {measure} 1.5" for step in range(1, 21)]
+    (tmp_path / "a.log").write_text("\n".join([*lines[:10], f"step 10 {measure} nan", *lines[10:]]))
+    assert math.isnan(read(tmp_path / "a.log")[measure][10])
