@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f]+|\x1b")
 
@@ -23,9 +24,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
-def percent(fraction: float) -> str:
-    """Format a fraction with two digits, and never with an exponent: "0.24%", "150%"."""
-    return f"{float(f'{100 * fraction:.2g}'):,.10f}".rstrip("0").rstrip(".") + "%"
+def percent(fraction: float, digits: int = 2) -> str:
+    """Format a fraction with so many significant digits, and never with an exponent: "0.24%", "150%"."""
+    rounded = Decimal(f"{100 * fraction:.{digits}g}")
+    return f"{rounded:f}%"
 
 
 def size(number: float) -> str:

@@ -96,12 +96,11 @@ def _count_from_one(log: Log, other: Log) -> Log:
 
 
 def _without_step(log: Log, step: int) -> Log:
-    curves = {}
-    for name, curve in log.curves.items():
-        is_kept = (np.asarray(curve.steps) != step) | ~np.isfinite(curve.values)
-        if name not in _OF_EACH_STEP or is_kept.any():
-            curves[name] = _only(curve, is_kept) if name in _OF_EACH_STEP else curve
-    return replace(log, curves=curves)
+    curves = dict(log.curves)
+    for name in curves.keys() & _OF_EACH_STEP:
+        curve = curves[name]
+        curves[name] = _only(curve, (np.asarray(curve.steps) != step) | ~np.isfinite(curve.values))
+    return replace(log, curves={name: curve for name, curve in curves.items() if curve.steps})
 
 
 def _without_an_extra_first_step(log: Log, other: Log) -> Log:

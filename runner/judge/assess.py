@@ -11,7 +11,6 @@ from runner.judge.deviation import Deviation, compare
 from runner.judge.findings import Subject
 from runner.judge.logs import comparison, non_finite
 from runner.judge.logs.comparison import LogComparison
-from runner.judge.logs.repeats import Repeats
 from runner.judge.noise import Band
 from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
 from runner.judge.verdict import Finding
@@ -106,7 +105,8 @@ class Assessor:
         """One log against another, with the noise of that reference's repeats."""
         if "loss" not in subject.attempt.traces:  # it failed before its log was read
             return Assessment(subject.attempt, key, gap="its loss is missing")
-        repeats = self.references.bands(key).repeats or Repeats(reference, [])
+        repeats = self.references.bands(key).repeats
+        assert repeats is not None, "the reference is a log whose repeats have ended"
         log = comparison.compare(subject, reference, repeats, self.user_bands, self.references.steps_asked)
         missing = {name: {(step, "")} for name, step in log.missing.items()}
         return Assessment(subject.attempt, key, list(log.findings), missing=missing, log=log, gap=log.gap)

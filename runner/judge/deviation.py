@@ -9,7 +9,7 @@ import numpy as np
 from runner.judge.noise import TINY, Band, distances
 from runner.store.attempt import Array, Trace
 
-_CLEARLY_NEARER = 0.5
+CLEARLY_NEARER = 0.5
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,6 @@ def is_no_worse(candidate: Deviation, baseline: Deviation, between: Deviation) -
     agrees = ((apart <= 1) | (new <= 1)).all(axis=0) & (old > 0.5).any(axis=0)
     padded = np.pad(old, ((1, 1), (0, 0)))  # the baseline's error can pass through zero at one step
     old_nearby = np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
-    smaller = np.linalg.norm(new, axis=0) <= _CLEARLY_NEARER * np.linalg.norm(old, axis=0)
+    smaller = np.linalg.norm(new, axis=0) <= CLEARLY_NEARER * np.linalg.norm(old, axis=0)
     nearer = smaller & ((new <= old_nearby) | (new <= 1)).all(axis=0)
     return bool((agrees | nearer).all())

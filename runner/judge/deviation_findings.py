@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from runner.formatting import percent
 from runner.judge import measures, shapes
 from runner.judge.deviation import Deviation
 from runner.judge.findings import WORST_TENSORS, Subject, first_few_names
@@ -117,8 +118,4 @@ def _against_its_limit(excess: float, limit: float) -> str:
     if excess * limit > 1e6:  # the reference is zero, or nearly, so that a percentage would mean nothing
         return ""
     digits = 3 if excess < 1.2 else 2
-    return f", off by {_percent(excess * limit, digits)} where the limit is {_percent(limit, digits)}"
-
-
-def _percent(fraction: float, digits: int) -> str:
-    return f"{np.format_float_positional(100 * fraction, digits, unique=False, fractional=False, trim='-')}%"
+    return f", off by {percent(excess * limit, digits)} where the limit is {percent(limit, digits)}"

@@ -75,6 +75,11 @@ def find(name: str, *attempts: Attempt) -> Measure | None:
     return replace(measure, signal="resume", title=title, against=before_resume)
 
 
+def built_in(name: str) -> Measure:
+    """The measure of a trace that is known to be in `MEASURES`, such as `loss` or `eval_loss.wiki`."""
+    return MEASURES[name.partition(".")[0]]
+
+
 def title(name: str, measure: Measure) -> str:
     """The measure's title, with the evaluation set or the parameter group that follows a dot in the name."""
     base_name, _, part = name.partition(".")

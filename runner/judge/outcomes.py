@@ -14,12 +14,12 @@ from runner.judge.assess import Assessment, Assessor
 from runner.judge.deviation import compare, is_no_worse
 from runner.judge.findings import Subject
 from runner.judge.logs.curve import is_clearly_nearer
+from runner.judge.logs.non_finite import BORDERLINE_SKIPS
 from runner.judge.references import is_sound, skipped_steps
 from runner.judge.verdict import Finding, Outcome
 from runner.plan.cells import Cell
 
 CRASH_ON_BOTH = "It crashes or hangs on both stacks, and no known issue explains that."
-_BORDERLINE_SKIPS = 2  # one more halving of the loss scale, with DeepSpeed's hysteresis
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ def _extra_skips(subject: Subject, baseline: Assessment) -> list[Finding]:
     """The reference replays whatever fp16 steps a cell skipped, so only the baseline can show too many."""
     skipped = skipped_steps(subject.cell, subject.attempt)
     usual = skipped_steps(subject.cell, baseline.attempt)
-    if baseline.attempt.status != "ok" or len(skipped) <= len(usual) + _BORDERLINE_SKIPS:
+    if baseline.attempt.status != "ok" or len(skipped) <= len(usual) + BORDERLINE_SKIPS:
         return []
     summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
     return [subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import curves, formats, ranks
-from .errors import LogError, NoLossError
+from .errors import HOW_TO_LOG, LogError, NoLossError
 from .formats.plain_lines import PlainLines
 from .log import Log
 from .log_file import PRINTED_SUFFIXES, LogFile
@@ -19,7 +19,6 @@ _Files = list[Path]  # those that make up one log
 _STRAY_POINTS = 2  # so few may be a summary
 _RANK_IN_A_PATH = re.compile(r"rank[_-]?(\d+)", re.I)
 _DEFAULTS = Options()
-_ADVICE = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
 
 
 def read(name: str, options: Options = _DEFAULTS) -> Log:
@@ -57,7 +56,8 @@ def read_folder(folder: Path, options: Options = _DEFAULTS, printed: Sequence[Pa
 
     if not logs:
         where = f"{folder} or in what was printed" if printed else folder
-        raise LogError([*problems, *without_a_loss, f"no loss was found in {where}. {_ADVICE}."][0])
+        causes = problems or without_a_loss or [f"no loss was found in {where}. {HOW_TO_LOG}."]
+        raise LogError(causes[0])
     best = max(logs, key=_fullness)
     if not problems:
         return best

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+HOW_TO_LOG = "Log the loss to trainer_state.json, TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
+
 
 class LogError(Exception):
     """A log cannot be read. The message names the cause and the cure."""
@@ -16,10 +18,7 @@ class NoLossError(LogError):
     def among(cls, names: list[str], setting: str) -> NoLossError:
         """For a file that has series of these names. `setting` is what the user types to pick one."""
         if not names:
-            return cls(
-                "no training loss was found in it, and no other series. Log the loss to trainer_state.json, "
-                "TensorBoard, JSON Lines or CSV, or give a pattern for printed lines"
-            )
+            return cls(f"no training loss was found in it, and no other series. {HOW_TO_LOG}")
         shown = ", ".join(name[:60] for name in names)
         error = cls(f"no training loss was found in it. Its series are: {shown}. Pick one with {setting}.loss=NAME")
         error.names_series = True

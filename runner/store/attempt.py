@@ -30,13 +30,17 @@ class Trace:
         """The values or norms, by step and tensor."""
         return self.values[:, :, 0]
 
-    @functools.cached_property
+    @property
     def step_array(self) -> NDArray[np.int64]:
-        """`steps`, for numpy."""
+        """`steps`, for numpy. An unbroken run of them is made anew, since keeping it would double a trace's memory."""
         steps = self.steps
-        if steps and steps[-1] - steps[0] + 1 == len(steps):  # every step, which is the usual case and much quicker
+        if steps and steps[-1] - steps[0] + 1 == len(steps):
             return np.arange(steps[0], steps[-1] + 1, dtype=np.int64)
-        return np.fromiter(steps, np.int64, len(steps))
+        return self._spaced_steps
+
+    @functools.cached_property
+    def _spaced_steps(self) -> NDArray[np.int64]:
+        return np.fromiter(self.steps, np.int64, len(self.steps))
 
     def select(self, steps: Sequence[int], tensors: Sequence[str]) -> Trace:
         """Cut to those steps and tensors, which it must have."""

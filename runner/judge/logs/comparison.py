@@ -59,7 +59,7 @@ class LogComparison:
             figures[name] = len(rate.steps), 0.0 if rate.first_wrong is None else float(change), rate.smallest_visible
         results = []
         for name, (points, share, visible) in figures.items():
-            measure = measures.MEASURES[name.partition(".")[0]]
+            measure = measures.built_in(name)
             results.append(
                 SeriesResult(
                     signal=measure.signal,
@@ -185,7 +185,7 @@ def _notes(comparison: LogComparison, attempt: Attempt, repeats: Repeats) -> lis
     wrong = {finding.measure for finding in comparison.findings}
     for name, result in comparison.curves.items():
         if name not in wrong and len(result.spikes.points):
-            title = measures.title(name, measures.MEASURES[name.partition(".")[0]])
+            title = measures.title(name, measures.built_in(name))
             step = result.difference.steps[result.spikes.points[0]]
             spikes = count(len(result.spikes.points), "spike")
             notes.append(

@@ -20,7 +20,7 @@ _RISE = 0.04
 
 
 @dataclass
-class Coverage:
+class LogCoverage:
     """What one log lacks of another."""
 
     missing: dict[str, int] = field(default_factory=dict)  # by measure, the first step that it lacks. 0 for all
@@ -33,9 +33,9 @@ def is_training_curve(name: str) -> bool:
     return name.partition(".")[0] in ("loss", "mean_rank_loss", "eval_loss", "grad_norm")
 
 
-def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> Coverage:
+def of(attempt: Attempt, reference: Attempt, steps_asked: int | None) -> LogCoverage:
     """Two runs of one command must log alike. Two logs that `compare` is given may be of other tools and lengths."""
-    coverage = Coverage()
+    coverage = LogCoverage()
     is_given = attempt.facts["inputs"] == COMPARED_LOGS
     steps = attempt.traces["loss"].step_array
     reference_steps = reference.traces["loss"].step_array

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from runner.judge.deviation import CLEARLY_NEARER
 from runner.judge.logs import first_points, spikes, windows
 from runner.judge.logs.difference import Difference, stretches
 from runner.judge.logs.spikes import Spikes
@@ -132,4 +133,4 @@ def is_clearly_nearer(new: CurveResult, old: CurveResult) -> bool:
     allowed = new.endings[-1].band
     bounds = stretches(len(ours), 1)
     nowhere_further = all(ours[start:stop].max() <= max(theirs[start:stop].max(), allowed) for start, stop in bounds)
-    return bool(nowhere_further and np.linalg.norm(ours) <= np.linalg.norm(theirs) / 2)
+    return bool(nowhere_further and np.linalg.norm(ours) <= CLEARLY_NEARER * np.linalg.norm(theirs))

@@ -11,8 +11,7 @@ from runner.judge.verdict import Finding
 from runner.store.attempt import Attempt
 
 OVERFLOWS = "Gradient norms that overflowed are taken for skipped fp16 steps."
-
-_BORDERLINE_SKIPS = 2
+BORDERLINE_SKIPS = 2  # one more halving of the loss scale, with DeepSpeed's hysteresis
 
 
 def steps_of(attempt: Attempt | None, name: str) -> Steps:
@@ -26,7 +25,7 @@ def steps_of(attempt: Attempt | None, name: str) -> Steps:
 def is_sound(attempt: Attempt) -> bool:
     """Whether a log can serve as a reference: its loss is finite, and its gradient norm is by the end."""
     norms = attempt.traces.get("grad_norm")
-    norm_recovers = norms is None or np.isfinite(norms.sizes[-_BORDERLINE_SKIPS - 1 :]).any()
+    norm_recovers = norms is None or np.isfinite(norms.sizes[-BORDERLINE_SKIPS - 1 :]).any()
     return "loss" in attempt.traces and not len(steps_of(attempt, "loss")) and bool(norm_recovers)
 
 
@@ -54,13 +53,13 @@ def _are_skipped_steps(attempt: Attempt, reference: Attempt | None) -> bool:
     precision = attempt.facts.get("precision")
     usual = len(steps_of(reference, "grad_norm"))
     may_be_fp16 = precision == "fp16" or (precision not in ("fp32", "bf16") and usual > 0)
-    return may_be_fp16 and is_sound(attempt) and len(steps_of(attempt, "grad_norm")) <= 2 * usual + _BORDERLINE_SKIPS
+    return may_be_fp16 and is_sound(attempt) and len(steps_of(attempt, "grad_norm")) <= 2 * usual + BORDERLINE_SKIPS
 
 
 def _finding(subject: Subject, name: str, signal: str, title: str, steps: Steps) -> Finding:
     summary = f"{title} is not finite at step {steps[0]}"
     summary += f" and at {len(steps) - 1:,} more." if len(steps) > 1 else "."
     precision_is_unknown = subject.attempt.facts.get("precision") not in ("fp32", "bf16", "fp16")
-    if name == "grad_norm" and precision_is_unknown and is_sound(subject.attempt) and len(steps) <= _BORDERLINE_SKIPS:
+    if name == "grad_norm" and precision_is_unknown and is_sound(subject.attempt) and len(steps) <= BORDERLINE_SKIPS:
         summary += " If the job trains in fp16, which skips such steps, give its precision."
     return subject.finding(signal, name, int(steps[0]), summary, shape="nan")

@@ -22,7 +22,7 @@ _WIDEST = 30.0  # as a logarithm. A band can be all but infinite where the expec
 
 def of_a_curve(subject: Subject, name: str, result: CurveResult, departure: Departure, loss_agrees: bool) -> Finding:
     """Its step is the one at which the runs part."""
-    measure = measures.MEASURES[name.partition(".")[0]]
+    measure = measures.built_in(name)
     if departure.kind == "early":
         return deviation_findings.describe(subject, name, measure, _as_a_deviation(result), loss_agrees)
 
@@ -110,6 +110,8 @@ def _as_a_deviation(result: CurveResult) -> Deviation:
 
 
 def _deviation(steps: list[int], observed: Array, expected: Array, limits: Array, excess: Array) -> Deviation:
-    traces = (Trace(tuple(steps), SCALAR, values.reshape(-1, 1, 1)) for values in (observed, expected))
+    def trace(values: Array) -> Trace:
+        return Trace(tuple(steps), SCALAR, values.reshape(-1, 1, 1))
+
     widths = limits * np.abs(expected)
-    return Deviation(next(traces), next(traces), widths[:, np.newaxis], excess[:, np.newaxis], limits[:, np.newaxis])
+    return Deviation(trace(observed), trace(expected), widths[:, None], excess[:, None], limits[:, None])

@@ -156,7 +156,7 @@ class Windows:
         if self.tolerance.is_evaluation and len(relative) < _FEWEST_FOR_PARTING:
             return _SCATTERS_FOR_AN_EVALUATION * scatter(self._loss_before(stop - 1, _POINTS_FOR_SCATTER))
         recent = relative[min(start, max(0, stop - 4 * _FEWEST_POINTS)) : stop]
-        error = 1.25 * scatter(recent) / math.sqrt(points)
+        error = 1.25 * scatter(recent) / math.sqrt(points)  # a median's error is that many times a mean's
         if points >= 2 * _BLOCKS:
             levels = [self.difference.level(start + low, start + high) for low, high in stretches(points, 2, _BLOCKS)]
             error = max(error, scatter(np.array(levels)) / math.sqrt(_BLOCKS))

@@ -14,9 +14,8 @@ from ..table import Entry
 from .base import LogFormat
 
 _WORTH_READING = re.compile(r"step|iter|epoch|update|loss|norm|lr|rate|/s", re.I)
-_PROGRESS_BAR = re.compile(
-    r"\d+%\|.*\|\s*\d+/\d+"
-)  # it is drawn by the clock, so it skips some steps and repeats others
+# It is drawn by the clock, so it skips some steps and repeats others.
+_PROGRESS_BAR = re.compile(r"\d+%\|.*\|\s*\d+/\d+")
 
 
 class PlainLines(LogFormat):
