@@ -27,6 +27,7 @@ class ConfigComposer:
     """Finds the config files of each group, and composes them. A later folder's file replaces one of the same name."""
 
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
+        self.keys_of_sweeps: set[str] = set()  # the settings that the sweeps of the last composition name
         self._files = {"config": SHIPPED_CONFIG_DIR / "config.yaml"}
         for folder in [SHIPPED_CONFIG_DIR, *config_dirs]:
             if not any((folder / group).is_dir() for group in _GROUPS):
@@ -72,6 +73,7 @@ class ConfigComposer:
                     f"The config cannot be read: {message:.1000}\nCheck {_origin(files, overrides)}."
                 ) from None
         assert isinstance(composed, dict)
+        self.keys_of_sweeps = {key for file, keys in files.keys.items() if file.startswith("sweep/") for key in keys}
         return {str(key): value for key, value in composed.items()}
 
 

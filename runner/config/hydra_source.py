@@ -34,6 +34,7 @@ class ConfigFiles:
     def __init__(self, paths: Mapping[str, Path]) -> None:
         self.paths = paths
         self.texts: dict[str, str] = {}  # of those read so far
+        self.keys: dict[str, set[str]] = {}  # the top-level keys of each of those
         self._includes: dict[str, list[str]] = {}
 
     def compose(self, name: str, overrides: Sequence[str]) -> DictConfig:
@@ -54,6 +55,7 @@ class ConfigFiles:
         strict_yaml.check_limits(Document(path, self.texts[key]))
         interpolations.check_text(self.texts[key], str(path))
         config = _parse(path, self.texts[key])
+        self.keys[key] = set(map(str, config.keys()))
         defaults = OmegaConf.to_container(config).get("defaults")  # type: ignore[union-attr]
         self._includes[key] = list(_included(key, defaults)) if isinstance(defaults, list) else []
         for start in self._includes:

@@ -86,6 +86,8 @@ class CommandSettings(Record):
     run: Public
     per: Annotated[Literal["rank", "node"], ANY_CASE] = "rank"
     prepare: Public | None = None
+    resume: Public | None = None
+    probes: bool = True
     config: str | None = None
     files: list[str] = Field(default_factory=list)
     metrics: str | None = None

@@ -18,7 +18,7 @@ from runner.formatting import slug
 NO_CONFIG = "none"  # the value of the ds_config axis in a cell that has no config of the user's
 _YAML = (".yaml", ".yml")
 # accelerate's names for what it can set without a DeepSpeed file.
-_INLINE = {
+INLINE_SETTINGS = {
     "zero_stage": "zero_optimization.stage",
     "gradient_accumulation_steps": "gradient_accumulation_steps",
     "gradient_clipping": "gradient_clipping",
@@ -33,6 +33,14 @@ _LAUNCH_KEYS = re.compile(r"deepspeed_\w+|zero3_init_flag")
 
 
 @dataclass(frozen=True)
+class AccelerateConfig:
+    """accelerate's YAML, as the user saved it."""
+
+    path: Path
+    content: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class UserConfig:
     """One of the user's DeepSpeed configs, normalized, with the warnings that reading it gave."""
 
@@ -41,6 +49,7 @@ class UserConfig:
     warnings: list[str]
     precision: str = "fp32"  # what "auto" comes to, unless the matrix says
     script_precision: str | None = None  # what the user's command fills in for it
+    accelerate: AccelerateConfig | None = None  # the file that it was taken from, if that is accelerate's
 
 
 def read_all(paths: Iterable[str]) -> dict[str, UserConfig]:
@@ -111,7 +120,7 @@ def _read_accelerate(document: Document) -> UserConfig:
         where = document.key_position(("mixed_precision",))
         raise UsageError(f"{where}: mixed_precision {mixed_precision} cannot be run. Use 'no', bf16 or fp16.")
 
-    settings = {key: value for key, value in inline.items() if key in _INLINE and value is not None}
+    settings = {key: value for key, value in inline.items() if key in INLINE_SETTINGS and value is not None}
     if pointer := inline.get("deepspeed_config_file"):
         config = read(_referenced_file(document, str(pointer)), from_accelerate=True)
         clashes = list(settings)
@@ -123,10 +132,11 @@ def _read_accelerate(document: Document) -> UserConfig:
     else:
         config = _clean(document, _config_from_inline_settings(document, settings))
 
-    for key in inline.keys() - {*_INLINE, "mixed_precision"}:
+    for key in inline.keys() - {*INLINE_SETTINGS, "mixed_precision"}:
         if not _LAUNCH_KEYS.fullmatch(key):
             where = document.key_position(("deepspeed_config", key))
             config.warnings.append(f"{where}: accelerate ignores {key} here.")
+    config = replace(config, accelerate=AccelerateConfig(document.path, document.content))
     return config if mixed_precision == "no" else replace(config, precision=mixed_precision)
 
 
@@ -143,7 +153,7 @@ def _config_from_inline_settings(document: Document, settings: dict[str, Any]) -
     """Build the DeepSpeed config that accelerate would. Each key's position is that of the setting it came from."""
     content: dict[str, Any] = {"zero_optimization": {"stage": 2}, "gradient_clipping": "auto"}
     for key, value in settings.items():
-        path = tuple(_INLINE[key].split("."))
+        path = tuple(INLINE_SETTINGS[key].split("."))
         *parents, last = path
         section = content
         for name in parents:

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from runner.judge import deviation_findings, findings, measures, noise, tokens
-from runner.judge.deviation import Deviation, compare
+from runner.judge import against_reference, findings, noise
+from runner.judge.assessment import FAILURES, Assessment
 from runner.judge.findings import Subject
 from runner.judge.logs import comparison, non_finite
-from runner.judge.logs.comparison import LogComparison
-from runner.judge.noise import Band
+from runner.judge.probed import comparison as probe_comparison
+from runner.judge.probed import records
 from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
-from runner.protocol.measures import Measure
 from runner.protocol.scenarios import SCENARIOS
-from runner.store.attempt import Attempt, Check, Trace
+from runner.store.attempt import Attempt
 
 _OF_TRAINING = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})
-_EVERYTHING = (0, "")  # in `Assessment.missing`, for a measure that was not recorded at all
-_FAILURES = ("crash", "hang")
 _NO_EVIDENCE = {
     "lost": "was cut short",
     "worker_fault": "met a fault in the runner's own worker",
@@ -30,42 +26,6 @@ _NO_EVIDENCE = {
     "crash": "crashed",
     "hang": "hung",
 }
-
-
-@dataclass
-class Assessment:
-    """What comparing one attempt with its reference has shown."""
-
-    attempt: Attempt
-    reference_key: ReferenceKey
-    findings: list[Finding] = field(default_factory=list)
-    deviations: dict[str, Deviation] = field(default_factory=dict)
-    bands: dict[str, Band] = field(default_factory=dict)
-    missing: dict[str, set[tuple[int, str]]] = field(default_factory=dict)  # by measure, its steps and tensors
-    checks: dict[str, Check] = field(default_factory=dict)
-    log: LogComparison | None = None  # in place of the deviations, for a job that is known only by its log
-    gap: str | None = None  # why having no findings does not show that the attempt is right
-    nearly_right: bool = False  # its gap is only that the bands are too narrow to clear it
-
-    @property
-    def compared(self) -> set[str]:
-        """The names of the measures and checks that were compared, in full or in part."""
-        return {*self.deviations, *self.checks}
-
-    @property
-    def right(self) -> bool:
-        """Whether it is shown to be right."""
-        return not self.findings and self.gap is None
-
-    @property
-    def failure(self) -> Finding | None:
-        """Its crash or hang, if it has one."""
-        return next((finding for finding in self.findings if finding.signal in _FAILURES), None)
-
-    @property
-    def usable(self) -> bool:
-        """Whether it can serve as a baseline to compare another wrong attempt with."""
-        return self.failure is None and not any(finding.shape == "nan" for finding in self.findings)
 
 
 @dataclass(frozen=True)
@@ -106,7 +66,8 @@ class Assessor:
         if "loss" not in subject.attempt.traces:  # it failed before its log was read
             return Assessment(subject.attempt, key, gap="its loss is missing")
         repeats = self.references.bands(key).repeats
-        assert repeats is not None, "the reference is a log whose repeats have ended"
+        if repeats is None:
+            return Assessment(subject.attempt, key, gap="a run of the baseline left no metrics")
         log = comparison.compare(subject, reference, repeats, self.user_bands, self.references.steps_asked)
         missing = {name: {(step, "")} for name, step in log.missing.items()}
         return Assessment(subject.attempt, key, list(log.findings), missing=missing, log=log, gap=log.gap)
@@ -120,7 +81,7 @@ class Assessor:
             assessment.findings += _uncompared_nan(assessment, subject)
         elif assessment.log is None:
             assessment.findings += non_finite.findings(subject, reference)
-        if attempt.status in _FAILURES:
+        if attempt.status in FAILURES:
             assessment.findings.append(findings.of_failure(subject, self.steps))
         assessment.findings = findings.in_order(assessment.findings)
 
@@ -128,20 +89,33 @@ class Assessor:
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
         elif assessment.gap is None and assessment.log is None:
             assessment.gap = _why_too_little(assessment, subject)
+        if attempt.status == "ok" and reference and records.of(reference):
+            return self._with_its_probes(assessment, subject, reference)
         return assessment
+
+    def _with_its_probes(self, of_the_log: Assessment, subject: Subject, reference: Attempt) -> Assessment:
+        bands = self.references.bands(of_the_log.reference_key)
+        if not is_sound(reference):
+            gap = f"{subject.against} diverges, to values that are not finite; compare runs that train"
+            return replace(of_the_log, gap=gap)
+        if bands.of_probes is None:
+            why = bands.problem or "the probes could not read every repeat of the baseline; use another out="
+            return replace(of_the_log, gap=why)
+        steps_asked = self.references.steps_asked
+        return probe_comparison.add(of_the_log, subject, reference, bands.of_probes, self.user_bands, steps_asked)
 
     def _compared(self, subject: Subject, key: ReferenceKey, reference: Attempt, lossy: bool) -> Assessment:
         measured = self.references.bands(key)
-        if measured.repeats is not None:
+        if reference.facts.get("logged"):
             return self.of_a_log(subject, key, reference)
         assessment = Assessment(subject.attempt, key, bands=noise.adjust(measured.by_measure, self.user_bands, lossy))
-        _compare(assessment, subject, reference)
+        against_reference.compare(assessment, subject, reference)
         if not (measured.too_narrow and assessment.findings):
             return assessment
         # Bands that miss some healthy noise can clear a cell. Only what no rounding explains can fail it.
         widest = noise.beyond_rounding(measured.by_measure, str(subject.cell.axes["precision"]))
         assessment = Assessment(subject.attempt, key, bands=noise.adjust(widest, self.user_bands, lossy))
-        _compare(assessment, subject, reference)
+        against_reference.compare(assessment, subject, reference)
         if not assessment.findings:
             assessment.nearly_right = True
             assessment.gap = (
@@ -196,80 +170,3 @@ def _uncompared_nan(assessment: Assessment, subject: Subject) -> list[Finding]:
     if not step or was_compared or not assessment.gap:
         return []
     return [subject.finding("loss", "loss", step, f"Loss is not finite at step {step}.", shape="nan")]
-
-
-def _compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
-    """Fills in the assessment's deviations, checks, findings and what is missing."""
-    _compare_traces(assessment, subject, reference)
-    _compare_checks(assessment, subject, reference)
-
-
-def _compare_traces(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
-    attempt = subject.attempt
-    expectations = _expectations(assessment.bands, subject, reference)
-    for name, (_, expected, band) in expectations.items():
-        observed = attempt.traces.get(name)
-        if expected is None or observed is None or band is None:
-            assessment.missing[name] = {_EVERYTHING}
-            continue
-        assessment.bands[name] = band
-        assessment.deviations[name] = compare(observed, expected, band)
-        missing = {(step, "") for step in set(expected.steps) - set(observed.steps)}
-        missing |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
-        if missing:
-            assessment.missing[name] = missing
-
-    loss = assessment.deviations.get("loss")
-    loss_agrees = loss is not None and not loss.outside and attempt.status == "ok"
-    for name, deviation in assessment.deviations.items():
-        if deviation.outside:
-            measure = expectations[name].measure
-            assessment.findings.append(deviation_findings.describe(subject, name, measure, deviation, loss_agrees))
-
-
-def _compare_checks(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
-    assessment.checks = subject.attempt.checks | tokens.check(subject.attempt, reference, assessment.bands)
-    for name in reference.checks:
-        if name not in assessment.checks:
-            assessment.missing[name] = {_EVERYTHING}
-    for name, check in assessment.checks.items():
-        broken = set(check.broken)
-        if assessment.reference_key.kind == "reference" and name in reference.checks:
-            broken -= set(reference.checks[name].broken)  # what plain PyTorch does too is no fault
-        if broken:
-            assessment.findings.append(findings.of_check(subject, name, check))
-
-
-class _Expectation(NamedTuple):
-    measure: Measure
-    trace: Trace | None
-    band: Band | None
-
-
-def _expectations(bands: dict[str, Band], subject: Subject, reference: Attempt) -> dict[str, _Expectation]:
-    """By name, what each judged trace should be, and how nearly."""
-    attempt = subject.attempt
-    has_other_batches = subject.cell.shuffles and not subject.of_reference
-    expectations = {}
-    for name in dict.fromkeys([*bands, *reference.traces, *attempt.traces]):
-        measure = measures.find(name, attempt, reference)
-        if measure is None:
-            continue
-        if measure.against and name in attempt.traces:
-            expectations[name] = _from_the_same_attempt(attempt, name, measure, measure.against, bands)
-        elif name in bands or name in reference.traces:
-            depends_on_batches = not measure.exact and name != "weights"
-            if not (has_other_batches and depends_on_batches):
-                expectations[name] = _Expectation(measure, reference.traces.get(name), bands.get(name))
-    return expectations
-
-
-def _from_the_same_attempt(
-    attempt: Attempt, name: str, measure: Measure, against: str, bands: dict[str, Band]
-) -> _Expectation:
-    expected = attempt.traces.get(against)
-    if expected:  # from where this measure begins, which for a resume is after the checkpoint
-        first_step = min(attempt.traces[name].steps)
-        expected = expected.select([step for step in expected.steps if step >= first_step], expected.tensors)
-    band = bands[against].at_least(measure.least_band) if against in bands else None
-    return _Expectation(measure, expected, band)

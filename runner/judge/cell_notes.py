@@ -6,7 +6,7 @@ import numpy as np
 
 from runner.formatting import listing
 from runner.judge import cost_figures, findings, measures, timed_runs
-from runner.judge.assess import Assessment
+from runner.judge.assessment import Assessment
 from runner.judge.noise import TINY
 from runner.judge.outcomes import CellAttempts
 from runner.judge.references import References, skipped_steps
@@ -23,13 +23,14 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
     if attempts.representative is None:
         return StackResult(status="not run", attempts=0)
     attempt = attempts.representative.attempt
-    losses = attempt.traces["loss"].sizes[[0, -1], 0].tolist() if "loss" in attempt.traces else []
+    loss = attempt.traces.get("loss") or attempt.measured.traces.get("loss")
+    losses = loss.sizes[[0, -1], 0].tolist() if loss else []
     log = attempts.representative.log
     if log and "loss" in log.curves and np.isfinite(losses).all():  # one log may be longer than the other
         losses = log.curves["loss"].difference.observed[[0, -1]].tolist()
     timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
     shape = evidence.inputs.get(weights_folder(cell.model), {}).get("shape", {})
-    costs = cost_figures.costs(cell, plan, attempt, timed, shape)
+    costs = cost_figures.costs(cell, plan, attempt.measured, timed, shape)
     return StackResult(
         status=attempt.status,
         attempts=len(attempts.assessments),
@@ -43,7 +44,7 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
 
 
 def _loss_gap(assessment: Assessment) -> float | None:
-    if assessment.log:
+    if assessment.log and not assessment.is_probed:
         of_the_log = assessment.log.curves.get("loss")
         return float(np.abs(np.expm1(of_the_log.difference.relative)).max()) if of_the_log else None
     if (loss := assessment.deviations.get("loss")) is None or not loss.observed.steps:
@@ -55,8 +56,8 @@ def bitwise_equal(baseline: CellAttempts, candidate: CellAttempts) -> bool | Non
     """Whether the stacks' losses and final weights are bitwise equal. None where that was not recorded."""
     if baseline.representative is None or candidate.representative is None:
         return None
-    old = baseline.representative.attempt
-    new = candidate.representative.attempt
+    old = baseline.representative.attempt.measured
+    new = candidate.representative.attempt.measured
     if not old.checksums or not new.checksums or "update" not in old.traces or "update" not in new.traces:
         return None
     same_masters = np.array_equal(old.traces["update"].values, new.traces["update"].values)
@@ -73,7 +74,8 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
     reference = references.reference(assessment.attempt.stack, assessment.reference_key)
     sentences += _about_signals(cell, assessment, reference)
     sentences += facts.get("assumed", [])
-    sentences += assessment.log.notes if assessment.log else []
+    sentences += assessment.notes
+    sentences += assessment.log.notes if assessment.log and not assessment.is_probed else []
     if facts.get("aborted_at_exit"):
         sentences.append(
             "The command aborted as it exited, which blocks only if the candidate alone always does. "
@@ -100,7 +102,9 @@ def _about_signals(cell: Cell, assessment: Assessment, reference: Attempt | None
     sentences = []
     if assessment.missing:
         sentences.append(f"Not recorded in full, so not compared in full: {listing(sorted(assessment.missing))}.")
-    sentences += [f"The {name} probe failed ({why})." for name, why in assessment.attempt.failed_probes.items()]
+    sentences += [
+        f"The {name} probe failed ({why})." for name, why in assessment.attempt.measured.failed_probes.items()
+    ]
     unused = reference.facts.get("unused", []) if reference else []
     if unused:
         sentences.append(

@@ -25,7 +25,8 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
     first_step = 0 if timed else _WARM_UP_STEPS  # a timed run does not record its warm-up
     steps = [list(run.series("step_time").values())[first_step:] for run in runs]
     step_s = _median([statistics.median(times) for times in steps if times])
-    speed = step_s and checked.facts["tokens_per_step"] / step_s
+    tokens = checked.facts.get("tokens_per_step")  # not known of a user's command
+    speed = tokens / step_s if tokens and step_s else None
     hardware = sorted({facts["hardware"] for run in runs for facts in run.rank_facts})
     slowest = Counter(
         max(run.rank_facts, key=lambda facts: facts.get("forward_time", 0))["rank"] for run in timed if run.rank_facts

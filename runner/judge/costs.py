@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from runner.formatting import listing
 from runner.judge import cost_counts, cost_figures
 from runner.judge.findings import Subject
-from runner.judge.outcomes import CellAttempts, Ruling
+from runner.judge.outcomes import CellAttempts, Ruling, with_findings
 from runner.judge.timing import TimingJudge, TimingResult
-from runner.judge.verdict import BLOCKING, Finding, Outcome
+from runner.judge.verdict import BLOCKING
 from runner.plan.cells import Cell
 from runner.store.attempt import Attempt
 
@@ -32,7 +32,7 @@ def add(
     ruling: Ruling, cell: Cell, sides: Mapping[str, CellAttempts], timer: TimingJudge | None, bands: Mapping[str, float]
 ) -> RulingWithCosts:
     """`sides` has the baseline's attempts, and the candidate's if there is one. `timer` is None without timing."""
-    if ruling.outcome in ("skipped", "incomplete") or not cell.scenario.trains:
+    if ruling.outcome in ("skipped", "incomplete") or not cell.takes_steps:
         return RulingWithCosts(ruling)
     usable = {side: _usable_attempts(attempts) for side, attempts in sides.items()}
     judged = usable.get("candidate", usable["baseline"])
@@ -43,15 +43,10 @@ def add(
         return RulingWithCosts(ruling, notes=notes)
     if "candidate" not in sides:
         timing = timer.alone(cell) if timer else TimingResult()
-        ruling = _with_findings(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
+        ruling = with_findings(ruling, timing.findings, timing.sometimes, timing.gap, "fail")
         return RulingWithCosts(ruling, timing, list(cost_counts.notes(judged[0], None)))
     baseline_is_wrong = sides["baseline"].wrong is not None
     return _against_the_baseline(ruling, cell, usable["baseline"][0], judged, baseline_is_wrong, timer, bands)
-
-
-def with_logged_costs(ruling: Ruling, findings: list[Finding]) -> Ruling:
-    """Adds the findings on what a command or a log says of its own speed and memory."""
-    return _with_findings(ruling, findings, sometimes=False, gap="", outcome="regression")
 
 
 def _against_the_baseline(
@@ -86,7 +81,7 @@ def _against_the_baseline(
     notes = [_UNTIMED] if timer and is_fixed else []
     notes += [*cost_counts.notes(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
     return RulingWithCosts(
-        _with_findings(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"),
+        with_findings(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"),
         timing,
         notes,
         confirmed=in_every_attempt and any(attempt.cold for attempt in candidates[1:]),
@@ -112,14 +107,4 @@ def _transport(attempt: Attempt) -> str:
 
 def _usable_attempts(attempts: CellAttempts) -> list[Attempt]:
     finished = [assessment for assessment in attempts.assessments if assessment.attempt.status == "ok"]
-    return [assessment.attempt for assessment in finished if assessment.usable]
-
-
-def _with_findings(ruling: Ruling, findings: list[Finding], sometimes: bool, gap: str, outcome: Outcome) -> Ruling:
-    """Findings about wrong results come before those about costs, unless only the costs block."""
-    findings = [finding.model_copy(update={"blocks": True}) for finding in findings]
-    if ruling.outcome in BLOCKING:
-        return replace(ruling, findings=[*ruling.findings, *findings])
-    if findings:
-        return Ruling("flaky" if sometimes else outcome, findings=[*findings, *ruling.findings])
-    return Ruling("incomplete", gap, ruling.findings) if gap else ruling
+    return [assessment.attempt.measured for assessment in finished if assessment.usable]

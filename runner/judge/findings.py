@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,13 +47,19 @@ class Subject:
 
 def in_order(findings: list[Finding]) -> list[Finding]:
     """The earliest first, and within a step the best explanation first."""
-    return sorted(findings, key=lambda finding: (finding.step, measures.precedence(finding.measure)))
+    return sorted(findings, key=_rank)
+
+
+def _rank(finding: Finding) -> tuple[int, int]:
+    """A few tensors without a gradient explain a norm that is a little off."""
+    explains_the_loss = finding.shape == "frozen" and finding.measure == "gradients"
+    return finding.step, measures.precedence("loss") - 1 if explains_the_loss else measures.precedence(finding.measure)
 
 
 def of_failure(subject: Subject, steps: int) -> Finding:
     """The finding for an attempt that crashed or hung, in a run of that many steps."""
     attempt = subject.attempt
-    steps_done = max(attempt.series("loss"), default=0)
+    steps_done = max(attempt.measured.series("loss"), default=0)
     when = _when_it_failed(steps_done, steps, attempt.facts.get("doing"))
     if attempt.status == "hang":
         summary = f"Hung {when}: {attempt.summary}."
@@ -77,6 +84,12 @@ def of_check(subject: Subject, name: str, check: Check) -> Finding:
     measure = measures.find_check(name, subject.attempt)
     summary = f"{measure.title} {first_few_names(list(check.broken))} at step {check.step}."
     return subject.finding(measure.signal, name, check.step, summary, tensors=list(check.broken[:WORST_TENSORS]))
+
+
+def of_extra_skips(subject: Subject, skipped: Collection[int], usual: Collection[int]) -> Finding:
+    """The finding for more fp16 overflows than the baseline has."""
+    summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
+    return subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)
 
 
 def first_few_names(names: list[str]) -> str:

@@ -13,6 +13,7 @@ from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series
 from runner.judge.logs.cell_series import CellSeries
 from runner.judge.outcomes import CellAttempts, Ruling
+from runner.judge.probed import between_stacks, gross_costs, setup
 from runner.judge.references import References, is_sound
 from runner.judge.timing import TimingJudge
 from runner.judge.untested import Coverage
@@ -123,6 +124,7 @@ class _Judge:
         """The outcome is reached without version numbers. Known issues and waivers are applied to it afterwards."""
         verdict = self._from_the_evidence(cell, candidate.label, sides)
         verdict = reruns.abort_at_exit(verdict, sides, self._references.repeats_of(cell))
+        verdict = self._with_gross_costs(verdict, cell, sides)
         versions = {"baseline": self._manifest.baseline.versions}
         if "candidate" in sides:
             versions["candidate"] = candidate.versions
@@ -136,12 +138,17 @@ class _Judge:
         baseline = sides["baseline"]
         candidate = sides.get("candidate")
         judged = candidate or baseline
-        result = costs.add(self._rule(cell, baseline, candidate), cell, sides, self._timer, self._criteria.bands)
+        ruling = between_stacks.add(self._rule(cell, baseline, candidate), self._plan, cell, baseline, candidate)
+        result = costs.add(ruling, cell, sides, self._timer, self._criteria.bands)
 
         series = self._logged_series(cell, baseline, candidate)
-        ruling = costs.with_logged_costs(result.ruling, series.cost_findings)
+        ruling = outcomes.with_findings(result.ruling, series.cost_findings)
 
         notes = [*cell_notes.notes(cell, judged, self._references), *result.notes, *series.notes]
+        shown = judged.representative
+        if self._plan.command and shown and shown.attempt.status == "ok":
+            usual = baseline.representative.attempt if candidate and baseline.representative else None
+            notes += between_stacks.notes(self._plan.command, shown, usual)
         if baseline.representative and (reused_from := baseline.representative.attempt.reused_from):
             notes.append(f"The baseline's result is reused from the run of {reused_from}, without its times.")
         return CellVerdict(
@@ -155,12 +162,24 @@ class _Judge:
             stacks={side: cell_notes.result(sides[side], cell, self._plan, self._evidence) for side in sides},
             bitwise_equal=cell_notes.bitwise_equal(baseline, candidate) if candidate else None,
             confirmed=result.confirmed or series.confirmed or judged.failed_again_when_spawned,
+            ran=setup.describe(shown.attempt.measured.facts["ran"]) if shown and shown.is_probed else "",
             ratios=result.timing.ratios,
             series=series.judged,
             unjudged_series=series.unjudged,
             timing_gap=result.timing.gap,
             pairs_wanted=result.timing.pairs_wanted,
         )
+
+    def _with_gross_costs(self, verdict: CellVerdict, cell: Cell, sides: _Sides) -> CellVerdict:
+        """Only for a command, and not between two stored runs, which cannot be run again."""
+        if self._plan.command is None or self._manifest.compared:
+            return verdict
+        runs = {
+            side: [found.attempt for found in sides[side].assessments if found.attempt.status == "ok"] for side in sides
+        }
+        repeats = [attempt for attempt in self._references.repeats_of(cell) if attempt.status == "ok"]
+        with_times = not verdict.ratios and not verdict.pairs_wanted and not self._plan.shares_gpus(cell.ranks)
+        return gross_costs.add(verdict, cell, runs, repeats, self._criteria.bands, with_times)
 
     def _logged_series(self, cell: Cell, baseline: CellAttempts, candidate: CellAttempts | None) -> CellSeries:
         """Nothing for a built-in cell. Times are not compared between two stored runs, or on a shared GPU."""

@@ -51,7 +51,7 @@ CHECKS: dict[str, Measure] = {
 }
 
 # The signals that the judge raises without a measure of that name.
-OTHER_SIGNALS = ("crash", "hang", "feature", "world_size", "resume")
+OTHER_SIGNALS = ("crash", "hang", "feature", "world_size", "resume", "setup", "data")
 OF_COSTS = ("collectives", "memory", "transport", "step_time", "bandwidth")
 _OF_MEASURES = [measure.signal for measure in (*MEASURES.values(), *CHECKS.values())]
 SIGNALS = tuple(dict.fromkeys([*_OF_MEASURES, *OTHER_SIGNALS, *OF_COSTS]))

@@ -6,17 +6,18 @@ baseline. docs/method.md has the table.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.formatting import listing
 from runner.judge import findings
-from runner.judge.assess import Assessment, Assessor
+from runner.judge.assess import Assessor
+from runner.judge.assessment import Assessment
 from runner.judge.deviation import compare, is_no_worse
 from runner.judge.findings import Subject
 from runner.judge.logs.curve import is_clearly_nearer
 from runner.judge.logs.non_finite import BORDERLINE_SKIPS
 from runner.judge.references import is_sound, skipped_steps
-from runner.judge.verdict import Finding, Outcome
+from runner.judge.verdict import BLOCKING, Finding, Outcome
 from runner.plan.cells import Cell
 
 CRASH_ON_BOTH = "It crashes or hangs on both stacks, and no known issue explains that."
@@ -120,6 +121,18 @@ def rule(cell: Cell, baseline: CellAttempts, candidate: CellAttempts, assessor: 
     return ruling
 
 
+def with_findings(
+    ruling: Ruling, found: list[Finding], sometimes: bool = False, gap: str = "", outcome: Outcome = "regression"
+) -> Ruling:
+    """Adds findings that block. They follow those about wrong results, and come first where only they block."""
+    found = [finding.model_copy(update={"blocks": True}) for finding in found]
+    if ruling.outcome in BLOCKING:
+        return replace(ruling, findings=[*ruling.findings, *found])
+    if found:
+        return Ruling("flaky" if sometimes else outcome, findings=[*found, *ruling.findings])
+    return Ruling("incomplete", gap, ruling.findings) if gap else ruling
+
+
 def _compare_references(cell: Cell, candidate: CellAttempts, assessor: Assessor) -> Assessment | None:
     assessment = candidate.representative
     if assessment is None or assessor.references.is_the_control(cell):
@@ -164,10 +177,14 @@ def _rule_on_attempts(
         lost_feature = subject.finding("feature", "feature", 1, summary)
         return Ruling("regression", findings=[*_blocking([lost_feature]), *all_findings])
 
-    if candidate.log and baseline.log:
-        new = _new_in_a_log(subject, candidate, baseline, assessor)
-    else:
-        new = [finding for finding in candidate.findings if not _baseline_has(finding, candidate, baseline)]
+    in_its_log = candidate.log.findings if candidate.log and baseline.log else []
+    new = [
+        finding
+        for finding in candidate.findings
+        if finding not in in_its_log and not _baseline_has(finding, candidate, baseline)
+    ]
+    if in_its_log:
+        new += _new_in_a_log(subject, candidate, baseline, assessor)
     new += _extra_skips(subject, baseline)
     if candidate.failure and baseline.failure and new in ([], [candidate.failure]):
         return Ruling("incomplete", CRASH_ON_BOTH, all_findings)
@@ -198,15 +215,15 @@ def _baseline_has(finding: Finding, candidate: Assessment, baseline: Assessment)
 
 def _new_in_a_log(subject: Subject, candidate: Assessment, baseline: Assessment, assessor: Assessor) -> list[Finding]:
     """A curve that is off on both stacks is excused if the two agree on it, or the candidate's is clearly nearer."""
-    old = {finding.measure: finding for finding in baseline.findings if finding.shape != "nan"}
-    if not old or not baseline.usable:
-        return list(candidate.findings)
-    between = assessor.of_a_log(subject, candidate.reference_key, baseline.attempt)
-    differing = {finding.measure for finding in between.findings}
     assert candidate.log is not None
     assert baseline.log is not None
+    old = {finding.measure: finding for finding in baseline.log.findings if finding.shape != "nan"}
+    if not old or not baseline.usable:
+        return list(candidate.log.findings)
+    between = assessor.of_a_log(subject, candidate.reference_key, baseline.attempt)
+    differing = {finding.measure for finding in between.findings}
     new = []
-    for finding in candidate.findings:
+    for finding in candidate.log.findings:
         name = finding.measure
         agrees = name not in differing and between.gap is None
         nearer = name in candidate.log.curves and name in baseline.log.curves
@@ -222,14 +239,13 @@ def _extra_skips(subject: Subject, baseline: Assessment) -> list[Finding]:
     usual = skipped_steps(subject.cell, baseline.attempt)
     if baseline.attempt.status != "ok" or len(skipped) <= len(usual) + BORDERLINE_SKIPS:
         return []
-    summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
-    return [subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)]
+    return [findings.of_extra_skips(subject, skipped, usual)]
 
 
 def _only_the_baseline_recorded(candidate: Assessment, baseline: Assessment) -> list[str]:
     if baseline.attempt.status != "ok":
         return []
-    if candidate.log:
+    if candidate.log or candidate.is_probed:
         return [name for name, points in candidate.missing.items() if points - baseline.missing.get(name, set())]
     missing = []
     for name in sorted(baseline.compared):

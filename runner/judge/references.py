@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,9 @@ from runner.judge.logs import non_finite
 from runner.judge.logs.coverage import COMPARED_LOGS
 from runner.judge.logs.repeats import Repeats
 from runner.judge.noise import Band
+from runner.judge.probed import bands as probe_bands
+from runner.judge.probed import records
+from runner.judge.probed.bands import ProbeBands
 from runner.plan.cells import Cell, Plan
 from runner.store.attempt import Attempt, Evidence
 
@@ -52,6 +55,7 @@ class MeasuredBands:
     by_measure: dict[str, Band]
     problem: str | None = None  # why there are none
     repeats: Repeats | None = None  # of a log, whose bands depend on both of the runs that are compared
+    of_probes: ProbeBands | None = None  # of a command's probes
     too_wide: str | None = None  # why they serve only if the user sets the band on the loss
     too_narrow: str | None = None  # why a value that is a little outside them may still be right
 
@@ -67,6 +71,8 @@ def is_sound(attempt: Attempt | None) -> bool:
     """Whether an attempt can serve as a reference: it finished, recorded enough, and is finite throughout."""
     if attempt is None or attempt.status != "ok":
         return False
+    if probed := records.of(attempt):  # which needs no log
+        return records.is_finite(probed) and ("loss" not in attempt.traces or non_finite.is_sound(attempt))
     if attempt.facts.get("logged"):
         return non_finite.is_sound(attempt)
     if not ({"loss", "update"} <= set(attempt.traces) or "initialised" in attempt.traces):
@@ -129,7 +135,7 @@ class References:
         if None in repeats or len(sound) < needed:
             return MeasuredBands({}, f"only {len(sound)} of the {key.kind}'s {self.repeats} repeats finished soundly")
         if is_a_log:
-            return self._bands_of_a_log(reference, sound)
+            return self._bands_of_a_command(reference, sound)
 
         bands = _bands_of_probes(reference, sound)
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
@@ -140,9 +146,24 @@ class References:
             return MeasuredBands(bands, too_narrow=f"the {key.kind}'s repeat in higher precision failed ({why})")
         return MeasuredBands(bands)
 
+    def _bands_of_a_command(self, reference: Attempt, repeats: list[Attempt]) -> MeasuredBands:
+        have_logs = all("loss" in run.traces for run in (reference, *repeats))
+        of_the_log = self._bands_of_a_log(reference, repeats) if have_logs else MeasuredBands({})
+        probed = [records.of(run) for run in (reference, *repeats)]
+        if None in probed:
+            return of_the_log
+        first, *others = filter(None, probed)
+        of_probes = probe_bands.measure(first, others)
+        # These repeats round differently on purpose, so it is for the probes to say whether the job is seeded.
+        return replace(of_the_log, of_probes=of_probes, too_wide=of_the_log.too_wide if of_probes.unseeded else None)
+
     def _bands_of_a_log(self, reference: Attempt, repeats: list[Attempt]) -> MeasuredBands:
         all_aborted = all(run.facts.get("aborted_at_exit") for run in (reference, *repeats))
-        if all_aborted and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked):
+        if (
+            all_aborted
+            and not records.of(reference)
+            and (self.steps_asked is None or reference.traces["loss"].steps[-1] < self.steps_asked)
+        ):
             return MeasuredBands({}, _MAY_STOP_SHORT)
         of_the_log = Repeats(reference, repeats)
         # The repeats that are given to `compare` may differ on purpose. Those of a command are the same command.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner.judge.assess import Assessment
+from runner.judge.assessment import Assessment
 from runner.judge.outcomes import CRASH_ON_BOTH, CellAttempts
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.store.attempt import Attempt
@@ -54,7 +54,7 @@ def abort_at_exit(cell: CellVerdict, sides: dict[str, CellAttempts], baseline_re
         stack="candidate",
         signal="crash",
         measure="crash",
-        step=max(last.series("loss")),
+        step=max(last.measured.series("loss"), default=1),
         summary=f"The command aborts as it exits, in {len(runs['candidate'])} runs in a row. The baseline never does.",
         attempt=last.folder,
         signature=ABORT_AT_EXIT,

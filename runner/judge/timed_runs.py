@@ -22,7 +22,9 @@ def is_timed_run(attempt_folder: str) -> bool:
 
 def all_attempts(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
     """All attempts at a cell's timed runs on one stack."""
-    return [attempt for number in _numbers(evidence, cell_id) for attempt in evidence.of(stack, task(cell_id, number))]
+    return [
+        attempt for number in _numbers(evidence, cell_id) for attempt in _attempts(evidence, stack, cell_id, number)
+    ]
 
 
 def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
@@ -30,7 +32,7 @@ def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attem
     by_number = {}
     for number in _numbers(evidence, cell_id):
         runs = [
-            [attempt for attempt in evidence.of(name, task(cell_id, number)) if attempt.status == "ok"]
+            [attempt for attempt in _attempts(evidence, name, cell_id, number) if attempt.status == "ok"]
             for name in ("baseline", stack)
         ]
         for of_baseline, of_stack in itertools.product(*runs):
@@ -38,6 +40,12 @@ def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attem
                 by_number[number] = of_baseline, of_stack
                 break
     return by_number
+
+
+def _attempts(evidence: Evidence, stack: str, cell_id: str, number: int) -> list[Attempt]:
+    """A command's times are among what its probes recorded, if they got to the end."""
+    attempts = evidence.of(stack, task(cell_id, number))
+    return [attempt.measured if attempt.measured.status == "ok" else attempt for attempt in attempts]
 
 
 def _place(attempt: Attempt) -> object:

@@ -101,6 +101,8 @@ class TimingJudge:
         for quantity in quantities:
             if not all(quantity.of(run) for run in runs):
                 return TimingResult(gap=f"{quantity.title} was not recorded in every timed run.")
+        if not quantities and not cell.scenario.trains:
+            return TimingResult(gap="The probes timed no step. The command must train for all the steps of timing.*.")
         if all(quantity.signal == "memory" for quantity in quantities):
             return TimingResult(gap="No timed step applied an update. Raise timing.warm_up.")
 

@@ -55,7 +55,7 @@ class Finding(Record):
     @property
     def relative(self) -> bool:
         """Whether it shows only beside the baseline. Any other needs just the stack and its own reference."""
-        return self.of_reference or self.signal in (*OF_COSTS, "feature", "applied")
+        return self.of_reference or self.signal in (*OF_COSTS, "feature", "applied", "setup", "data")
 
 
 class Costs(Record):
@@ -150,6 +150,7 @@ class CellVerdict(Record):
     stacks: dict[str, StackResult] = Field(default_factory=dict)  # "baseline" and "candidate"
     bitwise_equal: bool | None = None  # the two stacks' losses and final weights
     confirmed: bool = False  # it went wrong again in spawned processes
+    ran: str = ""  # what a command's probes saw it run, on the last stack. Empty where it rests on its logs alone
     ratios: list[Ratio] = Field(default_factory=list)
     series: list[SeriesResult] = Field(default_factory=list)  # of a command or a log, those that were judged
     unjudged_series: list[str] = Field(default_factory=list)  # the others, as the logs name them

@@ -13,12 +13,13 @@ from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
 from runner.plan import axes, rules, sizes
 from runner.plan.axes import AxisSet, Point
-from runner.plan.cell_config import builtin, overlay, reference_settings
+from runner.plan.cell_config import accelerate, builtin, overlay, reference_settings
 from runner.plan.cell_config.builtin import Sizes
 from runner.plan.cells import Cell
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
+from runner.protocol.templates import ACCELERATE_CONFIG
 
 _INACTIVE_CLIP_NORM = 1e6  # the clipping code still runs, but no gradient is this large
 _CONTROL_AXES: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
@@ -62,6 +63,10 @@ class CellMaker:
             reference_group=_reference_group(self.matrix.axis_set, point, autocast, global_batch),
             cannot_run=self._why_too_few_gpus(cell_sizes.ranks),
         )
+        if self.template and ACCELERATE_CONFIG in self.template.job.uses:
+            cell = cell.model_copy(
+                update={"accelerate_config": accelerate.for_cell(user_config, ds_config or {}, point)}
+            )
         if self.template:
             return self.template.as_command_cell(cell)
         if user_config and ds_config:

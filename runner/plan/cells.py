@@ -12,6 +12,7 @@ from runner.plan.axes import BUILT_IN, Value
 from runner.plan.models import Model
 from runner.protocol.placement import Device, Placement
 from runner.protocol.scenarios import SCENARIOS, Scenario
+from runner.protocol.task_specs import PHASED_STEPS
 
 
 class Cell(Record):
@@ -31,6 +32,7 @@ class Cell(Record):
         follows: The settings that its reference takes from the user's config, such as the optimizer.
         unfollowed: A feature of the user's config that plain PyTorch lacks. The cell is then its own control.
         shown: The axes that affect it, or None if all do. Only some axes reach a user's command.
+        accelerate_config: Its version of the user's accelerate config, where their command is given that.
     """
 
     id: str
@@ -46,6 +48,7 @@ class Cell(Record):
     follows: dict[str, Any] = Field(default_factory=dict)
     unfollowed: str | None = None
     shown: list[str] | None = None
+    accelerate_config: dict[str, Any] | None = None
 
     @field_validator("axes")
     @classmethod
@@ -77,6 +80,11 @@ class Cell(Record):
     def scenario(self) -> Scenario:
         """What it does with the model: train, resume, export and so on."""
         return SCENARIOS[str(self.axes["scenario"])]
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether it trains, and so has costs to compare."""
+        return self.scenario.trains or self.axes["scenario"] == "command"
 
     @property
     def shuffles(self) -> bool:
@@ -126,6 +134,11 @@ class TimingPlan(Record):
     warm_up: int
     message_bytes: list[int]
 
+    @property
+    def all_steps(self) -> int:
+        """Those that a timed run takes."""
+        return self.warm_up + self.steps + PHASED_STEPS
+
 
 class PlannedCommand(CommandSettings):
     """The user's command, with what planning found out about it.
@@ -134,11 +147,13 @@ class PlannedCommand(CommandSettings):
         folder: The working directory in which it was typed.
         uses: The placeholders in its templates.
         digest: A digest of its templates and of the files that it copies.
+        cut_short: Whether it is ended after the plan's `steps`. It is where the user has set those.
     """
 
     folder: str = ""
     uses: list[str] = Field(default_factory=list)
     digest: str = ""
+    cut_short: bool = False
 
 
 class LogComparison(Record):

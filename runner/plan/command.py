@@ -15,8 +15,9 @@ from runner import logs
 from runner.config.document import Document
 from runner.config.record import digest
 from runner.config.settings import CommandSettings, Settings
+from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from, nearest
-from runner.plan import axes, command_files
+from runner.plan import axes, command_files, command_launchers
 from runner.plan.axes import Axis, AxisSet, Point, Value
 from runner.plan.cells import Cell, PlannedCommand
 from runner.plan.matrix import check_size
@@ -24,7 +25,7 @@ from runner.protocol import templates
 
 _MAX_COPIED_BYTES = 1 << 30
 _LAUNCH_AXES = ("nodes", "procs_per_node", "scenario")
-_DS_CONFIG_AXES = (
+DS_CONFIG_AXES = (
     "zero_stage",
     "offload",
     "hpz",
@@ -35,7 +36,17 @@ _DS_CONFIG_AXES = (
     "ds_config",
 )
 _RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize")
-_CELL_PLACEHOLDERS = ("steps", "seed", "seq_len", "micro_batch", "global_batch", "max_grad_norm", "bf16", "fp16")
+_CELL_PLACEHOLDERS = (
+    "steps",
+    "resume_step",
+    "seed",
+    "seq_len",
+    "micro_batch",
+    "global_batch",
+    "max_grad_norm",
+    "bf16",
+    "fp16",
+)
 # How a command line or a config file turns half precision on, and how a Python script does.
 _HALF_BY_OPTION = re.compile(
     r"""--(bf16|fp16)(?=$|["']|\s+(?!false|no\b|0|\{\{)|=(?:true|1))|\b(bf16|fp16)["']?\s*:\s*true"""
@@ -67,7 +78,7 @@ class CommandTemplate:
         """The axes that can make a difference to the job."""
         used = {*self.job.uses, *_LAUNCH_AXES}
         if "ds_config" in used:
-            used.update(_DS_CONFIG_AXES)
+            used.update(DS_CONFIG_AXES)
         if "bf16" in used or "fp16" in used:
             used.add("precision")
         if "micro_batch" in used or "global_batch" in used:
@@ -80,7 +91,7 @@ class CommandTemplate:
         if not unused:
             return
         name = min(unused)
-        placeholder = _braced("ds_config" if name in _DS_CONFIG_AXES else name)
+        placeholder = _braced("ds_config" if name in DS_CONFIG_AXES else name)
         hint = f"Write {placeholder} in the command or in command.config"
         if name in self.custom_axes and (similar := nearest(name, list(axes.BUILT_IN))):
             hint += f", or rename it to {similar}"
@@ -123,20 +134,26 @@ class CommandTemplate:
         return f"command-{self.axis_set.label(point, names)}"
 
 
-def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | None:
+def read(
+    settings: Settings, matrix: Mapping[str, Any], configs: Collection[UserConfig], steps_are_set: bool
+) -> CommandTemplate | None:
     """Reads and checks `command=`. Returns None for a run of the built-in cells.
 
-    `matrix` holds the sweep's axes and the command line's. Raises UsageError if the command conflicts with another
-    setting, has an unknown placeholder, or copies files that are missing or too large.
+    `matrix` holds the sweep's axes and the command line's, and `configs` the files of `ds_config=`. Raises
+    UsageError if the command conflicts with another setting, has an unknown placeholder, or copies files that are
+    missing or too large.
     """
     command = settings.command
     _check_other_settings(settings, matrix)
     if command is None:
         return None
 
+    command = command_launchers.with_its_launcher(command)
+    as_typed = command
+    command = command_launchers.with_the_cells_configs(command, configs)
     custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.BUILT_IN}
     texts = _template_texts(command)
-    placeholders = [*axes.BUILT_IN, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK]
+    placeholders = [*axes.BUILT_IN, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK, templates.ACCELERATE_CONFIG]
     if command.config:
         placeholders.append("config")
     _check_axis_names(custom_axes, placeholders)
@@ -144,15 +161,26 @@ def read(settings: Settings, matrix: Mapping[str, Any]) -> CommandTemplate | Non
     uses = _used_placeholders(texts)
     if command.config and "config" not in uses:
         raise UsageError("command.config never reaches the job. Write {{config}} in the command.")
+    if templates.ACCELERATE_CONFIG in uses:
+        uses.add("ds_config")
+    if command.resume and "resume_step" not in uses:
+        raise UsageError(
+            "command.resume must continue from a checkpoint of the step {{resume_step}}, which is half of steps. Write "
+            "that in the command, as in --save_steps {{resume_step}}."
+        )
     _check_log_options(command)
 
     stamps = [
         (str(name), path.stat().st_size, path.stat().st_mtime_ns) for name, path in files_to_copy(command).items()
     ]
     job = PlannedCommand(
-        **command.model_dump(), folder=str(Path.cwd()), uses=sorted(uses), digest=digest([texts, stamps])
+        **command.model_dump(),
+        folder=str(Path.cwd()),
+        uses=sorted(uses),
+        digest=digest([texts, stamps]),
+        cut_short=steps_are_set,
     )
-    return CommandTemplate(job, custom_axes, _half_precision(command, texts.values()))
+    return CommandTemplate(job, custom_axes, _half_precision(as_typed, texts.values()))
 
 
 def _check_other_settings(settings: Settings, matrix: Mapping[str, Any]) -> None:
@@ -164,8 +192,9 @@ def _check_other_settings(settings: Settings, matrix: Mapping[str, Any]) -> None
         return
     if scenarios != ["command"]:
         raise UsageError("A run with command= has no other scenario. Leave matrix.scenario out, or use another sweep.")
-    if settings.timing.enabled:
-        raise UsageError("Your own command cannot be timed. Set timing.enabled=false.")
+    if not settings.command.probes and (settings.timing.enabled or settings.command.resume):
+        setting = "command.resume" if settings.command.resume else "timing.enabled"
+        raise UsageError(f"{setting} needs the probes. Leave out that, or command.probes=false.")
     if settings.data:
         raise UsageError("data= never reaches your own command, which reads its own. Leave it out.")
 
@@ -177,6 +206,8 @@ def _template_texts(command: CommandSettings) -> dict[str, str]:
         "command.prepare": command.prepare or "",
         "command.metrics": command.metrics or "",
     }
+    if command.resume:
+        texts["command.resume"] = command.resume
     if command.config:
         texts[command.config] = Document.load(Path(command.config).expanduser()).text
     return texts
@@ -199,13 +230,9 @@ def _half_precision(command: CommandSettings, texts: Iterable[str]) -> str | Non
         elif path.suffix in (".sh", ".yaml", ".yml", ".json"):
             searches.append((_HALF_BY_OPTION, command_files.read_text(path)))
     for pattern, text in searches:
-        if match := pattern.search(_without_comments(text)):
+        if match := pattern.search(command_files.without_comments(text)):
             return "".join(match.groups("")).lower()
     return None
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r"(?m)(^|\s)#.*", "", text)
 
 
 def files_to_copy(command: CommandSettings) -> dict[Path, Path]:
@@ -255,7 +282,7 @@ def _used_placeholders(texts: Mapping[str, str]) -> set[str]:
     used: set[str] = set()
     for where, text in texts.items():
         if where != "command.metrics":
-            used.update(templates.names(_without_comments(text)))
+            used.update(templates.names(command_files.without_comments(text)))
     return used
 
 

@@ -25,7 +25,7 @@ _BEFORE_AN_OUTPUT = re.compile(r">|tee|-o|(?:[-\w.]*[-_.])?(?:out|output|log|log
 def input_files(command: CommandSettings) -> list[Path]:
     """Lists the files that the command names, and those that its shell scripts and configs name."""
     paths: dict[Path, None] = {}  # an ordered set
-    unsearched_texts = [command.run, command.prepare or ""]
+    unsearched_texts = [command.run, command.prepare or "", command.resume or ""]
     if command.config:
         unsearched_texts.append(read_text(Path(command.config).expanduser()))
     metrics = Path(command.metrics).absolute() if command.metrics else None
@@ -70,6 +70,11 @@ def read_text(path: Path) -> str:
     if not os.access(path, os.R_OK) or path.stat().st_size > _MAX_READ_BYTES:
         return ""
     return path.read_text(encoding="utf-8", errors="replace")
+
+
+def without_comments(text: str) -> str:
+    """Removes those of a shell script, a Python script or YAML."""
+    return re.sub(r"(?m)(^|\s)#.*", "", text)
 
 
 def _files_named_in(text: str) -> Iterator[Path]:

@@ -15,13 +15,14 @@ from runner.config.site import Site
 from runner.dsconfig import reader
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import axes, command, devices, models, overrides, packages, planner, sides
+from runner.plan import axes, command, command_launchers, devices, models, overrides, packages, planner, sides
 from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
 from runner.plan.command import CommandTemplate
 from runner.plan.dataset import data_file
 from runner.plan.matrix import Matrix
 from runner.plan.sides import Side
+from runner.protocol import templates
 
 _DEFAULT_SWEEP = "smoke"
 _ADAPTER_PACKAGES = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
@@ -72,12 +73,15 @@ def read(
     if needs_cells and _needs_default_sweep(settings, parsed):
         parsed.groups["sweep"] = _DEFAULT_SWEEP
         settings = _compose_settings(parsed, composer)
+    steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
+    named_matrix = {} if settings.only else settings.matrix | parsed.matrix
     if callable(gpus):
         gpus = gpus(settings) if devices.needs_gpu_count(settings) else 0
 
     all_sides = sides.parse(_side_keys(sides.BASELINE, settings, composer), _side_keys("candidate", settings, composer))
+    settings = _with_the_commands_own_config(settings, named_matrix)
     configs, candidate_configs = _read_ds_configs(settings, all_sides)
-    template = command.read(settings, {} if settings.only else settings.matrix | parsed.matrix)
+    template = command.read(settings, named_matrix, configs.values(), steps_are_set)
     if template:
         configs = _with_script_precision(configs, template)
         candidate_configs = _with_script_precision(candidate_configs, template)
@@ -149,6 +153,17 @@ def _no_cells_error(settings: Settings, composer: ConfigComposer) -> UsageError:
         return UsageError(f"{composer.path('sweep', settings.sweep)} names no axis. Give it a matrix.")
     names = ", ".join(composer.names("sweep"))
     return UsageError(f"No sweep was named. Add +sweep=NAME (one of: {names}), or give axes with matrix.AXIS=.")
+
+
+def _with_the_commands_own_config(settings: Settings, named_matrix: dict[str, Any]) -> Settings:
+    """Takes the YAML of `accelerate launch` as `ds_config=`, where an axis could reach the job in no other way."""
+    has_a_config = settings.ds_config or "ds_config" in settings.baseline
+    if settings.command is None or has_a_config or named_matrix.keys().isdisjoint(command.DS_CONFIG_AXES):
+        return settings
+    path = command_launchers.named_accelerate_config(settings.command)
+    if path is None or "ds_config" in templates.names(settings.command.run):
+        return settings
+    return settings.model_copy(update={"ds_config": [path]})
 
 
 def _with_script_precision(configs: dict[str, UserConfig], template: CommandTemplate) -> dict[str, UserConfig]:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+# Each begins the name of a hash of a user's batches. The name of the model's input follows.
+INTEGER_INPUT = "integer_input."
+FLOAT_INPUT = "float_input."
+
 
 @dataclass(frozen=True)
 class Measure:

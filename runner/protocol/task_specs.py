@@ -8,6 +8,7 @@ from typing import Any
 # The last steps of a timed run, in which forward, backward and optimizer are timed apart. That costs synchronisation,
 # so they do not count towards the step time.
 PHASED_STEPS = 3
+COMMAND_PHASES = (2, 4)  # in which a user's job trains, and resumes. Phase 1 prepares, and phase 3 reads the results
 _CAUSAL_LM = "causal_lm"  # a module of worker/objectives/
 
 
@@ -96,3 +97,9 @@ class CommandSpec:
     values: dict[str, str]  # of the placeholders that the plan knows
     precision: str
     weights: str | None = None
+    accelerate_config: dict[str, Any] | None = None  # the user's, with the cell's settings
+    resume: str | None = None  # the command of a fourth phase
+    probes: bool = True
+    last_step: int | None = None  # the job is ended after it
+    noise_seed: int = 0  # above 0, it is a repeat that is made to round differently
+    timed_steps: int = 0  # above 0, it is a timed run

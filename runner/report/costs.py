@@ -11,6 +11,9 @@ from runner.judge.verdict import CellVerdict, Costs, Ratio
 from runner.plan import axes
 from runner.store.manifest import Manifest
 
+_UNTIMED = "Times and peaks are from the run with probes, and are not judged."
+_UNTIMED_COMMAND = "Times and peaks are from the run with probes. Only a gross change of them blocks."
+
 
 @dataclass(frozen=True)
 class Table:
@@ -96,7 +99,7 @@ def cell_table(cell: CellVerdict) -> Table:
         if set(values) != {"-"}:
             rows.append([title, *values])
     header = ["", *(side.capitalize() for side in cell.stacks)]
-    note = "" if _was_timed(cell) else "Times and peaks are from the run with probes, and are not judged."
+    note = "" if _was_timed(cell) else _UNTIMED_COMMAND if cell.ran else _UNTIMED
     return Table("Costs", header, rows, note)
 
 

@@ -24,12 +24,12 @@ _LOGGED_SERIES = {
 _MAIN_AXES = ("model", "zero_stage", "offload", "nodes", "precision", "grad_accum", "driver", "scenario")
 
 
-def sentence(manifest: Manifest, evidence: Evidence) -> str:
+def sentence(manifest: Manifest, evidence: Evidence, cells: list[CellVerdict]) -> str:
     """Says in one sentence which cells ran, on what hardware, and with which probes."""
     plan = manifest.plan
     if plan.logs:
         return f"Scope: two logs, on {_curves_in_both_logs(manifest, evidence)}. Logs only, with no probes."
-    probes = "on its logs only" if plan.command else _describe_probes(manifest, evidence)
+    probes = _describe_probes_of_a_command(cells) if plan.command else _describe_probes(manifest, evidence)
     return f"Scope: {_describe_cells(manifest)}, on {_describe_hardware(manifest, evidence)}, {probes}."
 
 
@@ -64,10 +64,15 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
         )
     if manifest.plan.is_built_in:
         sentences += _gaps_in_settings(manifest, verdict)
-    else:
-        sentences += logged_series.what_a_pass_would_miss(verdict.cells)
-        sentences += logged_series.costs_not_judged(verdict.cells)
-        sentences.append("Nothing but what the job logs: no single tensor, and no run of plain PyTorch.")
+        return sentences
+    with_logs_only = [cell for cell in verdict.cells if not cell.ran]
+    if len(with_logs_only) < len(verdict.cells):
+        sentences += _gaps_of_a_command(manifest)
+    if with_logs_only:
+        sentences += logged_series.what_a_pass_would_miss(with_logs_only)
+        sentences += logged_series.costs_not_judged(with_logs_only)
+        where = "" if with_logs_only == verdict.cells else ", in the cells without probes"
+        sentences.append(f"Nothing but what the job logs{where}: no single tensor, and no run of plain PyTorch.")
     return sentences
 
 
@@ -111,6 +116,23 @@ def _describe_probes(manifest: Manifest, evidence: Evidence) -> str:
     if not failed_probes:
         return "with full probes"
     return f"with full probes, except for {listing(sorted(failed_probes))} in {count(len(affected_cells), 'cell')}"
+
+
+def _describe_probes_of_a_command(cells: list[CellVerdict]) -> str:
+    ran = list(dict.fromkeys(cell.ran for cell in cells if cell.ran))
+    if not ran:
+        return "on its logs only"
+    unprobed = {cell.id for cell in cells if not cell.ran and cell.tested}
+    text = f"with probes, but on its logs only in {count(len(unprobed), 'cell')}" if unprobed else "with probes"
+    return f"{text}. It ran {ran[0]}" if len(ran) == 1 else text
+
+
+def _gaps_of_a_command(manifest: Manifest) -> Iterator[str]:
+    yield "No run of plain PyTorch, so no fault that the baseline has too."
+    if not manifest.plan.timed:
+        yield "No change of speed or memory but a gross one; timing.enabled=true judges finer ones."
+    if manifest.plan.command and not manifest.plan.command.resume:
+        yield "No resume; command.resume= adds one."
 
 
 def _gaps_in_cells(verdict: Verdict) -> Iterator[str]:

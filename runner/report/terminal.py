@@ -44,7 +44,7 @@ def _headline(manifest: Manifest, verdict: Verdict, evidence: Evidence, candidat
         "",
         Text.assemble((answer, _STYLES[answer]), ": ", subject),
         Text(wording.tally(wording.cells_of(verdict, candidate))),
-        Text(scope.sentence(manifest, evidence)),
+        Text(scope.sentence(manifest, evidence, wording.cells_of(verdict, candidate))),
     ]
 
 

@@ -120,7 +120,7 @@ def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Ta
         paired = timed_runs.pairs(evidence, candidate, judged.id)
         for number in sorted(set(range(1, judged.pairs_wanted + 1)) - set(paired)):
             for stack in (manifest.baseline.name, candidate):
-                requests[stack, judged.id, number] = built_in.timed(stack, manifest.plan, cells[judged.id], number)
+                requests[stack, judged.id, number] = workloads.of(manifest.plan).timed(stack, cells[judged.id], number)
     return list(requests.values())
 
 
@@ -132,10 +132,8 @@ def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) ->
     requests = []
     for cell in manifest.plan.runnable():
         for number in range(1, count + 1):
-            if cell.scenario.trains and not evidence.first_ended(
-                manifest.baseline.name, timed_runs.task(cell.id, number)
-            ):
-                requests += [built_in.timed(stack.name, manifest.plan, cell, number) for stack in manifest.stacks]
+            if cell.takes_steps and not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
+                requests += [workloads.of(manifest.plan).timed(stack.name, cell, number) for stack in manifest.stacks]
     return requests
 
 

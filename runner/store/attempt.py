@@ -88,6 +88,12 @@ class Attempt:
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
     had_failed: bool = False  # its records are damaged, except for its result, which is a crash or a hang
+    probed: Attempt | None = None  # what the probes saw inside a user's command. The traces here are then of its log
+
+    @property
+    def measured(self) -> Attempt:
+        """The part of it that holds what the probes recorded, if they did."""
+        return self.probed or self
 
     @property
     def folder(self) -> str:

@@ -13,7 +13,7 @@ from runner.protocol.files import has_entry
 from runner.protocol.input_facts import is_whole
 from runner.protocol.layout import RESULT_FILE, phase_folder, records_file
 from runner.protocol.messages import Result, Status
-from runner.store import formats, merging
+from runner.store import formats, merging, probed
 from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import AttemptId, AttemptSpec, RunFolder
 from runner.store.job_exit import JobExit
@@ -65,7 +65,8 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
         how_it_ended = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
         attempt = replace(attempt, cold=attempt_spec.cold, note=attempt_spec.note, job=attempt_spec.job, **how_it_ended)
         for phase, ranks in enumerate(attempt_spec.ranks, start=1):
-            attempt = _with_phase(attempt, _records(phase_folder(folder, phase), attempt_spec.token, ranks), ranks)
+            records = _records(phase_folder(folder, phase), attempt_spec.token, ranks)
+            attempt = _with_probes(_with_phase(attempt, records, ranks), records)
         if attempt_spec.reused_from:  # another day's times say nothing of today's
             traces = {name: trace for name, trace in attempt.traces.items() if not name.endswith("_time")}
             attempt = replace(attempt, traces=traces, reused_from=attempt_spec.reused_from)
@@ -106,6 +107,28 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
     if attempt.status == "ok" and len(records["end"]) != ranks:
         return replace(attempt, status="lost", summary="a rank's records are missing or cut short")
     return attempt
+
+
+def _with_probes(attempt: Attempt, records: Records) -> Attempt:
+    """Adds what the processes of a user's command recorded. Its status is `lost` if they did not record to the end."""
+    notes = {kind: value for record in records["probe_notes"] for kind, value in record["notes"].items()}
+    if notes:
+        attempt = replace(attempt, facts=attempt.facts | {"probe_notes": notes})
+    resumes = any(process["resumed"] for process in records["probed"])
+    if not records["probed"] or (resumes and attempt.probed is None):
+        return attempt
+    training = probed.first_training(records["probed"])
+    inside = attempt.probed or replace(attempt, facts={}, traces={}, checks={}, rank_facts=())
+    inside = _with_phase(inside, training.records, training.ranks)
+    if not resumes:
+        final = {
+            name: sums for record in training.records["final_weights"] for name, sums in record["checksums"].items()
+        }
+        more = {"final_weights": final, "other_trainings": training.others, "has_copies": training.has_copies}
+        inside = replace(inside, facts=inside.facts | more)
+    if inside.status == "worker_fault":
+        attempt = replace(attempt, status=inside.status, summary=inside.summary)
+    return replace(attempt, probed=inside)
 
 
 def _result(folder: Path, attempt_spec: AttemptSpec) -> Result:

@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.parquet
 
 from runner.protocol.version import FORMAT
-from runner.store.attempt import Evidence, Trace
+from runner.store.attempt import Attempt, Evidence, Trace
 
 COLUMNS = ["stack", "task", "attempt", "status", "measure", "step", "tensor", "value"]
 _NUMBERS = {"attempt": pyarrow.int64(), "step": pyarrow.int64(), "value": pyarrow.float64()}
@@ -43,7 +43,7 @@ def _table(evidence: Evidence) -> pyarrow.Table | None:
         (attempt, measure, trace)
         for attempts in evidence.attempts.values()
         for attempt in attempts
-        for measure, trace in attempt.traces.items()
+        for measure, trace in _traces_of(attempt).items()
     ]
     if not blocks:
         return None
@@ -60,6 +60,12 @@ def _table(evidence: Evidence) -> pyarrow.Table | None:
         "value": np.concatenate([trace.sizes.ravel() for trace in traces]),
     }
     return pyarrow.table(columns, _SCHEMA)
+
+
+def _traces_of(attempt: Attempt) -> dict[str, Trace]:
+    """A command has those of its log, and those of its probes."""
+    of_probes = attempt.probed.traces if attempt.probed else {}
+    return attempt.traces | {f"probed_{measure}": trace for measure, trace in of_probes.items()}
 
 
 def _in_runs(values: np.ndarray, lengths: list[int]) -> np.ndarray:

@@ -15,7 +15,7 @@ Record = dict[str, Any]
 Records = dict[str, list[Record]]  # by kind, from every rank
 
 # How the ranks' values become one. `mean` and `squares` need a value from every rank.
-_RULES = ("mean", "squares", "same", "most")
+_RULES = ("mean", "squares", "same", "most", "sum")
 _RANKS_AGREE_WITHIN = 1e-6
 
 
@@ -111,6 +111,8 @@ def _scalar_trace(points: Array, rule: str, ranks: int) -> tuple[Trace, int | No
     with np.errstate(invalid="ignore"):  # each of these passes NaN on
         if rule == "mean":
             values = np.add.reduceat(parts, starts) / ranks
+        elif rule == "sum":
+            values = np.add.reduceat(parts, starts)
         elif rule == "squares":
             values = np.sqrt(np.add.reduceat(parts, starts))
         else:

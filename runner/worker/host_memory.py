@@ -40,8 +40,18 @@ def in_use() -> int | None:
 
 def resident() -> MemoryUse:
     """The resident set size."""
-    sizes = dict(re.findall(r"^(VmRSS|VmHWM):\s*(\d+) kB", Path("/proc/self/status").read_text(), re.MULTILINE))
-    return MemoryUse(1024 * int(sizes["VmRSS"]), 1024 * int(sizes.get("VmHWM", sizes["VmRSS"])))
+    sizes = _status()
+    return MemoryUse(sizes["VmRSS"], sizes.get("VmHWM", sizes["VmRSS"]))
+
+
+def private_peak() -> int:
+    """The peak resident size, without the libraries and data sets that are mapped from files."""
+    return resident().peak - _status().get("RssFile", 0)
+
+
+def _status() -> dict[str, int]:
+    sizes = re.findall(r"^(\w+):\s*(\d+) kB", Path("/proc/self/status").read_text(), re.MULTILINE)
+    return {name: 1024 * int(size) for name, size in sizes}
 
 
 @functools.cache

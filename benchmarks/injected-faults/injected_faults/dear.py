@@ -10,7 +10,7 @@ import torch
 from injected_faults.hooks import after_step, on_engine
 
 
-def _slow_down(engine: Any, share: float, every: int) -> None:
+def slow_down(engine: Any, share: float, every: int) -> None:
     """Spins after a step, for a share of the time since the last spin. The first step's time holds the loading."""
     step, since = engine.step, [0.0]
 
@@ -28,12 +28,12 @@ def _slow_down(engine: Any, share: float, every: int) -> None:
 
 @on_engine
 def ten_percent_slower(engine: Any) -> None:
-    _slow_down(engine, 0.1, every=1)
+    slow_down(engine, 0.1, every=1)
 
 
 @on_engine
 def a_stall_every_fifth_step(engine: Any) -> None:
-    _slow_down(engine, 0.3, every=5)
+    slow_down(engine, 0.3, every=5)
 
 
 @after_step

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from runner.judge import measures
-from runner.judge.assess import Assessment, Assessor
+from runner.judge.assess import Assessor
+from runner.judge.assessment import Assessment
 from runner.judge.outcomes import CellAttempts
-from runner.judge.verdict import CellVerdict
+from runner.judge.verdict import CellVerdict, Finding
 from runner.plan.cells import Cell
 from runner.report import wording
 from runner.report.costs import Table
@@ -46,13 +47,18 @@ def for_cell(
         attempts = CellAttempts([assessor.of_cell(cell, attempt) for attempt in evidence.of(stack, cell.id)])
         if attempts.representative:
             assessments[side] = attempts.representative
-    if any(assessment.attempt.facts.get("logged") for assessment in assessments.values()):
+    is_logged = any(assessment.attempt.facts.get("logged") for assessment in assessments.values())
+    lead = cell_verdict.lead
+    leads_with_its_log = any(
+        assessment.log and lead and _is_among(lead, assessment.log.findings) for assessment in assessments.values()
+    )
+    if is_logged and (leads_with_its_log or not cell_verdict.ran):
         all_charts = [log_charts.draw(curve) for curve in _logged_curves(cell_verdict, assessments)]
     else:
         all_curves = [_curves(name, cell_verdict, assessments) for name in _measures_to_draw(cell_verdict, assessments)]
         all_charts = [charts.curves(curves) for curves in all_curves if curves.observed]
     configs = {
-        side: json.loads(assessment.attempt.facts.get("effective_config", "{}"))
+        side: json.loads(assessment.attempt.measured.facts.get("effective_config", "{}"))
         for side, assessment in assessments.items()
     }
     return Details(
@@ -64,11 +70,16 @@ def for_cell(
     )
 
 
+def _is_among(finding: Finding, others: list[Finding]) -> bool:
+    """The verdict's copy of a finding may have had a sentence added."""
+    return any(finding.summary.startswith(other.summary) for other in others)
+
+
 def _measures_to_draw(cell_verdict: CellVerdict, assessments: dict[str, Assessment]) -> list[str]:
     names = []
     if cell_verdict.lead and measures.find(cell_verdict.lead.measure):
         names.append(cell_verdict.lead.measure)
-    all_report_a_norm = all("grad_norm" in assessment.attempt.traces for assessment in assessments.values())
+    all_report_a_norm = all("grad_norm" in assessment.attempt.measured.traces for assessment in assessments.values())
     names += ["loss", "grad_norm" if all_report_a_norm else "measured_grad_norm"]
     return list(dict.fromkeys(names))
 
@@ -77,9 +88,9 @@ def _curves(name: str, cell_verdict: CellVerdict, assessments: dict[str, Assessm
     observed = {}
     deviations = {}
     for side, assessment in assessments.items():
-        trace = assessment.attempt.traces.get(name)
+        trace = assessment.attempt.measured.traces.get(name)
         if trace and trace.tensors == SCALAR:
-            observed[side] = assessment.attempt.series(name)
+            observed[side] = assessment.attempt.measured.series(name)
             if name in assessment.deviations:
                 deviations[side] = assessment.deviations[name]
     first_bad = _first_bad_step(name, cell_verdict)

@@ -33,6 +33,10 @@ class Workload(ABC):
         """The task of a reference if `repeat` is 0, or else of that repeat of it. The report shows the `note`."""
 
     @abstractmethod
+    def timed(self, stack: str, cell: Cell, number: int) -> TaskRequest:
+        """The task that times a cell's steps, as its part of the pair with that number."""
+
+    @abstractmethod
     def unfollowed(self, cell: Cell) -> str | None:
         """What keeps plain PyTorch from being this cell's reference, if anything does."""
 

@@ -12,7 +12,7 @@ from runner.judge.references import WIDER_REPEAT, ReferenceKey
 from runner.plan import axes, models
 from runner.plan.cell_config import builtin
 from runner.plan.cells import Cell, Plan
-from runner.protocol.task_specs import PHASED_STEPS, BatchesSpec, TrainingSpec
+from runner.protocol.task_specs import BatchesSpec, TrainingSpec
 from runner.scheduler import task_requests
 from runner.scheduler.task_requests import TaskRequest
 from runner.scheduler.workloads.base import Workload
@@ -72,6 +72,24 @@ class BuiltInTraining(Workload):
             return TaskRequest(stack, task, "training", spec, control.nodes, (control.procs_per_node,), note=note)
         return TaskRequest(stack, task, "training", _one_process_spec(self.plan, control, members, key, repeat))
 
+    def timed(self, stack: str, cell: Cell, number: int) -> TaskRequest:
+        plan = self.plan
+        assert plan.timed is not None
+        scenario = cell.scenario.timed_as
+        cell = plan.cell_on_stack(stack, cell)
+        spec = _training(
+            plan,
+            cell,
+            scenario=scenario,
+            resume_from="step",
+            steps=plan.timed.all_steps,
+            timed_steps=plan.timed.steps,
+            message_bytes=plan.timed.message_bytes if scenario == "network" else [],
+            probes=False,
+        )
+        name = timed_runs.task(cell.id, number)
+        return TaskRequest(stack, name, "training", spec, cell.nodes, (cell.procs_per_node,), pair=number)
+
     def unfollowed(self, cell: Cell) -> str | None:
         return cell.unfollowed
 
@@ -89,25 +107,6 @@ class BuiltInTraining(Workload):
 
     def source_digests(self) -> dict[str, str]:
         return {}
-
-
-def timed(stack: str, plan: Plan, cell: Cell, number: int) -> TaskRequest:
-    """Times a cell's steps, as its part of the pair with that number."""
-    assert plan.timed is not None
-    scenario = cell.scenario.timed_as
-    cell = plan.cell_on_stack(stack, cell)
-    spec = _training(
-        plan,
-        cell,
-        scenario=scenario,
-        resume_from="step",
-        steps=plan.timed.warm_up + plan.timed.steps + PHASED_STEPS,
-        timed_steps=plan.timed.steps,
-        message_bytes=plan.timed.message_bytes if scenario == "network" else [],
-        probes=False,
-    )
-    name = timed_runs.task(cell.id, number)
-    return TaskRequest(stack, name, "training", spec, cell.nodes, (cell.procs_per_node,), pair=number)
 
 
 def _ranks_in_each_phase(cell: Cell) -> tuple[int, ...]:

@@ -105,4 +105,4 @@ def _observer(context: Context, spec: TrainingSpec) -> TrainingObserver:
     if spec.timed_steps:
         return StepTimer(context, spec.steps, spec.timed_steps)
     measures_costs = context.phase == 1 and spec.driver != "reference"
-    return ProbeRunner(context, ProbeConfig(spec.steps, spec.probes, measures_costs))
+    return ProbeRunner(context, ProbeConfig(spec.steps, spec.probes, spec.steps if measures_costs else 0))

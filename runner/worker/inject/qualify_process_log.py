@@ -1,6 +1,6 @@
 """Notes which Python a process of the user's command is, what it imports, and whether it ends in an exception.
 
-It changes nothing that the process computes. Each note is written at once, since the process may be killed.
+It also starts the import hook, if probes were asked for. Each note is written at once, since the process may be killed.
 It may run in any Python that the command starts, so it imports nothing of the worker.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
 import json
 import os
 import sys
@@ -75,6 +76,8 @@ def _start() -> None:
     atexit.register(log.on_exit)
     if earlier:
         sys.addaudithook(log.on_audit_event)
+    if "QUALIFY_PROBES" in os.environ:
+        importlib.import_module("qualify_import_hook")
 
 
 if __name__ == "qualify_process_log" and LOG_VARIABLE in os.environ:

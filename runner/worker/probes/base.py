@@ -18,9 +18,10 @@ Fingerprints = dict[str, list[float]]  # by tensor name
 class ProbeConfig:
     """All that the probes need to know of a training run."""
 
-    steps: int
+    last_step: int | None  # None where a user's job decides that
     enabled: bool = True  # if false, only the probes that cannot affect a step run
-    measures_costs: bool = True  # false in the reference, whose memory and collectives are compared with nothing
+    steps_with_costs: int = 0  # the first so many have their memory and collectives counted. None has, in a reference
+    checks_files: bool = False  # the job saves what it likes, and that is checked afterwards
 
 
 class Probe:
@@ -49,12 +50,15 @@ class Probe:
         """Fires before the first forward pass of each optimizer step."""
 
     def before_update(self) -> None:
-        """Fires once a step's gradients are complete, before anything clips or applies them."""
+        """Fires once a step's gradients are complete, before they are applied.
+
+        They are not clipped yet, except in a user's job without DeepSpeed, which clips them itself.
+        """
 
     def on_step_end(self, step: int, applied: bool) -> None:
         """Fires after each optimizer step, counted from 1. `applied` is false where fp16 overflowed and skipped it."""
 
-    def on_finish(self) -> None:
+    def on_finish(self, step: int) -> None:
         """Fires after the last step, when a probe may use means that would have disturbed the training."""
 
     def before_resume(self) -> None:

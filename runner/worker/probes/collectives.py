@@ -34,11 +34,11 @@ class CollectivesProbe(Probe):
     order = 10
 
     def on_step_begin(self) -> None:
-        if self.config.measures_costs:
+        if self.config.steps_with_costs:
             _counter().reset()
 
     def on_step_end(self, step: int, applied: bool) -> None:
-        if not self.config.measures_costs:
+        if step > self.config.steps_with_costs:
             return
         counter = _counter()
         counts: dict[str, float] = {"collectives": counter.calls.total(), "collective_bytes": counter.bytes}

@@ -17,7 +17,7 @@ class LiveWeightsProbe(Probe):
     order = 70
     always_runs = True
 
-    def on_finish(self) -> None:
+    def on_finish(self, step: int) -> None:
         checksums = {}
         stale = []
         for (name, parameter), master in zip(self.state.parameters(), self.state.masters(), strict=True):
@@ -26,8 +26,8 @@ class LiveWeightsProbe(Probe):
             if _lags_its_master(live, master):
                 stale.append(name)
             self.context.recorder.alive()
-        self.context.recorder.write("checksums", step=self.config.steps, tensors=checksums)
-        self.record_check("live_weights", self.config.steps, stale)
+        self.context.recorder.write("checksums", step=step, tensors=checksums)
+        self.record_check("live_weights", step, stale)
 
 
 class TiedWeightsProbe(Probe):
@@ -37,12 +37,13 @@ class TiedWeightsProbe(Probe):
     order = 80
     always_runs = True
 
-    def on_finish(self) -> None:
-        self.record_check("tied", self.config.steps, self._untied_names())
+    def on_finish(self, step: int) -> None:
+        self.record_check("tied", step, self._untied_names())
 
     def _untied_names(self) -> list[str]:
         model = self.state.model
-        if not getattr(model.config, "tie_word_embeddings", False):
+        ties = getattr(getattr(model, "config", None), "tie_word_embeddings", False)
+        if not ties or not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
             return []
         inputs = model.get_input_embeddings().weight
         outputs = model.get_output_embeddings().weight

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 
@@ -57,13 +58,19 @@ class GradientsProbe(Probe):
             gradient = self.state.gradient(parameter)
             has_gradients |= gradient is not None
             if self.context.owns(index):
-                fingerprints[name] = fingerprint(torch.zeros(1) if gradient is None else gradient)
+                fingerprints[name] = self._describe(torch.zeros(1) if gradient is None else gradient)
             self.context.recorder.alive()
         squares = sum(norm**2 for norm, *_ in fingerprints.values())
         if self.state.shards_gradients:
             self._shards_add_up = self._shards_agree_with(squares)
         self._fingerprints = fingerprints
         self._squares = squares if has_gradients else None
+
+    def _describe(self, gradient: Any) -> list[float]:
+        """The fingerprint, or after the first step just the norm with which that begins."""
+        if self._needs_fingerprints:
+            return fingerprint(gradient)
+        return [float(torch.linalg.vector_norm(gradient, dtype=torch.float64))]
 
     def _shards_agree_with(self, whole_squares: float) -> bool:
         """Every rank gets the same answer, even if reading the shards fails on one."""

@@ -24,7 +24,7 @@ class MemoryProbe(Probe):
         self._previous: dict[str, int] = {}
 
     def on_step_end(self, step: int, applied: bool) -> None:
-        if not self.config.measures_costs:
+        if step > self.config.steps_with_costs:
             return
         if not self._previous:
             gc.freeze()  # so that each collection walks only what the steps have made

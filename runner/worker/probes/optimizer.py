@@ -48,7 +48,7 @@ class OptimizerStateProbe(Probe):
     name = "second_moment"
     order = 60
 
-    def on_finish(self) -> None:
+    def on_finish(self, step: int) -> None:
         fingerprints = {}
         rounded = []
         names = [name for name, _ in self.state.parameters()]
@@ -59,8 +59,8 @@ class OptimizerStateProbe(Probe):
                 if second.any() and any(_fits_in_half_precision(tensor) for tensor in (first, second, master)):
                     rounded.append(name)
             self.context.recorder.alive()
-        self.record_tensors("second_moment", self.config.steps, fingerprints)
-        self.record_check("state_precision", self.config.steps, rounded)
+        self.record_tensors("second_moment", step, fingerprints)
+        self.record_check("state_precision", step, rounded)
 
 
 def _fits_in_half_precision(tensor: Any) -> bool:

@@ -37,6 +37,7 @@ class ProbeRunner(TrainingObserver):
     def __init__(self, context: Context, config: ProbeConfig) -> None:
         super().__init__(context)
         self._config = config
+        self._steps_done = 0
         self._probes = [probe(context, config) for probe in _PROBES if config.enabled or probe.always_runs]
         self._step_began = 0.0
         declared = {name: asdict(measure) for probe in self._probes for name, measure in probe.measures.items()}
@@ -66,8 +67,12 @@ class ProbeRunner(TrainingObserver):
         self._call(lambda probe: probe.before_update())
         self._step_began += self._now() - paused_at
 
+    def leave_out(self, seconds: float) -> None:
+        self._step_began += seconds
+
     def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
         step_time = self._now() - self._step_began
+        self._steps_done = step
         same = {"applied": float(applied)}
         if applied and reported_norm is not None:
             same["grad_norm"] = float(reported_norm)
@@ -79,8 +84,8 @@ class ProbeRunner(TrainingObserver):
         record_values(self._context, step, {"mean": {measure: value}})
 
     def finished(self) -> None:
-        self._monitor.record_peaks(self._config.steps)
-        self._call(lambda probe: probe.on_finish())
+        self._monitor.record_peaks(self._steps_done)
+        self._call(lambda probe: probe.on_finish(self._steps_done))
 
     def before_resume(self) -> None:
         for probe in self._probes:  # unguarded, since a full disk here must lose the attempt, and not just a measure

@@ -43,7 +43,8 @@ class StepTimer(TrainingObserver):
 
     def step_begins(self) -> None:
         if self._times_phases:
-            torch.distributed.barrier()  # so that no rank's forward time includes waiting for a slower rank's last step
+            if self._context.world_size > 1:
+                torch.distributed.barrier()  # so that no forward time includes waiting for a slower rank's last step
             self._forward_s = 0.0
             self._step_began = self._now()
 

@@ -22,6 +22,7 @@ from ...protocol.files import write_atomically
 from ...protocol.layout import phase_folder, records_file, scratch_folder
 from ...protocol.messages import JobStep, Status, Task, TaskKind
 from ...protocol.records import Recorder
+from ...protocol.task_specs import COMMAND_PHASES
 from ...protocol.version import FORMAT
 from .. import devices, network
 from ..context import Context
@@ -164,7 +165,7 @@ def _serve_store(task: Task, info: RankInfo) -> Any:
     """On rank 0, starts the store at which the ranks meet. Left to itself, torch would listen on every interface."""
     if info.store_fd is None:
         return None
-    runs_a_command_per_rank = task.spec.get("per") == "rank" and info.phase == 2
+    runs_a_command_per_rank = task.spec.get("per") == "rank" and info.phase in COMMAND_PHASES
     if task.kind not in ("training", "doctor") and not runs_a_command_per_rank:
         os.close(info.store_fd)  # so that a command's own launcher can have the port
         return None

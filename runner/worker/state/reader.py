@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
+
+_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 class StateReader:
@@ -18,14 +21,15 @@ class StateReader:
         self.model = model
         self.optimizer = optimizer
         self._masters = masters or {}
+        self._parameters = [
+            (_WRAPPERS.sub("", name), parameter)
+            for name, parameter in model.named_parameters()
+            if parameter.is_floating_point() and type(parameter).__name__ != "Params4bit"
+        ]
 
     def parameters(self) -> list[tuple[str, Any]]:
-        """The parameters with their names, except 4-bit ones, whose stored bits are not numbers."""
-        return [
-            (name, parameter)
-            for name, parameter in self.model.named_parameters()
-            if type(parameter).__name__ != "Params4bit"
-        ]
+        """The parameters with their names, except quantised ones, whose stored bits are not numbers."""
+        return self._parameters
 
     def live(self, parameter: Any) -> Any:
         """The weights that the next forward pass would compute with."""
@@ -41,7 +45,11 @@ class StateReader:
 
     def gradient(self, parameter: Any) -> Any | None:
         """The gradient, averaged over the global batch, without the loss scale, and not yet clipped."""
-        return self._masters.get(parameter, parameter).grad
+        gradient = self._masters.get(parameter, parameter).grad
+        if gradient is not None and gradient.is_sparse:
+            gradient = gradient.to_dense()
+        scale = getattr(self.optimizer, "grad_scale", None)  # a fused optimizer removes it during its step
+        return gradient if gradient is None or scale is None else gradient / scale.item()
 
     def shard_squares(self) -> float:
         """Where gradients are sharded, the squared norm of those that this rank holds. It makes no collective."""

@@ -69,5 +69,5 @@ def test_ranks_that_each_have_a_gpu_are_left_as_they_are(monkeypatch, tmp_path):
 
 def test_the_report_says_that_ranks_shared_a_gpu():
     run = Run("+sweep=hpz", "ranks_per_gpu=4", gpus=1)
-    assert "up to 4 ranks on each" in scope.sentence(run.manifest, run.evidence)
+    assert "up to 4 ranks on each" in scope.sentence(run.manifest, run.evidence, [])
     assert any("shared a GPU" in line for line in scope.not_covered(run.manifest, run.verdict()))

@@ -43,7 +43,7 @@ def test_the_sweep_the_device_the_probes_and_what_was_not_covered_are_stated(tmp
 
 def test_a_probe_that_failed_is_part_of_the_scope():
     run = Run().set("candidate", replace(healthy(11), failed_probes={"tied": "KeyError"}))
-    assert scope.sentence(run.manifest, run.evidence).endswith("with full probes, except for tied in 1 cell.")
+    assert scope.sentence(run.manifest, run.evidence, []).endswith("with full probes, except for tied in 1 cell.")
 
 
 def test_faults_that_both_stacks_have_are_counted_in_the_headline(tmp_path):

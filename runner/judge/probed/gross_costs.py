@@ -1,0 +1,113 @@
+"""Blocks a command that is grossly slower or larger than every run of the baseline, even where timing is off."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from runner.formatting import count, size
+from runner.judge.findings import Subject
+from runner.judge.verdict import BLOCKING, CellVerdict, Finding
+from runner.plan.cells import Cell
+from runner.store.attempt import Attempt
+
+_RUNS_NEEDED = 2  # of the cell on each stack, so that the baseline has also run after the candidate's first
+_WARM_UP_STEPS = 2
+_FEWEST_STEPS = 3
+_MIB = 2**20
+_PENDING = "It looks much slower or larger than the baseline. Further runs of both must show if that was chance."
+
+
+def _step_time(attempt: Attempt) -> float | None:
+    """The median, which evaluations and checkpoints do not move."""
+    times = list(attempt.measured.series("step_time").values())[_WARM_UP_STEPS:]
+    return statistics.median(times) if len(times) >= _FEWEST_STEPS else None
+
+
+def _peak(measure: str) -> Callable[[Attempt], float | None]:
+    return lambda attempt: max(attempt.measured.series(measure).values(), default=None)
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.3g} s" if value < 1000 else f"{value:,.0f} s"
+
+
+@dataclass(frozen=True)
+class _Cost:
+    signal: str
+    measure: str
+    title: str
+    of: Callable[[Attempt], float | None]
+    share: float  # it must be so much above the baseline's highest
+    least: float  # and by this much, in its own unit
+    show: Callable[[float], str]
+
+
+_COSTS = (
+    _Cost("step_time", "step_time", "A step takes", _step_time, 0.5, 0.002, _seconds),
+    _Cost(
+        "step_time",
+        "command_seconds",
+        "The whole command takes",
+        lambda run: run.facts.get("command_seconds"),
+        1.0,
+        3.0,
+        _seconds,
+    ),
+    _Cost("memory", "peak_device_bytes", "Its GPU memory peaks at", _peak("peak_device_bytes"), 0.1, 64 * _MIB, size),
+    _Cost(
+        "memory", "peak_private_bytes", "Its host memory peaks at", _peak("peak_private_bytes"), 0.25, 200 * _MIB, size
+    ),
+)
+
+
+def add(
+    verdict: CellVerdict,
+    cell: Cell,
+    runs: Mapping[str, Sequence[Attempt]],
+    baseline_repeats: Sequence[Attempt],
+    bands: Mapping[str, float],
+    with_times: bool,
+) -> CellVerdict:
+    """`runs` has each side's finished runs of the cell. One burst of load can slow a run, so it first asks for more."""
+    if verdict.outcome in ("incomplete", "skipped") or not (runs.get("candidate") and runs["baseline"]):
+        return verdict
+    costs = [cost for cost in _COSTS if with_times or cost.signal != "step_time"]
+    found = list(_findings(costs, cell, runs["candidate"], [*runs["baseline"], *baseline_repeats], bands))
+    if not found:
+        return verdict
+    blocks = verdict.outcome in BLOCKING
+    if too_few := [side for side in runs if len(runs[side]) < _RUNS_NEEDED]:
+        undecided = {} if blocks else {"outcome": "incomplete", "reason": _PENDING}
+        return verdict.model_copy(update={"reruns_wanted": too_few, **undecided})
+    if blocks:
+        return verdict.model_copy(update={"findings": [*verdict.findings, *found]})
+    regression = {"outcome": "regression", "reason": "", "findings": [*found, *verdict.findings], "confirmed": True}
+    return verdict.model_copy(update=regression)
+
+
+def _findings(
+    costs: list[_Cost],
+    cell: Cell,
+    candidates: Sequence[Attempt],
+    baselines: Sequence[Attempt],
+    bands: Mapping[str, float],
+) -> Iterator[Finding]:
+    for cost in costs:
+        observed = [value for run in candidates if (value := cost.of(run))]
+        usual = [value for run in baselines if (value := cost.of(run))]
+        if not observed or not usual:
+            continue
+        share = max(cost.share, bands.get(cost.signal, 0.0))
+        if min(observed) > max(usual) * (1 + share) and min(observed) > max(usual) + cost.least:
+            expected = statistics.median(usual)
+            summary = (
+                f"{cost.title} {cost.show(min(observed))} or more in {count(len(observed), 'run')}, "
+                f"{min(observed) / expected:.1f}x the baseline's {cost.show(expected)}. None of the baseline's "
+                f"{count(len(usual), 'run')} is above {cost.show(max(usual))}."
+            )
+            subject = Subject(candidates[-1], cell, "the baseline")
+            yield subject.finding(
+                cost.signal, cost.measure, 1, summary, observed=min(observed), expected=expected, blocks=True
+            )

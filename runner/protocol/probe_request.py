@@ -1,0 +1,24 @@
+"""What the worker asks of the probes in a user's own processes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+VARIABLE = "QUALIFY_PROBES"  # holds the request, as JSON
+RECORDS_SUFFIX = ".jsonl"
+NOTES_SUFFIX = ".notes"  # JSON Lines too: what a process saved, and why it has no probes
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    """One for each start of the command. Every Python process that it starts gets the same."""
+
+    package: str  # the folder of the worker's package
+    folder: str  # where each process that trains writes its records
+    scratch: str
+    seed: int  # for a job that sets none
+    first_step: int = 0  # the step of the checkpoint that the job resumes from
+    last_step: int | None = None  # the job is ended after it
+    noise_seed: int = 0  # above 0, the job is made to round differently
+    timed_steps: int = 0  # above 0, it is a timed run
+    will_resume: bool = False

@@ -1,0 +1,1 @@
+"""Reads the tensors that a user's job has saved: safetensors, torch's own files, and ZeRO checkpoints."""
