@@ -40,7 +40,7 @@ def describe(subject: Subject, name: str, measure: Measure, deviation: Deviation
         share = f"{len(tensors)} of {len(deviation.observed.tensors)} tensors"
         when = f"by step {step}" if name.endswith("update") else f"at step {step}"
         summary = _about_tensors(measure.title, against, when, share, tensors, recognised)
-    if not measure.exact and math.isfinite(excess):
+    if not measure.exact and math.isfinite(excess) and not frozen:
         summary += _against_its_limit(excess, float(deviation.limit[worst]))
     if loss_agrees and measure.signal != "loss" and not measure.against:
         summary += ", while the loss agrees"

@@ -177,16 +177,20 @@ class _Judge:
         runs = {
             side: [found.attempt for found in sides[side].assessments if found.attempt.status == "ok"] for side in sides
         }
-        repeats = [attempt for attempt in self._references.repeats_of(cell) if attempt.status == "ok"]
+        repeats = [attempt for attempt in self._exact_repeats(cell) if attempt.status == "ok"]
         with_times = not verdict.ratios and not verdict.pairs_wanted and not self._plan.shares_gpus(cell.ranks)
         return gross_costs.add(verdict, cell, runs, repeats, self._criteria.bands, with_times)
+
+    def _exact_repeats(self, cell: Cell) -> list[Attempt]:
+        """Those whose costs count. With probes, a repeat spends time and memory on rounding differently."""
+        return [attempt for attempt in self._references.repeats_of(cell) if attempt.probed is None]
 
     def _logged_series(self, cell: Cell, baseline: CellAttempts, candidate: CellAttempts | None) -> CellSeries:
         """Nothing for a built-in cell. Times are not compared between two stored runs, or on a shared GPU."""
         shown = (candidate or baseline).representative
         if self._plan.is_built_in or shown is None:
             return CellSeries()
-        baselines = [*(assessment.attempt for assessment in baseline.assessments), *self._references.repeats_of(cell)]
+        baselines = [*(assessment.attempt for assessment in baseline.assessments), *self._exact_repeats(cell)]
         candidates = [assessment.attempt for assessment in candidate.assessments] if candidate else []
         of_two_runs = bool(self._manifest.compared and self._plan.command)
         return cell_series.of(

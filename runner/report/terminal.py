@@ -72,7 +72,7 @@ def _tables(manifest: Manifest, cells: list[CellVerdict]) -> list[RenderableType
     for table in costs.tables(manifest, cells):
         if table.title != "Timed runs":
             parts += _cost_table(table)
-    series = logged_series.table(cells)
+    series = logged_series.table([cell for cell in cells if not cell.ran])  # probes see far more than a log
     if 0 < len(series.rows) <= _MAX_TABLE_ROWS:
         parts += _cost_table(series)
     return parts

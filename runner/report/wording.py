@@ -13,6 +13,7 @@ from runner.store.manifest import Manifest, Stack
 
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first
 _TRACEBACK_LINES = 40
+_SEPARATE_FAULTS = ("step_time", "memory")  # signals that wrong arithmetic does not explain
 
 
 @dataclass(frozen=True)
@@ -46,19 +47,22 @@ class GroupSummary:
         lead = self.example.lead
         if lead:
             sentences.append(f"On the {lead.stack}: {lead.summary}" if len(self.example.stacks) > 1 else lead.summary)
-            if other_signals := self._other_signals(lead):
-                sentences.append(f"Also off: {listing(other_signals)}.")
+            others = self._other_findings(lead)
+            sentences += [finding.summary for finding in others if finding.signal in _SEPARATE_FAULTS]
+            if signals := [finding.signal for finding in others if finding.signal not in _SEPARATE_FAULTS]:
+                sentences.append(f"Also off: {listing(signals)}.")
             sentences += [issue_with_label(explanation) for explanation in lead.explanations]
         if self.example.confirmed:
             sentences.append("It went wrong again in fresh processes.")
         return sentences
 
-    def _other_signals(self, lead: Finding) -> list[str]:
-        signals = []
+    def _other_findings(self, lead: Finding) -> list[Finding]:
+        """The first on each other signal."""
+        by_signal: dict[str, Finding] = {}
         for finding in self.example.findings:
             if finding.stack == lead.stack and finding.blocks == lead.blocks and finding.signal != lead.signal:
-                signals.append(finding.signal)
-        return list(dict.fromkeys(signals))
+                by_signal.setdefault(finding.signal, finding)
+        return list(by_signal.values())
 
 
 def group_summaries(verdict: Verdict, candidate: Stack) -> list[GroupSummary]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,8 +47,8 @@ class Shrinker:
         best = self._minimize_steps()
         visited: set[str] = set()
         while True:
-            setup = CellSetup.from_cell(best.target.cell)
-            steps = best.target.manifest.plan.steps
+            setup = self.setup_of(best.target)
+            steps = self.steps_of(best.target)
             setup_id = digest([setup.needed_axes(), list(setup.needed_keys())])
             if setup_id in visited:
                 return best
@@ -57,25 +58,35 @@ class Shrinker:
                 return best
             best = self._combine_reductions(setup, successes, steps)
 
-    def _minimize_steps(self) -> FailingRun:
-        """Finds the fewest steps that show the finding. That also checks the cell as it is rewritten for shrinking."""
-        all_steps = self.target.manifest.plan.steps
+    def setup_of(self, target: TargetFinding) -> CellSetup:
+        """Returns the parts of the target's cell that can be simplified."""
+        return CellSetup.from_cell(target.cell)
+
+    def steps_of(self, target: TargetFinding) -> int | None:
+        """Returns the steps that its run took, or None where the job decided that itself."""
+        return target.manifest.plan.steps
+
+    def _fewer_steps(self) -> list[int]:
+        all_steps = self.steps_of(self.target)
         if self.target.timed:
             options = {_STEPS_TO_TRY[0]}
         else:
             options = {max(steps, self.target.finding.step) for steps in _STEPS_TO_TRY}
-            options.add(all_steps // 2)
-        fewer_steps = sorted(steps for steps in options if 2 <= steps < all_steps)
-        for steps in (*fewer_steps, all_steps):
-            _log.info(f"Trying {steps} steps")
-            (failing_run,) = self._try_setups([CellSetup.from_cell(self.target.cell)], steps)
+            options.add((all_steps or 0) // 2)
+        return sorted(steps for steps in options if 2 <= steps < (all_steps or math.inf))
+
+    def _minimize_steps(self) -> FailingRun:
+        """Finds the fewest steps that show the finding. That also checks the cell as it is rewritten for shrinking."""
+        for steps in (*self._fewer_steps(), self.steps_of(self.target)):
+            _log.info(f"Trying {steps or 'all'} steps")
+            (failing_run,) = self._try_setups([self.setup_of(self.target)], steps)
             if failing_run:
                 return failing_run
         raise NoFindingError(
             f"The finding did not show again. If it is flaky, raise --repeats. The runs are in {self.trials.home}."
         )
 
-    def _try_each_reduction(self, setup: CellSetup, steps: int) -> list[tuple[Reduction, FailingRun]]:
+    def _try_each_reduction(self, setup: CellSetup, steps: int | None) -> list[tuple[Reduction, FailingRun]]:
         """Returns, for each axis and key, the largest reduction that keeps the finding."""
         reductions = list(setup.reductions())
         if not reductions:
@@ -91,7 +102,7 @@ class Shrinker:
         return list(successes.values())
 
     def _combine_reductions(
-        self, setup: CellSetup, successes: list[tuple[Reduction, FailingRun]], steps: int
+        self, setup: CellSetup, successes: list[tuple[Reduction, FailingRun]], steps: int | None
     ) -> FailingRun:
         """Applies all the reductions if that keeps the finding, and otherwise the longest prefix of them that does."""
         successes = sorted(successes, key=lambda success: _priority(success[0]))
@@ -107,7 +118,7 @@ class Shrinker:
         _, first_alone = successes[0]
         return first_alone
 
-    def _try_setups(self, setups: Sequence[CellSetup], steps: int) -> list[FailingRun | None]:
+    def _try_setups(self, setups: Sequence[CellSetup], steps: int | None) -> list[FailingRun | None]:
         """Runs the setups as the cells of one trial. Returns None for each that does not show the finding."""
         points = [self._point_for(setup) for setup in setups]
         ids = [axes.BUILT_IN.label(axes.resolve(point, 1)) for point in points]
@@ -127,7 +138,7 @@ class Shrinker:
         RunFolder(self.trials.home).write(f"configs/{name}.json", json.dumps(setup.config, indent=1))
         return setup.axes | {"ds_config": name}
 
-    def _arguments(self, points: list[Point], steps: int) -> list[str]:
+    def _arguments(self, points: list[Point], steps: int | None) -> list[str]:
         config_names = dict.fromkeys(point["ds_config"] for point in points if point["ds_config"] != "none")
         config_files = [self.trials.home / "configs" / f"{name}.json" for name in config_names]
         only = ",".join(_hydra_dict(point) for point in points)

@@ -16,6 +16,7 @@ _SEED_IT = "fix the job's seed, also that of any generator of its own, and let e
 # A first loss that the repeats move by more than this has not just been rounded differently.
 _MOST_ROUNDING = {"fp32": 1e-3, "fp64": 1e-3}
 _MOST_ROUNDING_IN_HALF = 0.05
+_LEAST_BAND = 2e-5  # the repeats do not reach the rounding within attention, or in the loss
 _NEAR_ZERO = 1e-3
 _LEAST_LOSS_NOISE = 1e-6  # absolute, for a loss that is near zero because its terms cancel
 
@@ -56,7 +57,7 @@ def measure(reference: Attempt, repeats: Sequence[Attempt]) -> ProbeBands:
         bands = noise.beyond_rounding(bands, precision)
     if precision not in _MOST_ROUNDING:
         bands = noise.allow_flips(bands, reference.facts["elements"])
-    bands = {name: _without_pure_noise(band) for name, band in bands.items()}
+    bands = {name: _without_pure_noise(_with_a_floor(name, band)) for name, band in bands.items()}
     return ProbeBands(bands, None, last_step, bool(other_data), is_measured)
 
 
@@ -84,6 +85,10 @@ def _allowing_for_cancellation(band: Band, reference: Attempt, repeats: Sequence
     furthest = max(np.abs(repeat.traces["loss"].sizes - losses).max() for repeat in repeats)
     width = noise.ALARM * max(furthest, _LEAST_LOSS_NOISE)
     return replace(band, size=width / np.abs(losses).clip(min=noise.TINY))
+
+
+def _with_a_floor(name: str, band: Band) -> Band:
+    return band if band.measure.exact or name == "weights" else band.at_least(_LEAST_BAND)
 
 
 def _without_pure_noise(band: Band) -> Band:

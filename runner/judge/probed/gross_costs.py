@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from runner.formatting import count, size
 from runner.judge.findings import Subject
+from runner.judge.logs.costs import COSTS as LOGGED_COSTS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan.cells import Cell
 from runner.store.attempt import Attempt
@@ -75,7 +76,8 @@ def add(
         return verdict
     costs = [cost for cost in _COSTS if with_times or cost.signal != "step_time"]
     found = list(_findings(costs, cell, runs["candidate"], [*runs["baseline"], *baseline_repeats], bands))
-    if not found:
+    logs_a_higher_cost = bool(verdict.ran) and any(finding.measure in LOGGED_COSTS for finding in verdict.findings)
+    if not found and not logs_a_higher_cost:
         return verdict
     blocks = verdict.outcome in BLOCKING
     if too_few := [side for side in runs if len(runs[side]) < _RUNS_NEEDED]:

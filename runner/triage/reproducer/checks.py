@@ -59,6 +59,8 @@ def for_target(target: TargetFinding) -> list[ScriptCheck]:
 
 def why_no_script(target: TargetFinding) -> str | None:
     """Returns the reason why there is no standalone script for a finding, or None if there is one."""
+    if target.manifest.plan.command:
+        return "the job is a command of your own"
     axes = target.cell.axes
     scenarios = ["train", "eval_first"]
     if str(axes["driver"]).startswith("engine"):

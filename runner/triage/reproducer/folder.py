@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import yaml
 
 from runner.config.record import digest
 from runner.judge import findings
@@ -45,7 +46,9 @@ class Reproducer:
     output: dict[str, str] = field(default_factory=dict)  # by role: "bad" and "good"
 
 
-def make(run: RunFolder, failing_run: FailingRun, trials: Trials, ends: tuple[Pins, Pins]) -> Reproducer:
+def make(
+    run: RunFolder, failing_run: FailingRun, setup: CellSetup, trials: Trials, ends: tuple[Pins, Pins]
+) -> Reproducer:
     """Writes the `reproducer` folder in `run`, and tries its script on `ends`: the baseline and the candidate."""
     target = failing_run.target
     folder = RunFolder(run.path / NAME)
@@ -53,8 +56,12 @@ def make(run: RunFolder, failing_run: FailingRun, trials: Trials, ends: tuple[Pi
     spec = AttemptSpec.read(failing_run.run.path / "attempts" / stacks["bad"].name / target.cell.id / "1").spec
     for role, stack in stacks.items():
         _write_if_changed(folder, f"requirements-{role}.txt", _requirements(stack))
-    if config := CellSetup.from_cell(target.cell).config:
-        _write_if_changed(folder, "ds_config.json", json.dumps(config, indent=2) + "\n")
+    if setup.config:
+        _write_if_changed(folder, "ds_config.json", json.dumps(setup.config, indent=2) + "\n")
+    if target.cell.accelerate_config:
+        _write_if_changed(folder, "accelerate.yaml", yaml.safe_dump(target.cell.accelerate_config))
+    for filled in (failing_run.run.path / target.finding.attempt).glob("filled.*"):
+        _write_if_changed(folder, f"config{filled.suffix}", filled.read_text(encoding="utf-8"))
 
     why_no_script = checks.why_no_script(target)
     if why_no_script:
@@ -63,7 +70,7 @@ def make(run: RunFolder, failing_run: FailingRun, trials: Trials, ends: tuple[Pi
         model_source = _copy_inputs(failing_run, spec, folder.path)
         _write_if_changed(folder, "train.py", render_script(target, spec, model_source))
         result = _run_script(target, trials, ends, folder.path)
-    _write_if_changed(folder, "ISSUE.md", _render_issue(failing_run, result, has_script=not why_no_script))
+    _write_if_changed(folder, "ISSUE.md", _render_issue(failing_run, setup, result, has_script=not why_no_script))
     return result
 
 
@@ -81,7 +88,7 @@ def _requirements(stack: Stack) -> str:
     return "".join(f"{name}{pins[name]}\n" for name in sorted(pins))
 
 
-def _render_issue(failing_run: FailingRun, result: Reproducer, has_script: bool) -> str:
+def _render_issue(failing_run: FailingRun, setup: CellSetup, result: Reproducer, has_script: bool) -> str:
     target = failing_run.target
     stacks = _stacks_by_role(target)
     template = _jinja_environment(finalize=markdown.escape).get_template("issue.md.jinja")
@@ -89,7 +96,7 @@ def _render_issue(failing_run: FailingRun, result: Reproducer, has_script: bool)
         target=target,
         result=result,
         stacks=stacks,
-        setup=CellSetup.from_cell(target.cell),
+        setup=setup,
         has_script=has_script,
         stack_facts=Collector(failing_run.run).evidence().stack_facts("baseline"),
         wording=wording,
@@ -208,6 +215,7 @@ def _script_overrides(target: TargetFinding, trials: Trials, folder: Path) -> li
         "command=python train.py",
         f"command.files={path_list(files)}",
         "command.repeats=0",
+        "command.probes=false",
         "timing.enabled=false",
         f"command.silence={trials.request.settings.timeouts.start}",
     ]

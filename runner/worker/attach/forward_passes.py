@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -32,7 +31,6 @@ class ForwardPasses:
         self._lock = threading.Lock()
         self._adds_noise = False
         self._hashes: Counter[str] = Counter()
-        self._seconds = 0.0
 
     def call(self, original: Callable[..., Any], module: Any, arguments: Any, options: Any) -> Any:
         """Takes the place of `torch.nn.Module.__call__`."""
@@ -46,9 +44,7 @@ class ForwardPasses:
             if output.requires_grad and self._is_first_step:
                 self.dtypes.add(output.dtype)
             if self._noise_seed and (self._adds_noise or torch.is_grad_enabled()):
-                began = time.perf_counter()
                 output = rounding_noise.add(output, self._noise_seed)
-                self._seconds += time.perf_counter() - began
         return output
 
     @contextlib.contextmanager
@@ -62,18 +58,12 @@ class ForwardPasses:
             with self._lock:
                 self._depth -= 1
 
-    def take_hashes(self) -> dict[str, int]:
-        """By input, the sum of the hashes of this step's rows. A sum does not depend on which rank had which row."""
+    def end_step(self) -> dict[str, int]:
+        """By input, the sum of the hashes of the step's rows, which does not depend on which rank had which row."""
         hashes = dict(self._hashes)
         self._hashes.clear()
-        return hashes
-
-    def take_seconds(self) -> float:
-        """The time that this step has spent here. Call it once a step."""
-        seconds = self._seconds
-        self._seconds = 0.0
         self._is_first_step = False
-        return seconds
+        return hashes
 
     def stop_hashing(self) -> None:
         """For when nothing more is recorded."""
@@ -89,12 +79,10 @@ class ForwardPasses:
             return
         self.has_trained = True
         if self._hashes_batches:
-            began = time.perf_counter()
             for name, tensor in _tensors_in({**dict(enumerate(arguments)), **options}, ""):
                 with contextlib.suppress(RuntimeError, TypeError):  # a sparse or a meta tensor has no plain bytes
                     kind = FLOAT_INPUT if tensor.is_floating_point() else INTEGER_INPUT
                     self._hashes[f"{kind}{name}"] += _sum_of_row_hashes(tensor)
-            self._seconds += time.perf_counter() - began
 
 
 def _is_a_layers_output(module: Any, output: Any) -> bool:

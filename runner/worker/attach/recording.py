@@ -68,12 +68,12 @@ class Recording:
 
     def end_step(self, step: int, loss: float, reported_norm: Any | None, applied: bool) -> None:
         """The next step begins at once, so that its time includes loading its data."""
-        self._observer.leave_out(self._forward_passes.take_seconds())
+        hashes = self._forward_passes.end_step()
         if reported_norm is not None and hasattr(reported_norm, "full_tensor"):
             reported_norm = reported_norm.full_tensor()
         self._observer.step_ends(step, loss, reported_norm, applied)
         if not self._request.timed_steps and not self._request.first_step:
-            self._context.recorder.write("values", step=step, sum=self._forward_passes.take_hashes())
+            self._context.recorder.write("values", step=step, sum=hashes)
             self._peak_bytes = host_memory.private_peak()
         self._observer.step_begins()
 

@@ -11,12 +11,14 @@ from typing import Any
 import torch
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
+# Kernels add up in fp32. A half-precision result is rounded once, and one in fp32 has the errors of the whole sum.
+_UNITS_IN_THE_LAST_PLACE = {2: 1, 4: 16, 8: 16}
 _ODD_MULTIPLIER = 0x2545F491
 _ELEMENTS_AT_ONCE = 1 << 24
 
 
 def add(output: Any, seed: int) -> Any:
-    """A copy in which one value in four is the next representable one, up or down. Gradients pass through unchanged.
+    """A copy in which one value in four has moved by a rounding error. Gradients pass through unchanged.
 
     The choice depends on the value alone, so a pass that is recomputed gives the same, and no random state is used.
     """
@@ -35,6 +37,7 @@ def _move(values: Any, seed: int) -> None:
     bits = values.view(_INTEGERS[values.element_size()])
     mixed = (bits.int() + 7919 * seed) * _ODD_MULTIPLIER
     draw = ((mixed ^ (mixed >> 15)) * _ODD_MULTIPLIER >> 24) & 7
-    moved = (bits + (draw == 0).to(bits.dtype) - (draw == 1).to(bits.dtype)).view(values.dtype)
+    direction = (draw == 0).to(bits.dtype) - (draw == 1).to(bits.dtype)
+    moved = (bits + direction * _UNITS_IN_THE_LAST_PLACE[values.element_size()]).view(values.dtype)
     is_exact = (values == 0) | ~values.isfinite() | ~moved.isfinite()
     values.copy_(torch.where(is_exact, values, moved))

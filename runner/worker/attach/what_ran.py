@@ -17,10 +17,10 @@ _PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp
 def describe(state: StateReader, parallel: dict[str, Any], dtypes: Collection[Any], world_size: int) -> dict[str, Any]:
     """`dtypes` are those that the layers computed in. The precision is the narrowest of them and of the weights'."""
     used = {*dtypes, *(parameter.dtype for _, parameter in state.parameters() if parameter.requires_grad)}
-    loaded = {name: vars(sys.modules[name]) for name in _LIBRARIES if name in sys.modules}
+    loaded = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
     return parallel | {
         "world_size": world_size,
         "precision": next((name for dtype, name in _PRECISIONS.items() if dtype in used), "unknown"),
         "optimizer": type(state.optimizer).__name__,
-        "libraries": {name: str(module["__version__"]) for name, module in loaded.items() if "__version__" in module},
+        "libraries": {name: str(getattr(module, "__version__", "unknown")) for name, module in loaded.items()},
     }

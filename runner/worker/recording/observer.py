@@ -37,9 +37,6 @@ class TrainingObserver(ABC):
     def before_update(self) -> None:
         """The step's gradients are complete, and nothing has clipped or applied them."""
 
-    def leave_out(self, seconds: float) -> None:  # noqa: B027
-        """So much of this step was spent on measuring it. A timed run spends none."""
-
     @abstractmethod
     def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
         """The optimizer has stepped, or has skipped the step if `applied` is false.

@@ -67,9 +67,6 @@ class ProbeRunner(TrainingObserver):
         self._call(lambda probe: probe.before_update())
         self._step_began += self._now() - paused_at
 
-    def leave_out(self, seconds: float) -> None:
-        self._step_began += seconds
-
     def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
         step_time = self._now() - self._step_began
         self._steps_done = step
