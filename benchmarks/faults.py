@@ -23,7 +23,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=100)
     options = parser.parse_args()
 
-    faults = _silent_faults()
+    faults = silent_faults()
     sweep = {
         "matrix": {"model": ["tiny-tied"], "zero_stage": [2, 3], "precision": _PRECISIONS, "grad_accum": [4]},
         "candidate": {"injected-faults": str(INJECTOR), "env": {"INJECTED_FAULT": faults}},
@@ -44,9 +44,9 @@ def main() -> int:
             ]
             # The least of the two stages, since a fault counts only if it is caught at both.
             moved = min(_moved(losses["baseline", cell.id], losses[f"candidate-{number}", cell.id]) for cell in cells)
-            caught = {"judge": all(map(_caught, cells)), "5%": moved > 0.05, "1%": moved > 0.01}
+            caught = {"judge": all(map(is_caught, cells)), "5%": moved > 0.05, "1%": moved > 0.01}
             row += [
-                _signals(cells) if caught["judge"] else "**missed**",
+                lead_signals(cells) if caught["judge"] else "**missed**",
                 "NaN" if moved == math.inf else f"{moved:.2%}",
             ]
             row += ["caught" if caught[rule] else "-" for rule in ("5%", "1%")]
@@ -61,18 +61,18 @@ def main() -> int:
     return int(any(totals["judge", precision] < share * len(faults) for precision, share in _MUST_CATCH.items()))
 
 
-def _silent_faults() -> list[str]:
+def silent_faults() -> list[str]:
     """Read as text, since only a stack can import them."""
     module = ast.parse((INJECTOR / "injected_faults" / "silent.py").read_text())
     return [node.name for node in module.body if isinstance(node, ast.FunctionDef) and not node.name.startswith("_")]
 
 
-def _caught(cell: CellVerdict) -> bool:
+def is_caught(cell: CellVerdict) -> bool:
     """A crash would be the injector's, and no credit to the judge."""
     return cell.outcome == "regression" and all(finding.signal not in ("crash", "hang") for finding in cell.findings)
 
 
-def _signals(cells: list[CellVerdict]) -> str:
+def lead_signals(cells: list[CellVerdict]) -> str:
     return ", ".join(dict.fromkeys(cell.lead.signal for cell in cells if cell.lead))
 
 

@@ -18,9 +18,10 @@ INJECTOR = Path(__file__).parent / "injected-faults"
 OFF_THE_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
-def run(out: Path, *arguments: str) -> Verdict:
+def run(out: Path, *arguments: str, cwd: Path | None = None) -> Verdict:
     """A finished run in `out` is only judged again, so a benchmark that was interrupted resumes."""
-    done = subprocess.run([sys.executable, "-m", "runner", f"out={out}", *arguments], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "runner", f"out={out.absolute()}", *arguments]
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, cwd=cwd)
     if done.returncode == BAD_USAGE:
         raise SystemExit(BAD_USAGE)
     return Verdict.model_validate_json((out / "verdict.json").read_bytes())

@@ -20,7 +20,7 @@ from runner.judge.untested import Coverage
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
 from runner.plan.cells import Cell, Plan
 from runner.protocol.version import FORMAT
-from runner.store.attempt import Evidence
+from runner.store.attempt import Attempt, Evidence
 from runner.store.manifest import Manifest, Stack
 
 _Sides = dict[str, CellAttempts]  # by "baseline", and by "candidate" unless the baseline is checked alone

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 # Known only once a rank has started.
 OF_THE_RANK = ("output_dir", "world_size", "rank", "local_rank", "node_rank", "master_addr", "master_port")
 ACCELERATE_CONFIG = "accelerate_config"
+OUTPUT_FOLDER = "{{output_dir}}"  # as reports name it, since each run has its own
 _PLACEHOLDER = re.compile(r"(\\?)(\{\{\s*(\w+)\s*\}\})")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|(["'])""", re.DOTALL)
 

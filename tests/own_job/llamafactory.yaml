@@ -1,9 +1,9 @@
-model_name_or_path: {{base}}
+model_name_or_path: model
 stage: sft
 do_train: true
 finetuning_type: lora
 lora_rank: 4
-dataset_dir: {{base}}
+dataset_dir: model
 dataset: sums
 template: default
 cutoff_len: 64

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 parser = argparse.ArgumentParser()
-parser.add_argument("engine", choices=["plain", "ddp", "fsdp", "fsdp2", "accelerate", "closure", "fp16", "deepspeed"])
+parser.add_argument("engine", help="plain, ddp, fsdp, fsdp2, accelerate, deepspeed, closure, fp16 or compiled")
 parser.add_argument("--config")
 parser.add_argument("--out", type=Path)
 parser.add_argument("--steps", type=int)
@@ -41,6 +41,8 @@ if options.engine in ("ddp", "fsdp", "fsdp2"):
     torch.distributed.init_process_group("gloo")
 if options.engine == "ddp":
     model = nn.parallel.DistributedDataParallel(model)
+elif options.engine == "compiled":
+    model = torch.compile(model, backend="aot_eager", fullgraph=True)
 elif options.engine == "fsdp":
     from torch.distributed.fsdp import FullyShardedDataParallel
 

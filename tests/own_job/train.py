@@ -19,7 +19,7 @@ parser.add_argument("--learning_rate", type=float, default=1e-3)
 parser.add_argument("--adam_beta2", type=float, default=0.95)
 parser.add_argument("--weight_decay", type=float, default=0.1)
 parser.add_argument("--seed", type=int, default=0)
-parser.add_argument("--bf16", action="store_true")
+parser.add_argument("--bf16", type=lambda text: text == "true", default=False)
 options = vars(parser.parse_args())
 pretrained = options.pop("model")
 

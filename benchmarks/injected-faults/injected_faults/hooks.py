@@ -37,7 +37,7 @@ def step_of(engine: Any) -> int:
 
 
 def apply(names: list[str]) -> None:
-    for module in ("dear", "in_a_script", "silent", "staged"):
+    for module in ("dear", "harmless", "in_a_script", "silent", "staged"):
         import_module(f"injected_faults.{module}")
     for name in names:
         place, hook = FAULTS[name]

@@ -14,6 +14,7 @@ from runner.formatting import count
 from runner.judge.findings import WORST_TENSORS, Subject, first_few_names
 from runner.judge.probed import records
 from runner.judge.verdict import Finding
+from runner.protocol.templates import OUTPUT_FOLDER
 from runner.store.attempt import Attempt
 
 Tensor = Mapping[str, Any]  # as worker/saved/folders.py describes it
@@ -111,7 +112,9 @@ def _pairs(old: SavedFiles, new: SavedFiles) -> list[tuple[str, str | None]]:
     for name in old.folders:
         partner = name if name in new.folders else next(iter(unpaired), None)
         unpaired = [other for other in unpaired if other != partner]
-        if old.weights_in(name):
+        # Elsewhere, the job may have filled a cache which its later runs find ready.
+        is_a_result = partner or name.startswith(OUTPUT_FOLDER) or old.holds_the_final_weights(name)
+        if is_a_result and old.weights_in(name):
             pairs.append((name, partner))
     return pairs
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .job import current
 from .wrapping import replaces
+
+_HALF_PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def install(module: Any) -> None:
@@ -15,6 +19,8 @@ def install(module: Any) -> None:
 
     @replaces(module.Accelerator, "backward")
     def backward(original: Callable[..., Any], accelerator: Any, loss: Any, *arguments: Any, **options: Any) -> Any:
+        if half := _HALF_PRECISIONS.get(accelerator.mixed_precision):  # which a compiled model would not show
+            job.forward_passes.dtypes.add(half)
         with job.going_backward(loss, 1 / accelerator.gradient_accumulation_steps):
             return original(accelerator, loss, *arguments, **options)
 

@@ -35,7 +35,8 @@ class ForwardPasses:
     def call(self, original: Callable[..., Any], module: Any, arguments: Any, options: Any) -> Any:
         """Takes the place of `torch.nn.Module.__call__`."""
         if self._depth == 0:
-            self._begin(module, arguments, options)
+            with contextlib.suppress(Exception):  # a model or a batch of any kind must still run
+                self._begin(module, arguments, options)
             with self.nested():
                 output = original(module, *arguments, **options)
         else:
@@ -44,7 +45,8 @@ class ForwardPasses:
             if output.requires_grad and self._is_first_step:
                 self.dtypes.add(output.dtype)
             if self._noise_seed and (self._adds_noise or torch.is_grad_enabled()):
-                output = rounding_noise.add(output, self._noise_seed)
+                with contextlib.suppress(RuntimeError):  # as under vmap, where a tensor has no plain bits
+                    output = rounding_noise.add(output, self._noise_seed)
         return output
 
     @contextlib.contextmanager
@@ -78,11 +80,14 @@ class ForwardPasses:
         if not (is_trainable and torch.is_grad_enabled()):
             return
         self.has_trained = True
-        if self._hashes_batches:
+        in_a_cuda_graph = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        if self._hashes_batches and not in_a_cuda_graph:
             for name, tensor in _tensors_in({**dict(enumerate(arguments)), **options}, ""):
-                with contextlib.suppress(RuntimeError, TypeError):  # a sparse or a meta tensor has no plain bytes
-                    kind = FLOAT_INPUT if tensor.is_floating_point() else INTEGER_INPUT
-                    self._hashes[f"{kind}{name}"] += _sum_of_row_hashes(tensor)
+                kind = FLOAT_INPUT if tensor.is_floating_point() else INTEGER_INPUT
+                self._hashes[f"{kind}{name}"] += _sum_of_row_hashes(tensor)
+        if self._is_first_step:  # the layers of a compiled model are not seen
+            devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+            self.dtypes.update(map(torch.get_autocast_dtype, devices))
 
 
 def _is_a_layers_output(module: Any, output: Any) -> bool:

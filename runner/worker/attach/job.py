@@ -73,10 +73,6 @@ class ObservedJob:
     def going_backward(self, loss: Any, weight: float = 1.0) -> Iterator[None]:
         """Wraps a backward pass. Only the outermost call has the script's own loss: libraries scale it on the way."""
         if self._backward_depth == 0 and not self.under_trainer:
-            if self.is_at_its_last_step:
-                self._was_ended = True
-                self.note("ended_by_exit", True)
-                raise StepsDone(0)
             self.add_loss(loss, weight)
         self._has_gone_backward = True
         self._backward_depth += 1
@@ -100,7 +96,14 @@ class ObservedJob:
         return self.follows(optimizer)
 
     def before_update(self, find_training: FindTraining) -> None:
-        """The step's gradients are complete. `find_training` is called at the first update."""
+        """The step's gradients are complete. `find_training` is called at the first update.
+
+        Raises `StepsDone` for a step beyond the last. No sooner, since a script that ends by itself should do so.
+        """
+        if self.is_at_its_last_step and not self.under_trainer:
+            self._was_ended = True
+            self.note("ended_by_exit", True)
+            raise StepsDone(0)
         if self._is_over:
             if not self._unprobed_update_is_noted:
                 self._unprobed_update_is_noted = True

@@ -22,7 +22,7 @@ def add(output: Any, seed: int) -> Any:
 
     The choice depends on the value alone, so a pass that is recomputed gives the same, and no random state is used.
     """
-    if output.element_size() not in _INTEGERS or output.layout != torch.strided or output.is_nested:
+    if output.element_size() not in _INTEGERS:
         return output
     noisy = output.clone()
     if noisy.is_contiguous():

@@ -15,6 +15,8 @@ def install(module: Any) -> None:
 
     @replaces(module.Trainer, "train")
     def train(original: Callable[..., Any], trainer: Any, *arguments: Any, **options: Any) -> Any:
+        own_step = vars(trainer).get("training_step")
+
         # What goes backward is scaled differently from version to version. What this returns is what Trainer logs.
         @replaces(trainer, "training_step")
         def training_step(original_step: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
@@ -27,7 +29,9 @@ def install(module: Any) -> None:
             result = original(trainer, *arguments, **options)
         finally:
             job.under_trainer = False
-            trainer.training_step = trainer.training_step.__wrapped__
+            del trainer.training_step
+            if own_step:
+                trainer.training_step = own_step
         job.finish()
         return result
 

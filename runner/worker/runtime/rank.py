@@ -126,7 +126,8 @@ def _run_task(job_step: JobStep, task: Task, info: RankInfo) -> None:
     os.environ.update(_torchrun_environment(info, world_size, ranks_per_node))
     placement = job_step.placement
     if placement.on_gpus:
-        network.capture_nccl_log(folder / f"rank-{info.rank}.nccl.log")
+        process = ".%p" if task.runs_user_code else ""  # a launcher starts several, and NCCL fills in each one's id
+        network.capture_nccl_log(folder / f"rank-{info.rank}{process}.nccl.log")
         gpus_of_node = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         os.environ.update(placement.rank_variables(gpus_of_node, info.rank, info.local_rank))
     if not task.runs_user_code:  # whose own processes take the device

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ...protocol.templates import OUTPUT_FOLDER
+
 SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 # What only a resume reads. Its layout changes from version to version.
 _NOT_WEIGHTS = re.compile(r"(^|[._])(optim\w*|scheduler|scaler|rng_state|random_states|training_args|exp_avg\w*)\b")
@@ -31,7 +33,7 @@ def find(output: Path, noted: Mapping[str, int]) -> dict[str, list[Path]]:
     ]
     folders = defaultdict(list)
     for path in inside:
-        folders[str(Path("{{output_dir}}", path.parent.relative_to(output)))].append(path)
+        folders[str(Path(OUTPUT_FOLDER, path.parent.relative_to(output)))].append(path)
     for path in outside:
         folders[str(path.parent)].append(path)
     return dict(sorted(folders.items(), key=lambda item: max(os.path.getmtime(path) for path in item[1])))  # noqa: PTH204
@@ -72,7 +74,9 @@ def _read_file(path: Path) -> Iterator[tuple[str, Any]]:
     from . import torch_file
 
     if path.suffix != ".safetensors":
-        yield from torch_file.tensors_in(torch_file.load(path))
+        content = torch_file.load(path)
+        is_of_deepspeed = path.name.endswith("_model_states.pt")  # the rest of which differs from version to version
+        yield from torch_file.tensors_in({"module": content["module"]} if is_of_deepspeed else content)
         return
     from safetensors import safe_open
 
