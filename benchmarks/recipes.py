@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import OFF_THE_NETWORK
 
 SCRIPTS = Path(__file__).parents[1] / "tests" / "own_job"
-_ISOLATED = shlex.join(OFF_THE_NETWORK)
+ISOLATED = shlex.join(OFF_THE_NETWORK)
 _OPTIONS = "--deepspeed zero2.json --output_dir {{output_dir}} --bf16 {{bf16}} --seed {{seed}}"
 
 TRAINER = (
@@ -27,7 +27,7 @@ TRL_UPGRADE = (
 )
 TRL = (f"command=python trl_job.py {{{{method}}}} {_OPTIONS}", "ds_config=zero2.json")
 ACCELERATE = (
-    f"command={_ISOLATED} accelerate launch --config_file accelerate.yaml trl_job.py sft "
+    f"command={ISOLATED} accelerate launch --config_file accelerate.yaml trl_job.py sft "
     "--output_dir {{output_dir}} --bf16 {{bf16}} --seed {{seed}}",
     "ds_config=accelerate.yaml",
 )
@@ -39,7 +39,7 @@ def llamafactory(folder: Path) -> tuple[str, ...]:
     for name in ("llamafactory.yaml", "make_model.py", "zero2.json"):
         shutil.copy(SCRIPTS / name, folder)
     return (
-        f"command=FORCE_TORCHRUN=1 NPROC_PER_NODE={{{{procs_per_node}}}} {_ISOLATED} "
+        f"command=FORCE_TORCHRUN=1 NPROC_PER_NODE={{{{procs_per_node}}}} {ISOLATED} "
         "llamafactory-cli train {{config}}",
         "command.config=llamafactory.yaml",
         "command.prepare=test -d model || python make_model.py model",

@@ -28,7 +28,7 @@ class Assessment:
     checks: dict[str, Check] = field(default_factory=dict)
     log: LogComparison | None = None  # of a user's command or log. The deviations are then those of its probes
     gap: str | None = None  # why having no findings does not show that the attempt is right
-    nearly_right: bool = False  # its gap is only that the bands are too narrow to clear it
+    nearly_right: bool = False  # its gap keeps it from passing, and not from serving as a wrong candidate's baseline
     is_probed: bool = False  # it is a command, and its probes were compared
     notes: list[str] = field(default_factory=list)  # on that comparison
 

@@ -1,10 +1,11 @@
-"""What is built on top of a launcher, on each real cluster: bisecting the user's own command, and timing."""
+"""What is built on top of a launcher, on each real cluster: probing and bisecting a command, and timing."""
 
 import json
 
 import pytest
 
-from tests.support.real_runs import qualify
+from benchmarks.recipes import SCRIPTS
+from tests.support.real_runs import blocking, qualify
 
 pytestmark = pytest.mark.cluster
 
@@ -44,3 +45,18 @@ def test_the_stacks_are_timed_in_pairs(on_two_nodes, tmp_path):
         tmp_path / "run", *on_two_nodes, "matrix.zero_stage=1", "steps=2", timing, "candidate.env.IDLE=1"
     )
     assert finished.cell()["ratios"][0]["pairs"] == 3, finished.stdout + finished.stderr
+
+
+def test_the_probes_attach_to_a_command_in_an_image_on_two_nodes(on_two_nodes, tmp_path):
+    frozen = "\nif os.environ.get('FAULT'):\n    model.module.head.bias.register_hook(torch.zeros_like)\noptimizer = "
+    (tmp_path / "loop.py").write_text((SCRIPTS / "loop.py").read_text().replace("\noptimizer = ", frozen))
+    launcher = "torchrun --nnodes {{nodes}} --node-rank {{node_rank}}"
+    launcher += " --master-addr {{master_addr}} --master-port {{master_port}}"
+    command = (f"command={launcher} loop.py ddp --steps 4 --out {{{{output_dir}}}}", "command.files=loop.py")
+    finished = qualify(
+        "run", *command, "candidate.env.FAULT=1", "command.repeats=1", "confirm=false", *on_two_nodes, cwd=tmp_path
+    )
+    cell = finished.cell()
+    assert cell["ran"] == "DDP, in fp32, on 2 ranks", finished.stdout + finished.stderr
+    assert blocking(cell)[0]["tensors"] == ["head.bias"]
+    assert not any("saving was not checked" in note for note in cell["notes"])

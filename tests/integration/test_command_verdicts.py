@@ -42,11 +42,11 @@ def job(light, tmp_path):
         wheel(tmp_path / "wheels", "torch", version, code=NO_STORE)
     (folder := tmp_path / "job").mkdir()
 
-    def run(lines, *more, command="python train.py"):
+    def run(lines, *more, command="python train.py", verb=()):
         if lines:
             (folder / "train.py").write_text(SCRIPT + lines)
         usual = ("--config-dir", tmp_path / "conf", "candidate.torch=2.1", "command.repeats=0", "procs_per_node=1")
-        return qualify(tmp_path / "run", *usual, f"command={command}", "confirm=false", *more, cwd=folder)
+        return qualify(tmp_path / "run", *verb, *usual, f"command={command}", "confirm=false", *more, cwd=folder)
 
     run.folder = folder
     return run
@@ -300,3 +300,43 @@ def test_the_ways_in_which_a_job_turns_half_precision_on(tmp_path, monkeypatch, 
     (cell,) = request.read([f"command=train {{{{ds_config}}}} {words}", "ds_config=auto.json"]).plan.cells
     assert cell.axes["precision"] == precision
     assert cell.ds_config["bf16"] == {"enabled": "auto"}
+
+
+def test_a_job_that_the_probes_cannot_read_says_that_it_rests_on_its_logs(job):
+    finished = job("log()")
+    assert finished.status == 0
+    assert (
+        "It rests on its logs alone. The probes could not read it, since they do not fit this torch" in finished.stdout
+    )
+
+
+def test_a_gross_slowdown_blocks_though_the_job_logs_no_time(job):
+    finished = job("import time; time.sleep(6 if new else 0); log()")
+    assert finished.status == 1, finished.stdout
+    assert blocking(finished.cell())[0]["measure"] == "command_seconds"
+
+
+def test_a_crash_names_the_fields_that_pydantic_refuses(job):
+    message = "1 validation error for Config\\nlearning_rate\\n  Field required [type=missing, input_value={}]"
+    finished = job(f"log()\nif new: raise ValueError('{message}')")
+    assert "for Config learning_rate Field required" in blocking(finished.cell())[0]["summary"]
+
+
+def test_minimize_drops_the_settings_of_a_commands_configs_that_its_fault_does_not_need(job, tmp_path):
+    (job.folder / "job.yaml").write_text(
+        "packing: true\ntargets:\n  - q_proj\n  - v_proj\nds: {{ds_config}}\nnotes: none\n"
+    )
+    (job.folder / "ds.json").write_text(
+        '{"zero_optimization": {"stage": 2, "overlap_comm": true}, "steps_per_print": 5}'
+    )
+    lines = """
+text = open(sys.argv[1]).read()
+zero = json.load(open(text.split("ds: ")[1].split()[0]))["zero_optimization"]
+log(factor=1.5 if new and "packing" in text and zero["stage"] >= 1 and zero.get("overlap_comm") else 1)
+"""
+    settings = ("command.config=job.yaml", "ds_config=ds.json")
+    finished = job(lines, *settings, command="python train.py {{config}}", verb=["minimize"])
+    assert finished.status == 0, finished.stdout + finished.stderr
+    needed = json.loads((finished.out / "minimize.json").read_text())["needed"]
+    assert needed == {"zero_stage": 1, "zero_optimization.overlap_comm": True, "command.config.packing": "true"}
+    assert (finished.out / "reproducer/config.yaml").read_text().startswith("packing: true\nds: ")

@@ -54,8 +54,13 @@ def add(
 
     is_in_full = last_step >= min(records.last_step(probed), records.last_step(expected))
     assessment.gap = _why_too_little(assessment, probed, expected, steps_asked)
-    if _logs_less(subject.attempt, reference, of_the_log) or not (is_in_full and _are_narrow(assessment)):
-        assessment.gap = assessment.gap or of_the_log.gap
+    if assessment.gap is None and of_the_log.gap:
+        if _logs_less(subject.attempt, reference, of_the_log):
+            assessment.gap = of_the_log.gap
+        elif not (is_in_full and _are_narrow(assessment)):
+            limit = "have bands too wide to clear it" if is_in_full else f"can be compared only up to step {last_step}"
+            assessment.gap = f"its probes {limit}, and {of_the_log.gap}"
+            assessment.nearly_right = not assessment.findings
     assessment.missing |= of_the_log.missing
     assessment.findings = findings.in_order(
         [*assessment.findings, *_extra_skips(subject, probed, expected), *of_the_log.findings]

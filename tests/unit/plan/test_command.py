@@ -59,6 +59,9 @@ def test_auto_is_left_to_the_script(tmp_path):
         (["command=train", "command.pattern=loss (\\S+)"], "no group named loss"),
         (["command=train", "command.files=gone.py"], "does not exist"),
         (["command=train", "command.per=gpu"], "'rank' or 'node'"),
+        (["command=train", "command.resume=train --resume"], "checkpoint of the step {{resume_step}}"),
+        (["command=train", "command.probes=false", "timing.enabled=true"], "timing.enabled needs the probes"),
+        (["command=train {{accelerate_config}}"], "needs accelerate's YAML"),
         (["command=HF_TOKEN=abc train"], "HF_TOKEN is set where"),
     ],
 )
@@ -66,3 +69,65 @@ def test_what_would_test_nothing_is_refused(arguments, cause):
     with pytest.raises(UsageError) as raised:
         request.read(arguments)
     assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "per"),
+    [
+        ("python train.py --deepspeed ds.json", "rank"),
+        ("pip show deepspeed ; python train.py # or torchrun train.py", "rank"),
+        ("torchrun --nproc-per-node 8 train.py", "node"),
+        ("cd job && NCCL_DEBUG=INFO deepspeed train.py", "node"),
+        ("python -m torch.distributed.run train.py", "node"),
+        ("accelerate launch train.py", "node"),
+        ("llamafactory-cli train sft.yaml", "node"),
+        ("sh launch.sh", "node"),
+    ],
+)
+def test_a_command_that_starts_its_own_ranks_runs_once_a_node(line, per, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "launch.sh").write_text("set -e\ndeepspeed --num_gpus 8 train.py\n")
+    assert request.read([f"command={line}"]).plan.command.per == per
+    assert request.read([f"command={line}", "command.per=rank"]).plan.command.per == "rank"
+
+
+def test_a_command_is_cut_short_only_where_steps_is_set(config_dir):
+    assert not request.read(["command=train"]).plan.command.cut_short
+    assert request.read(["command=train", "steps=12"]).plan.command.cut_short
+    folder = config_dir(sweep__mine="steps: 12\ncommand: train")
+    assert request.read(["+sweep=mine"], [folder]).plan.command.cut_short
+
+
+@pytest.fixture
+def accelerate_yaml(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inline = {"zero_stage": 3, "zero3_init_flag": True, "offload_optimizer_device": "cpu"}
+    content = {"distributed_type": "DEEPSPEED", "mixed_precision": "bf16", "deepspeed_config": inline}
+    (tmp_path / "my job.yaml").write_text(yaml.safe_dump(content))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["command=accelerate launch --config_file 'my job.yaml' train.py"],
+        ["command=accelerate launch --config_file='my job.yaml' train.py", "ds_config=my job.yaml"],
+        ["command=accelerate launch --config_file {{ds_config}} train.py", "ds_config=my job.yaml"],
+    ],
+)
+def test_each_cell_gets_its_version_of_the_users_accelerate_config(accelerate_yaml, arguments):
+    plan = request.read([*arguments, "matrix.zero_stage=2,3", "matrix.offload=none"]).plan
+    assert "{{accelerate_config}} train.py" in plan.command.run
+    assert [cell.accelerate_config["deepspeed_config"] for cell in plan.cells] == [
+        {"zero_stage": stage, "zero3_init_flag": True} for stage in (2, 3)
+    ]
+    assert {cell.accelerate_config["mixed_precision"] for cell in plan.cells} == {"bf16"}
+
+
+def test_an_accelerate_config_that_no_axis_changes_is_run_as_it_is(accelerate_yaml):
+    line = "accelerate launch --config_file 'my job.yaml' train.py"
+    assert request.read([f"command={line}"]).plan.command.run == line
+
+
+def test_an_axis_that_accelerate_cannot_set_inline_is_refused(accelerate_yaml):
+    with pytest.raises(UsageError, match="name that in it as deepspeed_config_file"):
+        request.read(["command=accelerate launch --config_file 'my job.yaml' train.py", "matrix.hpz=2"])
