@@ -7,7 +7,7 @@ ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
-.PHONY: bench-logs bench-gpu-logs test-quick test-smoke test-all
+.PHONY: bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -80,6 +80,9 @@ bench-faults: .venv/installed
 
 bench-healthy: .venv/installed
 	$(BIN)/python -m benchmarks.healthy
+
+bench-own-job: .venv/installed
+	$(BIN)/python -m benchmarks.own_job $(PARTS)
 
 bench-logs: .venv/installed
 	$(BIN)/python -m benchmarks.tiny_logs

@@ -174,12 +174,9 @@ class _Judge:
         """Only for a command, and not between two stored runs, which cannot be run again."""
         if self._plan.command is None or self._manifest.compared:
             return verdict
-        runs = {
-            side: [found.attempt for found in sides[side].assessments if found.attempt.status == "ok"] for side in sides
-        }
-        repeats = [attempt for attempt in self._exact_repeats(cell) if attempt.status == "ok"]
+        runs = {side: [found.attempt for found in sides[side].assessments if found.attempt.has_ended] for side in sides}
         with_times = not verdict.ratios and not verdict.pairs_wanted and not self._plan.shares_gpus(cell.ranks)
-        return gross_costs.add(verdict, cell, runs, repeats, self._criteria.bands, with_times)
+        return gross_costs.add(verdict, cell, runs, self._exact_repeats(cell), self._criteria.bands, with_times)
 
     def _exact_repeats(self, cell: Cell) -> list[Attempt]:
         """Those whose costs count. With probes, a repeat spends time and memory on rounding differently."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -54,14 +55,13 @@ def notes(command: PlannedCommand, assessment: Assessment, baseline: Attempt | N
     ran = probed.facts["ran"]
     versions = listing([f"{name} {version}" for name, version in ran["libraries"].items()])
     yield f"It ran {setup.describe(ran)}, with {ran['optimizer']}. It loaded {versions}."
-    seen = attempt.facts.get("probe_notes", {})
     if probed.facts["has_copies"]:
         yield "Each launched rank trained alone, so only the first was judged, and no saved file."
-    elif seen.get("ended_by_exit"):
+    elif attempt.facts.get("probe_notes", {}).get("ended_by_exit"):
         yield "The script was ended by sys.exit() after its last step, so nothing that it does after training was run."
     else:
         yield from saved_files.notes(attempt)
-    if probed.facts["other_trainings"] or seen.get("trains_on"):
+    if records.trains_again(attempt):
         yield "The command trains more than once. The probes followed only its first training."
     if "model_is_split" in probed.facts:
         yield probed.facts["model_is_split"]
@@ -84,6 +84,8 @@ def _changes(plan: Plan, cell: Cell, candidate: Assessment, baseline: Assessment
     old = baseline.attempt
     subject = Subject(new.measured, cell, "the baseline")
     found = setup.changes(subject, old.measured, _asked(plan, cell, new), _asked(plan, cell, old))
+    if _was_compared_to_the_end(baseline):
+        found += setup.other_length(subject, old.measured)
     has_another_config = plan.cell_on_stack(new.stack, cell).ds_config != cell.ds_config
     if not old.measured.facts["has_copies"]:
         distance = _allowed_distance(candidate)
@@ -91,14 +93,21 @@ def _changes(plan: Plan, cell: Cell, candidate: Assessment, baseline: Assessment
     return found
 
 
+def _was_compared_to_the_end(assessment: Assessment) -> bool:
+    update = assessment.deviations.get("update")
+    return update is not None and records.last_step(assessment.attempt.measured) in update.expected.steps
+
+
 def _allowed_distance(candidate: Assessment) -> float:
     """How far a saved tensor may be from the baseline's: what the bands allow the whole model's updates to be.
 
     There is no limit where those were not compared to the end, or are findings of their own.
     """
-    update = candidate.deviations.get("update")
-    if update is None or update.outside or update.expected.steps[-1] < records.last_step(candidate.attempt.measured):
-        return np.finfo(float).max
+    if not _was_compared_to_the_end(candidate) or records.trains_again(candidate.attempt):
+        return sys.float_info.max
+    update = candidate.deviations["update"]
+    if update.outside:
+        return sys.float_info.max
     _, direction = candidate.bands["update"].at(update.expected.steps, update.expected.tensors)
     return float(np.linalg.norm(direction[-1].clip(max=2) * update.expected.sizes[-1]))
 

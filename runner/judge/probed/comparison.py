@@ -57,8 +57,7 @@ def add(
     if assessment.gap is None and of_the_log.gap:
         if _logs_less(subject.attempt, reference, of_the_log):
             assessment.gap = of_the_log.gap
-        elif not (is_in_full and _are_narrow(assessment)):
-            limit = "have bands too wide to clear it" if is_in_full else f"can be compared only up to step {last_step}"
+        elif limit := _what_the_probes_leave_open(assessment, None if is_in_full else last_step):
             assessment.gap = f"its probes {limit}, and {of_the_log.gap}"
             assessment.nearly_right = not assessment.findings
     assessment.missing |= of_the_log.missing
@@ -118,9 +117,14 @@ def _logs_less(attempt: Attempt, reference: Attempt, of_the_log: Assessment) -> 
     return "loss" in reference.traces and ("loss" not in attempt.traces or "loss" in of_the_log.missing)
 
 
-def _are_narrow(assessment: Assessment) -> bool:
+def _what_the_probes_leave_open(assessment: Assessment, last_step: int | None) -> str | None:
+    """Why they cannot stand in for the log. `last_step` is None if they were compared to the end."""
+    if last_step is not None:
+        return f"can be compared only up to step {last_step}"
+    if records.trains_again(assessment.attempt):
+        return "follow only its first training"
     band = assessment.bands.get("measured_grad_norm")
-    return band is not None and bool(band.size[0, 0] <= _TOO_WIDE)
+    return "have bands too wide to clear it" if band is None or band.size[0, 0] > _TOO_WIDE else None
 
 
 def _extra_skips(subject: Subject, probed: Attempt, expected: Attempt) -> list[Finding]:

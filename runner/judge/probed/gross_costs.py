@@ -71,11 +71,13 @@ def add(
     bands: Mapping[str, float],
     with_times: bool,
 ) -> CellVerdict:
-    """`runs` has each side's finished runs of the cell. One burst of load can slow a run, so it first asks for more."""
-    if verdict.outcome in ("incomplete", "skipped") or not (runs.get("candidate") and runs["baseline"]):
+    """`runs` has each side's ended runs of the cell. One burst of load can slow a run, so it first asks for more."""
+    if verdict.outcome in ("incomplete", "skipped") or "candidate" not in runs:
         return verdict
     costs = [cost for cost in _COSTS if with_times or cost.signal != "step_time"]
-    found = list(_findings(costs, cell, runs["candidate"], [*runs["baseline"], *baseline_repeats], bands))
+    candidates = [run for run in runs["candidate"] if run.status == "ok"]
+    baselines = [run for run in (*runs["baseline"], *baseline_repeats) if run.status == "ok"]
+    found = list(_findings(costs, cell, candidates, baselines, bands))
     logs_a_higher_cost = bool(verdict.ran) and any(finding.measure in LOGGED_COSTS for finding in verdict.findings)
     if not found and not logs_a_higher_cost:
         return verdict

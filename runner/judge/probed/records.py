@@ -33,6 +33,11 @@ def why_none(attempt: Attempt) -> str | None:
     return failures[0] if failures else f"they recorded no {lacking[0]}, as where fp16 skips every step"
 
 
+def trains_again(attempt: Attempt) -> bool:
+    """Whether the command has a further training, which the probes did not follow."""
+    return bool(attempt.measured.facts["other_trainings"] or attempt.facts.get("probe_notes", {}).get("trains_on"))
+
+
 def is_finite(probed: Attempt) -> bool:
     """Whether all that a pass rests on is finite."""
     return all(np.isfinite(probed.traces[name].values).all() for name in ESSENTIAL)

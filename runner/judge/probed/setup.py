@@ -61,21 +61,22 @@ def changes(subject: Subject, baseline: Attempt, asked: Setup, asked_of_baseline
     usual = baseline.facts["ran"]
     on_purpose = {key for key in asked if asked[key] != asked_of_baseline.get(key) or asked[key] == ran.get(key)}
     changed = [key for key in _JUDGED if ran.get(key) != usual.get(key) and key not in on_purpose]
-    found = []
-    if changed:
-        what = (
-            "DeepSpeed is off"
-            if usual["engine"] == "DeepSpeed" != ran["engine"]
-            else f"Its {_JUDGED[changed[0]]} changed"
-        )
-        summary = f"{what}: it ran {describe(ran)}, where the baseline ran {describe(usual)}."
-        found.append(subject.finding("setup", "setup", 1, summary))
+    if not changed:
+        return []
+    deepspeed_is_off = usual["engine"] == "DeepSpeed" and "engine" in changed
+    what = "DeepSpeed is off" if deepspeed_is_off else f"Its {_JUDGED[changed[0]]} changed"
+    summary = f"{what}: it ran {describe(ran)}, where the baseline ran {describe(usual)}."
+    return [subject.finding("setup", "setup", 1, summary)]
+
+
+def other_length(subject: Subject, baseline: Attempt) -> list[Finding]:
+    """For a job whose repeats all take the same number of steps."""
     steps = records.last_step(subject.attempt)
-    usual_steps = records.last_step(baseline)
-    if steps != usual_steps:
-        summary = f"It took {count(steps, 'optimizer step')}, where the baseline took {usual_steps}."
-        found.append(subject.finding("setup", "steps", min(steps, usual_steps) + 1, summary))
-    return found
+    usual = records.last_step(baseline)
+    if steps == usual:
+        return []
+    summary = f"It took {count(steps, 'optimizer step')}, where the baseline took {usual}."
+    return [subject.finding("setup", "steps", min(steps, usual) + 1, summary)]
 
 
 def why_untested(probed: Attempt, asked: Setup) -> str | None:

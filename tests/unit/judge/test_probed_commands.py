@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from runner.judge.probed.records import up_to
 from runner.store.attempt import Check
-from tests.support.fake_evidence import STEPS, scaled
+from tests.support.fake_evidence import STEPS, ended, scaled
 from tests.support.fake_probes import RAN, CommandRun, changed, curve, final_files, probed, saved_tensor, unprobed
 
 DDP = {key: value for key, value in RAN.items() if key not in ("zero_stage", "offload", "hpz")} | {"engine": "DDP"}
@@ -213,3 +214,25 @@ def test_a_resume_that_takes_no_step_is_undecided():
     cell = CommandRun("matrix.zero_stage=3", "command.resume=train {{resume_step}}").cell()
     assert cell.outcome == "incomplete"
     assert "command.resume took no step" in cell.reason
+
+
+def test_a_second_run_that_crashes_asks_for_no_more():
+    run = CommandRun().set("candidate", probed(7, seconds=60), ended("crash")).set("baseline", probed(), probed())
+    assert run.cell().outcome == "flaky"
+    assert run.cell().reruns_wanted == []
+
+
+def test_fewer_steps_block_only_where_the_baselines_repeats_agree_on_theirs():
+    run = CommandRun().set("candidate", changed(probed(7), up_to, 8))
+    assert run.cell().lead.summary == "It took 8 optimizer steps, where the baseline took 12."
+    assert run.set("baseline", changed(probed(1), up_to, 8), task=run.repeat()).cell().outcome == "incomplete"
+
+
+def test_a_second_training_that_nothing_shows_is_undecided():
+    def trains_twice(seed):
+        attempt = probed(seed)
+        return replace(attempt, facts=attempt.facts | {"probe_notes": {"trains_on": True}})
+
+    cell = CommandRun(make=trains_twice).cell()
+    assert cell.outcome == "incomplete"
+    assert "its probes follow only its first training" in cell.reason
