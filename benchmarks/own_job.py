@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import faults, recipes
 from benchmarks.harness import INJECTOR, print_table, run
+from runner.judge.measures import OF_COSTS
 from runner.store.collect import Collector
 from runner.store.folder import RunFolder
 
@@ -44,9 +45,10 @@ def _faults(out: Path, seed: int) -> bool:
     caught = {"fp32": 0, "bf16": 0}
     for name in names:
         row = [name.replace("_", " ")]
-        for cell in (cell for cell in verdict.cells if cell.candidate.endswith(f"={name}")):
-            caught[str(cell.axes["precision"])] += faults.is_caught(cell)
-            row.append(faults.lead_signals([cell]) if faults.is_caught(cell) else f"**missed** ({cell.outcome})")
+        for cell in (cell for cell in verdict.cells if f"={name} " in f"{cell.candidate} "):
+            is_caught = faults.is_caught(cell) and cell.lead is not None and cell.lead.signal not in OF_COSTS
+            caught[str(cell.axes["precision"])] += is_caught
+            row.append(faults.lead_signals([cell]) if is_caught else f"**missed** ({cell.outcome})")
         rows.append(row)
     print_table(["Fault", *caught], [*rows, [f"**Caught, of {len(names)}**", *map(str, caught.values())]])
     return caught["fp32"] >= _MUST_CATCH

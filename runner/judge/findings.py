@@ -52,7 +52,7 @@ def in_order(findings: list[Finding]) -> list[Finding]:
 
 def _rank(finding: Finding) -> tuple[int, int]:
     """A few tensors without a gradient explain a norm that is a little off."""
-    explains_the_loss = finding.shape == "frozen" and finding.measure == "gradients"
+    explains_the_loss = finding.measure == "gradients" and finding.observed == 0
     return finding.step, measures.precedence("loss") - 1 if explains_the_loss else measures.precedence(finding.measure)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,7 +27,7 @@ def gradients_divided_by_accumulation_twice(engine: Any, loss: Any) -> Any:
 
 @on_loss
 def one_micro_batch_dropped(engine: Any, loss: Any) -> Any:
-    first = engine.micro_steps % engine.gradient_accumulation_steps() == 0
+    first = _next_micro_batch(engine) == 0
     return loss * 0 if first and engine.global_rank == 0 else loss
 
 
@@ -52,7 +53,7 @@ def nan_gradient_on_one_rank_at_one_step(engine: Any, loss: Any) -> Any:
 
 @on_inputs
 def one_batch_repeated(engine: Any, inputs: dict[str, Any]) -> None:
-    micro = engine.micro_steps % engine.gradient_accumulation_steps()
+    micro = _next_micro_batch(engine)
     if step_of(engine) == 7:
         _memory[micro] = {name: tensor.clone() for name, tensor in inputs.items()}
     elif step_of(engine) == 8:
@@ -164,7 +165,17 @@ def clipping_lost(engine: Any) -> None:
 
 @on_engine
 def schedule_one_step_ahead(engine: Any) -> None:
-    engine.lr_scheduler.step()
+    if engine.lr_scheduler:
+        engine.lr_scheduler.step()
+        return
+    handler = sys.modules["transformers.trainer_callback"].CallbackHandler  # Trainer keeps the schedule itself
+    begin = handler.on_train_begin
+
+    def begin_ahead(self: Any, *arguments: Any) -> Any:
+        self.lr_scheduler.step()
+        return begin(self, *arguments)
+
+    handler.on_train_begin = begin_ahead
 
 
 @on_engine
@@ -231,6 +242,13 @@ def _setting(optimizer: Any, key: str, change: Callable[[Any], Any]) -> Iterator
     yield
     for group, value in zip(optimizer.param_groups, shown, strict=True):
         group[key] = value
+
+
+def _next_micro_batch(engine: Any) -> int:
+    """Its number within the step, from 0. Under accelerate, the engine's own count is of whole steps."""
+    key = ("micro-batches", step_of(engine))
+    _memory[key] = _memory.get(key, -1) + 1
+    return int(_memory[key])
 
 
 def _masters(optimizer: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan.cells import Cell
 from runner.store.attempt import Attempt
 
-_RUNS_NEEDED = 2  # of the cell on each stack, so that the baseline has also run after the candidate's first
+_RUNS_NEEDED = 3  # of the cell on each stack
 _WARM_UP_STEPS = 2
 _FEWEST_STEPS = 3
 _MIB = 2**20
@@ -71,7 +71,10 @@ def add(
     bands: Mapping[str, float],
     with_times: bool,
 ) -> CellVerdict:
-    """`runs` has each side's ended runs of the cell. One burst of load can slow a run, so it first asks for more."""
+    """`runs` has each side's ended runs of the cell. Load can slow any run, so it first asks for more.
+
+    They are taken in turn, one at a time. To pass for a slowdown, load would have to come and go with the stacks.
+    """
     if verdict.outcome in ("incomplete", "skipped") or "candidate" not in runs:
         return verdict
     costs = [cost for cost in _COSTS if with_times or cost.signal != "step_time"]
@@ -82,9 +85,10 @@ def add(
     if not found and not logs_a_higher_cost:
         return verdict
     blocks = verdict.outcome in BLOCKING
-    if too_few := [side for side in runs if len(runs[side]) < _RUNS_NEEDED]:
+    next_side = min(("candidate", "baseline"), key=lambda side: len(runs[side]))
+    if len(runs[next_side]) < _RUNS_NEEDED:
         undecided = {} if blocks else {"outcome": "incomplete", "reason": _PENDING}
-        return verdict.model_copy(update={"reruns_wanted": too_few, **undecided})
+        return verdict.model_copy(update={"reruns_wanted": [next_side], **undecided})
     if blocks:
         return verdict.model_copy(update={"findings": [*verdict.findings, *found]})
     regression = {"outcome": "regression", "reason": "", "findings": [*found, *verdict.findings], "confirmed": True}

@@ -195,11 +195,15 @@ def test_an_earlier_checkpoint_is_held_to_the_baselines(value, outcome):
         (probed(7, seconds=60), "command_seconds"),
     ],
 )
-def test_a_gross_cost_blocks_once_both_stacks_have_run_again(costly, measure):
-    run = CommandRun().set("candidate", costly)
-    assert run.cell().outcome == "incomplete"
-    assert run.cell().reruns_wanted == ["baseline", "candidate"]
-    cell = run.set("candidate", costly, costly).set("baseline", probed(), probed()).cell()
+def test_a_gross_cost_blocks_once_the_stacks_have_run_three_times_in_turn(costly, measure):
+    run = CommandRun()
+    runs = {"baseline": [probed()], "candidate": [costly]}
+    for side in ("candidate", "baseline", "candidate", "baseline"):
+        cell = run.set("baseline", *runs["baseline"]).set("candidate", *runs["candidate"]).cell()
+        assert cell.outcome == "incomplete"
+        assert cell.reruns_wanted == [side]
+        runs[side].append(runs[side][0])
+    cell = run.set("baseline", *runs["baseline"]).cell()
     assert cell.outcome == "regression"
     assert cell.lead.measure == measure
 
@@ -216,8 +220,8 @@ def test_a_resume_that_takes_no_step_is_undecided():
     assert "command.resume took no step" in cell.reason
 
 
-def test_a_second_run_that_crashes_asks_for_no_more():
-    run = CommandRun().set("candidate", probed(7, seconds=60), ended("crash")).set("baseline", probed(), probed())
+def test_further_runs_that_crash_count_towards_the_three():
+    run = CommandRun().set("candidate", probed(7, seconds=60), *[ended("crash")] * 2).set("baseline", *[probed()] * 3)
     assert run.cell().outcome == "flaky"
     assert run.cell().reruns_wanted == []
 
