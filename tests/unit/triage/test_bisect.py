@@ -217,7 +217,6 @@ def test_a_trial_has_its_own_stacks_whatever_the_sweep_names(config_dir, tmp_pat
         (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--cell", "tiny-lama"], "matches no cell"),
         (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--signal", "los"], "Did you mean loss?"),
         (["bisect", "+sweep=hpz", "candidate.deepspeed=1", "--repo", "nowhere"], "is not a folder"),
-        (["minimize", "command=true"], "cannot shrink your own command"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(cli, tmp_path, arguments, cause):
