@@ -93,6 +93,8 @@ class CommandTemplate:
         name = min(unused)
         placeholder = _braced("ds_config" if name in DS_CONFIG_AXES else name)
         hint = f"Write {placeholder} in the command or in command.config"
+        if name in DS_CONFIG_AXES and command_launchers.has_an_accelerate_config(self.job.run):
+            hint += ", or give accelerate a config that has distributed_type: DEEPSPEED"
         if name in self.custom_axes and (similar := nearest(name, list(axes.BUILT_IN))):
             hint += f", or rename it to {similar}"
         raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {hint}.")

@@ -32,6 +32,11 @@ def with_its_launcher(command: CommandSettings) -> CommandSettings:
     return command.model_copy(update={"per": "node"}) if starts_ranks else command
 
 
+def has_an_accelerate_config(line: str) -> bool:
+    """Whether the command line has `accelerate launch --config_file`."""
+    return re.search(_ACCELERATE_OPTION, line) is not None
+
+
 def named_accelerate_config(command: CommandSettings) -> str | None:
     """The file after `accelerate launch --config_file`, if it exists and uses DeepSpeed."""
     match = re.search(f"{_ACCELERATE_OPTION}({_WORD.pattern})", command.run)

@@ -62,6 +62,7 @@ def test_auto_is_left_to_the_script(tmp_path):
         (["command=train", "command.resume=train --resume"], "checkpoint of the step {{resume_step}}"),
         (["command=train", "command.probes=false", "timing.enabled=true"], "timing.enabled needs the probes"),
         (["command=train {{accelerate_config}}"], "needs accelerate's YAML"),
+        (["command=accelerate launch --config_file ddp.yaml a.py", "matrix.hpz=2"], "distributed_type: DEEPSPEED"),
         (["command=HF_TOKEN=abc train"], "HF_TOKEN is set where"),
     ],
 )
