@@ -16,7 +16,10 @@ _SEED_IT = "fix the job's seed, also that of any generator of its own, and let e
 # A first loss that the repeats move by more than this has not just been rounded differently.
 _MOST_ROUNDING = {"fp32": 1e-3, "fp64": 1e-3}
 _MOST_ROUNDING_IN_HALF = 0.05
-_LEAST_BAND = 2e-5  # the repeats do not reach the rounding within attention, or in the loss
+_LEAST_BAND = 2e-5  # the repeats do not reach the rounding within attention, the loss or an initialiser
+_SPACING = {"bf16": 2.0**-7, "fp16": 2.0**-10}  # the widest relative gap between two neighbouring values
+_DRAWING_ERROR = 2.0**-21  # relative, between two kernels that draw the same random number in fp32
+_LARGE_ELEMENT = 8.0  # twice the largest of a random tensor, in units of its typical one
 _NEAR_ZERO = 1e-3
 _LEAST_LOSS_NOISE = 1e-6  # absolute, for a loss that is near zero because its terms cancel
 
@@ -57,7 +60,9 @@ def measure(reference: Attempt, repeats: Sequence[Attempt]) -> ProbeBands:
         bands = noise.beyond_rounding(bands, precision)
     if precision not in _MOST_ROUNDING:
         bands = noise.allow_flips(bands, reference.facts["elements"])
-    bands = {name: _without_pure_noise(_with_a_floor(name, band)) for name, band in bands.items()}
+    if precision in _SPACING:
+        bands["weights"] = _allowing_for_drawn_weights(bands["weights"], reference, _SPACING[precision])
+    bands = {name: _without_pure_noise(_with_a_floor(band)) for name, band in bands.items()}
     return ProbeBands(bands, None, last_step, bool(other_data), is_measured)
 
 
@@ -87,8 +92,20 @@ def _allowing_for_cancellation(band: Band, reference: Attempt, repeats: Sequence
     return replace(band, size=width / np.abs(losses).clip(min=noise.TINY))
 
 
-def _with_a_floor(name: str, band: Band) -> Band:
-    return band if band.measure.exact or name == "weights" else band.at_least(_LEAST_BAND)
+def _allowing_for_drawn_weights(band: Band, reference: Attempt, spacing: float) -> Band:
+    """A script draws some weights itself, as LoRA does. On another kernel, a few round the other way to half precision.
+
+    Each does so with a chance of the drawing error over the spacing. In a small tensor, one alone can outweigh that.
+    """
+    elements = np.array([reference.facts["elements"][name] for name in band.tensors]).clip(min=1)
+    by_chance = noise.ALARM * np.sqrt(_DRAWING_ERROR * spacing)
+    by_one_element = spacing * np.minimum(_LARGE_ELEMENT / np.sqrt(elements), 1.0)
+    widths = np.maximum(by_chance, by_one_element)[np.newaxis]
+    return replace(band, size=widths, direction=widths)
+
+
+def _with_a_floor(band: Band) -> Band:
+    return band if band.measure.exact else band.at_least(_LEAST_BAND)
 
 
 def _without_pure_noise(band: Band) -> Band:

@@ -87,6 +87,23 @@ def test_a_loss_that_is_zero_by_design_may_be_a_rounding_error_from_it():
     assert run.set("candidate", probed(7, loss=curve(1e-3))).cell().outcome == "regression"
 
 
+@pytest.mark.parametrize(
+    ("precision", "distance", "outcome"),
+    [
+        ("bf16", 3e-5, "pass"),  # as measured between torch's AVX2 and plain kernels
+        ("bf16", 1.5e-3, "regression"),  # every weight rounded once more
+        ("fp16", 3e-5, "pass"),
+        ("fp16", 2e-4, "regression"),
+        ("fp32", 5e-6, "pass"),  # an orthogonal initialiser has the errors of its sums
+        ("fp32", 3e-5, "regression"),
+    ],
+)
+def test_a_few_weights_that_the_script_draws_may_round_the_other_way(precision, distance, outcome):
+    make = functools.partial(probed, ran=RAN | {"precision": precision})
+    candidate = changed(make(7), scaled, 1 + distance, "weights")
+    assert CommandRun(make=make).set("candidate", candidate).cell().outcome == outcome
+
+
 def test_without_repeats_the_bands_are_fixed():
     arguments = ("matrix.zero_stage=3", "command.repeats=0")
     assert judged(changed(probed(7), scaled, 1.0001, "gradients"), *arguments).outcome == "pass"
