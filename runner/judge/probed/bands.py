@@ -61,7 +61,7 @@ def measure(reference: Attempt, repeats: Sequence[Attempt]) -> ProbeBands:
     if precision not in _MOST_ROUNDING:
         bands = noise.allow_flips(bands, reference.facts["elements"])
     if precision in _SPACING:
-        bands["weights"] = _allowing_for_drawn_weights(bands["weights"], reference, _SPACING[precision])
+        bands["weights"] = _allowing_for_random_initialisation(bands["weights"], reference, _SPACING[precision])
     bands = {name: _without_pure_noise(_with_a_floor(band)) for name, band in bands.items()}
     return ProbeBands(bands, None, last_step, bool(other_data), is_measured)
 
@@ -92,15 +92,16 @@ def _allowing_for_cancellation(band: Band, reference: Attempt, repeats: Sequence
     return replace(band, size=width / np.abs(losses).clip(min=noise.TINY))
 
 
-def _allowing_for_drawn_weights(band: Band, reference: Attempt, spacing: float) -> Band:
-    """A script draws some weights itself, as LoRA does. On another kernel, a few round the other way to half precision.
+def _allowing_for_random_initialisation(band: Band, reference: Attempt, spacing: float) -> Band:
+    """Kernels draw slightly different random weights in fp32, so a few round the other way to half precision.
 
-    Each does so with a chance of the drawing error over the spacing. In a small tensor, one alone can outweigh that.
+    An element does so with a chance of `_DRAWING_ERROR / spacing`, and is then off by `spacing`. In a small tensor, a
+    single large element that does so moves it by more than that average.
     """
     elements = np.array([reference.facts["elements"][name] for name in band.tensors]).clip(min=1)
-    by_chance = noise.ALARM * np.sqrt(_DRAWING_ERROR * spacing)
+    on_average = noise.ALARM * np.sqrt(_DRAWING_ERROR * spacing)
     by_one_element = spacing * np.minimum(_LARGE_ELEMENT / np.sqrt(elements), 1.0)
-    widths = np.maximum(by_chance, by_one_element)[np.newaxis]
+    widths = np.maximum(on_average, by_one_element)[np.newaxis]
     return replace(band, size=widths, direction=widths)
 
 

@@ -94,7 +94,7 @@ def test_a_loss_that_is_zero_by_design_may_be_a_rounding_error_from_it():
         ("bf16", 1.5e-3, "regression"),  # every weight rounded once more
         ("fp16", 3e-5, "pass"),
         ("fp16", 2e-4, "regression"),
-        ("fp32", 5e-6, "pass"),  # an orthogonal initialiser has the errors of its sums
+        ("fp32", 5e-6, "pass"),  # an orthogonal initialiser differs by 2e-6 between those kernels
         ("fp32", 3e-5, "regression"),
     ],
 )
