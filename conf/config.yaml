@@ -37,7 +37,7 @@ recipe:
 
 device: null
 procs_per_node: null
-ranks_per_gpu: 1
+ranks_per_gpu: null
 isolation: null
 timeouts:
   start: 120

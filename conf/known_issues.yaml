@@ -30,9 +30,9 @@
   fixed_in: deepspeed 0.18.6
   link: https://github.com/deepspeedai/DeepSpeed/issues/7839
 
-- title: Stage 0 in bf16 takes an optimizer step on zero gradients at start-up
+- title: Stage 0 in half precision takes an optimizer step on zero gradients at start-up
   versions: {deepspeed: ">=0.18.6"}
-  when: {zero_stage: 0, precision: bf16}
+  when: {zero_stage: 0, precision: [bf16, fp16]}
   symptom: {signal: weights, step: 1, also: [loss, grad_norm, gradients, update, optimizer, generate]}
 
 - title: loss.backward() under accumulation gives gradients that are too small by the accumulation count

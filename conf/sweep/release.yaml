@@ -21,6 +21,9 @@ matrix:
   rows: [even, padded, packed]
 on_gpus:
   precision: [fp16]
+  overlap_comm: [true, false]
+exclude:
+  - {overlap_comm: false, zero_stage: "<3"}  # which is the default there
 cover:
   triples:
     - {axes: [zero_stage, offload, grad_accum, precision, driver], where: {scenario: train}}

@@ -5,3 +5,7 @@ paired:
     driver: [engine_manual, accelerate, trainer, engine]
     grad_accum: [4, 1, 4, 1]
     hpz: [1, 1, 1, 2]
+on_gpus:
+  overlap_comm: [true]
+exclude:
+  - {overlap_comm: true, zero_stage: [0, 3]}  # stage 0 has none, and stage 3 overlaps by default

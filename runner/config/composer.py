@@ -27,6 +27,7 @@ class ConfigComposer:
     """Finds the config files of each group, and composes them. A later folder's file replaces one of the same name."""
 
     def __init__(self, config_dirs: Sequence[Path] = ()) -> None:
+        self.on_gpus = False  # which value `${by_device:CPU,GPU}` takes
         self.keys_of_sweeps: set[str] = set()  # the settings that the sweeps of the last composition name
         self._files = {"config": SHIPPED_CONFIG_DIR / "config.yaml"}
         for folder in [SHIPPED_CONFIG_DIR, *config_dirs]:
@@ -56,6 +57,7 @@ class ConfigComposer:
     def compose(self, name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         """Compose a config with Hydra overrides into plain values. Raises UsageError for any fault in the files."""
         files = ConfigFiles(self._files)
+        OmegaConf.register_new_resolver("by_device", lambda cpu, gpu: gpu if self.on_gpus else cpu, replace=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
             try:

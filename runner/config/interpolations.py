@@ -71,7 +71,7 @@ def _children(value: Any) -> dict[str, Any]:
 def _targets(config: Any, keys: Keys, text: str) -> Iterator[tuple[Keys, Any]]:
     """Yield the key path and the value that each ${...} in `text` refers to. `keys` is where `text` is."""
     for reference in _REFERENCE.finditer(text):
-        if reference["resolver"] == "oc.env":
+        if reference["resolver"] in ("oc.env", "by_device"):
             continue
         start = keys[: -len(reference["dots"])] if reference["dots"] else ()
         reached: Keys = ()

@@ -136,7 +136,7 @@ class Settings(Record):
 
     device: Device | None
     procs_per_node: Count | None
-    ranks_per_gpu: Count = 1
+    ranks_per_gpu: Count | None = None
     isolation: Annotated[Literal["fork", "spawn"], ANY_CASE] | None
     timeouts: Timeouts
     tries: Count

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 from runner.judge import against_reference, findings, noise
@@ -17,7 +18,9 @@ from runner.plan.cells import Cell
 from runner.protocol.scenarios import SCENARIOS
 from runner.store.attempt import Attempt
 
-_OF_TRAINING = ({"loss"}, {"update"}, {"grad_norm", "measured_grad_norm"})
+_OF_PRODUCTION = [{"loss"}, {"update"}]
+_OF_TRAINING = [*_OF_PRODUCTION, {"grad_norm", "measured_grad_norm"}]
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory")
 _NO_EVIDENCE = {
     "lost": "was cut short",
     "worker_fault": "met a fault in the runner's own worker",
@@ -87,6 +90,8 @@ class Assessor:
 
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
+        elif probe := _probe_out_of_memory(attempt, reference):
+            assessment.gap = f"the {probe} probe ran out of memory; use more ranks, or a smaller model or batch"
         elif assessment.gap is None and assessment.log is None:
             assessment.gap = _why_too_little(assessment, subject)
         if attempt.status == "ok" and reference and records.of(reference):
@@ -145,6 +150,12 @@ class Assessor:
         return bands.problem or (None if "loss" in self.user_bands else bands.too_wide)
 
 
+def _probe_out_of_memory(attempt: Attempt, reference: Attempt | None) -> str | None:
+    """It would fail on every stack alike, and the cell must not pass without it."""
+    failed = attempt.measured.failed_probes | (reference.measured.failed_probes if reference else {})
+    return next((probe for probe, reason in failed.items() if _OUT_OF_MEMORY.search(reason)), None)
+
+
 def _why_too_little(assessment: Assessment, subject: Subject) -> str | None:
     compared_in_full = assessment.compared - set(assessment.missing)
     for alternatives in _essential(subject):
@@ -158,7 +169,8 @@ def _essential(subject: Subject) -> list[set[str]]:
     cell = subject.cell
     scenario = SCENARIOS[cell.scenario.reference] if subject.of_reference else cell.scenario
     follows_the_reference = scenario.trains and (subject.of_reference or not cell.shuffles)
-    return [*(_OF_TRAINING if follows_the_reference else ()), *({name} for name in scenario.shows)]
+    of_training = _OF_PRODUCTION if cell.as_production and not subject.of_reference else _OF_TRAINING
+    return [*(of_training if follows_the_reference else ()), *({name} for name in scenario.shows)]
 
 
 def _uncompared_nan(assessment: Assessment, subject: Subject) -> list[Finding]:

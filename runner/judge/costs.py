@@ -32,7 +32,7 @@ def add(
     ruling: Ruling, cell: Cell, sides: Mapping[str, CellAttempts], timer: TimingJudge | None, bands: Mapping[str, float]
 ) -> RulingWithCosts:
     """`sides` has the baseline's attempts, and the candidate's if there is one. `timer` is None without timing."""
-    if ruling.outcome in ("skipped", "incomplete") or not cell.takes_steps:
+    if ruling.outcome in ("skipped", "incomplete") or not cell.has_costs:
         return RulingWithCosts(ruling)
     usable = {side: _usable_attempts(attempts) for side, attempts in sides.items()}
     judged = usable.get("candidate", usable["baseline"])

@@ -59,7 +59,8 @@ def _rank(finding: Finding) -> tuple[int, int]:
 def of_failure(subject: Subject, steps: int) -> Finding:
     """The finding for an attempt that crashed or hung, in a run of that many steps."""
     attempt = subject.attempt
-    steps_done = max(attempt.measured.series("loss"), default=0)
+    # A cell that runs as production does records its losses only at the end.
+    steps_done = max([0, *attempt.measured.series("loss"), *attempt.measured.series("applied")])
     when = _when_it_failed(steps_done, steps, attempt.facts.get("doing"))
     if attempt.status == "hang":
         summary = f"Hung {when}: {attempt.summary}."

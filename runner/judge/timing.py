@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from runner.plan.cells import Cell
 from runner.store.attempt import Attempt, Evidence
 
 _MEAN = "The mean step time"
+_IN_A_TIMED_RUN = "In a timed run, without deterministic mode"
 THRESHOLDS = {"step_time": 0.05, "bandwidth": 0.05, "memory": 0.10}
 # Below this, a change of the peak is the allocator's rounding, whatever share of a tiny model it is.
 _LEAST_PEAK = {"peak_device_bytes": 2**24, "peak_host_bytes": 2**28}
@@ -62,7 +64,7 @@ class TimingJudge:
         """With one stack, the timed runs only have to finish."""
         runs = timed_runs.all_attempts(self.evidence, "baseline", cell.id)
         if failure := _failure(cell, runs):
-            return TimingResult(findings=[failure], sometimes=any(run.status == "ok" for run in runs))
+            return TimingResult(findings=[failure], sometimes=any(map(_trained, runs)))
         done = len({run.task for run in runs if run.status == "ok"})
         wanted = timed_runs.ALONE if done < timed_runs.ALONE else 0
         return TimingResult(gap="" if done else "It has not been timed.", pairs_wanted=wanted)
@@ -86,13 +88,15 @@ class TimingJudge:
         of_candidate = timed_runs.all_attempts(self.evidence, stack, cell.id)
         failure = _failure(cell, of_candidate)
         if failure and not _failure(cell, of_baseline):
-            sometimes = any(run.status == "ok" for run in of_candidate)
+            sometimes = any(map(_trained, of_candidate))
             gap = "It was not timed, since its timed runs fail."
             return TimingResult(findings=[failure], gap=gap, sometimes=sometimes)
         broken = [run for run in (*of_candidate, *of_baseline) if run.status not in ("ok", "lost", "unusable")]
         if broken and (failure or not has_pairs):
             run = broken[0]
             return TimingResult(gap=f"It cannot be timed, since {run.folder} ended as {run.status}: {run.summary}.")
+        if failure:
+            return TimingResult(gap="It cannot be timed, since the loss of a timed run is not finite on either stack.")
         return None
 
     def _compare_pairs(self, cell: Cell, pairs: list[tuple[Attempt, Attempt]], budget: int) -> TimingResult:
@@ -181,5 +185,17 @@ def _failure(cell: Cell, runs: list[Attempt]) -> Finding | None:
     if failed := next((run for run in runs if run.status in ("crash", "hang")), None):
         finding = findings.of_failure(Subject(failed, cell, "the baseline"), 1)
         summary = finding.summary.replace(" before the first step ended", "", 1)
-        return finding.model_copy(update={"summary": f"In a timed run, without deterministic mode: {summary}"})
+        return finding.model_copy(update={"summary": f"{_IN_A_TIMED_RUN}: {summary}"})
+    for run in runs:
+        if step := _first_step_not_finite(run):
+            summary = f"{_IN_A_TIMED_RUN}: Loss is not finite at step {step}."
+            return Subject(run, cell, "the baseline").finding("loss", "loss", step, summary, shape="nan")
     return None
+
+
+def _first_step_not_finite(run: Attempt) -> int | None:
+    return next((step for step, loss in run.measured.series("loss").items() if not math.isfinite(loss)), None)
+
+
+def _trained(run: Attempt) -> bool:
+    return run.status == "ok" and _first_step_not_finite(run) is None

@@ -76,9 +76,9 @@ class AxisSet(Mapping[str, Axis]):
     def parse(self, name: str, raw: object, where: str) -> Value:
         """Converts what the user wrote into a value of the axis `name`, or raises UsageError."""
         axis = self.find(name, where)
-        if isinstance(raw, bool):
+        if isinstance(raw, bool) and "true" not in axis.choices:
             hint = "1 is off" if axis.takes_counts else choose_from(raw, axis.choices)
-            raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which no axis takes. {hint}")
+            raise UsageError(f"{where}.{name}: YAML reads off, on, no and yes as booleans, which it cannot be. {hint}")
 
         text = "none" if raw is None else str(raw).strip()
         takes_any_name = not axis.choices and not axis.takes_counts
@@ -130,6 +130,8 @@ BUILT_IN = AxisSet(
         "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
         "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
         "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
+        "overlap_comm": Axis("default", ("default", "true", "false"), tag="overlap_{}"),
+        "run_as": Axis("probed", ("probed", "production")),
         "scaling": Axis("strong", ("strong", "weak")),
         "ds_config": Axis(NO_CONFIG),  # the name of a file of ds_config=
     }

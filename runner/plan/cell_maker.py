@@ -11,18 +11,25 @@ from runner.config.settings import Settings
 from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import axes, rules, sizes
+from runner.plan import axes, devices, rules, sizes
 from runner.plan.axes import AxisSet, Point
 from runner.plan.cell_config import accelerate, builtin, overlay, reference_settings
 from runner.plan.cell_config.builtin import Sizes
 from runner.plan.cells import Cell
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
+from runner.protocol import auto_sizes
 from runner.protocol.scenarios import SCENARIOS
 from runner.protocol.templates import ACCELERATE_CONFIG
 
 _INACTIVE_CLIP_NORM = 1e6  # the clipping code still runs, but no gradient is this large
-_CONTROL_AXES: Point = {"hpz": 1, "quantize": "none", "driver": "engine", "resume_from": "step"}
+_AXES_OF_ANY_CONTROL: Point = {"resume_from": "step", "run_as": "probed"}
+_CONTROL_AXES: Point = _AXES_OF_ANY_CONTROL | {
+    "hpz": 1,
+    "quantize": "none",
+    "overlap_comm": "default",
+    "driver": "engine",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class CellMaker:
             global_batch=global_batch,
             micro_batch=global_batch // self.context.micro_batches_per_step(point),
             ranks=self.context.world_size(point),
-            bucket=self.context.models[str(point["model"])].bucket_size,
+            bucket=self._bucket_size(point),
         )
         clip_norm = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _INACTIVE_CLIP_NORM
         ds_config = self._ds_config(point, cell_sizes, clip_norm, user_config)
@@ -83,7 +90,7 @@ class CellMaker:
         if self.template:
             point = self.template.control_point(members) | overrides
         elif largest.unfollowed:
-            point = _reference_point(self.matrix.axis_set, largest.axes) | {"resume_from": "step"}
+            point = _reference_point(self.matrix.axis_set, largest.axes) | _AXES_OF_ANY_CONTROL
         else:
             point = _reference_point(self.matrix.axis_set, largest.axes) | _CONTROL_AXES
             if largest.axes["parallel"] == "zero":
@@ -122,12 +129,22 @@ class CellMaker:
                 raise UsageError(f"control.{name} would change the result, so it follows each cell. Leave it out.")
         return overrides
 
+    def _bucket_size(self, point: Point) -> int:
+        """With `overlap_comm=true` it is the size that transformers gives for "auto", if that is smaller.
+
+        Some tensors then fit in a bucket and others do not, and ZeRO orders its streams differently for each kind.
+        """
+        model = self.context.models[str(point["model"])]
+        hidden_size = sizes.hidden_size(model)
+        if point["overlap_comm"] != "true" or hidden_size is None or self.template:
+            return model.bucket_size
+        return min(model.bucket_size, auto_sizes.of(hidden_size)["reduce_bucket_size"])
+
     def _why_too_few_gpus(self, ranks: int) -> str | None:
-        if self.gpu_limit is None or ranks <= self.gpu_limit * self.settings.ranks_per_gpu:
+        if self.gpu_limit is None or ranks <= self.gpu_limit * devices.most_ranks_per_gpu(self.settings, self.template):
             return None
         hint = "device=cpu"
-        starts_its_own_ranks = self.template is not None and self.template.job.per == "node"
-        if not starts_its_own_ranks and not self.settings.timing.enabled:
+        if devices.why_ranks_cannot_share(self.settings, self.template) is None:
             hint = f"ranks_per_gpu={math.ceil(ranks / self.gpu_limit)} or device=cpu"
         return f"it needs {ranks} GPUs, and this machine has {self.gpu_limit}; {hint} would run it"
 

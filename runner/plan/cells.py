@@ -82,9 +82,14 @@ class Cell(Record):
         return SCENARIOS[str(self.axes["scenario"])]
 
     @property
-    def takes_steps(self) -> bool:
-        """Whether it trains, and so has costs to compare."""
-        return self.scenario.trains or self.axes["scenario"] == "command"
+    def as_production(self) -> bool:
+        """Whether it trains with no probes, and with its streams delayed."""
+        return self.axes["run_as"] == "production"
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether its time, memory and communication are compared."""
+        return (self.scenario.trains or self.axes["scenario"] == "command") and not self.as_production
 
     @property
     def shuffles(self) -> bool:

@@ -30,12 +30,13 @@ DS_CONFIG_AXES = (
     "offload",
     "hpz",
     "quantize",
+    "overlap_comm",
     "precision",
     "grad_accum",
     "clipping",
     "ds_config",
 )
-_RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize")
+_RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize", "overlap_comm")
 _CELL_PLACEHOLDERS = (
     "steps",
     "resume_step",

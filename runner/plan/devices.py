@@ -9,7 +9,8 @@ from runner.errors import UsageError
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 
-_CPU_PROCS_PER_NODE = 2
+_FEWEST_THAT_SHARD = 2  # ranks on a node
+_MOST_RANKS_PER_GPU_UNASKED = 4  # two nodes of two ranks, on one GPU
 
 
 def needs_gpu_count(settings: Settings) -> bool:
@@ -31,34 +32,51 @@ def choose_device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
     return "cuda" if gpus and device != "cpu" else "cpu"
 
 
-def choose_procs_per_node(settings: Settings, matrix: Matrix, device: str, gpus: int) -> int:
+def choose_procs_per_node(
+    settings: Settings, matrix: Matrix, template: CommandTemplate | None, device: str, gpus: int
+) -> int:
     """Chooses the ranks on each node. The local launcher divides its GPUs among its simulated nodes."""
     if configured := _configured_procs_per_node(settings):
         return configured
     if device != "cuda":
-        return _CPU_PROCS_PER_NODE
+        return _FEWEST_THAT_SHARD
     nodes_per_machine = 1
     if settings.launcher.name == "local":
         nodes_per_machine = max(int(nodes) for nodes in matrix.values("nodes"))
-    return max(1, gpus * settings.ranks_per_gpu // nodes_per_machine)
+    if settings.ranks_per_gpu:
+        return max(1, gpus * settings.ranks_per_gpu // nodes_per_machine)
+    # A user's command may need the whole of a GPU's memory, so it gets no more ranks than it asks for.
+    room = gpus if template else gpus * most_ranks_per_gpu(settings, template)
+    fewest = _FEWEST_THAT_SHARD if _FEWEST_THAT_SHARD * nodes_per_machine <= room else 1
+    return max(fewest, gpus // nodes_per_machine)
+
+
+def most_ranks_per_gpu(settings: Settings, template: CommandTemplate | None) -> int:
+    """Returns how many ranks may share a GPU, in a cell that has more ranks than the machine has GPUs."""
+    if settings.ranks_per_gpu:
+        return settings.ranks_per_gpu
+    return 1 if why_ranks_cannot_share(settings, template) else _MOST_RANKS_PER_GPU_UNASKED
+
+
+def why_ranks_cannot_share(settings: Settings, template: CommandTemplate | None) -> str | None:
+    """Says why this run cannot put several ranks on one GPU, in words that follow `ranks_per_gpu=N`."""
+    if settings.launcher.name != "local":
+        return "needs launcher=local. On a cluster each rank gets a GPU of its own, so leave it out."
+    if settings.timing.enabled:
+        return "cannot be timed, since ranks that share a GPU wait for each other. Leave it out."
+    if template and template.job.per == "node":
+        return (
+            "needs a command that runs once for each rank, since a launcher gives each of its ranks a GPU. "
+            "Write command='python SCRIPT ...', without the launcher."
+        )
+    return None
 
 
 def check_ranks_per_gpu(settings: Settings, template: CommandTemplate | None) -> None:
-    """Raises UsageError if ranks are to share a GPU in a run that cannot do that."""
-    if settings.ranks_per_gpu == 1:
-        return
-    setting = f"ranks_per_gpu={settings.ranks_per_gpu}"
-    if settings.launcher.name != "local":
-        raise UsageError(
-            f"{setting} needs launcher=local. On a cluster each rank gets a GPU of its own, so leave it out."
-        )
-    if settings.timing.enabled:
-        raise UsageError(f"{setting} cannot be timed, since ranks that share a GPU wait for each other. Leave it out.")
-    if template and template.job.per == "node":
-        raise UsageError(
-            f"{setting} needs a command that runs once for each rank, since a launcher gives each of its ranks a GPU. "
-            "Write command='python SCRIPT ...', without the launcher."
-        )
+    """Raises UsageError if the user wants ranks to share a GPU in a run that cannot do that."""
+    problem = why_ranks_cannot_share(settings, template)
+    if problem and settings.ranks_per_gpu not in (None, 1):
+        raise UsageError(f"ranks_per_gpu={settings.ranks_per_gpu} {problem}")
 
 
 def _configured_procs_per_node(settings: Settings) -> int | None:

@@ -247,7 +247,10 @@ class Matrix:
         hpz_sizes: list[Value] = []
         for hpz in values["hpz"]:
             if hpz == "node":
-                hpz_sizes += [context.ranks_per_node({"procs_per_node": procs}) for procs in values["procs_per_node"]]
+                hpz_sizes += [
+                    axes.ranks_per_node({"procs_per_node": procs}, context.procs_per_node)
+                    for procs in values["procs_per_node"]
+                ]
             else:
                 hpz_sizes.append(hpz)
         values["hpz"] = _distinct(hpz_sizes)

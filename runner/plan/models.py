@@ -59,6 +59,14 @@ class Model(Record):
             return Path(self.source)
         return None
 
+    def known_config(self) -> dict[str, Any]:
+        """The keys of its config.json. None are known of a hub model, or of a file that cannot be read."""
+        if self.folder is None:
+            return self.config
+        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+            return dict(json.loads((self.folder / "config.json").read_bytes()))
+        return {}
+
 
 def find(name: str, composer: ConfigComposer) -> Model:
     """Looks up a value of the `model` axis. Raises UsageError if it names no valid model."""

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from runner.config.settings import Settings, TimingSettings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import require_a_cell
-from runner.plan import devices, packages, requested, rules
+from runner.plan import devices, packages, production, requested, rules
 from runner.plan.axes import Point
 from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
@@ -52,7 +52,7 @@ def plan(
     device = devices.choose_device(settings, gpus)
     if device == "cuda":
         devices.check_ranks_per_gpu(settings, template)
-    procs_per_node = devices.choose_procs_per_node(settings, matrix, device, gpus)
+    procs_per_node = devices.choose_procs_per_node(settings, matrix, template, device, gpus)
     gpu_limit = gpus if settings.launcher.name == "local" and device == "cuda" else None
     context = rules.RuleContext(procs_per_node, settings.steps, settings.global_batch, models, matrix.configs)
 
@@ -61,6 +61,8 @@ def plan(
     if packages_to_test is not None and not template and not settings.only:
         points |= _package_variants(expansion.points, matrix, context, packages_to_test, settings.cells)
     valid_points, skipped = _split_by_validity(points, context)
+    if device == "cuda" and not template and "run_as" not in matrix.named_axes:
+        valid_points = production.with_twins(valid_points, matrix)
 
     global_batch = settings.global_batch or _default_global_batch(valid_points.values(), context)
     maker = CellMaker(settings, context, matrix, device, gpu_limit, global_batch, template)
@@ -84,7 +86,7 @@ def plan(
         device=device,
         procs_per_node=procs_per_node,
         ranks_per_gpu=_most_ranks_per_gpu(cells_to_run, gpu_limit),
-        shared_gpus=gpu_limit if settings.ranks_per_gpu > 1 else None,
+        shared_gpus=gpu_limit if devices.most_ranks_per_gpu(settings, template) > 1 else None,
         steps=settings.steps,
         seq_len=settings.seq_len,
         seed=settings.seed,

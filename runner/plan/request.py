@@ -24,6 +24,7 @@ from runner.plan.matrix import Matrix
 from runner.plan.sides import Side
 from runner.protocol import templates
 
+_UNSET = "unset"  # in place of an axis's values, it leaves the axis out
 _DEFAULT_SWEEP = "smoke"
 _ADAPTER_PACKAGES = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
 
@@ -73,10 +74,14 @@ def read(
     if needs_cells and _needs_default_sweep(settings, parsed):
         parsed.groups["sweep"] = _DEFAULT_SWEEP
         settings = _compose_settings(parsed, composer)
-    steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
-    named_matrix = {} if settings.only else settings.matrix | parsed.matrix
     if callable(gpus):
         gpus = gpus(settings) if devices.needs_gpu_count(settings) else 0
+    device = devices.choose_device(settings, gpus)
+    if device == "cuda":
+        composer.on_gpus = True
+        settings = _compose_settings(parsed, composer)
+    steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
+    named_matrix = {} if settings.only else settings.matrix | parsed.matrix
 
     all_sides = sides.parse(_side_keys(sides.BASELINE, settings, composer), _side_keys("candidate", settings, composer))
     settings = _with_the_commands_own_config(settings, named_matrix)
@@ -86,7 +91,7 @@ def read(
         configs = _with_script_precision(configs, template)
         candidate_configs = _with_script_precision(candidate_configs, template)
 
-    matrix = _build_matrix(settings, parsed, devices.choose_device(settings, gpus), configs, template)
+    matrix = _build_matrix(settings, parsed, device, configs, template)
     named_axes = set(matrix.named_axes)
     if configs or candidate_configs:
         named_axes.add("ds_config")
@@ -122,6 +127,8 @@ def read(
 
 def _compose_settings(parsed: overrides.Overrides, composer: ConfigComposer) -> Settings:
     fields = composer.compose("config", [*_group_overrides(parsed, composer), *parsed.for_hydra])
+    if isinstance(fields.get("matrix"), dict):
+        fields["matrix"] = {axis: values for axis, values in fields["matrix"].items() if values != _UNSET}
     for role, side_keys in parsed.sides.items():
         from_files = fields.get(role) or {}
         if isinstance(from_files, dict):

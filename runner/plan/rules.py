@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
@@ -40,8 +40,15 @@ class RuleContext:
     configs: Mapping[str, UserConfig] = field(default_factory=dict)
 
     def ranks_per_node(self, axes: Axes) -> int:
-        """Counts the ranks on each node of a point."""
-        return ranks_per_node(axes, self.procs_per_node)
+        """Counts the ranks on each node of a point.
+
+        Unless the point says how many, tensor parallelism takes the most ranks over which its model can be split.
+        """
+        ranks = ranks_per_node(axes, self.procs_per_node)
+        if ranks > 2 and axes["procs_per_node"] == "default" and axes["parallel"] in _TENSOR_PARALLEL:
+            config = self.models[str(axes["model"])].known_config()
+            return next((fewer for fewer in range(ranks, 1, -1) if not _size_that_cannot_split(config, fewer)), ranks)
+        return ranks
 
     def world_size(self, axes: Axes) -> int:
         """Counts the ranks of a point, over all its nodes."""
@@ -104,8 +111,40 @@ def _offload(axes: Axes, context: RuleContext) -> str | None:
 
 @_rule
 def _quantize(axes: Axes, context: RuleContext) -> str | None:
-    if axes["quantize"] != "none" and axes["zero_stage"] != 3:
-        return f"quantize={axes['quantize']} needs zero_stage=3."
+    quantize = axes["quantize"]
+    if quantize == "none":
+        return None
+    if axes["zero_stage"] != 3:
+        return f"quantize={quantize} needs zero_stage=3."
+    config = context.configs.get(str(axes["ds_config"]))
+    if config and user_axes.from_config(config)["quantize"] == quantize:  # it is the user's job, as they run it
+        return None
+    if quantize == "gradients" and axes["nodes"] == 1:
+        return "quantize=gradients does nothing on one node, where DeepSpeed skips it. It needs nodes=2 or more."
+    return None
+
+
+@_rule
+def _flash_attention(axes: Axes, context: RuleContext) -> str | None:
+    if axes["attention"] == "flash" and axes["precision"] == "fp32":
+        return "attention=flash has no fp32 kernel. It needs precision=bf16 or fp16."
+    return None
+
+
+@_rule
+def _overlap_comm(axes: Axes, context: RuleContext) -> str | None:
+    if axes["overlap_comm"] != "default" and axes["zero_stage"] == 0:
+        return f"overlap_comm={axes['overlap_comm']} does nothing at zero_stage=0. It needs stage 1 or higher."
+    return None
+
+
+@_rule
+def _production(axes: Axes, context: RuleContext) -> str | None:
+    if axes["run_as"] != "production":
+        return None
+    scenario = SCENARIOS[str(axes["scenario"])]
+    if not scenario.trains or scenario.second_phase:
+        return f"scenario={axes['scenario']} is judged by the probes. It needs run_as=probed."
     return None
 
 
@@ -164,12 +203,19 @@ def _tensor_parallel(axes: Axes, context: RuleContext) -> str | None:
         return f"parallel={parallel} is not run with an adapter."
     if parallel == "autotp" and (axes["zero_stage"] == 3 or axes["scenario"] == "export"):
         return "parallel=autotp is run at stages 0 to 2, and is not exported."
-    config = context.models[str(axes["model"])].config
+    config = context.models[str(axes["model"])].known_config()
     if config.get("num_local_experts"):
         return f"parallel={parallel} is not run on a mixture of experts, which expert parallelism splits."
+    if key := _size_that_cannot_split(config, ranks):
+        return f"parallel={parallel} cannot split {key}={config[key]} of {axes['model']} over {ranks} ranks."
+    return None
+
+
+def _size_that_cannot_split(config: Mapping[str, Any], ranks: int) -> str | None:
+    """Finds the key of a model's config whose value tensor parallelism must divide among the ranks, and cannot."""
     for key in ("num_key_value_heads", "num_attention_heads", "intermediate_size", "vocab_size"):
-        if config.get(key, ranks) % ranks:
-            return f"parallel={parallel} cannot split {key}={config[key]} of {axes['model']} over {ranks} ranks."
+        if isinstance(config.get(key), int) and config[key] % ranks:
+            return key
     return None
 
 

@@ -36,9 +36,8 @@ def parameter_count(model: Model, fetched: str | None = None) -> float | None:
 
 def hidden_size(model: Model) -> int | None:
     """Reads the model's hidden size from its config. Returns None if that is not available yet."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        config = json.loads((model.folder / "config.json").read_bytes()) if model.folder else model.config
-        return int(config["hidden_size"])
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return int(model.known_config()["hidden_size"])
     return None
 
 

@@ -69,6 +69,7 @@ class TrainingSpec:
     schedule: str = "warmup"
     checkpointing: str = "none"
     resume_from: str = "step"
+    run_as: str = "probed"
     autocast: bool = False  # half precision by torch.autocast over fp32 weights, not by half-precision weights
     unbuilt_op: str = ""  # why an op that this needs could not be compiled
     probes: bool = True
@@ -79,6 +80,11 @@ class TrainingSpec:
     message_bytes: list[int] = field(default_factory=list)  # for the network scenario
     # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
     follows: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether it trains as a user's job would: with no probes between its steps, and no deterministic mode."""
+        return self.timed_steps > 0 or self.run_as == "production"
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,8 @@ class Dispatcher:
 
     def variables(self, stack: str) -> dict[str, str]:
         """The environment variables of that stack's ranks, secrets included."""
-        return run_setup.site_env(self.settings) | self.environments[stack].variables
+        defaults = workloads.of(self.manifest.plan).variables()
+        return defaults | run_setup.site_env(self.settings) | self.environments[stack].variables
 
     @property
     def _spawns(self) -> bool:

@@ -132,7 +132,7 @@ def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) ->
     requests = []
     for cell in manifest.plan.runnable():
         for number in range(1, count + 1):
-            if cell.takes_steps and not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
+            if cell.has_costs and not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
                 requests += [workloads.of(manifest.plan).timed(stack.name, cell, number) for stack in manifest.stacks]
     return requests
 

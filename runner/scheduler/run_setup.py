@@ -55,10 +55,10 @@ def site_env(settings: Settings) -> dict[str, str]:
 
 
 def isolation(request: RunRequest) -> str:
-    """`fork` or `spawn`. Forking is not the default on GPUs, where it has not been shown safe."""
+    """`fork` or `spawn`. Even with `fork`, the worker spawns if its imports may have initialised the GPU's driver."""
     if request.settings.isolation:
         return request.settings.isolation
-    return "fork" if workloads.of(request.plan).gains_from_forking() and not request.plan.on_gpus else "spawn"
+    return "fork" if workloads.of(request.plan).gains_from_forking() else "spawn"
 
 
 def find_run(run: RunFolder, asked: dict[str, Any]) -> Manifest | None:

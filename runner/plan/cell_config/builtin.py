@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from runner.plan.axes import OFFLOADS_OPTIMIZER, Axes
 
 # These let DeepSpeed accept an optimizer that the worker builds.
 CLIENT_OPTIMIZER_KEYS = ("zero_force_ds_cpu_optimizer", "zero_allow_untested_optimizer")
+_DEFAULT_SCALE_POWER = 16
+_LEAST_SCALE_POWER = 12  # below this, small gradients round to zero
 _FUSED_OPTIMIZER_BUILDERS = {
     "adam": "FusedAdamBuilder",
     "adamw": "FusedAdamBuilder",
@@ -46,6 +49,8 @@ def render(axes: Axes, sizes: Sizes, clip_norm: float, device: str, nvme_path: s
         "fp16": {"enabled": axes["precision"] == "fp16"},
         "zero_optimization": _zero_section(axes, sizes.bucket, device, nvme_path),
     }
+    if axes["precision"] == "fp16" and axes["scenario"] != "command":
+        config["fp16"]["initial_scale_power"] = _initial_scale_power(sizes.ranks)
     if "offload_optimizer" in config["zero_optimization"]:
         # Keeps the cell's own optimizer. accelerate would even rebuild DeepSpeed's AdamW, as plain Adam.
         config["zero_force_ds_cpu_optimizer"] = False
@@ -57,11 +62,20 @@ def render(axes: Axes, sizes: Sizes, clip_norm: float, device: str, nvme_path: s
     return config
 
 
+def _initial_scale_power(ranks: int) -> int:
+    """DeepSpeed's default of 16, lowered on many ranks so that overflows do not use up a short run's steps.
+
+    Each rank's loss is a mean over its own rows, so twice the ranks make each row's gradients twice as large.
+    """
+    return max(_LEAST_SCALE_POWER, _DEFAULT_SCALE_POWER - math.ceil(math.log2(ranks)))
+
+
 def _zero_section(axes: Axes, bucket_size: int, device: str, nvme_path: str | None) -> dict[str, Any]:
     stage = axes["zero_stage"]
     zero: dict[str, Any] = {"stage": stage}
     if stage != 0:
-        zero |= {"overlap_comm": stage == 3, "reduce_bucket_size": bucket_size, "allgather_bucket_size": bucket_size}
+        overlaps = stage == 3 if axes["overlap_comm"] == "default" else axes["overlap_comm"] == "true"
+        zero |= {"overlap_comm": overlaps, "reduce_bucket_size": bucket_size, "allgather_bucket_size": bucket_size}
     if stage == 3:
         zero |= {
             "stage3_prefetch_bucket_size": bucket_size,

@@ -57,6 +57,8 @@ def _set_zero_keys(
                 zero[key] = builtin_zero[key]
     if "hpz" in changed_axes:
         zero["zero_hpz_partition_size"] = point["hpz"]
+    if point["overlap_comm"] != "default":
+        zero["overlap_comm"] = point["overlap_comm"] == "true"
     if "quantize" in changed_axes:
         for key in ("zero_quantized_weights", "zero_quantized_gradients"):
             zero[key] = key in builtin_zero

@@ -44,6 +44,10 @@ class Workload(ABC):
     def gains_from_forking(self) -> bool:
         """Whether its ranks use the imports of their parent."""
 
+    def variables(self) -> dict[str, str]:
+        """Environment variables that replace an image's or the shell's. Those of the site and the stack win."""
+        return {}
+
     @abstractmethod
     def check_model(self, name: str, folder: Path) -> None:
         """Raises `UsageError` for a pretrained model that it cannot train."""

@@ -96,6 +96,10 @@ class BuiltInTraining(Workload):
     def gains_from_forking(self) -> bool:
         return True
 
+    def variables(self) -> dict[str, str]:
+        """NVIDIA's images turn TF32 on, which would make the bands of fp32 hundreds of times wider."""
+        return {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"} if self.plan.on_gpus else {}
+
     def check_model(self, name: str, folder: Path) -> None:
         models.require_a_causal_lm(self.plan.models[name], folder)
 
@@ -141,6 +145,8 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         3: _largest_divisor(control.global_batch, smallest - 1),
         WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
     }
+    # On a GPU one repeat takes the fused kernel that the cells take, since it rounds in ways of its own.
+    is_fused = plan.seq_len > _LONGEST_EAGER or (plan.on_gpus and repeat == 1)
     return _training(
         plan,
         control,
@@ -148,7 +154,7 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         ds_config=None,
         parallel="none",
         checkpointing="none",
-        attention="eager" if plan.seq_len <= _LONGEST_EAGER else "sdpa",
+        attention="sdpa" if is_fused else "eager",
         micro_batch=micro_batch_of_repeat.get(repeat, largest),
         row_order=repeat,
         wider=repeat == WIDER_REPEAT,

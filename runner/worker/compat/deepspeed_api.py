@@ -143,9 +143,9 @@ def gradient_shard(parameter: Any) -> Any | None:
 def gather_shards(parameter: Any, device: str) -> Any:
     """A ZeRO-3 parameter, whole. DeepSpeed's own gather partitions it anew, which could heal a stale shard."""
     shard = parameter.ds_tensor.detach().to(device)
-    shards = [torch.empty_like(shard) for _ in range(torch.distributed.get_world_size(parameter.ds_process_group))]
-    torch.distributed.all_gather(shards, shard, group=parameter.ds_process_group)
-    return torch.cat(shards)[: parameter.ds_numel].view(parameter.ds_shape)
+    whole = shard.new_empty(shard.numel() * torch.distributed.get_world_size(parameter.ds_process_group))
+    torch.distributed.all_gather_into_tensor(whole, shard, group=parameter.ds_process_group)
+    return whole[: parameter.ds_numel].view(parameter.ds_shape)
 
 
 def scaled_for_backward(engine: Any, loss: Any) -> Any:

@@ -15,7 +15,7 @@ from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
 from ..state.reader import StateReader
 from . import epochs, recipe, zero
-from .driver import AfterStep, Driver
+from .driver import AfterStep, Driver, unread
 
 
 class AccelerateLoop(Driver):
@@ -105,7 +105,7 @@ class AccelerateLoop(Driver):
             micro = MicroBatch(next(batches), 1.0 if epochs.shuffles(self.spec) else planned.weight)
             with accelerator.accumulate(self.wrapped):
                 loss = self.loss(self.wrapped, micro)
-                total += loss.item() / self.rows.accumulation
+                total += unread(loss) / self.rows.accumulation
                 accelerator.backward(loss)
                 if accelerator.sync_gradients and not self._on_deepspeed:
                     self.observer.before_update()

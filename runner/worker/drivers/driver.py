@@ -17,6 +17,7 @@ from ..inputs.rows import MicroBatch, Rows
 from ..probes.base import ProbeConfig
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
+from ..recording.production_observer import ProductionObserver
 from ..recording.step_timer import StepTimer
 from . import recipe
 
@@ -101,8 +102,15 @@ class Driver(ABC):
         return cast
 
 
+def unread(loss: Any) -> Any:
+    """A copy of a loss to add up and report. It stays on the device, so that the host need not wait for it."""
+    return loss.detach().to(torch.float64, copy=True)
+
+
 def _observer(context: Context, spec: TrainingSpec) -> TrainingObserver:
     if spec.timed_steps:
         return StepTimer(context, spec.steps, spec.timed_steps)
+    if spec.run_as == "production":
+        return ProductionObserver(context, ProbeConfig(spec.steps))
     measures_costs = context.phase == 1 and spec.driver != "reference"
     return ProbeRunner(context, ProbeConfig(spec.steps, spec.probes, spec.steps if measures_costs else 0))

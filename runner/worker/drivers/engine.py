@@ -16,7 +16,7 @@ from ..context import Context
 from ..errors import UnsupportedError
 from ..inputs.rows import MicroBatch, Rows
 from . import recipe, zero
-from .driver import AfterStep, Driver
+from .driver import AfterStep, Driver, unread
 
 
 class Engine(Driver):
@@ -61,10 +61,10 @@ class Engine(Driver):
             self.observer.step_ends(step, total, engine.get_global_grad_norm(), engine.skipped_steps == skipped_before)
             after_step(step)
 
-    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> Any:
         """Runs one micro-batch forward and backward, and returns its loss. `last` ends the step's accumulation."""
         loss = self.loss(self.wrapped, micro)
-        value: float = loss.item()
+        value = unread(loss)
         self.wrapped.backward(loss)
         self.wrapped.step()
         return value
@@ -91,20 +91,20 @@ class AutogradEngine(Engine):
         if getattr(self.wrapped, "_support_torch_style_backward", None) is False:
             raise UnsupportedError("DeepSpeed says that it does not support loss.backward() in this configuration")
 
-    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> Any:
         loss = self.loss(self.wrapped, micro)
         deepspeed_api.scaled_for_backward(self.wrapped, loss).backward()
         self.wrapped.step()
-        return float(loss.item())
+        return unread(loss)
 
 
 class ManualEngine(Engine):
     """The script says where accumulation ends, and steps only there."""
 
-    def run_micro_batch(self, micro: MicroBatch, last: bool) -> float:
+    def run_micro_batch(self, micro: MicroBatch, last: bool) -> Any:
         self.wrapped.set_gradient_accumulation_boundary(last)
         loss = self.loss(self.wrapped, micro)
-        value: float = loss.item()
+        value = unread(loss)
         self.wrapped.backward(loss)
         if last:
             self.wrapped.step()

@@ -17,7 +17,7 @@ from ..inputs.rows import Rows
 from ..state.reader import StateReader
 from ..state.split_reader import SplitReader
 from . import recipe
-from .driver import AfterStep, Driver
+from .driver import AfterStep, Driver, unread
 
 
 class TorchLoop(Driver):
@@ -49,7 +49,7 @@ class TorchLoop(Driver):
                 with self.accumulating(last=micro is micro_batches[-1]):
                     loss = self.loss(self.wrapped, micro) / len(micro_batches)
                     loss.backward()
-                total += loss.item()
+                total += unread(loss)
                 self.context.recorder.alive()
             self.observer.before_update()
             norm = self.clip(self.spec.max_grad_norm or torch.inf)

@@ -14,7 +14,7 @@ from ..context import Context
 from ..inputs.rows import Rows
 from ..state.reader import StateReader
 from . import epochs, recipe, zero
-from .driver import AfterStep, Driver
+from .driver import AfterStep, Driver, unread
 
 
 class TransformersTrainer(Driver):
@@ -107,7 +107,7 @@ class _ObservedTrainer(Trainer):  # type: ignore[misc]
 
     def training_step(self, *arguments: Any, **options: Any) -> Any:
         loss = super().training_step(*arguments, **options)
-        self.step_loss += loss.item()  # what Trainer logs, before some versions round it to four places
+        self.step_loss += unread(loss)  # what Trainer logs, before some versions round it to four places
         if self.accelerator.sync_gradients and not self.is_deepspeed_enabled:
             self._driver.observer.before_update()
         self._driver.context.recorder.alive()

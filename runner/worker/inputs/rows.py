@@ -53,7 +53,7 @@ class Rows:
         self._replica = 0 if one_replica else context.rank
         self.replicas = 1 if one_replica else context.world_size
         self._prepared: dict[int, list[MicroBatch]] = {}
-        if spec.timed_steps:  # so that making the batches is not timed
+        if spec.is_undisturbed:  # making the batches takes time, and copying them waits for the device
             self._prepared = {step: self.training(step) for step in range(1, spec.steps + 1)}
 
     @property

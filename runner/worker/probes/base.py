@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from ...protocol.measures import Measure
 from ...protocol.messages import RESUMED
@@ -12,6 +12,7 @@ from ..context import Context
 from ..state.reader import StateReader
 
 Fingerprints = dict[str, list[float]]  # by tensor name
+_Summary = TypeVar("_Summary")
 
 
 @dataclass(frozen=True)
@@ -87,16 +88,19 @@ class Probe:
         """Records the tensors that break a rule. Every rank must call it, even with none."""
         self.context.recorder.write("check", measure=measure, step=step, broken=broken)
 
-    def own_masters(self) -> Iterator[tuple[str, Any]]:
-        """The names and whole fp32 master weights of this rank's share of the parameters.
+    def summarise(self, tensors: Iterator[Any | None], summary: Callable[[Any], _Summary]) -> dict[str, _Summary]:
+        """By name, the `summary` of this rank's share of `tensors`, which has one or None for each parameter.
 
-        Every rank takes part in gathering a tensor, but only one is given it, which spreads the work and the memory.
+        Every rank takes part in gathering a tensor, but only one works on it. Each is let go before the next is read.
         """
-        parameters = self.state.parameters()
-        for index, ((name, _), master) in enumerate(zip(parameters, self.state.masters(), strict=True)):
-            if self.context.owns(index):
-                yield name, master
+        summaries = {}
+        for index, (name, _) in enumerate(self.state.parameters()):
+            tensor = next(tensors)
+            if tensor is not None and self.context.owns(index):
+                summaries[name] = summary(tensor)
+            del tensor
             self.context.recorder.alive()
+        return summaries
 
 
 def record_values(context: Context, step: int, by_rule: Mapping[str, Mapping[str, float]]) -> None:

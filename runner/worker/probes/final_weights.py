@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..state.fingerprint import checksum
+from ..state.fingerprint import checksum, chunks
 from .base import Probe
 
 
@@ -20,11 +20,14 @@ class LiveWeightsProbe(Probe):
     def on_finish(self, step: int) -> None:
         checksums = {}
         stale = []
-        for (name, parameter), master in zip(self.state.parameters(), self.state.masters(), strict=True):
+        masters = self.state.masters()
+        for name, parameter in self.state.parameters():
+            master = next(masters)
             live = self.state.live(parameter)
             checksums[name] = checksum(live)
-            if _lags_its_master(live, master):
+            if any(map(_lags_its_master, chunks(live), chunks(master))):
                 stale.append(name)
+            del master, live  # before the next ones are read
             self.context.recorder.alive()
         self.context.recorder.write("checksums", step=step, tensors=checksums)
         self.record_check("live_weights", step, stale)
@@ -47,7 +50,7 @@ class TiedWeightsProbe(Probe):
             return []
         inputs = model.get_input_embeddings().weight
         outputs = model.get_output_embeddings().weight
-        if inputs is outputs or not (self.state.live(inputs) != self.state.live(outputs)).any():
+        if inputs is outputs or checksum(self.state.live(inputs)) == checksum(self.state.live(outputs)):
             return []
         return [name for name, parameter in self.state.parameters() if parameter is outputs]
 

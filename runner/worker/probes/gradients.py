@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..state.fingerprint import fingerprint
+from ..state.fingerprint import fingerprint, squared_norm
 from .base import Fingerprints, Probe, ProbeConfig
 
 _RELATIVE_TOLERANCE = 1e-9
@@ -59,6 +59,7 @@ class GradientsProbe(Probe):
             has_gradients |= gradient is not None
             if self.context.owns(index):
                 fingerprints[name] = self._describe(torch.zeros(1) if gradient is None else gradient)
+            del gradient  # before the next one is read
             self.context.recorder.alive()
         squares = sum(norm**2 for norm, *_ in fingerprints.values())
         if self.state.shards_gradients:
@@ -70,7 +71,7 @@ class GradientsProbe(Probe):
         """The fingerprint, or after the first step just the norm with which that begins."""
         if self._needs_fingerprints:
             return fingerprint(gradient)
-        return [float(torch.linalg.vector_norm(gradient, dtype=torch.float64))]
+        return [math.sqrt(squared_norm(gradient))]
 
     def _shards_agree_with(self, whole_squares: float) -> bool:
         """Every rank gets the same answer, even if reading the shards fails on one."""

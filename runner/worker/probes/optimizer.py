@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..context import Context
-from ..state.fingerprint import fingerprint
+from ..state.fingerprint import chunks, fingerprint
 from .base import Probe, ProbeConfig
 
 _FEWEST_NONZERO = 8  # fewer elements can fit in half precision by chance
@@ -49,22 +49,29 @@ class OptimizerStateProbe(Probe):
     order = 60
 
     def on_finish(self, step: int) -> None:
+        second = self.summarise(
+            self.state.moments("exp_avg_sq"), lambda moment: (fingerprint(moment, torch.sqrt), _is_rounded(moment))
+        )
+        first_is_rounded = self.summarise(self.state.moments("exp_avg"), _is_rounded)
+        master_is_rounded = self.summarise(self.state.masters(), _is_rounded)
         fingerprints = {}
         rounded = []
-        names = [name for name, _ in self.state.parameters()]
-        columns = (names, self.state.moments("exp_avg"), self.state.moments("exp_avg_sq"), self.state.masters())
-        for index, (name, first, second, master) in enumerate(zip(*columns, strict=True)):
-            if self.context.owns(index) and first is not None and second is not None:
-                fingerprints[name] = fingerprint(second.double().sqrt())
-                if second.any() and any(_fits_in_half_precision(tensor) for tensor in (first, second, master)):
-                    rounded.append(name)
-            self.context.recorder.alive()
+        for name, is_rounded in first_is_rounded.items():
+            if name not in second:
+                continue
+            fingerprints[name], second_is_rounded = second[name]
+            has_had_a_gradient = fingerprints[name][0] != 0
+            if has_had_a_gradient and (is_rounded or second_is_rounded or master_is_rounded[name]):
+                rounded.append(name)
         self.record_tensors("second_moment", step, fingerprints)
         self.record_check("state_precision", step, rounded)
 
 
-def _fits_in_half_precision(tensor: Any) -> bool:
-    """Goes by the values, since state can be rounded and still be stored as fp32."""
-    if torch.count_nonzero(tensor) < _FEWEST_NONZERO:
+def _is_rounded(tensor: Any) -> bool:
+    """Whether it fits in half precision. It goes by the values, since state can be rounded and stored as fp32."""
+    if sum(torch.count_nonzero(chunk) for chunk in chunks(tensor)) < _FEWEST_NONZERO:
         return False
-    return any(torch.equal(tensor, tensor.to(half).to(tensor.dtype)) for half in (torch.bfloat16, torch.float16))
+    return any(
+        all(torch.equal(chunk, chunk.to(half).to(chunk.dtype)) for chunk in chunks(tensor))
+        for half in (torch.bfloat16, torch.float16)
+    )

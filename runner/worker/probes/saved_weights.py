@@ -23,6 +23,11 @@ class SavedWeightsProbe(Probe):
             master = self.state.master(parameter)
             live = self.state.live(parameter)
             if self.context.owns(index):
-                forms = (master, live, master.to(torch.bfloat16), master.to(torch.float16))
-                checksums[name] = [checksum(form.float()) for form in forms]
+                checksums[name] = [
+                    checksum(master, torch.float32),
+                    checksum(live, torch.float32),
+                    checksum(master, torch.bfloat16, torch.float32),
+                    checksum(master, torch.float16, torch.float32),
+                ]
+            del master, live  # before the next ones are read
         self.context.recorder.write("final_weights", checksums=checksums)

@@ -38,10 +38,11 @@ class TrainingObserver(ABC):
         """The step's gradients are complete, and nothing has clipped or applied them."""
 
     @abstractmethod
-    def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
+    def step_ends(self, step: int, loss: Any, reported_norm: Any | None, applied: bool = True) -> None:
         """The optimizer has stepped, or has skipped the step if `applied` is false.
 
-        `loss` is this rank's, and `reported_norm` the gradient norm that the library gives, if any.
+        `loss` is this rank's, and `reported_norm` the gradient norm that the library gives, if any. Each may be a
+        tensor, which a driver must not read itself, since that waits for the device.
         """
 
     @abstractmethod

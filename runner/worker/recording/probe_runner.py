@@ -67,13 +67,9 @@ class ProbeRunner(TrainingObserver):
         self._call(lambda probe: probe.before_update())
         self._step_began += self._now() - paused_at
 
-    def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
+    def step_ends(self, step: int, loss: Any, reported_norm: Any | None, applied: bool = True) -> None:
         step_time = self._now() - self._step_began
-        self._steps_done = step
-        same = {"applied": float(applied)}
-        if applied and reported_norm is not None:
-            same["grad_norm"] = float(reported_norm)
-        record_values(self._context, step, {"mean": {"loss": loss}, "same": same, "most": {"step_time": step_time}})
+        self._record_step(step, loss, reported_norm, applied, most={"step_time": step_time})
         self._call(lambda probe: probe.on_step_end(step, applied))
         self._context.recorder.stepped()
 
@@ -87,6 +83,15 @@ class ProbeRunner(TrainingObserver):
     def before_resume(self) -> None:
         for probe in self._probes:  # unguarded, since a full disk here must lose the attempt, and not just a measure
             probe.before_resume()
+
+    def _record_step(
+        self, step: int, loss: Any, reported_norm: Any | None, applied: bool, **more: dict[str, float]
+    ) -> None:
+        self._steps_done = step
+        same = {"applied": float(applied)}
+        if applied and reported_norm is not None:
+            same["grad_norm"] = float(reported_norm)
+        record_values(self._context, step, {"mean": {"loss": float(loss)}, "same": same, **more})
 
     def _call(self, hook: Callable[[Probe], None]) -> None:
         """A probe that fails on some version costs its own measures, and is never taken for the library's crash."""

@@ -26,6 +26,7 @@ class StepTimer(TrainingObserver):
         self._last_timed_step = steps - PHASED_STEPS
         self._last_warm_up_step = self._last_timed_step - timed_steps
         self._times: dict[int, dict[str, float]] = {}
+        self._losses: dict[int, Any] = {}
         self._times_phases = False
         self._step_began = 0.0
         self._step_ended = 0.0
@@ -52,10 +53,11 @@ class StepTimer(TrainingObserver):
         if self._times_phases:
             self._update_began = self._now()
 
-    def step_ends(self, step: int, loss: float, reported_norm: Any | None, applied: bool = True) -> None:
+    def step_ends(self, step: int, loss: Any, reported_norm: Any | None, applied: bool = True) -> None:
         """A step's time runs from the end of the last one, so that the driver's work in between counts too."""
         previous_end = self._step_ended
         self._step_ended = self._now()
+        self._losses[step] = loss
         if applied and self._times_phases:
             self._times[step] = {
                 "forward_time": self._forward_s,
@@ -69,11 +71,11 @@ class StepTimer(TrainingObserver):
         self._context.recorder.stepped()
 
     def loss(self, measure: str, step: int, value: float) -> None:
-        """The run with probes records the losses."""
+        """The run with probes records the other losses."""
 
     def finished(self) -> None:
-        for step, times in self._times.items():
-            self._context.recorder.write("values", step=step, mean=times)
+        for step, loss in self._losses.items():
+            self._context.recorder.write("values", step=step, mean={"loss": float(loss), **self._times.get(step, {})})
         forward_times = [times["forward_time"] for times in self._times.values() if "forward_time" in times]
         self._monitor.record_peaks(self._steps, forward_time=statistics.median(forward_times or [0.0]))
 

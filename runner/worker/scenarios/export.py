@@ -49,7 +49,7 @@ def _train_and_save(driver: Driver) -> None:
         driver.save_model(context.scratch / "model")
         state = driver.observer.state
         sums = {
-            kind: {name: checksum(read(parameter).float()) for name, parameter in state.parameters()}
+            kind: {name: checksum(read(parameter), torch.float32) for name, parameter in state.parameters()}
             for kind, read in (("live", state.live), ("master", state.master))
         }
     if context.rank == 0:
@@ -60,7 +60,9 @@ def _read_back(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     sums = json.loads((context.scratch / "checksums.json").read_text())
 
     def check(measure: str, expected: dict[str, int], found: dict[str, Any]) -> None:
-        unlike = [name for name in expected if name not in found or checksum(found[name].float()) != expected[name]]
+        unlike = [
+            name for name in expected if name not in found or checksum(found[name], torch.float32) != expected[name]
+        ]
         context.recorder.write("check", measure=measure, step=spec.steps, broken=unlike)
 
     with context.recorder.doing("loading the saved model"):

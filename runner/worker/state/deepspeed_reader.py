@@ -10,6 +10,7 @@ import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_grad, safe_get_full_optimizer_state
 
 from ..compat import deepspeed_api
+from .fingerprint import squared_norm
 from .reader import StateReader
 from .small_tensors import SmallTensors
 
@@ -57,14 +58,17 @@ class DeepSpeedReader(StateReader):
         if parameter in self._accumulated:
             return self._accumulated[parameter].view_as(parameter).clone()
         whole = safe_get_full_grad(parameter) if parameter.requires_grad else None
-        return None if whole is None else whole.float() / deepspeed_api.loss_scale(self._engine)
+        if whole is None:
+            return None
+        scale = deepspeed_api.loss_scale(self._engine)
+        return whole.float() if scale == 1 else whole.to(torch.float32, copy=True).div_(scale)
 
     def shard_squares(self) -> float:
         shards = (
             deepspeed_api.gradient_shard(parameter) for _, parameter in self.parameters() if parameter.requires_grad
         )
-        norms = [torch.linalg.vector_norm(shard, dtype=torch.float64) for shard in shards if shard is not None]
-        return sum(float(norm) ** 2 for norm in norms) / deepspeed_api.loss_scale(self._engine) ** 2
+        squares = sum(squared_norm(shard) for shard in shards if shard is not None)
+        return squares / deepspeed_api.loss_scale(self._engine) ** 2
 
     def moment(self, parameter: Any, key: str) -> Any | None:
         if not parameter.requires_grad or "betas" not in self.optimizer.defaults:

@@ -11,6 +11,7 @@ from ..compat import deepspeed_api, flat_partitions
 from ..compat.flat_partitions import FlatPartitions
 from ..context import Context
 from .deepspeed_reader import DeepSpeedReader
+from .fingerprint import squared_norm
 from .reader import StateReader
 
 _READERS_ARE_WRONG = (
@@ -66,12 +67,11 @@ class PartitionReader(StateReader):
         if self._accumulated:
             return self._accumulated[parameter].view_as(parameter).clone()
         whole = self._partitions.whole(parameter, self._partitions.gradient(parameter))
-        return whole / deepspeed_api.loss_scale(self._engine)
+        return whole.div_(deepspeed_api.loss_scale(self._engine))
 
     def shard_squares(self) -> float:
         shards = (self._partitions.gradient(parameter) for parameter in self._partitions.fragments)
-        squares = sum(float(torch.linalg.vector_norm(shard, dtype=torch.float64)) ** 2 for shard in shards)
-        return squares / deepspeed_api.loss_scale(self._engine) ** 2
+        return sum(map(squared_norm, shards)) / deepspeed_api.loss_scale(self._engine) ** 2
 
     def moment(self, parameter: Any, key: str) -> Any | None:
         part = self._partitions.moment(parameter, key) if parameter in self._partitions.fragments else None

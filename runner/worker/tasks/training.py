@@ -23,8 +23,9 @@ from ..inputs.rows import Rows
 def run(context: Context, fields: dict[str, Any]) -> None:
     """Runs the spec's scenario. Raises `UnsupportedError` if the stack says that it cannot."""
     spec = TrainingSpec(**fields)
-    # This also fills fresh memory with NaN, so a read of it shows at once and not by luck.
-    torch.use_deterministic_algorithms(not spec.timed_steps)
+    # This also fills fresh memory with NaN, so a read of it shows at once and not by luck. On a GPU, the strict mode
+    # would replace the attention kernel that users train with.
+    torch.use_deterministic_algorithms(not spec.is_undisturbed, warn_only=context.placement.on_gpus)
     if not spec.timed_steps:
         patches.disable_flight_recorder()
         patches.use_one_gloo_thread()
@@ -38,6 +39,9 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
     under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
     made = patches.apply(context.device) if under_deepspeed else []
+    if context.placement.on_gpus:
+        torch.backends.cudnn.allow_tf32 = False
+        made.append(patches.NO_TF32)
     context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
     try:
         import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)

@@ -27,6 +27,7 @@ _NOT_THE_MODEL = (".", "optimizer", "scheduler", "rng_state", "generation_config
 _ROWS = 8  # in a batch
 _LENGTH = 64
 _PEAK_LR = 6e-3
+_WIDEST_AT_PEAK_LR = 128  # a wider model would diverge, so its learning rate is lower in proportion
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -110,7 +111,9 @@ def _build_and_train(spec: WeightsSpec, objective: Objective, folder: Path, cont
 def _pretrain(model: Any, spec: WeightsSpec, objective: Objective, context: Context) -> None:
     documents = (TokenSequence(text.encode()) for text in corpus.documents(f"pretrain {spec.seed}", shifted=False))
     columns = objective.lay_out("even", documents, spec.steps * _ROWS, _LENGTH)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=_PEAK_LR, betas=(0.9, 0.95))
+    width = model.get_input_embeddings().weight.shape[-1]
+    lr = _PEAK_LR * min(1.0, _WIDEST_AT_PEAK_LR / width)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=lr, betas=(0.9, 0.95))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1.1 - step / spec.steps))
     model.train()
     for start in range(0, spec.steps * _ROWS, _ROWS):
