@@ -21,6 +21,10 @@ _TAKE_A_VALUE = (
     "--jobs",
     "--repeats",
     "--older-than",
+    "--python-version",
+    "--platform",
+    "--installed",
+    "--with",
 )
 _DONE = "0 done, 2 bad usage, 3 interrupted"
 _STATUSES = {
@@ -43,6 +47,7 @@ VERBS = {
     "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
     "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
     "build": _Verb("Builds the stacks' environments or images ahead of time.", _PINS.partition(" ")[2]),
+    "bundle": _Verb("Gathers the runner and the stacks' wheels, for a machine with no network.", f"offline {_PINS}"),
     "doctor": _Verb("Runs a small job that checks a site, and names what to fix.", "launcher=slurm site=mine"),
     "status": _Verb("Shows a run's jobs, and its verdict so far.", "results/mine", True),
     "logs": _Verb("Shows the logs of a run's jobs, or of the cells named.", "results/mine '*hpz2*' --follow", True),
@@ -122,6 +127,14 @@ def _add_options(parser: argparse.ArgumentParser, verb: str) -> None:
     else:
         where = "a folder of your own sweep/, model/, stack/ and site/ files"
         parser.add_argument("--config-dir", "-cd", type=Path, action="append", default=[], metavar="DIR", help=where)
+    if verb == "bundle":
+        parser.add_argument("folder", type=Path, metavar="DIR", help="the folder to write")
+        parser.add_argument("--python-version", metavar="3.N", help="that machine's Python (this one's)")
+        parser.add_argument("--platform", metavar="TAG", help="such as manylinux_2_28_x86_64 (this machine's)")
+        listing = "the output of `python3 -m pip list --format=freeze` there; what it lists is left out"
+        parser.add_argument("--installed", type=Path, metavar="FILE", help=listing)
+        further = "a further package for the runner's own environment"
+        parser.add_argument("--with", dest="extras", action="append", default=[], metavar="PACKAGE", help=further)
     if verb == "logs":
         parser.add_argument("tasks", nargs="*", metavar="CELL", help="a cell's id, or a pattern with *")
         parser.add_argument("--follow", "-f", action="store_true", help="go on printing until the run's jobs end")

@@ -13,7 +13,7 @@ from runner import locks
 from runner.errors import UsageError
 
 READY = ".ready"  # marks an entry as whole. Its date is that of the last use
-_NOT_USED_IN_PLACE = ("results", "weights")  # the kinds that no job reads in place
+_NOT_USED_IN_PLACE = ("results", "weights", "locks")  # the kinds that no job reads in place
 _in_use: dict[Path, int] = {}
 
 

@@ -15,7 +15,10 @@ from runner import locks
 from runner.stacks import cache
 
 # Only these, since QUALIFY_CACHE may name a folder that holds other things too.
-_KINDS = ("environments", "overlays", "images", "image-state", "image-listings", "image-digests", "wheels")
+_KINDS = (
+    *("environments", "overlays", "images", "image-state", "image-listings", "image-digests"),
+    *("wheels", "locks", "bundles"),
+)
 _KINDS_OF_RUNS = ("weights", "results")
 _UNMARKED = ("scratch", "bytecode")  # their folders have no lock, so only age shows that one is abandoned
 _SHOWN_PACKAGES = ("deepspeed", "transformers", "torch")

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from runner.config.secrets import without_credentials
-from runner.errors import MachineError
+from runner.errors import MachineError, UsageError
 from runner.protocol import parent_death
 from runner.stacks import placeholder_wheels, pooled_index
 from runner.stacks.interpreter import Interpreter
@@ -28,6 +28,10 @@ _GLIBC_MINORS = (17, 28, *range(31, 41))  # those that uv has a name for
 
 class InstallerError(Exception):
     """uv failed. The message is its own, shortened and without credentials."""
+
+
+class NetworkError(UsageError):
+    """uv could not reach an index, which says nothing about the pins."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class Resolution:
 class Installer:
     """Runs uv for the interpreter `python`, with the user's pip settings.
 
-    Its methods raise InstallerError if uv fails, and MachineError if uv is killed or the disk is full.
+    Its methods raise InstallerError if uv fails, NetworkError if it reaches no index, and MachineError if it is killed
+    or the disk is full.
     """
 
     pip: PipSettings
@@ -54,7 +59,7 @@ class Installer:
     target: tuple[str, ...] = ()  # another interpreter to choose wheels for
 
     def for_interpreter(self, other: Interpreter) -> Installer:
-        """Return a copy that chooses wheels for an interpreter in an image, which uv cannot run."""
+        """Return a copy that chooses wheels for an interpreter that uv cannot run, such as one in an image."""
         glibc_minor = int(other.glibc.split(".")[1]) if other.glibc else None
         if glibc_minor:
             known_minor = max((minor for minor in _GLIBC_MINORS if minor <= glibc_minor), default=_GLIBC_MINORS[0])
@@ -69,6 +74,17 @@ class Installer:
         if any(place.startswith("--index-url") for place in places):
             kept = [place for place in kept if not place.startswith("--index-url")]
         return replace(self, pip=replace(self.pip, indexes=list(dict.fromkeys([*kept, *places]))))
+
+    def assuming_installed(self, versions: Mapping[str, str], scratch: Path) -> Installer:
+        """Return a copy that can resolve to these versions though no index has them, such as a vendor's torch."""
+        placeholder_wheels.write(versions, scratch)
+        # The build of an sdist needs a real setuptools, so it must pass over the placeholders.
+        not_for_builds = scratch / "not-for-builds.txt"
+        placeholders = [wheel.name.split("-") for wheel in scratch.glob("*.whl")]
+        not_for_builds.write_text("".join(f"{name}!={version}\n" for name, version, *_ in placeholders), "utf-8")
+        constraints = [*self.pip.constraints, f"--build-constraints={as_url(not_for_builds)}"]
+        installer = replace(self, pip=replace(self.pip, constraints=constraints))
+        return installer.looking_in(f"--find-links={as_url(scratch)}")
 
     def with_environment(self, variables: Mapping[str, str]) -> Installer:
         """Return a copy that runs uv with more environment variables."""
@@ -175,6 +191,11 @@ class Installer:
             raise MachineError(f"uv was ended by signal {-result.returncode}. Repeat the command.")
         if result.returncode and re.search("No space left on device|Disk quota exceeded", result.stderr):
             raise MachineError("The disk is full. Make room, as with `cache prune`, and repeat the command.")
+        if result.returncode and "error sending request for url" in result.stderr:
+            raise NetworkError(
+                "A package index cannot be reached. Check the network and pip's settings, or bring the packages in a "
+                f"`bundle`:\n{_shorten_error(without_credentials(result.stderr))}"
+            )
         if result.returncode:
             raise InstallerError(_shorten_error(without_credentials(result.stderr)))
         return result.stderr

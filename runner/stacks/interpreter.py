@@ -37,7 +37,8 @@ class Interpreter:
     """A Python interpreter and its installed packages.
 
     `site` lists its site-packages folders. `versions` and `demands` give each package's version and requirements.
-    `digest` changes whenever an installed package does. `glibc` is empty on musl.
+    `digest` changes whenever an installed package does. `glibc` is empty on musl. `path` is empty for one on another
+    machine.
     """
 
     path: str

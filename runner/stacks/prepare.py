@@ -21,6 +21,7 @@ from runner.stacks.images import builder, runtimes
 from runner.stacks.images.provider import Images
 from runner.stacks.installer import Installer, InstallerError
 from runner.stacks.interpreter import Interpreter
+from runner.stacks.last_locks import resolve_or_recall
 from runner.stacks.pip_settings import PipSettings
 from runner.stacks.specs import StackSpec
 from runner.store.manifest import Lock, Stack
@@ -46,9 +47,9 @@ def from_pins(
     """
     stack_builder = _StackBuilder(pip_settings.read(), images or Images(say=say), say)
     pinned = [replace(spec, image=stack_builder.images.pin(spec.image)) if spec.image else spec for spec in asked]
-    baseline = resolve.resolve(stack_builder.with_base_interpreter(pinned[0]), defaults, stack_builder.pip, None)
+    baseline = resolve_or_recall(stack_builder.with_base_interpreter(pinned[0]), defaults, stack_builder.pip, None)
     candidates = [
-        resolve.resolve(stack_builder.with_base_interpreter(spec), defaults, stack_builder.pip, baseline)
+        resolve_or_recall(stack_builder.with_base_interpreter(spec), defaults, stack_builder.pip, baseline)
         for spec in pinned[1:]
     ]
     for candidate in candidates:

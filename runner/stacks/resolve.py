@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from runner.config.secrets import without_credentials
 from runner.errors import UsageError
 from runner.protocol.redaction import TOKEN_IN_QUERY
-from runner.stacks import diagnosis, local_sources, pins, placeholder_wheels
+from runner.stacks import diagnosis, local_sources, pins
 from runner.stacks.installer import Installer, InstallerError, as_url
 from runner.stacks.pins import Pin
 from runner.stacks.pip_settings import PipSettings
@@ -36,12 +36,17 @@ class Resolved:
     listed: frozenset[str]  # the canonical names of the packages that its requirements file lists
 
 
+def own_python() -> str:
+    """The interpreter that the runner's own environment was made from."""
+    return str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
+
+
 def installer_for(spec: StackSpec, pip: PipSettings) -> tuple[Installer, dict[str, str]]:
     """Set up uv with every index that a stack uses. Also returns the packages that its requirements file lists."""
-    own_python = str(Path(getattr(sys, "_base_executable", sys.executable)).resolve())
-    python = spec.base.path if spec.base and not spec.image else own_python
+    is_elsewhere = spec.base is not None and (spec.image is not None or not spec.base.path)
+    python = spec.base.path if spec.base and not is_elsewhere else own_python()
     installer = Installer(pip, python).with_environment(pins.git_credentials(list(spec.pins.values())))
-    if spec.image and spec.base:
+    if is_elsewhere and spec.base:
         installer = installer.for_interpreter(spec.base)
     listed: dict[str, str] = {}
     if spec.requirements:
@@ -83,9 +88,7 @@ def resolve(spec: StackSpec, defaults: Mapping[str, str], pip: PipSettings, base
             default_pins[name] = _without_local_version(baseline_install[name])
 
     with tempfile.TemporaryDirectory() as folder:
-        # These let the resolver keep what the interpreter has and no index does, such as a vendor's torch.
-        placeholder_wheels.write(preinstalled, Path(folder))
-        solver = Solver(installer.looking_in(_links_in(Path(folder))), spec.requirements, frozenset(listed), keep)
+        solver = Solver(installer.assuming_installed(preinstalled, Path(folder)), spec.requirements, frozenset(listed), keep)
         try:
             if spec.torch_index and ("torch" in wanted.user_pins or "torch" not in preinstalled):
                 torch_pin = user_pins.get("torch") or _torch_pin(solver, user_pins, default_pins)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from runner.stacks import interpreter, local_sources, pins
 from runner.stacks.images import reference
 from runner.stacks.interpreter import Interpreter
 from runner.stacks.pins import Pin
+
+_DEFAULT_PYTHON = "QUALIFY_PYTHON"  # the default of baseline.python=, which a bundle sets
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ def read(sides: list[Side], site_image: str | None = None) -> list[StackSpec]:
     site_default = StackSpec(
         name="", role="", label="", pins={}, base=None, requirements=None, torch_index=None, env={}, image=site_image
     )
+    has_a_base = site_image or sides[0].sources.keys() & {"image", "python"}
+    if (python := os.environ.get(_DEFAULT_PYTHON)) and not has_a_base:
+        site_default = replace(site_default, base=interpreter.inspect(interpreter.locate(python, _DEFAULT_PYTHON)))
     baseline = _spec(sides[0], site_default)
     return [baseline, *(_spec(side, baseline) for side in sides[1:])]
 

@@ -1,0 +1,1 @@
+"""Makes a folder from which the runner and its stacks install with no network."""
