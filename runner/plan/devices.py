@@ -25,7 +25,9 @@ def choose_device(settings: Settings, gpus: int) -> Literal["cpu", "cuda"]:
     device = settings.device or settings.site.device
     if device == "cuda" and not gpus:
         if settings.launcher.name == "local":
-            raise UsageError("device=cuda, but this machine shows no GPU. Check nvidia-smi, or use device=cpu.")
+            raise UsageError(
+                "device=cuda, but this machine shows no GPU. Check nvidia-smi or amd-smi, or use device=cpu."
+            )
         if not _configured_procs_per_node(settings):
             raise UsageError("device=cuda, but the cluster lists no GPUs. Check the partition, or set procs_per_node=.")
         return "cuda"  # the cluster's scheduler will refuse the job if the GPUs do not exist

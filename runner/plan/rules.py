@@ -19,6 +19,7 @@ from runner.protocol.messages import CONFIG_REFUSED
 from runner.protocol.scenarios import SCENARIOS
 
 _MAX_SUGGESTED_HPZ = 4096
+_QUANTIZED_TOGETHER = 8
 _TENSOR_PARALLEL = ("tp", "autotp")
 _SUPPORTED_DRIVERS = {
     "ddp": ("engine", "trainer", "accelerate"),
@@ -121,6 +122,14 @@ def _quantize(axes: Axes, context: RuleContext) -> str | None:
         return None
     if quantize == "gradients" and axes["nodes"] == 1:
         return "quantize=gradients does nothing on one node, where DeepSpeed skips it. It needs nodes=2 or more."
+    if quantize == "weights":
+        width = context.models[str(axes["model"])].known_config().get("hidden_size")
+        ranks = context.world_size(axes)
+        if isinstance(width, int) and width % (_QUANTIZED_TOGETHER * ranks):
+            return (
+                f"quantize=weights needs shards of a multiple of {_QUANTIZED_TOGETHER} weights, which "
+                f"hidden_size={width} of {axes['model']} does not give on {ranks} ranks."
+            )
     return None
 
 

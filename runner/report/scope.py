@@ -173,7 +173,7 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
         yield f"Not run on {listing(lacking, 'or')}."
     if not plan.timed:
         yield "Speed was not judged; timing.enabled=true does that."
-    elif untimed := {cell.id for cell in verdict.cells if len(cell.stacks) > 1 and not cell.ratios}:
+    elif untimed := {cell.id for cell in verdict.cells if _could_be_timed(cell) and not cell.ratios}:
         yield f"Speed was not judged in {count(len(untimed), 'cell')}."
     completed = [cell for cell in verdict.cells if coverage.ran_to_the_end(cell)]
     constant_axes = []
@@ -184,3 +184,7 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     if constant_axes:
         yield f"Nothing but {listing(constant_axes)}, for {plan.steps} steps."
     yield from coverage.missed_pairs(manifest, wording.cells_of(verdict, manifest.candidates[0]))
+
+
+def _could_be_timed(cell: CellVerdict) -> bool:
+    return len(cell.stacks) > 1 and cell.axes.get("run_as") != "production"

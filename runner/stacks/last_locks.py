@@ -39,7 +39,9 @@ def resolve_or_recall(
     if any(pin.kind in ("latest", "url") for pin in all_pins):
         return resolve.resolve(spec, defaults, pip, baseline)
     python = spec.base.digest if spec.base else resolve.own_python()
-    key = digest([replace(spec, env={}).identity(), python, dict(defaults), baseline.lock.model_dump() if baseline else None])
+    key = digest(
+        [replace(spec, env={}).identity(), python, dict(defaults), baseline.lock.model_dump() if baseline else None]
+    )
     try:
         resolved = resolve.resolve(spec, defaults, pip, baseline)
     except NetworkError:

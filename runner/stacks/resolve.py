@@ -88,7 +88,9 @@ def resolve(spec: StackSpec, defaults: Mapping[str, str], pip: PipSettings, base
             default_pins[name] = _without_local_version(baseline_install[name])
 
     with tempfile.TemporaryDirectory() as folder:
-        solver = Solver(installer.assuming_installed(preinstalled, Path(folder)), spec.requirements, frozenset(listed), keep)
+        solver = Solver(
+            installer.assuming_installed(preinstalled, Path(folder)), spec.requirements, frozenset(listed), keep
+        )
         try:
             if spec.torch_index and ("torch" in wanted.user_pins or "torch" not in preinstalled):
                 torch_pin = user_pins.get("torch") or _torch_pin(solver, user_pins, default_pins)

@@ -1,4 +1,7 @@
-"""Every difference between CPU and CUDA. torch is imported late, since a parent that spawns never needs it."""
+"""Every difference between the CPU and a GPU, which torch calls `cuda` whether it is NVIDIA's or AMD's.
+
+torch is imported late, since a parent that spawns never needs it.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +30,13 @@ def set_environment(device: str) -> None:
 
 
 def can_fork(device: str) -> bool:
-    """Whether a forked child could use the device. It cannot once the CUDA driver is initialised, as by an import."""
+    """Whether a forked child could use the device. It cannot once the GPU's driver is initialised, as by an import."""
     if device != "cuda":
         return True
+    import torch
+
+    if torch.version.hip:  # ROCm opens this file as it starts
+        return not any(os.path.realpath(link) == "/dev/kfd" for link in Path("/proc/self/fd").iterdir())
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -44,10 +51,11 @@ def select_device(device: str) -> None:
     if device != "cuda":
         return
     if not torch.cuda.is_available():
-        built_for = f"CUDA {torch.version.cuda}, and finds no usable GPU" if torch.version.cuda else "the CPU alone"
+        toolkit = ", ".join(f"{name} {version}" for name, version in _toolkit().items())
+        built_for = f"{toolkit}, and finds no usable GPU" if toolkit else "the CPU alone"
         raise UnusableError(
             f"the run is on GPUs, but torch {torch.__version__} was built for {built_for}. Pick a build that suits "
-            "the driver with baseline.torch_index=URL, or ask for the CPU with device=cpu."
+            "the GPU and its driver with baseline.torch_index=URL, or ask for the CPU with device=cpu."
         )
     local_rank = int(os.environ["LOCAL_RANK"])
     if local_rank >= torch.cuda.device_count():
@@ -81,7 +89,17 @@ def libraries(device: str) -> dict[str, str]:
         cudnn = str(torch.backends.cudnn.version())
     except RuntimeError as error:  # an older one on LD_LIBRARY_PATH, which training need never load
         cudnn = f"unusable ({str(error)[:160]})"
-    return {"NCCL": nccl, "cuDNN": cudnn, "CUDA": str(torch.version.cuda)} | _driver()
+    if torch.version.hip:  # where torch answers for these two
+        return {"RCCL": nccl, "MIOpen": cudnn} | _toolkit()
+    return {"NCCL": nccl, "cuDNN": cudnn} | _toolkit() | _driver()
+
+
+def _toolkit() -> dict[str, str]:
+    """The version of CUDA or ROCm that torch was built for, under that name. Empty for a build for the CPU."""
+    import torch
+
+    versions = {"CUDA": torch.version.cuda, "ROCm": torch.version.hip}
+    return {name: str(version) for name, version in versions.items() if version}
 
 
 def _driver() -> dict[str, str]:

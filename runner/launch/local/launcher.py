@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from runner.config.site import Site
+from runner.errors import UsageError
 from runner.launch import command, exit_diagnosis, ports
 from runner.launch.interface import JobStatus
 from runner.launch.jobs import Job, JobStepLaunch
@@ -47,7 +48,12 @@ class LocalLauncher:
         self._slots = {"cpu": [str(core) for core in os.sched_getaffinity(0)], "cuda": gpus.visible()}
 
     def gpus(self) -> int:
-        """Count the visible GPUs."""
+        """Count the visible GPUs. Raises UsageError if there is only an accelerator that cannot be used."""
+        if not self._slots["cuda"] and (other := gpus.other_accelerator()):
+            raise UsageError(
+                f"This machine has {other}, and the runner trains only on NVIDIA's and AMD's GPUs. A run on its CPU "
+                "would say nothing about that accelerator. To have one all the same, add device=cpu."
+            )
         return len(self._slots["cuda"])
 
     def time_limit_s(self) -> None:
@@ -137,12 +143,13 @@ def _advance(local: _LocalJob) -> None:
 def _start_job_step(local: _LocalJob, job_step: JobStepLaunch) -> None:
     job = local.job
     local.ports.append(ports.reserve(_LOOPBACK))
+    inherited = {name: value for name, value in os.environ.items() if name != gpus.HIP_VISIBLE_DEVICES}
     for node in range(job.nodes):
         with (job.root / job_step.step_file.with_suffix(f".node-{node}.log")).open("ab") as log:
             process = subprocess.Popen(
                 _node_command(job, job_step, node, local.ports[-1].getsockname()[1], local.slots),
                 cwd=job.root,
-                env=command.environment(job_step, os.environ),
+                env=command.environment(job_step, inherited),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

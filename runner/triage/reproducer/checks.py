@@ -65,6 +65,8 @@ def why_no_script(target: TargetFinding) -> str | None:
     scenarios = ["train", "eval_first"]
     if str(axes["driver"]).startswith("engine"):
         scenarios += ["resume", "export"]
+    if target.cell.as_production:
+        return "it shows only with run_as=production, and a standalone script delays no streams"
     supported = {"parallel": ["zero"], "adapter": ["none"], "resume_from": ["step"], "scenario": scenarios}
     for name, values in supported.items():
         if axes[name] not in values:

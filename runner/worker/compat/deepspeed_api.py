@@ -143,9 +143,9 @@ def gradient_shard(parameter: Any) -> Any | None:
 def gather_shards(parameter: Any, device: str) -> Any:
     """A ZeRO-3 parameter, whole. DeepSpeed's own gather partitions it anew, which could heal a stale shard."""
     shard = parameter.ds_tensor.detach().to(device)
-    whole = shard.new_empty(shard.numel() * torch.distributed.get_world_size(parameter.ds_process_group))
-    torch.distributed.all_gather_into_tensor(whole, shard, group=parameter.ds_process_group)
-    return whole[: parameter.ds_numel].view(parameter.ds_shape)
+    shards = shard.new_empty(torch.distributed.get_world_size(parameter.ds_process_group), shard.numel())
+    torch.distributed.all_gather(list(shards), shard, group=parameter.ds_process_group)
+    return shards.view(-1)[: parameter.ds_numel].view(parameter.ds_shape)
 
 
 def scaled_for_backward(engine: Any, loss: Any) -> Any:
