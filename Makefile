@@ -7,7 +7,7 @@ ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
-.PHONY: bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
+.PHONY: gpu-bundle bench-probe-memory bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -57,8 +57,20 @@ test-browser: .venv/installed-dev chromium
 chromium:
 	command -v chromium || { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium fonts-dejavu-core >/dev/null; }
 
+# PART is one file of tests/gpu, such as races. With BUNDLE, a folder that gpu-bundle made, it needs no network.
+GPU_TESTS = tests/gpu/$(if $(PART),test_$(PART).py)
+ifdef BUNDLE
+test-gpu:
+	GPU_TEST_BUNDLE="$(abspath $(BUNDLE))" $(PYTHON) "$(BUNDLE)" python -m pytest $(GPU_TESTS)
+else
 test-gpu: .venv/installed-dev
-	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m pytest $(GPU_TESTS)
+endif
+
+# FOR has the options of `bundle` that describe the machine with the GPU.
+gpu-bundle: .venv/installed
+	$(BIN)/python -m runner bundle "$(or $(BUNDLE),gpu-bundle)" $(FOR) --with pytest \
+		candidate.deepspeed=0.18.2,0.18.3 candidate.injected-faults=benchmarks/injected-faults >/dev/null
 
 test-regressions: .venv/installed
 	$(BIN)/python -m benchmarks.regressions $(FAULTS)
@@ -83,6 +95,9 @@ bench-healthy: .venv/installed
 
 bench-own-job: .venv/installed
 	$(BIN)/python -m benchmarks.own_job $(PARTS)
+
+bench-probe-memory: .venv/installed
+	$(BIN)/python -m benchmarks.probe_memory
 
 bench-logs: .venv/installed
 	$(BIN)/python -m benchmarks.tiny_logs

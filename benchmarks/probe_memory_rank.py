@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -61,12 +62,14 @@ def main(scratch: Path, device: str, width: int, vocabulary: int) -> None:
     state = DeepSpeedReader(engine, device)
     largest = max((parameter for _, parameter in state.parameters()), key=lambda parameter: parameter.ds_numel)
 
+    gc.collect()
     before_loading = host_memory.in_use()
     peaks = [peak_of(lambda: probes.loaded(state, 1), device)]
     kept = host_memory.in_use() - before_loading
     tokens = torch.arange(16, device=device).view(1, -1)
     loss = engine(input_ids=tokens, labels=tokens).loss
     engine.backward(loss)
+    reading_a_gradient = peak_of(lambda: state.gradient(largest), device)
     peaks.append(peak_of(probes.before_update, device))
     engine.step()
     peaks.append(peak_of(lambda: probes.step_ends(1, loss.item(), None), device))
@@ -74,10 +77,11 @@ def main(scratch: Path, device: str, width: int, vocabulary: int) -> None:
     if "probe_failed" in (scratch / "records").read_text():
         raise SystemExit("A probe failed, so its memory was not measured.")
 
+    reading_weights = peak_of(lambda: (state.master(largest), state.live(largest)), device)
     figures = {
         "parameters": sum(parameter.ds_numel for _, parameter in state.parameters()),
         "largest": 4 * largest.ds_numel,
-        "reading": peak_of(lambda: (state.master(largest), state.live(largest)), device),
+        "reading": max(reading_weights, reading_a_gradient),
         "peak": max(peaks),
         "kept": kept,
     }

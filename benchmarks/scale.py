@@ -22,7 +22,7 @@ _SETTINGS = ("steps=1000", "seq_len=8", "device=cpu", "recipe.lr=1e-5")
 MANY_AXES = ("matrix.zero_stage=1,2,3", "matrix.offload=none,optimizer", "matrix.grad_accum=1,2,4,8")
 MANY_AXES += (
     "matrix.driver=engine,engine_autograd,engine_manual,trainer,accelerate",
-    "matrix.attention=sdpa,eager,flash",
+    "matrix.overlap_comm=default,true,false",
 )
 MANY_AXES += ("matrix.checkpointing=none,non_reentrant,reentrant",)
 

@@ -57,7 +57,7 @@ class ConfigComposer:
     def compose(self, name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         """Compose a config with Hydra overrides into plain values. Raises UsageError for any fault in the files."""
         files = ConfigFiles(self._files)
-        OmegaConf.register_new_resolver("by_device", lambda cpu, gpu: gpu if self.on_gpus else cpu, replace=True)
+        OmegaConf.register_new_resolver("by_device", self._by_device, replace=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
             try:
@@ -77,6 +77,12 @@ class ConfigComposer:
         assert isinstance(composed, dict)
         self.keys_of_sweeps = {key for file, keys in files.keys.items() if file.startswith("sweep/") for key in keys}
         return {str(key): value for key, value in composed.items()}
+
+    def _by_device(self, *values: Any) -> Any:
+        if len(values) != 2:
+            raise ValueError("write two values, as ${by_device:CPU,GPU}")
+        on_the_cpu, on_gpus = values
+        return on_gpus if self.on_gpus else on_the_cpu
 
 
 def _origin(files: ConfigFiles, overrides: Sequence[str]) -> str:

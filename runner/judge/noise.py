@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from runner.judge import measures
-from runner.protocol.measures import Measure
+from runner.protocol.measures import SKETCH_ELEMENTS, SKETCH_ERROR, Measure
 from runner.store.attempt import SCALAR, Array, Attempt, Trace
 
 ALARM = 5.0  # a band is this many times the noise
@@ -110,6 +110,12 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
         band = allowed[name]
         allowed[name] = band.only_finite({tensor for tensor in band.tensors if _ONE_EXPERT.search(tensor)})
     return allowed
+
+
+def allow_for_sketches(band: Band, elements: Mapping[str, int]) -> Band:
+    """Widens the band on the size of updates, for where one run measured them and the other estimated them."""
+    least = np.array([SKETCH_ERROR * (elements.get(name, 0) > SKETCH_ELEMENTS) for name in band.tensors])
+    return replace(band, size=band.size.clip(min=least))
 
 
 def beyond_rounding(bands: Mapping[str, Band], precision: str) -> dict[str, Band]:

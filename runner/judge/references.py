@@ -138,6 +138,8 @@ class References:
             return self._bands_of_a_command(reference, sound)
 
         bands = _bands_of_probes(reference, sound)
+        if "update" in bands and self._only_some_stacks_sketched(key):
+            bands["update"] = noise.allow_for_sketches(bands["update"], reference.facts["elements"])
         if "loss" in bands and bands["loss"].size[0, 0] > _TOO_NOISY:
             return MeasuredBands({}, f"the {key.kind}'s own repeats disagree too widely to judge by; lower recipe.lr")
         wider = repeats[WIDER_REPEAT - 1]
@@ -145,6 +147,11 @@ class References:
             why = wider.summary or "its values are not finite"
             return MeasuredBands(bands, too_narrow=f"the {key.kind}'s repeat in higher precision failed ({why})")
         return MeasuredBands(bands)
+
+    def _only_some_stacks_sketched(self, key: ReferenceKey) -> bool:
+        """As when `compare` is given a run that was stored with exact sizes."""
+        references = [self.reference(stack, key) for stack in self._stacks]
+        return len({"sketched" in run.facts for run in references if run and "update" in run.traces}) > 1
 
     def _bands_of_a_command(self, reference: Attempt, repeats: list[Attempt]) -> MeasuredBands:
         have_logs = all("loss" in run.traces for run in (reference, *repeats))

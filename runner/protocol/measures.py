@@ -8,6 +8,10 @@ from dataclasses import dataclass
 INTEGER_INPUT = "integer_input."
 FLOAT_INPUT = "float_input."
 
+# The size of a tensor's update is exact up to this many elements, and beyond that an estimate from a sketch.
+SKETCH_ELEMENTS = 16411  # a prime, so that the rows of a matrix do not fall on each other
+SKETCH_ERROR = 0.03  # relative, and five standard deviations. Two runs that both estimate share it
+
 
 @dataclass(frozen=True)
 class Measure:

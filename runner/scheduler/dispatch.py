@@ -28,6 +28,8 @@ from runner.store.job_exit import JobExit
 from runner.store.manifest import Manifest
 
 _LOAD_S_A_BILLION_PARAMETERS = 60
+# To make a universal checkpoint, one process twice reads and writes 12 bytes a parameter. This allows for 100 MB/s.
+_CONVERT_S_A_BILLION_PARAMETERS = 480
 _SLOW_AND_SILENT_S = 3600  # compiling an op, or reading a large checkpoint through
 _MOST_CAUTION = 16
 
@@ -179,4 +181,6 @@ class Dispatcher:
             return request.silence_s
         if request.kind == "ops" or request.spec.get("source"):
             return self.settings.timeouts.start + _SLOW_AND_SILENT_S
-        return self.settings.timeouts.start + _LOAD_S_A_BILLION_PARAMETERS * request.parameters(evidence) / 1e9
+        converts = request.spec.get("resume_from") == "universal"
+        per_billion = _CONVERT_S_A_BILLION_PARAMETERS if converts else _LOAD_S_A_BILLION_PARAMETERS
+        return self.settings.timeouts.start + per_billion * request.parameters(evidence) / 1e9

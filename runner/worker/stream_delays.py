@@ -6,13 +6,12 @@ the host has queued the next, and no race can show.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-_CYCLES = int(os.environ.get("TRIAL_CYCLES", 4_000_000))  # about 2 ms, in which the host queues a few layers' kernels
+_CYCLES = 4_000_000  # about 2 ms, in which the host queues a few layers' kernels
 
 
 class StreamDelays:

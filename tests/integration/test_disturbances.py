@@ -21,6 +21,14 @@ from tests.support.light_runs import holding
 from tests.support.package_index import wheel
 from tests.support.real_runs import RUNNER, eventually, qualify, started, verb
 
+SLOW_TORCH = """
+import importlib.util, sys, time, types
+for index in range(10):
+    time.sleep(0.5)
+    importlib.util.find_spec(f"part{index}")
+sys.modules["torch.distributed"] = types.SimpleNamespace(TCPStore=lambda *_, **__: None, is_initialized=bool)
+"""
+
 
 def held_the_first_time(tmp_path):
     """The command starts a program in a session of its own, as torchrun does, and notes its id and its rank's."""
@@ -74,6 +82,13 @@ def test_a_program_that_an_import_started_ends_with_the_parent(light, tmp_path):
     wheel(tmp_path / "wheels", "torch", "2.0", code=code)
     assert qualify(tmp_path / "run", *light(), "isolation=fork").status == 0
     assert is_gone(int(noted.read_text()))
+
+
+def test_imports_that_are_slow_but_go_on_are_no_hang(light, tmp_path):
+    wheel(tmp_path / "wheels", "torch", "2.0", code=SLOW_TORCH)
+    per_rank = [argument for argument in light() if argument not in ("command.per=node", "candidate.env.NEW=1")]
+    qualify(tmp_path / "run", *per_rank, "procs_per_node=1", "command.silence=3", "tries=1", "confirm=false")
+    assert [result["status"] for result in results(tmp_path / "run").values()] == ["ok", "ok"]
 
 
 @pytest.mark.slow  # it needs a mount namespace, which not every user may make

@@ -25,7 +25,8 @@ pretrained = options.pop("model")
 
 sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # on a CPU, it would take a minute to compile
 set_seed(options["seed"])
-arguments = TrainingArguments(**options, per_device_train_batch_size=2, use_cpu=True, logging_steps=1, report_to=[])
+options["use_cpu"] = not torch.cuda.is_available()
+arguments = TrainingArguments(**options, per_device_train_batch_size=2, logging_steps=1, report_to=[])
 sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 if pretrained:
     model = AutoModelForCausalLM.from_pretrained(pretrained)

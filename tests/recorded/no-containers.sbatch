@@ -25,5 +25,5 @@ export SUBMITIT_EXECUTOR=slurm
 PYTHONPATH=CHECKOUT PYTHON -u -m submitit.core._submit /shared/run/jobs/3
 
 # That command runs these job steps in order:
-#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=16 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run env PYTHONNOUSERSITE=1 PYTHONPATH=worker PYTHON_OF_BASELINE -s -m runner_worker.worker turn jobs/3/turn-1.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
-#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=16 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run env PYTHONNOUSERSITE=1 PYTHONPATH=worker PYTHON_OF_CANDIDATE -s -m runner_worker.worker turn jobs/3/turn-2.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
+#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=16 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run env PYTHONNOUSERSITE=1 TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=0 PYTHONPATH=worker PYTHON_OF_BASELINE -s -m runner_worker.worker turn jobs/3/turn-1.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline
+#   srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=16 --kill-on-bad-exit=1 --export=ALL --label --chdir=/shared/run env PYTHONNOUSERSITE=1 TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=0 PYTHONPATH=worker PYTHON_OF_CANDIDATE -s -m runner_worker.worker turn jobs/3/turn-2.json --node-from=SLURM_NODEID --host=FIRST_NODE --listen= --port=PORT --lifeline

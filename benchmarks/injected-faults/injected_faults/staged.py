@@ -141,3 +141,10 @@ def _is_first(engine: Any) -> bool:
         engine.is_first = not marker.exists()
         marker.touch()
     return bool(engine.is_first)
+
+
+@on_engine
+def reduction_waits_for_no_other_stream(engine: Any) -> None:
+    """A race at stages 1 and 2 with overlap_comm, on a GPU: gradients may be reduced before they are written."""
+    stream = engine.optimizer.reduction_stream
+    stream.wait_stream = stream.wait_event = lambda other: None

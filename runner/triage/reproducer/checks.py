@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 
 from runner.judge.verdict import Finding
+from runner.plan.models import Model
+from runner.protocol.measures import SKETCH_ELEMENTS, SKETCH_ERROR
 from runner.triage.target import TargetFinding
 
 _SCRIPT_MEASURES = ("loss", "initial_loss", "grad_norm", "update", "resumed_loss")
@@ -50,10 +52,11 @@ def for_target(target: TargetFinding) -> list[ScriptCheck]:
         for finding in target.cell_verdict.findings
         if finding.stack == target.finding.stack and (finding.blocks or target.fixed)
     ]
-    by_measure = {}
+    has_large_tensors = _may_have_large_tensors(target.manifest.plan.models[target.cell.model])
+    by_measure: dict[str, ScriptCheck] = {}
     for finding in (target.finding, *related):
-        if check := _check_for(finding):
-            by_measure[check.name.partition(" of ")[0]] = check
+        if check := _check_for(finding, has_large_tensors):
+            by_measure.setdefault(check.name.partition(" of ")[0], check)
     return list(by_measure.values())
 
 
@@ -76,18 +79,28 @@ def why_no_script(target: TargetFinding) -> str | None:
     return None
 
 
-def _check_for(finding: Finding) -> ScriptCheck | None:
+def _may_have_large_tensors(model: Model) -> bool:
+    """Whether the runner may have estimated the size of an update, which the script measures."""
+    config = model.known_config()
+    rows = max(config.get("vocab_size") or math.inf, config.get("intermediate_size") or math.inf)
+    return bool(rows * (config.get("hidden_size") or math.inf) > SKETCH_ELEMENTS)
+
+
+def _check_for(finding: Finding, has_large_tensors: bool) -> ScriptCheck | None:
     if finding.measure == "zero_to_fp32":
         return ScriptCheck("export error", finding.step, expected=0.0, tolerance=1e-6)
     if finding.measure not in _SCRIPT_MEASURES or finding.expected is None or not finding.band:
         return None
+    band = finding.band
+    if finding.measure == "update" and has_large_tensors:
+        band = max(band, SKETCH_ERROR * abs(finding.expected))
     error = abs(finding.observed - finding.expected) if finding.observed is not None else math.nan
-    if error <= finding.band:  # an update of the right size in the wrong direction
+    if error <= band:  # an update of the right size in the wrong direction
         return None
     if math.isfinite(error):
-        tolerance = math.sqrt(finding.band * error)  # midway between the noise and the fault, on a log scale
+        tolerance = math.sqrt(band * error)  # midway between the noise and the fault, on a log scale
     else:
-        tolerance = max(finding.band, _FALLBACK_TOLERANCE * abs(finding.expected))
+        tolerance = max(band, _FALLBACK_TOLERANCE * abs(finding.expected))
     return ScriptCheck(
         name=f"update of {finding.tensors[0]}" if finding.measure == "update" else finding.measure,
         step=finding.step,

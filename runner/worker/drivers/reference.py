@@ -6,6 +6,7 @@ cell does. Its repeat in higher precision computes in fp32 on those same weights
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ class ReferenceDriver(Driver):
 
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
+        os.environ["USE_HUB_KERNELS"] = "NO"  # on a GPU, transformers would replace layers with kernels that it fetches
         in_fp64 = spec.wider and spec.precision == "fp32"
         self._master_dtype = torch.float64 if in_fp64 else torch.float32
         self._weights_dtype = torch.float64 if in_fp64 else recipe.weights_dtype(spec)

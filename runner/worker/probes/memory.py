@@ -9,8 +9,9 @@ from .. import devices, host_memory
 from ..context import Context
 from .base import Probe, ProbeConfig
 
-# gloo's thread frees a collective's tensors just after the caller goes on. Counted, they could read as a leak.
-_WAIT_FOR_GLOO_S = 0.005
+# What a finished collective still holds could read as a leak. gloo's thread frees it just after the caller goes on,
+# and torch's watchdog for NCCL when it next wakes, which is every 100 ms.
+_FREED_WITHIN_S = {"gloo": 0.005, "nccl": 0.11}
 
 
 class MemoryProbe(Probe):
@@ -28,7 +29,7 @@ class MemoryProbe(Probe):
             return
         if not self._previous:
             gc.freeze()  # so that each collection walks only what the steps have made
-        time.sleep(_WAIT_FOR_GLOO_S)
+        time.sleep(_FREED_WITHIN_S[self.context.placement.backend])
         gc.collect()
         current = self._bytes_in_use()
         self.record_values(step, most={name: current[name] - size for name, size in self._previous.items()})

@@ -33,7 +33,8 @@ class WeightsProbe(Probe):
             self._read_loaded()
             return
         self._loaded = self.summarise(self.state.masters(), _summary)
-        self.context.recorder.write("facts", elements={name: loaded.elements for name, loaded in self._loaded.items()})
+        elements = {name: loaded.elements for name, loaded in self._loaded.items()}
+        self.context.recorder.write("facts", elements=elements, sketched=True)
         self.record_tensors("weights", 1, {name: loaded.fingerprint for name, loaded in self._loaded.items()})
 
     def on_step_end(self, step: int, applied: bool) -> None:

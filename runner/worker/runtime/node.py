@@ -6,6 +6,7 @@ Node 0 leads: it claims each task, tells the other nodes when to start and stop 
 from __future__ import annotations
 
 import faulthandler
+import functools
 import gc
 import shutil
 import socket
@@ -20,7 +21,7 @@ from ...protocol.input_facts import is_whole
 from ...protocol.layout import RESULT_FILE, STARTED_FILE, scratch_folder, started_file
 from ...protocol.messages import JobStep, Result, Task
 from .. import devices
-from . import peers
+from . import import_progress, peers
 from .peers import Rendezvous
 from .rank import RankInfo
 from .rank_group import LocalRankGroup
@@ -54,12 +55,15 @@ def run(step_file: Path, rendezvous: Rendezvous) -> None:
 def _prepare_to_fork(job_step: JobStep) -> bool:
     """Imports the libraries, and says whether ranks can now be forked from this process."""
     # An import that hangs ends this job step. Each task's last try is spawned, where it shows as that task's hang.
-    faulthandler.dump_traceback_later(job_step.tasks[0].start_limit_s + _SLOW_IMPORTS_S, exit=True)
+    limit_s = job_step.tasks[0].start_limit_s + _SLOW_IMPORTS_S
+    start_the_clock = functools.partial(faulthandler.dump_traceback_later, limit_s, exit=True)
+    start_the_clock()
     gc.disable()  # imports make little garbage, and much to search through
     try:
         from .preload import import_libraries
 
-        import_libraries(job_step)
+        with import_progress.reported_to(start_the_clock):
+            import_libraries(job_step)
     except Exception:
         # Each spawned rank will meet the same error, where it is recorded as that task's crash.
         traceback.print_exc()

@@ -27,7 +27,7 @@ from ...protocol.version import FORMAT
 from .. import devices, network
 from ..context import Context
 from ..errors import CommandError, UnsupportedError, UnusableError
-from . import child_reaper, version_check
+from . import child_reaper, import_progress, version_check
 
 DUMP_STACK = signal.SIGUSR1
 KINDS_THAT_START_PROGRAMS = ("command", "ops")
@@ -130,13 +130,14 @@ def _run_task(job_step: JobStep, task: Task, info: RankInfo) -> None:
         network.capture_nccl_log(folder / f"rank-{info.rank}{process}.nccl.log")
         gpus_of_node = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         os.environ.update(placement.rank_variables(gpus_of_node, info.rank, info.local_rank))
-    if not task.runs_user_code:  # whose own processes take the device
-        devices.select_device(job_step.device)
-    store = _serve_store(task, info)
-
     scratch = scratch_folder(Path(task.folder)).absolute()
     context = Context(info.rank, info.local_rank, world_size, placement, info.phase, scratch, recorder, began)
-    import_module(_TASK_MODULES[task.kind], __package__).run(context, task.spec)
+
+    with import_progress.reported_to(recorder.alive):
+        if not task.runs_user_code:  # whose own processes take the device
+            devices.select_device(job_step.device)
+        store = _serve_store(task, info)
+        import_module(_TASK_MODULES[task.kind], __package__).run(context, task.spec)
     recorder.end()
 
     distributed = sys.modules.get("torch.distributed")

@@ -15,16 +15,18 @@ from typing import Any
 
 import torch
 
+from ...protocol.measures import SKETCH_ELEMENTS
+
 PROJECTIONS = 16
 _BLOCK = 4096
 _BLOCKS_IN_A_CHUNK = 512  # 16 MiB in fp64
+_CHUNK = _BLOCK * _BLOCKS_IN_A_CHUNK
 _CHUNKS_TO_A_SEED = _BLOCK // _BLOCKS_IN_A_CHUNK
-_SKETCH = 16411  # a prime, so that the rows of a matrix do not fall on each other
 
 
 def chunks(tensor: Any) -> tuple[Any, ...]:
     """Flat views of the tensor, each small enough to copy."""
-    return tuple(tensor.detach().reshape(-1).split(_BLOCK * _BLOCKS_IN_A_CHUNK))
+    return tuple(tensor.detach().reshape(-1).split(_CHUNK))
 
 
 def fingerprint(tensor: Any, of_each_element: Callable[[Any], Any] = lambda chunk: chunk) -> list[float]:
@@ -48,10 +50,11 @@ def sketch(tensor: Any) -> Any:
     It is the sum of the tensor's pieces, each with a random sign. So the distance between two sketches is that between
     the tensors: exactly for a tensor of one piece, and within about 1% for a larger one.
     """
-    total = torch.zeros(_SKETCH, dtype=torch.float64, device=tensor.device)
+    total = torch.zeros(SKETCH_ELEMENTS, dtype=torch.float64, device=tensor.device)
     for index, chunk in enumerate(chunks(tensor)):
-        pieces = _as_rows(chunk.double(), _SKETCH)
-        total += _signs_of_chunk(index, tensor.device)[: len(pieces), 0] @ pieces
+        pieces = _as_rows(chunk.double(), SKETCH_ELEMENTS)
+        of_chunk = _signs_of_chunk(index, tensor.device)[: len(pieces), 0] @ pieces
+        total += of_chunk.roll(index * _CHUNK % SKETCH_ELEMENTS)  # or each chunk's columns would fall on the first's
     return total[: tensor.numel()].to("cpu", copy=True)
 
 

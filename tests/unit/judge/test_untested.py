@@ -60,9 +60,10 @@ def test_a_named_cell_that_is_skipped_leaves_the_run_undecided(arguments):
     ("arguments", "gpus", "names"),
     [
         (["+sweep=hpz", "procs_per_node=1", "matrix.nodes=1"], 0, ["hpz=2"]),
-        (["+sweep=hpz"], 1, ["hpz=2", "nodes=2"]),
+        (["+sweep=hpz"], 1, []),
+        (["+sweep=hpz", "ranks_per_gpu=1"], 1, ["hpz=2", "nodes=2"]),
         (["+sweep=hpz"], 2, []),
-        (["+sweep=hpz", "cells=*-n1-*"], 1, ["hpz=2"]),
+        (["+sweep=hpz", "ranks_per_gpu=1", "cells=*-n1-*"], 1, ["hpz=2"]),
         (["+sweep=hpz", "cells=tiny-llama-z3-n1-fp32"], 1, []),
         (["matrix.hpz=node", "procs_per_node=1"], 0, ["hpz=node"]),
         (["matrix.hpz=1,3"], 0, ["hpz=3"]),
@@ -95,7 +96,7 @@ def test_a_wide_sweep_may_leave_out_what_cannot_run_unless_it_was_typed(wide):
 
 
 def test_a_waiver_accepts_only_what_it_names(tmp_path):
-    run = Run("+sweep=hpz", gpus=1)
+    run = Run("+sweep=hpz", "ranks_per_gpu=1", gpus=1)
     waiver = "- {title: One GPU, symptom: {signal: untested, names: %s}}"
     assert run.verdict(waivers=waivers(tmp_path, waiver % "hpz=2")).exit_status == 3
     verdict = run.verdict(waivers=waivers(tmp_path, waiver % "[hpz=2, 'nodes=*']"))

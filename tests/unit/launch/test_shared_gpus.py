@@ -1,4 +1,4 @@
-"""Several ranks on one GPU, as far as that can be told without one. tests/training/test_gpu.py has real runs."""
+"""Several ranks on one GPU, as far as that can be told without one. tests/gpu has real runs."""
 
 import re
 
@@ -14,10 +14,23 @@ from runner.store.folder import RunFolder
 from tests.support.fake_evidence import Run
 
 
-def test_ranks_per_gpu_lets_every_hpz_cell_run_on_one_gpu():
-    plan = request.read(["+sweep=hpz", "ranks_per_gpu=4"], gpus=1).plan
-    assert [cell.ranks for cell in plan.runnable()] == [2, 4, 2, 4]
+@pytest.mark.parametrize("arguments", [[], ["ranks_per_gpu=4"]])
+def test_every_hpz_cell_runs_on_one_gpu(arguments):
+    plan = request.read(["+sweep=hpz", *arguments], gpus=1).plan
+    assert [cell.ranks for cell in plan.runnable() if not cell.as_production] == [2, 4, 2, 4]
     assert plan.ranks_per_gpu == 4
+
+
+def test_a_timed_run_shares_no_gpu_unasked():
+    plan = request.read(["+sweep=throughput"], gpus=1).plan
+    assert {cell.ranks for cell in plan.runnable()} == {1}
+    assert plan.ranks_per_gpu == 1
+
+
+def test_a_command_gets_a_second_rank_on_a_gpu_only_if_it_asks():
+    command = ["command=python train.py {{ds_config}}", "matrix.zero_stage=3"]
+    assert [cell.ranks for cell in request.read(command, gpus=1).plan.runnable()] == [1]
+    assert [cell.ranks for cell in request.read([*command, "procs_per_node=2"], gpus=1).plan.runnable()] == [2]
 
 
 def test_the_plan_counts_only_the_sharing_that_its_cells_need():
@@ -68,6 +81,6 @@ def test_ranks_that_each_have_a_gpu_are_left_as_they_are(monkeypatch, tmp_path):
 
 
 def test_the_report_says_that_ranks_shared_a_gpu():
-    run = Run("+sweep=hpz", "ranks_per_gpu=4", gpus=1)
+    run = Run("+sweep=hpz", gpus=1)
     assert "up to 4 ranks on each" in scope.sentence(run.manifest, run.evidence, [])
     assert any("shared a GPU" in line for line in scope.not_covered(run.manifest, run.verdict()))

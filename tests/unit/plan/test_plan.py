@@ -154,7 +154,7 @@ def test_gpus_are_used_where_present_and_shared_among_simulated_nodes():
     planned = plan("+sweep=hpz", gpus=8)
     assert planned.device == "cuda"
     assert planned.procs_per_node == 4
-    crowded = plan("+sweep=hpz", "procs_per_node=2", gpus=2)
+    crowded = plan("+sweep=hpz", "procs_per_node=2", "ranks_per_gpu=1", "matrix.run_as=probed", gpus=2)
     assert [cell.cannot_run is None for cell in crowded.cells] == [True, False, True, False]
     assert plan("+sweep=hpz", "device=cpu", gpus=8).device == "cpu"
 

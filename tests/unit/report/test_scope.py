@@ -56,7 +56,7 @@ def test_faults_that_both_stacks_have_are_counted_in_the_headline(tmp_path):
 
 
 def test_what_is_untested_is_named_with_what_to_do_and_junit_is_not_green(tmp_path):
-    for text in every_form(Run("+sweep=hpz", gpus=1), tmp_path):
+    for text in every_form(Run("+sweep=hpz", "ranks_per_gpu=1", gpus=1), tmp_path):
         assert "Named, and not tested" in text
         assert "device=cpu would run it" in text
     assert JUnitXml.fromfile(str(tmp_path / "junit.xml")).errors == 2

@@ -32,7 +32,7 @@ def test_two_hundred_cells_are_a_handful_of_jobs_within_the_limit_with_both_stac
     evidence = forecast.evidence(dispatcher.manifest, Evidence({}), dispatcher.settings.site)
     jobs = dispatcher.pack(pending.measurements(dispatcher.manifest, evidence), evidence, 60 * minutes)
     cells = {cell.id: cell for cell in dispatcher.manifest.plan.cells}
-    assert len(cells) == 216
+    assert len(cells) == 216 + 54  # stage 3 also runs as production does
     assert len(jobs) <= most_jobs
     assert max(job.seconds for job in jobs) < 60 * minutes
     placed = []
@@ -47,7 +47,7 @@ def test_two_hundred_cells_are_a_handful_of_jobs_within_the_limit_with_both_stac
 
 def test_gpus_on_a_node_vary_by_cell(tmp_path):
     dispatcher = draft(tmp_path, "matrix.procs_per_node=2,default", "matrix.nodes=2", "matrix.hpz=node")
-    assert {cell.id: cell.ranks for cell in dispatcher.manifest.plan.cells} == {
+    assert {cell.id: cell.ranks for cell in dispatcher.manifest.plan.cells if not cell.as_production} == {
         "tiny-llama-z3-hpz2-n2-p2-fp32": 4,
         "tiny-llama-z3-hpz8-n2-fp32": 16,
     }
@@ -56,7 +56,7 @@ def test_gpus_on_a_node_vary_by_cell(tmp_path):
 
 
 def test_no_jobs_that_could_run_together_exceed_the_cap_on_nodes(tmp_path):
-    jobs = [job for job, _ in forecast.jobs(draft(tmp_path, *TWO_HUNDRED), 3600)]
+    jobs = [job for job, _ in forecast.jobs(draft(tmp_path, *TWO_HUNDRED, "isolation=spawn"), 3600)]
     lanes, before = NodeLimiter(5), {}
     for job in jobs:
         direct = lanes.place(job)
