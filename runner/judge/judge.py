@@ -172,7 +172,7 @@ class _Judge:
 
     def _with_gross_costs(self, verdict: CellVerdict, cell: Cell, sides: _Sides) -> CellVerdict:
         """Only for a command, and not between two stored runs, which cannot be run again."""
-        if self._plan.command is None or self._manifest.compared:
+        if self._plan.command is None or self._manifest.compared or not cell.has_costs:
             return verdict
         runs = {side: [found.attempt for found in sides[side].assessments if found.attempt.has_ended] for side in sides}
         with_times = not verdict.ratios and not verdict.pairs_wanted and not self._plan.shares_gpus(cell.ranks)
@@ -188,7 +188,9 @@ class _Judge:
         if self._plan.is_built_in or shown is None:
             return CellSeries()
         baselines = [*(assessment.attempt for assessment in baseline.assessments), *self._exact_repeats(cell)]
-        candidates = [assessment.attempt for assessment in candidate.assessments] if candidate else []
+        candidates = (
+            [assessment.attempt for assessment in candidate.assessments] if candidate and cell.has_costs else []
+        )
         of_two_runs = bool(self._manifest.compared and self._plan.command)
         return cell_series.of(
             cell,

@@ -36,7 +36,7 @@ DS_CONFIG_AXES = (
     "clipping",
     "ds_config",
 )
-_RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize", "overlap_comm")
+_RESULT_NEUTRAL_AXES = ("zero_stage", "offload", "hpz", "quantize", "overlap_comm", "run_as")
 _CELL_PLACEHOLDERS = (
     "steps",
     "resume_step",
@@ -78,6 +78,8 @@ class CommandTemplate:
     def effective_axes(self) -> list[str]:
         """The axes that can make a difference to the job."""
         used = {*self.job.uses, *_LAUNCH_AXES}
+        if self.job.probes:
+            used.add("run_as")
         if "ds_config" in used:
             used.update(DS_CONFIG_AXES)
         if "bf16" in used or "fp16" in used:
@@ -96,6 +98,8 @@ class CommandTemplate:
         hint = f"Write {placeholder} in the command or in command.config"
         if name in DS_CONFIG_AXES and command_launchers.has_an_accelerate_config(self.job.run):
             hint += ", or give accelerate a config that has distributed_type: DEEPSPEED"
+        if name == "run_as":
+            hint = "Leave out command.probes=false"
         if name in self.custom_axes and (similar := nearest(name, list(axes.BUILT_IN))):
             hint += f", or rename it to {similar}"
         raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {hint}.")
@@ -108,15 +112,15 @@ class CommandTemplate:
             for values in itertools.product(*self.custom_axes.values()):
                 combined = point | dict(zip(self.custom_axes, values, strict=True))
                 combined["scenario"] = "command"
-                expanded[self._label(combined)] = combined
+                expanded[self.label(combined)] = combined
         return expanded
 
     def as_command_cell(self, cell: Cell) -> Cell:
         """Names and groups a cell by only the axes that reach the command."""
         return cell.model_copy(
             update={
-                "id": self._label(cell.axes),
-                "reference_group": self._label(cell.axes, without=_RESULT_NEUTRAL_AXES),
+                "id": self.label(cell.axes),
+                "reference_group": self.label(cell.axes, without=_RESULT_NEUTRAL_AXES),
                 "shown": self.effective_axes,
             }
         )
@@ -127,12 +131,13 @@ class CommandTemplate:
         It keeps a ZeRO stage that the user asked for, since their script may work at no other.
         """
         base = max(members, key=lambda cell: (cell.axes["zero_stage"], cell.axes["offload"] == "none"))
-        point = dict(base.axes)
+        point = base.axes | {"run_as": "probed"}
         if len({(cell.axes["hpz"], cell.axes["quantize"]) for cell in members}) > 1:
             point.update(hpz=1, quantize="none")
         return point
 
-    def _label(self, point: Point, without: Collection[str] = ()) -> str:
+    def label(self, point: Point, without: Collection[str] = ()) -> str:
+        """Builds a cell's id from the axes that reach the command."""
         names = [name for name in self.effective_axes if name not in ("scenario", *without)]
         return f"command-{self.axis_set.label(point, names)}"
 

@@ -61,8 +61,8 @@ def plan(
     if packages_to_test is not None and not template and not settings.only:
         points |= _package_variants(expansion.points, matrix, context, packages_to_test, settings.cells)
     valid_points, skipped = _split_by_validity(points, context)
-    if device == "cuda" and not template and "run_as" not in matrix.named_axes:
-        valid_points = production.with_twins(valid_points, matrix)
+    if device == "cuda":
+        valid_points = production.with_twins(valid_points, matrix, template)
 
     global_batch = settings.global_batch or _default_global_batch(valid_points.values(), context)
     maker = CellMaker(settings, context, matrix, device, gpu_limit, global_batch, template)

@@ -8,20 +8,27 @@ from __future__ import annotations
 
 from runner.dsconfig import keys
 from runner.plan.axes import Point
+from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
 
 
-def with_twins(points: dict[str, Point], matrix: Matrix) -> dict[str, Point]:
-    """Returns the points by id, and after each one that overlaps communication with computation, its twin."""
+def with_twins(points: dict[str, Point], matrix: Matrix, template: CommandTemplate | None) -> dict[str, Point]:
+    """Returns the points by id, and after each one that overlaps communication with computation, its twin.
+
+    Whether a command overlaps is known only if it takes the cell's DeepSpeed config.
+    """
+    if "run_as" in matrix.named_axes or (template and not {"run_as", "overlap_comm"} <= {*template.effective_axes}):
+        return points
+    label = template.label if template else matrix.axis_set.label
     extended = {}
     for cell_id, point in points.items():
         extended[cell_id] = point
         scenario = SCENARIOS[str(point["scenario"])]
-        if scenario.trains and _overlaps(point, matrix):
+        if (scenario.trains or template) and _overlaps(point, matrix):
             # It runs what its reference runs, and so leaves out saving and resuming.
             twin = point | {"run_as": "production", "scenario": scenario.reference, "resume_from": "step"}
-            extended[matrix.axis_set.label(twin)] = twin
+            extended[label(twin)] = twin
     return extended
 
 

@@ -149,7 +149,7 @@ def _overlap_comm(axes: Axes, context: RuleContext) -> str | None:
 
 @_rule
 def _production(axes: Axes, context: RuleContext) -> str | None:
-    if axes["run_as"] != "production":
+    if axes["run_as"] != "production" or axes["scenario"] == "command":
         return None
     scenario = SCENARIOS[str(axes["scenario"])]
     if not scenario.trains or scenario.second_phase:

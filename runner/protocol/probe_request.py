@@ -22,3 +22,4 @@ class ProbeRequest:
     noise_seed: int = 0  # above 0, the job is made to round differently
     timed_steps: int = 0  # above 0, it is a timed run
     will_resume: bool = False
+    as_production: bool = False  # after the first step, the probes never wait for the device

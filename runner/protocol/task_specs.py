@@ -108,4 +108,5 @@ class CommandSpec:
     probes: bool = True
     last_step: int | None = None  # the job is ended after it
     noise_seed: int = 0  # above 0, it is a repeat that is made to round differently
+    as_production: bool = False
     timed_steps: int = 0  # above 0, it is a timed run

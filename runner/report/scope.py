@@ -62,6 +62,8 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
         sentences.append(
             "Ranks that shared a GPU used neither NVLink nor NCCL's shared memory, and their times mean nothing."
         )
+    if manifest.plan.on_gpus and not any(cell.as_production for cell in manifest.plan.runnable()):
+        sentences.append("No race between a GPU's streams; matrix.run_as=probed,production looks for those.")
     if manifest.plan.is_built_in:
         sentences += _gaps_in_settings(manifest, verdict)
         return sentences

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 _CYCLES = 4_000_000  # about 2 ms, in which the host queues a few layers' kernels
+_DELAYED_STEPS = 24  # several turns for each stream, after which a long job goes on at its own speed
 
 
 class StreamDelays:
@@ -52,6 +53,8 @@ class StreamDelays:
         self.delay_if_its_turn()
 
     def _streams_to_delay(self) -> list[Any]:
+        if self._turn > _DELAYED_STEPS:
+            return []
         if self._turn == 1:
             return self.side_streams
         streams = [self._compute_stream, *self.side_streams]

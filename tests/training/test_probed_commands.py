@@ -188,3 +188,15 @@ def test_a_command_is_timed_in_pairs(job):
     finished = job("command=python loop.py plain", "procs_per_node=1", "steps=4", timing, *pauses, *FEW_RUNS)
     ratio = finished.cell()["ratios"][0]
     assert (ratio["measure"], ratio["pairs"]) == ("step_time", 3), finished.stdout
+
+
+@pytest.mark.slow
+def test_a_command_that_runs_as_production_does_is_held_to_its_probed_run(job):
+    line = "command=python train.py --deepspeed zero2.json --output_dir {{output_dir}} --max_steps 1000"
+    candidates = faults("", "momentum_lost_at_one_step")
+    finished = job(line, "ds_config=zero2.json", "matrix.run_as=production", "steps=12", *candidates, *FEW_RUNS)
+    healthy, faulty = finished.cells
+    assert healthy["outcome"] == "pass", finished.stdout
+    assert healthy["stacks"]["candidate"]["missing"] == []
+    assert faulty["outcome"] == "regression"
+    assert "update" in {finding["signal"] for finding in blocking(faulty)}

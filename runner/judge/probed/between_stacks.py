@@ -114,7 +114,7 @@ def _allowed_distance(candidate: Assessment) -> float:
 
 def _why_untested(plan: Plan, cell: Cell, attempt: Attempt) -> str | None:
     assert plan.command is not None
-    if plan.command.resume and "resumed_loss" not in attempt.measured.traces:
+    if plan.command.resume and not cell.as_production and "resumed_loss" not in attempt.measured.traces:
         return "command.resume took no step. Have it continue from the checkpoint of step {{resume_step}}."
     return setup.why_untested(attempt.measured, _asked(plan, cell, attempt))
 

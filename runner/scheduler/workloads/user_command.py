@@ -90,7 +90,9 @@ class UserCommand(Workload):
     def _spec(self, cell: Cell) -> CommandSpec:
         planned = self._command
         return CommandSpec(
-            **planned.model_dump(include={"run", "per", "prepare", "resume", "probes", "metrics", "pattern", "series"}),
+            **planned.model_dump(include={"run", "per", "prepare", "probes", "metrics", "pattern", "series"}),
+            resume=None if cell.as_production else planned.resume,
+            as_production=cell.as_production,
             folder=_COPIED_FILES if planned.files else planned.folder,
             config=f"{_CONFIG_TEMPLATE}/{Path(planned.config).name}" if planned.config else None,
             ds_config=cell.ds_config or {},

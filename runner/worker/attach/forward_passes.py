@@ -25,7 +25,7 @@ class ForwardPasses:
         self.has_trained = False  # a model has been run for its gradients
         self.dtypes: set[Any] = set()  # that layers computed in, up to the end of the first step
         self._noise_seed = request.noise_seed
-        self._hashes_batches = not request.timed_steps and not request.first_step
+        self._hashes_batches = not (request.timed_steps or request.first_step or request.as_production)
         self._is_first_step = True
         self._depth = 0  # shared by all threads, since a GPU's backward pass has a thread of its own
         self._lock = threading.Lock()

@@ -126,7 +126,7 @@ class ObservedJob:
         self.steps_done += 1
         if self._recording and not self._is_over:
             with self._guarded():
-                self._recording.end_step(self.steps_done, float(self._loss), self.reported_norm, self._applied)
+                self._recording.end_step(self.steps_done, self._loss, self.reported_norm, self._applied)
         self._loss = 0.0
         self.reported_norm = None
         self._applied = False

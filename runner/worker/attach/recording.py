@@ -21,6 +21,7 @@ from ..context import Context
 from ..probes.base import ProbeConfig
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
+from ..recording.production_observer import ProductionObserver
 from ..recording.step_timer import StepTimer
 from ..state.reader import StateReader
 from . import what_ran
@@ -66,13 +67,13 @@ class Recording:
         """The step's gradients are complete."""
         self._observer.before_update()
 
-    def end_step(self, step: int, loss: float, reported_norm: Any | None, applied: bool) -> None:
+    def end_step(self, step: int, loss: Any, reported_norm: Any | None, applied: bool) -> None:
         """The next step begins at once, so that its time includes loading its data."""
         hashes = self._forward_passes.end_step()
         if reported_norm is not None and hasattr(reported_norm, "full_tensor"):
             reported_norm = reported_norm.full_tensor()
         self._observer.step_ends(step, loss, reported_norm, applied)
-        if not self._request.timed_steps and not self._request.first_step:
+        if not (self._request.timed_steps or self._request.first_step or self._request.as_production):
             self._context.recorder.write("values", step=step, sum=hashes)
             self._peak_bytes = host_memory.private_peak()
         self._observer.step_begins()
@@ -113,5 +114,7 @@ def _observer(request: ProbeRequest, context: Context) -> TrainingObserver:
     if request.timed_steps:
         assert request.last_step is not None
         return StepTimer(context, request.last_step, request.timed_steps)
+    if request.as_production:  # attaching has waited for the device already, so the first step may be probed
+        return ProductionObserver(context, ProbeConfig(request.last_step, checks_files=True), probed_steps=1)
     steps_with_costs = 0 if request.first_step else _STEPS_WITH_COSTS
     return ProbeRunner(context, ProbeConfig(request.last_step, steps_with_costs=steps_with_costs, checks_files=True))

@@ -15,22 +15,30 @@ _NO_SECOND_STREAM = "It used no second stream that could be delayed, so no race 
 
 
 class ProductionObserver(ProbeRunner):
-    """Runs the probes only before the first step and after the last. In between it never waits for the device."""
+    """Runs the probes on the loaded model, in the first `probed_steps`, and at the end. No other step waits."""
 
-    def __init__(self, context: Context, config: ProbeConfig) -> None:
+    def __init__(self, context: Context, config: ProbeConfig, probed_steps: int = 0) -> None:
         super().__init__(context, config)
+        self._probed_steps = probed_steps
         self._unread_steps: list[tuple[int, Any, Any | None, bool]] = []
         self._delays = StreamDelays(context.recorder.alive) if context.placement.on_gpus else None
 
     def step_begins(self) -> None:
-        if self._delays:
+        if self._is_probing:
+            super().step_begins()
+        elif self._delays:
             self._delays.next_turn()
 
     def before_update(self) -> None:
-        if self._delays:
+        if self._is_probing:
+            super().before_update()
+        elif self._delays:
             self._delays.delay_if_its_turn()
 
     def step_ends(self, step: int, loss: Any, reported_norm: Any | None, applied: bool = True) -> None:
+        if self._is_probing:
+            super().step_ends(step, loss, reported_norm, applied)
+            return
         if isinstance(reported_norm, torch.Tensor):
             reported_norm = reported_norm.clone()  # the library may write the next step's over it
         self._unread_steps.append((step, loss, reported_norm, applied))
@@ -46,3 +54,7 @@ class ProductionObserver(ProbeRunner):
         for step, loss, reported_norm, applied in self._unread_steps:
             self._record_step(step, loss, reported_norm, applied)
         super().finished()
+
+    @property
+    def _is_probing(self) -> bool:
+        return self._steps_done < self._probed_steps

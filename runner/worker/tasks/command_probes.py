@@ -41,6 +41,7 @@ def variables(context: Context, spec: CommandSpec, resumes: bool) -> dict[str, s
         noise_seed=spec.noise_seed,
         timed_steps=spec.timed_steps,
         will_resume=bool(spec.resume) and not resumes,
+        as_production=spec.as_production,
     )
     if not spec.timed_steps:
         patches.disable_flight_recorder()

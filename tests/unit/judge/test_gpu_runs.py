@@ -8,6 +8,7 @@ import pytest
 from runner.judge import known_issues
 from runner.judge.references import REPEATS
 from runner.protocol.measures import SKETCH_ELEMENTS
+from runner.report import scope
 from runner.triage import target
 from runner.triage.reproducer import checks
 from tests.support.fake_costs import clocked, noisy, series, timed
@@ -40,6 +41,12 @@ def production_outcome(candidate):
 )
 def test_a_production_twin_is_held_to_the_bands_of_its_probed_cell(candidate, outcome):
     assert production_outcome(as_production(candidate)) == ["pass", outcome]
+
+
+@pytest.mark.parametrize(("stage", "gpus", "is_said"), [(2, 2, True), (3, 2, False), (2, 0, False)])
+def test_a_run_on_gpus_that_provokes_no_race_says_so(stage, gpus, is_said):
+    run = Run(f"matrix.zero_stage={stage}", gpus=gpus)
+    assert any("No race" in line for line in scope.not_covered(run.manifest, run.verdict())) == is_said
 
 
 def test_a_loss_that_is_not_finite_in_a_timed_run_blocks():

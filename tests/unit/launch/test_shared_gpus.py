@@ -28,7 +28,7 @@ def test_a_timed_run_shares_no_gpu_unasked():
 
 
 def test_a_command_gets_a_second_rank_on_a_gpu_only_if_it_asks():
-    command = ["command=python train.py {{ds_config}}", "matrix.zero_stage=3"]
+    command = ["command=python train.py {{ds_config}}", "matrix.zero_stage=2"]
     assert [cell.ranks for cell in request.read(command, gpus=1).plan.runnable()] == [1]
     assert [cell.ranks for cell in request.read([*command, "procs_per_node=2"], gpus=1).plan.runnable()] == [2]
 

@@ -93,6 +93,21 @@ def test_a_users_config_gets_a_twin_if_it_overlaps(tmp_path, overlaps, count):
     assert [zero(cell)["overlap_comm"] for cell in cells(f"ds_config={tmp_path}/ds.json")] == [overlaps] * count
 
 
+@pytest.mark.parametrize(
+    ("arguments", "ids"),
+    [
+        (["command=python train.py {{ds_config}}"], ["command-z3-n1-fp32", "command-z3-n1-fp32-production"]),
+        (["command=python train.py {{ds_config}}", "command.probes=false"], ["command-z3-n1-fp32"]),
+        (["command=python train.py"], ["command-n1"]),
+        (["command=python train.py", "matrix.run_as=production"], ["command-n1-production"]),
+    ],
+)
+def test_a_command_gets_a_twin_where_it_is_known_to_overlap_and_its_control_is_probed(arguments, ids):
+    plan = request.read(arguments, gpus=2).plan
+    assert [cell.id for cell in plan.cells] == ids
+    assert [control.as_production for control in plan.controls.values()] == [False]
+
+
 def test_fp16_starts_from_a_lower_loss_scale_on_more_ranks():
     planned_cells = cells("matrix.precision=fp16", "matrix.zero_stage=2", "matrix.nodes=1,2", *ON_SLURM)
     assert [cell.ds_config["fp16"]["initial_scale_power"] for cell in planned_cells] == [13, 12]
