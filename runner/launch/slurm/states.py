@@ -33,7 +33,7 @@ _CAUSE_BY_LOG_PATTERN: dict[str, Cause] = {
     "DUE TO NODE FAILURE": "node_failure",
     "Detected [0-9]+ oom[-_]kill": "out_of_memory",
     "DUE TO JOB REQUEUE": "requeued",
-    r"JOB \d+ ON \S+ CANCELLED AT \S+ \*": "cancelled",
+    r"JOB \d+ ON \S+ CANCELLED AT \S+ (\*|DUE to SIGNAL)": "cancelled",  # the second form is from Slurm 25.05
 }
 # Pending reasons that waiting cannot fix. PartitionNodeLimit is not one, since Slurm also gives it while nodes are
 # down. Nor is InvalidAccount, which can be temporary.
@@ -44,7 +44,7 @@ _PERMANENT_REASONS = {
     r"AccountNotAllowed": "its account is not allowed. Check site.slurm.account",
     r"InvalidQOS|QOSNotAllowed": "its QOS is not allowed. Check site.slurm.qos",
     r"DependencyNeverSatisfied": "a job that it waits for is gone. Repeat the command",
-    r"(launch|setup).failed.requeued.held": "it failed to launch, and Slurm has held it. Ask the administrators",
+    r"requeued.held|JobHoldMaxRequeue": "it failed to launch, and Slurm has held it. Ask the administrators",
 }
 _NO_SHARED_FOLDER = "the nodes cannot see {root}. Set out= to a folder on a file system that they share"
 

@@ -1,4 +1,4 @@
-"""Batch scripts, and the parsing of Slurm's answers. pyxis cannot run here, so these are its only tests."""
+"""Batch scripts, and the parsing of Slurm's answers."""
 
 import math
 import sys
@@ -111,6 +111,7 @@ def test_sinfo_is_read_for_gpus_of_each_type_and_the_time_limit():
         ("CANCELLED by 0", "*** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***", "preempted"),
         ("CANCELLED by 0", "DUE TO NODE FAILURE\nSlurm has started this job again.", "cancelled"),
         (None, "DUE TO PREEMPTION ***\n*** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***", "cancelled"),
+        (None, "*** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE to SIGNAL Terminated ***", "cancelled"),
         ("BOOT_FAIL", "", "node_failure"),
         (None, "", "unknown"),
     ],
@@ -159,3 +160,19 @@ def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypat
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert set(variables) & set(client.environment(["partition"])) == {"SBATCH_ACCOUNT", "SLURM_CONF"}
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "launch failed requeued held",
+        "launch failure limit exceeded requeued held",
+        "user env retrieval failed requeued held",
+        "JobHoldMaxRequeue",
+    ],
+)
+def test_a_job_that_slurm_holds_after_a_failed_launch_is_not_waited_for(reason):
+    (row,) = states.parse_rows(f"7|x|PENDING||{reason}")
+    job_exit = states.status_of_live_job(row).job_exit
+    assert job_exit.cause == "impossible"
+    assert reason in job_exit.detail
