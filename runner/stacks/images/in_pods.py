@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path, PurePosixPath
 
 from runner.config.record import digest
@@ -10,6 +11,7 @@ ROOT = PurePosixPath("/qualify")
 RUN = ROOT / "run"
 STACKS = ROOT / "stacks"
 MODELS = ROOT / "models"
+_BLOB = re.compile(r"/blobs/([0-9a-f]{2}/)?[0-9a-f]{40,}$")
 
 
 def model(folder: Path) -> PurePosixPath:
@@ -21,7 +23,8 @@ def model(folder: Path) -> PurePosixPath:
 
 def _file_version(path: Path) -> str | int:
     target = path.resolve()
-    if target.parent.name == "blobs":  # the Hugging Face cache links each file to a blob named for its content
+    # The Hugging Face cache links each file to a blob that is named for its content.
+    if _BLOB.search(target.as_posix()):
         return target.name
     return path.stat().st_mtime_ns
 

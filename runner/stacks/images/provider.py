@@ -151,7 +151,7 @@ class Images:
         assert lock.image is not None
         repository = self._repository()
         target = replace(repository, tag=builder.tag(lock, self.ops), digest="") if repository else None
-        if target and (pushed := registry.digest_of(target, self.site.insecure)):
+        if target and (pushed := registry.digest_if_pushed(target, self.site.insecure)):
             return str(target.with_digest(pushed))
         self.say(f"Building the {name} image ({len(lock.install)} packages to install)")
         image_id = self._builder(reference.parse(lock.image)).build(lock, base, installer, changing, self.ops)

@@ -18,6 +18,11 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _TIMEOUT_S = 30
+_LOGIN_COMMANDS = "`docker login`, `podman login` or `apptainer registry login`"
+
+
+class DeniedError(UsageError):
+    """The registry refuses to say whether it has an image."""
 
 
 def is_plain_http(image: ImageReference, insecure: bool) -> bool:
@@ -27,30 +32,62 @@ def is_plain_http(image: ImageReference, insecure: bool) -> bool:
 
 def digest_of(image: ImageReference, insecure: bool) -> str | None:
     """Ask the registry for an image's digest. None if it has no such image, and UsageError if it cannot say."""
+    # Docker Hub counts a GET of a manifest as a pull, and a HEAD as none. Some registries name no digest in a HEAD.
+    response = _request("HEAD", image, insecure)
+    reported = response.headers.get("Docker-Content-Digest", "")
+    if response.ok and re.fullmatch(r"sha256:[0-9a-f]{64}", reported):
+        return reported
+    if response.status_code not in (401, 404, 429):
+        response = _request("GET", image, insecure)
+
+    if response.status_code == 404:
+        return None
+    if response.status_code in (401, 403):
+        raise DeniedError(f"{image.host} denies access to {image}. Check the name, and log in with {_LOGIN_COMMANDS}.")
+    if response.status_code == 429:
+        raise _rate_limit_error(image)
+    if not response.ok or b"schemaVersion" not in response.content:
+        raise UsageError(f"{image.host} gave no manifest for {image} (HTTP {response.status_code}). Is it a registry?")
+    return f"sha256:{hashlib.sha256(response.content).hexdigest()}"
+
+
+def digest_if_pushed(target: ImageReference, insecure: bool) -> str | None:
+    """Ask for the digest of an image that is to be pushed unless it is there.
+
+    Many registries deny access to a repository that does not exist yet. For a user with a login, the push decides.
+    """
+    try:
+        return digest_of(target, insecure)
+    except DeniedError:
+        if logins.basic(target.host) is None:
+            raise
+        return None
+
+
+def _request(method: str, image: ImageReference, insecure: bool) -> requests.Response:
+    """Ask for an image's manifest, and again with the user's login if the registry wants one."""
     scheme = "http" if is_plain_http(image, insecure) else "https"
     url = f"{scheme}://{image.api_host}/v2/{image.path}/manifests/{image.digest or image.tag}"
     headers = {"Accept": ", ".join(_MANIFESTS)}
     try:
-        response = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+        response = requests.request(method, url, headers=headers, timeout=_TIMEOUT_S)
         if response.status_code == 401:
             headers["Authorization"] = _authorization(image, response.headers.get("WWW-Authenticate", ""))
-            response = requests.get(url, headers=headers, timeout=_TIMEOUT_S)
+            response = requests.request(method, url, headers=headers, timeout=_TIMEOUT_S)
     except requests.RequestException as error:
         cause = re.findall(r"\[(?:Errno -?\d+|SSL[^]]*)\][^'\"()]*", str(error)) or [type(error).__name__]
         raise UsageError(
             f"The registry of {image} cannot be reached ({cause[-1].strip()}). Check its name and this machine's "
             "network, or set site.containers.insecure=true if it speaks plain HTTP."
         ) from None
-    if response.status_code == 404:
-        return None
-    if response.status_code in (401, 403):
-        raise UsageError(
-            f"{image.host} denies access to {image}. Check the name, and log in with `docker login`, `podman login` "
-            "or `apptainer registry login`."
-        )
-    if not response.ok or b"schemaVersion" not in response.content:
-        raise UsageError(f"{image.host} gave no manifest for {image} (HTTP {response.status_code}). Is it a registry?")
-    return f"sha256:{hashlib.sha256(response.content).hexdigest()}"
+    return response
+
+
+def _rate_limit_error(image: ImageReference) -> UsageError:
+    return UsageError(
+        f"{image.host} has had too many requests from this machine or account (HTTP 429), and will not look up "
+        f"{image}. Try again later, or raise the limit by logging in with {_LOGIN_COMMANDS}."
+    )
 
 
 def _authorization(image: ImageReference, challenge: str) -> str:
@@ -60,5 +97,7 @@ def _authorization(image: ImageReference, challenge: str) -> str:
     fields = {"scope": f"repository:{image.path}:pull"} | dict(re.findall(r'(\w+)="([^"]*)"', challenge))
     headers = {"Authorization": f"Basic {login}"} if login else {}
     response = requests.get(fields.pop("realm", ""), params=fields, headers=headers, timeout=_TIMEOUT_S)
+    if response.status_code == 429:
+        raise _rate_limit_error(image)
     granted = response.json() if response.ok else {}
     return f"Bearer {granted.get('token') or granted.get('access_token')}"

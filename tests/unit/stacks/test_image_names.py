@@ -3,13 +3,18 @@
 import base64
 import hashlib
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from runner.config.site import Containers
 from runner.errors import UsageError
-from runner.stacks.images import reference, registry
+from runner.stacks.images import in_pods, reference, registry
+from runner.stacks.images.builder import Builder
+from runner.stacks.images.provider import Images
+from runner.store.manifest import Lock
 
 DIGEST = f"sha256:{'a' * 64}"
 MANIFEST = b'{"schemaVersion": 2}'
@@ -41,6 +46,9 @@ def test_a_name_that_is_none_is_refused_without_its_password():
 
 
 class Guarded(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.do_GET()
+
     def do_GET(self):
         authorization = self.headers.get("Authorization")
         if self.path.startswith("/token?"):
@@ -75,3 +83,74 @@ def test_a_registry_is_asked_with_the_users_docker_login(tmp_path, monkeypatch):
         server.shutdown()
     with pytest.raises(UsageError, match=r"cannot be reached.*Connection refused"):
         registry.digest_of(present, insecure=False)
+
+
+@pytest.fixture
+def open_registry(tmp_path, monkeypatch):
+    """Answers every request with its `status`, and notes the methods."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.methods.append(self.command)
+            self.send_response(server.status)
+            self.send_header("Docker-Content-Digest", f"sha256:{hashlib.sha256(MANIFEST).hexdigest()}")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(MANIFEST)
+
+        def log_message(self, *_):
+            pass
+
+    for name in ("HOME", "DOCKER_CONFIG", "XDG_RUNTIME_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.methods, server.host = 200, [], f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_pinning_a_tag_does_not_count_as_a_pull(open_registry):
+    digest = registry.digest_of(reference.parse(f"{open_registry.host}/torch:1"), insecure=False)
+    assert digest == f"sha256:{hashlib.sha256(MANIFEST).hexdigest()}"
+    assert open_registry.methods == ["HEAD"]
+
+
+def test_a_rate_limit_is_named(open_registry):
+    open_registry.status = 429
+    with pytest.raises(UsageError, match=r"too many requests.*Try again later"):
+        registry.digest_of(reference.parse(f"{open_registry.host}/torch:1"), insecure=False)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_the_first_image_is_pushed_to_a_registry_that_denies_an_absent_repository(
+    open_registry, tmp_path, monkeypatch, status
+):
+    open_registry.status = status
+    monkeypatch.setattr(Builder, "build", lambda *_: DIGEST)
+    monkeypatch.setattr(Builder, "push", lambda *_: setattr(open_registry, "status", 200))
+    images = Images(Containers(builder="podman", runtime="podman", repository=f"{open_registry.host}/stacks"))
+    lock = Lock.model_construct(image=f"example.org/base@{DIGEST}", install={})
+    with pytest.raises(UsageError, match="log in with"):  # without a login, a build would be wasted
+        images.build(lock, None, None, (), "baseline")
+    (tmp_path / "config.json").write_text(json.dumps({"auths": {open_registry.host: {"auth": LOGIN}}}))
+    built = images.build(lock, None, None, (), "baseline")
+    assert built == f"{open_registry.host}/stacks@sha256:{hashlib.sha256(MANIFEST).hexdigest()}"
+
+
+@pytest.mark.parametrize("store", ["models--a--b/blobs", "blobs/ab"])
+def test_a_model_that_is_fetched_again_keeps_its_place_on_the_claim(tmp_path, store):
+    def place(content_hash, fetched_at):
+        blob = tmp_path / store / content_hash
+        blob.parent.mkdir(parents=True, exist_ok=True)
+        blob.write_text("weights")
+        os.utime(blob, (fetched_at, fetched_at))
+        (snapshot := tmp_path / f"snapshot-{fetched_at}").mkdir()
+        (snapshot / "model.safetensors").symlink_to(blob)
+        return in_pods.model(snapshot)
+
+    first = place("ab" * 32, fetched_at=1)
+    assert place("ab" * 32, fetched_at=2) == first
+    assert place("ab" + "c" * 62, fetched_at=3) != first
