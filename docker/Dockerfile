@@ -6,7 +6,7 @@
 ARG BASE
 FROM ${BASE} AS base
 USER root
-# A bare base, such as nvidia/cuda, gets Python and what DeepSpeed's ops compile with. Any other is left as it is.
+# A bare base, such as nvidia/cuda, gets Python and what DeepSpeed's ops compile with.
 RUN command -v python || command -v python3 || { \
       apt-get update \
       && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
@@ -14,6 +14,13 @@ RUN command -v python || command -v python3 || { \
       && rm -rf /var/lib/apt/lists/*; }
 
 FROM base AS stack
+# Without libibverbs and its providers, NCCL falls back to sockets. A base that cannot get them still serves where there
+# is no RDMA, and `doctor` fails it where there is.
+RUN ldconfig -p | grep -q 'libibverbs\.so\.1' || { \
+      apt-get update -o Acquire::Retries=0 \
+      && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libibverbs1 ibverbs-providers \
+      && rm -rf /var/lib/apt/lists/*; } \
+    || echo "The image has no libibverbs"
 ARG PYTHON
 ARG STACK
 RUN "${PYTHON}" -m venv --without-pip "${STACK}"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A private Podman, Docker and registry for the tests, with a Debian base image. It needs root on Debian.
 #
-#   lab.sh install      the packages, Apptainer, and the base image's files
+#   lab.sh install      the packages, Apptainer, Singularity, and the base image's files
 #   lab.sh up DIR       starts everything, and writes the variables that reach it to DIR/env
 #   lab.sh down DIR
 #
@@ -11,6 +11,14 @@ set -euo pipefail
 
 kept=${XDG_CACHE_HOME:-$HOME/.cache}/qualify-lab
 
+fetch_unless_installed() {
+  local program=$1 package=$2 conda
+  if command -v "$program" >/dev/null || [ -x "$kept/$program/bin/$program" ]; then return; fi
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  [ -n "$conda" ] || { echo "Debian 12 has no $package. Install it, or micromamba to fetch it." >&2; exit 1; }
+  "$conda" create --quiet --yes --prefix "$kept/$program" --channel conda-forge "$package"
+}
+
 install() {
   local packages=(podman runc docker.io docker-registry debootstrap)
   if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
@@ -18,12 +26,8 @@ install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}" >/dev/null
   fi
   mkdir -p "$kept"
-  if ! command -v apptainer >/dev/null && [ ! -x "$kept/apptainer/bin/apptainer" ]; then
-    local conda
-    conda=$(command -v micromamba mamba conda | head -n 1) || true
-    [ -n "$conda" ] || { echo "Debian 12 has no Apptainer. Install it, or micromamba to fetch it." >&2; exit 1; }
-    "$conda" create --quiet --yes --prefix "$kept/apptainer" --channel conda-forge apptainer
-  fi
+  fetch_unless_installed apptainer apptainer
+  fetch_unless_installed singularity singularityce
   if [ ! -f "$kept/base.tar" ]; then
     rm -rf "$kept/rootfs"
     unshare --mount debootstrap --variant=minbase --include=python3,python3-dev,g++ bookworm "$kept/rootfs" >/dev/null
@@ -74,6 +78,7 @@ END
   echo "{\"deprecated-key-path\": \"$lab/docker-key.json\"}" >"$lab/docker.json"
   ln -sf /usr/bin/docker "$lab/bin/docker"  # Debian's client, which needs no buildx
   if [ -d "$kept/apptainer" ]; then ln -sf "$kept"/apptainer/bin/{apptainer,*squashfs} "$lab/bin"; fi
+  if [ -d "$kept/singularity" ]; then ln -sf "$kept/singularity/bin/singularity" "$lab/bin"; fi
   cat >"$lab/env" <<END
 PATH=$lab/bin:$PATH
 CONTAINERS_CONF=$lab/containers.conf
@@ -82,6 +87,8 @@ DOCKER_HOST=unix://$lab/docker.sock
 DOCKER_CONFIG=$lab/docker-client
 APPTAINER_CACHEDIR=$lab/apptainer
 APPTAINER_NO_PRIVS=1
+SINGULARITY_CACHEDIR=$lab/singularity
+SINGULARITY_NO_PRIVS=1
 LAB_REGISTRY=127.0.0.1:$port
 END
   load_env

@@ -5,6 +5,8 @@
 #   lab.sh up DIR [accounting]    DIR/bin then holds the clients, and DIR/env the variables that reach them
 #   lab.sh kill-node DIR NODE     as if its power were cut
 #   lab.sh start-node DIR NODE
+#   lab.sh run-as DIR USER CMD... on the head, which has no other network. The cluster knows root and nobody
+#   lab.sh relay DIR ADDRESS      lets the head reach a port of this machine's loopback, at the same address
 #   lab.sh down DIR
 #
 # The nodes n1 and n2 each claim two GPUs that are not real. They cannot see into DIR/login-only.
@@ -14,7 +16,7 @@ subnet=10.77.0
 nodes=(n1 n2)
 
 install() {
-  local packages=(slurmctld slurmd slurmdbd slurm-client munge mariadb-server iproute2)
+  local packages=(slurmctld slurmd slurmdbd slurm-client munge mariadb-server iproute2 socat)
   if ! dpkg --status "${packages[@]}" >/dev/null 2>&1; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${packages[@]}" >/dev/null
@@ -63,11 +65,13 @@ network() {
 }
 
 # The clients enter the head's namespace by themselves, so the runner keeps this machine's network. Each notes its call.
+# On a host of the cluster they are the plain programs.
 clients() {
   local client
   for client in sbatch squeue sinfo scancel sacct scontrol sacctmgr; do
     cat >"$lab/bin/$client" <<END
 #!/bin/sh
+[ "\$(readlink /proc/self/ns/net)" = "$(readlink /proc/self/ns/net)" ] || exec /usr/bin/$client "\$@"
 echo "$client \$*" >>"$lab/calls"
 exec nsenter --net="/run/netns/$(namespace head)" /usr/bin/$client "\$@"
 END
@@ -136,6 +140,7 @@ END
   wait_until "$lab/bin/sacctmgr" --immediate add cluster lab
   "$lab/bin/sacctmgr" --quiet --immediate add qos single MaxSubmitJobsPerUser=1 >/dev/null
   "$lab/bin/sacctmgr" --quiet --immediate modify user root set qos+=single >/dev/null
+  "$lab/bin/sacctmgr" --quiet --immediate add user nobody account=root >/dev/null
 }
 
 responds() { "$lab/bin/sinfo" --noheader --Node --nodes="$1" --format=%T | grep -qxE 'idle|mixed|allocated'; }
@@ -147,8 +152,21 @@ start-node() {
 
 kill-node() { ip netns pids "$(namespace "$1")" | xargs --no-run-if-empty kill -KILL 2>/dev/null || true; }
 
+run-as() {
+  exec nsenter --net="/run/netns/$(namespace head)" setpriv --reuid="$1" --regid="$(id -g "$1")" --init-groups "${@:2}"
+}
+
+# Two relays, joined by a socket file that both network namespaces can see.
+relay() {
+  setsid socat "UNIX-LISTEN:$lab/relay.sock,fork" "TCP:$1" </dev/null >>"$lab/log/relay.log" 2>&1 &
+  echo $! >"$lab/relay.pid"
+  start relay head socat "TCP-LISTEN:${1#*:},bind=${1%:*},fork" "UNIX-CONNECT:$lab/relay.sock"
+  wait_until nsenter --net="/run/netns/$(namespace head)" socat -u /dev/null "TCP:$1"
+}
+
 up() {
   mkdir -p "$lab"/{bin,log,state,login-only}
+  chmod 755 "$lab"
   network
   clients
   configure
@@ -162,6 +180,7 @@ up() {
 }
 
 down() {
+  [ ! -f "$lab/relay.pid" ] || kill "$(cat "$lab/relay.pid")" || true
   for host in "${nodes[@]}" head; do
     kill-node "$host" 2>/dev/null
     ip netns delete "$(namespace "$host")" 2>/dev/null || true
@@ -170,10 +189,10 @@ down() {
 
 case ${1-} in
   install) install ;;
-  up | down | kill-node | start-node)
+  up | down | kill-node | start-node | run-as | relay)
     lab=$(realpath -m "$2")
     export SLURM_CONF=$lab/slurm.conf
     "$1" "${@:3}"
     ;;
-  *) sed -n '2,10s/^# \?//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,12s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac

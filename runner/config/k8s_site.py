@@ -11,6 +11,7 @@ from runner.config.numbers import Count, Positive, Whole
 from runner.config.sections import ANY_CASE, Section, check_variable_names
 from runner.protocol.redaction import SECRET_NAME
 
+GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 _NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
 _LONGEST_MINUTES = 2880  # less than 3600, which is what YAML makes of 1:00:00
 
@@ -25,7 +26,7 @@ class Kubernetes(Section):
     helper_image: str | None = None
     steward_account: str = "qualify"
 
-    gpu_resource: str = "nvidia.com/gpu"
+    gpu_resource: str | None = None  # by default, the first of GPU_RESOURCES that the nodes have
     cpus_per_proc: Positive | None = None
     memory_gb_per_proc: Positive | None = None
     shared_memory_gb: Positive | None = None

@@ -107,6 +107,13 @@ def transport(facts: Mapping[str, Any], nodes: int) -> DoctorCheck:
     if "Socket" in chosen and nodes > 1 and facts["rdma_devices"]:
         hint = "Check NCCL_IB_HCA and NCCL_IB_DISABLE under site.env, and that the image has libibverbs."
         return DoctorCheck("transport", False, f"NCCL fell back to sockets, though there are RDMA devices. {hint}")
+    if "Socket" in chosen and nodes > 1 and facts.get("rdma_ports"):
+        cause = "the nodes have active RDMA ports, but the ranks have no device in /dev/infiniband"
+        hint = (
+            "For a pod, ask for one as k8s/site/rdma.yaml does. Elsewhere, check that ib_uverbs is loaded and that "
+            "the container runtime does not hide /dev."
+        )
+        return DoctorCheck("transport", False, f"NCCL fell back to sockets: {cause}. {hint}")
     detail = f"NCCL chose {listing(chosen)}"
     if "Socket" in chosen and not facts["rdma_devices"]:
         detail += ", and the ranks see no RDMA device"

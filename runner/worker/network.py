@@ -11,6 +11,7 @@ from typing import Any
 _CAP_IPC_LOCK = 14
 _LOG_READ = 1 << 22
 _RDMA_DEVICES = Path("/dev/infiniband")
+_RDMA_ADAPTERS = Path("/sys/class/infiniband")  # the node's, also in a container that was not given their devices
 
 
 def capture_nccl_log(log: Path) -> None:
@@ -34,7 +35,7 @@ def nccl_version() -> str | None:
 def read_log(log: str) -> tuple[str | None, str | None]:
     """The network and the version that an NCCL log names."""
     networks = re.findall(r"NCCL INFO Using network (.+?)\s*$", log, re.MULTILINE)
-    version = re.search(r"NCCL version (\S+)", log)
+    version = re.search(r"[NR]CCL version (?:: )?(\S+)", log)
     return networks[-1] if networks else None, version[1] if version else None
 
 
@@ -48,8 +49,19 @@ def _nccl_log() -> str:
 
 
 def describe() -> dict[str, Any]:
-    """The limit on locked memory, and the number of RDMA devices. The limit is None where there is none."""
+    """The limit on locked memory (None if there is none), this process's RDMA devices and its node's active ports."""
     held = re.search(r"^CapEff:\s*(\w+)", Path("/proc/self/status").read_text(), re.MULTILINE)
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     unlimited = limit == resource.RLIM_INFINITY or (held and int(held[1], 16) >> _CAP_IPC_LOCK & 1)
-    return {"locked_bytes": None if unlimited else limit, "rdma_devices": len(list(_RDMA_DEVICES.glob("uverbs*")))}
+    return {
+        "locked_bytes": None if unlimited else limit,
+        "rdma_devices": len(list(_RDMA_DEVICES.glob("uverbs*"))),
+        "rdma_ports": sum(map(_is_active, _RDMA_ADAPTERS.glob("*/ports/*/state"))),
+    }
+
+
+def _is_active(port_state: Path) -> bool:
+    try:
+        return "ACTIVE" in port_state.read_text()
+    except OSError:
+        return False

@@ -136,3 +136,10 @@ def test_a_token_of_the_index_is_in_no_layer_and_no_history(containers, light, t
     saved = (tmp_path / "image.tar").read_bytes()
     assert b"FROM_THE_INDEX" in saved
     assert b"planted-0123" not in saved
+
+
+def test_a_built_image_has_what_nccl_needs_for_rdma(images, containers):
+    script = "python -c \"import ctypes; ctypes.CDLL('libibverbs.so.1')\" && ls /etc/libibverbs.d"
+    assert "mlx5.driver" in sh(
+        "podman", "run", "--rm", "--tls-verify=false", "--network=none", images[0], "sh", "-c", script
+    )

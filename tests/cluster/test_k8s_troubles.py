@@ -197,3 +197,63 @@ def test_looking_at_a_run_from_elsewhere_starts_no_pod_of_its_choosing(rig, k8s)
         assert inspector.live() == {}
         assert inspector.job_statuses[job.name].job_exit.cause == "finished"
     assert not (rig.run.path / "cluster.json").exists()
+
+
+@pytest.fixture
+def nodes_have(k8s):
+    """Replaces the nodes' made-up NVIDIA GPUs with another resource."""
+    changed = {}
+
+    def patch(resources):
+        for node in ("n1", "n2"):
+            status = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
+            k8s.kubectl("patch", "node", node, "--subresource=status", f"--patch={status}")
+
+    def replace_with(resource):
+        changed[resource] = "0"
+        patch({"nvidia.com/gpu": "0", resource: "2"})
+
+    yield replace_with
+    patch(changed | {"nvidia.com/gpu": "2"})
+
+
+def test_amd_gpus_are_found_and_asked_for(rig, k8s, nodes_have):
+    nodes_have("amd.com/gpu")
+    assert rig.launcher.gpus() == 2
+    rig.keep_jobs_running()
+    job = rig.submit(device="cuda")
+    rig.launcher.check([job])
+    rig.worker_report(job, node=1)
+    pods = k8s.items("pods", "--selector=qualify/role=training")
+    assert [pod["spec"]["containers"][0]["resources"]["limits"] for pod in pods] == [{"amd.com/gpu": "1"}] * 2
+
+
+@pytest.mark.parametrize(
+    "resource",
+    ["gpu.intel.com/i915", "habana.ai/gaudi", "google.com/tpu", "aws.amazon.com/neuron", "huawei.com/Ascend910"],
+)
+def test_nodes_with_only_another_accelerator_are_not_taken_for_cpu_nodes(cli, nodes_have, resource):
+    nodes_have(resource)
+    status, _, err = cli("plan", "+sweep=hpz", "launcher=k8s")
+    assert status == 2
+    assert resource in err
+    assert "device=cpu" in err
+    assert cli("plan", "+sweep=hpz", "launcher=k8s", "device=cpu")[0] == 0
+
+
+def test_gpus_that_the_site_does_not_ask_for_are_not_passed_over(cli, nodes_have):
+    nodes_have("amd.com/gpu")
+    status, _, err = cli("plan", "+sweep=hpz", "launcher=k8s", "site.k8s.gpu_resource=nvidia.com/gpu")
+    assert status == 2
+    assert "amd.com/gpu" in err
+    assert "site.k8s.gpu_resource" in err
+
+
+def test_gpus_behind_a_taint_are_not_passed_over(cli, k8s):
+    k8s.kubectl("taint", "nodes", "n1", "n2", "pool=gpu:NoSchedule")
+    try:
+        status, _, err = cli("plan", "+sweep=hpz", "launcher=k8s")
+    finally:
+        k8s.kubectl("taint", "nodes", "n1", "n2", "pool-")
+    assert status == 2
+    assert "site.k8s.tolerations" in err

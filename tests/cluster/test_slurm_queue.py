@@ -5,6 +5,7 @@ import pytest
 from runner.config.site import Site, Slurm
 from runner.launch.jobs import Job
 from runner.launch.registry import LAUNCHERS
+from runner.stacks.images.runtimes import Container
 from tests.support.labs import queue, sh
 from tests.support.launcher_rig import Rig
 from tests.support.real_runs import eventually
@@ -119,3 +120,30 @@ def test_a_job_whose_files_appear_late_is_waited_for(rig):
     assert "files have yet to appear" in rig.wait_for_state(job, "running").detail
     hidden.rename(job.folder / "turn-1.started")
     assert rig.wait_for_state(job, "ended").job_exit.cause == "finished"
+
+
+def test_nodes_meet_though_their_names_in_slurm_are_no_host_names(rig, slurm):
+    hosts = slurm.folder / "hosts"
+    known = hosts.read_text()
+    hosts.write_text(known.replace(" n1", " rack1-a").replace(" n2", " rack1-b"))
+    try:
+        rig = rig(waits=False)
+        assert rig.worker_report(rig.submit(), node=1)["peers"] == 1
+    finally:
+        hosts.write_text(known)
+
+
+@pytest.mark.parametrize("engine", ["podman", "docker"])
+def test_an_engine_is_given_the_jobs_gpus_by_uuid(rig, tmp_path, monkeypatch, engine):
+    """The engine and nvidia-smi are made up. Slurm's numbers hold only inside the job's control group."""
+    programs = {
+        engine: 'until [ "$1" = IMAGE ]; do shift; done; shift; exec "$@"',
+        "nvidia-smi": 'echo "GPU-number-${1#--id=}-of-$(hostname)"',
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    rig = rig(waits=False)
+    job = rig.submit(device="cuda", container=Container(runtime=engine, image="IMAGE"))
+    assert rig.worker_report(job, node=1)["env"]["CUDA_VISIBLE_DEVICES"] == "GPU-number-0-of-n2"

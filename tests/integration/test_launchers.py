@@ -14,21 +14,26 @@ from runner.stacks.images.runtimes import Container
 from tests.support.launcher_rig import AWKWARD, Rig, rig_in_pods
 from tests.support.real_runs import eventually
 
-ON_A_CLUSTER = ["slurm", "slurm+apptainer", "slurm+podman", "local+apptainer", "local+podman", "local+docker"]
+ON_A_CLUSTER = ["slurm", "slurm+apptainer", "slurm+singularity", "slurm+podman"]
+ON_A_CLUSTER += ["local+apptainer", "local+podman", "local+docker"]
 
 
 IN_PODS = pytest.param("k8s", marks=[pytest.mark.cluster, pytest.mark.k8s])
 
 
 @pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.cluster) for name in ON_A_CLUSTER), IN_PODS])
-def rig(request, tmp_path):
+def rig(request, tmp_path, monkeypatch):
     kind, _, runtime = request.param.partition("+")
     root, container = tmp_path / "a run, é: $(x) 'a' \"b\" %j \\n\nc", None
     if kind == "slurm":
         request.getfixturevalue("slurm")
     if runtime:
         lab = request.getfixturevalue("containers")
-        images = Images(Containers(runtime=runtime, convert_options=["--mksquashfs-args=-comp lz4"]))
+        convert_options = ["--mksquashfs-args=-comp lz4"]
+        if runtime == "singularity":  # which lacks that option, and would find the image that Apptainer converted
+            convert_options = []
+            monkeypatch.setenv("QUALIFY_CACHE", str(lab.folder / "singularity-cache"))
+        images = Images(Containers(runtime=runtime, convert_options=convert_options))
         pinned = images.pin(lab.base)
         images.interpreter(pinned, None, "baseline")
         container = images.container(pinned).with_mounts([root])

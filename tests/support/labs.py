@@ -114,3 +114,28 @@ def images(container_lab):
         status, output = verb("build", *container_lab.enter(monkeypatch).site["builds"], *BUG_A)
     assert status == 0, output
     return [line.strip() for line in output.splitlines() if line.startswith("  ") and "@sha256:" in line]
+
+
+@pytest.fixture(scope="session")
+def pyxis_folder():
+    """The state of the stand-in for pyxis and enroot, which every user and host can reach."""
+    folder = Path(tempfile.mkdtemp(prefix="pyxis-"))
+    program = shutil.copy(Path(__file__).with_name("enroot_stand_in.py"), folder)
+    for name in ("bin", "mount-point"):
+        (folder / name).mkdir()
+    for name in ("enroot", "srun"):
+        (folder / "bin" / name).write_text(f'#!/bin/sh\nexec /usr/bin/python3 -I {program} {name} "$@"\n')
+        (folder / "bin" / name).chmod(0o755)
+    folder.chmod(0o1777)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def pyxis(pyxis_folder, monkeypatch):
+    """Puts the stand-in on the PATH. Its folder has each host's containers in data/, and a log of unpackings."""
+    shutil.rmtree(pyxis_folder / "data", ignore_errors=True)
+    (pyxis_folder / "unpacked").write_text("")
+    (pyxis_folder / "unpacked").chmod(0o666)
+    monkeypatch.setenv("PATH", str(pyxis_folder / "bin"), prepend=":")
+    return pyxis_folder

@@ -50,8 +50,11 @@ class Rig:
         """Make a second launcher, as another command would have."""
         return LAUNCHERS[self.kind](Site(k8s={"cpus_per_proc": 0.25}))
 
-    def submit(self, *job_steps, nodes=2, after=(), **changes):
-        """Submit a job. Each positional argument is one job step's variables; `changes` apply to every step."""
+    def submit(self, *job_steps, nodes=2, after=(), device="cpu", timed=False, containers=None, **changes):
+        """Submit a job. Each positional argument is one job step's variables; `changes` apply to every step.
+
+        `containers` gives each step a container of its own.
+        """
         folder = self.run.new_job()
         defaults = {
             "python": Path("/usr/bin/python3" if self.container else sys.executable),
@@ -65,7 +68,10 @@ class Rig:
             )
             for number, variables in enumerate(job_steps or [{}], start=1)
         ]
-        shape = {"nodes": nodes, "procs_per_node": 1, "device": "cpu", "turns": launches, "seconds": 1, "after": after}
+        for index, container in enumerate(containers or []):
+            launches[index] = launches[index].model_copy(update={"container": container})
+        shape = {"nodes": nodes, "procs_per_node": 1, "device": device, "turns": launches, "seconds": 1}
+        shape |= {"after": after, "timed": timed}
         label = f"test-{abs(hash(self.run.path))}-{folder.name}"
         job = Job(name=folder.name, label=label, launcher=self.kind, root=self.run.path, **shape)
         for launch in launches:

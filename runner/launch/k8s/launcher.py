@@ -66,7 +66,11 @@ class KubernetesLauncher:
 
     def scripts(self, jobs: Sequence[Job]) -> list[str]:
         """Render each job's manifests as YAML."""
-        return [manifests.text(job, self._site.k8s, os.environ) for job in jobs]
+        site = self._site.k8s
+        if any(job.placement.on_gpus for job in jobs):
+            with contextlib.suppress(UsageError):  # a plan can be made without the cluster
+                site = preflight.with_gpu_resource(site)
+        return [manifests.text(job, site, os.environ) for job in jobs]
 
     def output_of(self, image: str, command: Sequence[str]) -> str:
         """Run a short command in an image on the cluster, and return its output."""
@@ -80,7 +84,8 @@ class KubernetesLauncher:
     def submit(self, job: Job) -> None:
         """Copy the job's files and create its Job, or hold it if the cluster is busy or an earlier job is held."""
         if self._resources is None or not self._has_submitted:  # an adopted run's site may have been corrected since
-            self._resources = RunResources(job.root, RunLocation.for_job(job, self._site.k8s))
+            site = preflight.with_gpu_resource(self._site.k8s)
+            self._resources = RunResources(job.root, RunLocation.for_job(job, site))
             self._has_submitted = True
         self._table.hold(job)
         if len(self._table.held) == 1:
@@ -186,7 +191,7 @@ class KubernetesLauncher:
         """Only those that an earlier poll found ended, so each job exit is on disk before the cluster forgets it."""
         for name, status in self._table.statuses.items():
             job = self._table.jobs[name]
-            if status.state == "ended" and snapshot.find_job(job):
+            if status.state == "ended" and gate.parts(job.label, snapshot.jobs):
                 resources.delete_job(job.label)
 
     def _new_status(

@@ -1,15 +1,17 @@
-"""A job as Kubernetes objects: a headless Service, which owns an Indexed Job and a Secret. Pure."""
+"""A job as Kubernetes objects: a headless Service, which owns its Indexed Jobs and a Secret. Pure."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
+import shlex
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import yaml
 
-from runner.config.k8s_site import Kubernetes
+from runner.config.k8s_site import GPU_RESOURCES, Kubernetes
 from runner.launch import command
 from runner.launch.jobs import Job, JobStepLaunch
 from runner.launch.k8s import pods
@@ -28,6 +30,8 @@ _PORTS = range(20_000, 30_000)
 _JOB_STEP_SCRIPT = (
     f'log=$1 started=$2; shift 2; "$@" 2>&1 | tee -a "$log.node-${_NODE}.log"; ls "${{log%/*}}" | grep -qxF "$started"'
 )
+# Each job step is an argument of its own, since Linux limits one argument to 128 KiB and a timed job has many steps.
+_IN_ORDER_SCRIPT = 'for job_step; do eval "$job_step" || exit; done'
 
 
 def run_of(job: Job) -> str:
@@ -52,9 +56,37 @@ def secret(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject | 
     return body if values else None
 
 
-def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
-    """Build the Indexed Job: one pod for each node, whose containers run the job steps in order."""
-    *earlier, last = (_step_container(job, number, site, shell) for number in range(len(job.job_steps)))
+def indexed_jobs(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> list[K8sObject]:
+    """Build the Indexed Jobs that run a job's steps in order. Each has one pod for each node.
+
+    Without a queue there is one. Every step but the last is an init container, the only kind that hands its GPUs on.
+
+    Kueue evicts a Job whose pods are not Ready in time, and a pod is not Ready while an init container runs. So under a
+    queue each Job has one container, which runs as many steps as can share it. Each such part of the job waits for the
+    one before. The last has the job's own name, which later jobs wait for.
+    """
+    numbers = range(len(job.job_steps))
+    if not site.queue:
+        containers = [_container(job, job.label, [number], site, shell) for number in numbers]
+        return [_with_gate(_indexed_job(job, job.label, containers, site), job, site, previous=None)]
+
+    groups = [list(group) for _, group in itertools.groupby(numbers, lambda number: _needs(job, number, site, shell))]
+    names = [*(f"{job.label}-part{number}" for number in range(1, len(groups))), job.label]
+    parts = []
+    for name, previous, group in zip(names, [None, *names], groups, strict=False):
+        part = _indexed_job(job, name, [_container(job, name, group, site, shell)], site)
+        parts.append(_with_gate(part, job, site, previous))
+    return parts
+
+
+def _needs(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """What job steps must agree on to share a container: one stack must not see another's secrets."""
+    job_step = job.job_steps[number]
+    return _image(job_step), _secrets(job_step, site, shell)
+
+
+def _indexed_job(job: Job, name: str, containers: Sequence[K8sObject], site: Kubernetes) -> K8sObject:
+    *earlier, last = containers
     # Pods share their node's cores whatever they request, so a timed job keeps all our others off its nodes.
     others = {gate.ROLE: "training"} if job.timed else {gate.JOB: job.label}
     anti_affinity = {"labelSelector": {"matchLabels": others}, "topologyKey": "kubernetes.io/hostname"}
@@ -72,11 +104,21 @@ def indexed_job(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> K8sObje
     }
     shape = {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
     manifest = pods.job(pods.labels(run_of(job), "training", job.label), pod, site, **shape)
+    return pods.merge(manifest, {"metadata": {"name": name}})
+
+
+def _with_gate(manifest: K8sObject, job: Job, site: Kubernetes, previous: str | None) -> K8sObject:
+    """Suspend a Job that must wait, or else hand it to the queue. `previous` names the job's part before this one."""
     queue = {QUEUE: site.queue} if site.queue else {}
-    if not job.after and (queue or job.nodes == 1):
+    if previous:
+        waits: K8sObject = {"after": [previous], "queue": queue, "same_nodes": "required" if job.timed else "preferred"}
+    elif job.after or (job.nodes > 1 and not queue):
+        waits = {"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue}
+    else:
         return pods.merge(manifest, {"metadata": {"labels": queue}})
-    annotation = json.dumps({"after": [f"{run_of(job)}-{name}" for name in job.after], "queue": queue})
-    return pods.merge(manifest, {"metadata": {"annotations": {gate.GATE: annotation}}, "spec": {"suspend": True}})
+    return pods.merge(
+        manifest, {"metadata": {"annotations": {gate.GATE: json.dumps(waits)}}, "spec": {"suspend": True}}
+    )
 
 
 def owned_by(body: K8sObject, owner: K8sObject) -> K8sObject:
@@ -94,28 +136,38 @@ def owned_by(body: K8sObject, owner: K8sObject) -> K8sObject:
 def text(job: Job, site: Kubernetes, shell: Mapping[str, str]) -> str:
     """Render a job's manifests as YAML, without the Secret."""
     # The trip through JSON keeps YAML from making anchors for shared objects.
-    objects = json.loads(json.dumps([service(job, site), indexed_job(job, site, shell)]))
+    objects = json.loads(json.dumps([service(job, site), *indexed_jobs(job, site, shell)]))
     return yaml.safe_dump_all(objects, sort_keys=False, explicit_start=True, allow_unicode=True, width=120)
 
 
-def _step_container(job: Job, number: int, site: Kubernetes, shell: Mapping[str, str]) -> K8sObject:
+def _step_command(job: Job, job_name: str, number: int, site: Kubernetes) -> list[str]:
     job_step = job.job_steps[number]
     # Each job step has its own port, so that a node that is ahead cannot join another stack's ranks. The port depends
     # on the job too, since a pod may use its host's network.
     port = _PORTS[(zlib.crc32(job.label.encode()) + number) % len(_PORTS)]
-    host = f"{job.label}-0.{job.label}" if job.nodes > 1 else "127.0.0.1"
+    host = f"{job_name}-0.{job.label}" if job.nodes > 1 else "127.0.0.1"
     listen = "" if job.nodes > 1 else host
     rendezvous = [f"--node-from={_NODE}", f"--host={host}", f"--listen={listen}", f"--port={port}"]
     worker = command.worker(job_step, [*rendezvous, f"--wait={_deadline_s(site)}"], {}, exit_with_stdin=False)
     files = [str(job_step.step_file.with_suffix("")), started_file(job_step.step_file).name]
+    return ["sh", "-c", _JOB_STEP_SCRIPT, "sh", *files, *worker]
+
+
+def _container(
+    job: Job, job_name: str, numbers: Sequence[int], site: Kubernetes, shell: Mapping[str, str]
+) -> K8sObject:
+    """Build the container that runs the job steps with these numbers, in the Job named `job_name`."""
+    job_step = job.job_steps[numbers[0]]
+    commands = [_step_command(job, job_name, number, site) for number in numbers]
+    in_order = commands[0] if len(commands) == 1 else ["sh", "-c", _IN_ORDER_SCRIPT, "sh", *map(shlex.join, commands)]
     mounts = [{"name": "claim", "mountPath": str(in_pods.ROOT), "subPath": run_of(job)}]
     if site.keep_models:
         mounts.append({"name": "claim", "mountPath": str(in_pods.MODELS), "subPath": KEPT_MODELS})
     mounts.append({"name": "shm", "mountPath": "/dev/shm"})
     manifest = pods.container(
         job_step.step_file.stem,
-        job_step.container.image if job_step.container else "IMAGE",
-        ["sh", "-c", _JOB_STEP_SCRIPT, "sh", *files, *worker],
+        _image(job_step),
+        in_order,
         site,
         workingDir=str(in_pods.RUN),
         env=[
@@ -128,9 +180,13 @@ def _step_container(job: Job, number: int, site: Kubernetes, shell: Mapping[str,
     return pods.merge(manifest, site.container_patch)
 
 
+def _image(job_step: JobStepLaunch) -> str:
+    return job_step.container.image if job_step.container else "IMAGE"
+
+
 def _resources(job: Job, site: Kubernetes) -> K8sObject:
     """The CPU has no limit, since throttling would distort step times."""
-    limits = {site.gpu_resource: str(job.procs_per_node)} if job.placement.on_gpus else {}
+    limits = {site.gpu_resource or GPU_RESOURCES[0]: str(job.procs_per_node)} if job.placement.on_gpus else {}
     if site.memory_gb_per_proc:
         limits["memory"] = _mebibytes(site.memory_gb_per_proc * job.procs_per_node)
     limits |= site.resources

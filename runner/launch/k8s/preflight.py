@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from runner.config.k8s_site import Kubernetes
+from runner.config.k8s_site import GPU_RESOURCES, Kubernetes
 from runner.config.site import Site
 from runner.errors import UsageError
 from runner.formatting import listing
@@ -28,15 +28,44 @@ NEEDS = {
 
 
 def gpus(site: Kubernetes) -> int:
-    """Count the GPUs of the largest usable node. 0 if there is no cluster, so that a plan can be made anywhere."""
+    """Count the GPUs of the largest usable node. 0 if there is no cluster, so that a plan can be made anywhere.
+
+    Raises UsageError if the nodes have only accelerators that cannot be used, so that no run lands on CPUs unasked.
+    """
     try:
-        usable = nodes.usable(api.for_site(site), site)
+        server = api.for_site(site)
+        usable = nodes.usable(server, site)
     except NoClusterError:
         return 0
     if usable is None:  # which must not pass for a cluster without GPUs
         why = "come on demand" if site.autoscales else "may not be listed with your permissions"
         raise UsageError(f"The cluster's nodes {why}. Set device=cpu, or device=cuda with procs_per_node=.")
-    return max((int(node.get(site.gpu_resource, 0)) for node in usable), default=0)
+    resource = nodes.gpu_resource(site, usable)
+    count = max((int(node.get(resource, 0)) for node in usable), default=0)
+    if not count:
+        _refuse_unused_accelerators(nodes.accelerators(server, site), resource)
+    return count
+
+
+def _refuse_unused_accelerators(accelerators: list[str], gpu_resource: str) -> None:
+    if gpus_out_of_reach := [name for name in accelerators if name in GPU_RESOURCES]:
+        raise UsageError(
+            f"The cluster has {listing(gpus_out_of_reach)}, but no node that the pods may use has {gpu_resource}. "
+            "Check site.k8s.tolerations and site.k8s.gpu_resource, or set device=cpu to train on CPUs."
+        )
+    if accelerators:
+        raise UsageError(
+            f"The cluster's nodes have {listing(accelerators)}, and only NVIDIA and AMD GPUs can be used. Set "
+            "device=cpu to train on their CPUs, or site.k8s.gpu_resource if that is a share of such a GPU."
+        )
+
+
+def with_gpu_resource(site: Kubernetes) -> Kubernetes:
+    """Return the site with `gpu_resource` filled in from what the nodes have."""
+    if site.gpu_resource:
+        return site
+    usable = nodes.usable(api.for_site(site), site)
+    return site.model_copy(update={"gpu_resource": nodes.gpu_resource(site, usable or [])})
 
 
 def check(site: Site, jobs: Collection[Job]) -> None:
@@ -54,11 +83,12 @@ def check(site: Site, jobs: Collection[Job]) -> None:
             f"Permission is denied to {listing(denied)} in the namespace {server.namespace}. Check site.k8s.namespace, "
             "or have k8s/rbac.yaml applied there."
         )
-    usable = nodes.usable(server, site.k8s)
-    _check_claim(server, site.k8s, one_node=usable is not None and len(usable) == 1)
+    k8s = with_gpu_resource(site.k8s)
+    usable = nodes.usable(server, k8s)
+    _check_claim(server, k8s, one_node=usable is not None and len(usable) == 1)
     job_by_shape = {(job.nodes, job.procs_per_node): job for job in jobs}
     for job in job_by_shape.values():
-        manifest = manifests.indexed_job(job, site.k8s, os.environ)
+        manifest = manifests.indexed_jobs(job, k8s, os.environ)[0]
         if usable is not None:
             nodes.check_fit(job, manifest["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"], usable)
         try:

@@ -109,7 +109,7 @@ class RunResources:
         return ClusterSnapshot(self.api, self.api.find("jobs", selector), self.api.find("pods", selector))
 
     def submit(self, job: Job) -> None:
-        """Upload a job's files and create its objects. The Job comes last, so if it exists, all else does."""
+        """Upload a job's files and create its objects. The Job of its name is last, so if that exists, all does."""
         self.location.trust()
         write_atomically(self._root / CLUSTER_FILE, self.location.model_dump_json(indent=1))
         self._mirror.send(job)
@@ -119,7 +119,8 @@ class RunResources:
             raise UnavailableError(f"The Service {job.label} was deleted as it was made.")
         if secret := manifests.secret(job, self._site, os.environ):
             self.api.create("secrets", manifests.owned_by(secret, owner))
-        self.api.create("jobs", manifests.owned_by(manifests.indexed_job(job, self._site, os.environ), owner))
+        for part in manifests.indexed_jobs(job, self._site, os.environ):
+            self.api.create("jobs", manifests.owned_by(part, owner))
         write_atomically(job.folder / MANIFEST, f"# format {FORMAT}\n{manifests.text(job, self._site, os.environ)}")
 
     def fetch(self, job: Job, ended: bool) -> None:
@@ -127,9 +128,11 @@ class RunResources:
         self._mirror.fetch(job, ended, redact=bool(self._site.secrets))
 
     def delete_job(self, label: str) -> None:
-        """Delete a job's Job and Service, and with them its pods and Secret."""
+        """Delete a job's Jobs and Service, and with them its pods and Secret."""
         self._check_cluster()
-        self.api.delete("jobs", label)
+        # Later parts go first, or deleting the part that they wait for would let them start.
+        for part in reversed(gate.parts(label, self.api.find("jobs", f"{gate.JOB}={label}"))):
+            self.api.delete("jobs", part["metadata"]["name"])
         self.api.delete("services", label)
 
     def wait_until_pods_gone(self, labels: str) -> None:
@@ -147,7 +150,7 @@ class RunResources:
         """Leave the run to go on with no controller: stop the transfer pod, and start a job releaser if needed."""
         self._transfer.close()
         releasers = self.api.find("jobs", f"{gate.RUN}={self.location.run},{gate.ROLE}={gate.RELEASER_ROLE}")
-        jobs_are_waiting = any(gate.is_gated(job) for job in self.snapshot().jobs)
+        jobs_are_waiting = bool(gate.waiting(self.snapshot().jobs))
         has_live_releaser = any(gate.outcome(job) is None for job in releasers)
         if jobs_are_waiting and not has_live_releaser:
             self._start_releaser()

@@ -26,8 +26,14 @@ class ClusterSnapshot:
     pods: list[K8sObject]
 
     def find_job(self, job: Job) -> K8sObject | None:
-        """Find a job's Kubernetes Job, if it exists."""
-        return next((k8s_job for k8s_job in self.jobs if k8s_job["metadata"]["name"] == job.label), None)
+        """Find the Kubernetes Job that a job has got to: its first part that is not complete, or else its last.
+
+        None if the last, which is created last, does not exist.
+        """
+        parts = gate.parts(job.label, self.jobs)
+        if not parts or parts[-1]["metadata"]["name"] != job.label:
+            return None
+        return next((part for part in parts if gate.outcome(part) != "complete"), parts[-1])
 
     @functools.cached_property
     def events(self) -> list[K8sObject]:
@@ -105,4 +111,6 @@ def _why_suspended(job: K8sObject, snapshot: ClusterSnapshot) -> str:
         return f"it is suspended until its queue admits it{why}"
     if awaited := [name.rpartition("-")[2] for name in gate.awaited(job, snapshot.jobs)]:
         return f"it waits for job {listing(awaited)}"
+    if gate.has_a_queue(job):
+        return "it has yet to be handed to its queue"
     return "the run's multi-node jobs are placed one at a time"

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import submitit
 
 from runner.launch import command, ports
 from runner.launch.jobs import Job, JobStepLaunch
-from runner.launch.slurm import output_wait
-from runner.stacks.images import runtimes
+from runner.launch.slurm import client, output_wait, pyxis
+from runner.stacks.images import node_devices, runtimes
 
 RESTARTED = "Slurm has started this job again"
 _SECRETS_VARIABLE = "QUALIFY_JOB_SECRET"
 _NODE_VARIABLE = "SLURM_NODEID"
-# Docker's containers live outside the job's control group, where the job's GPUs have their global numbers.
-_GLOBAL_GPUS = 'CUDA_VISIBLE_DEVICES="${SLURM_STEP_GPUS:-$CUDA_VISIBLE_DEVICES}" exec "$@"'
 
 
 def secrets_variable(job: Job) -> dict[str, str]:
@@ -33,19 +33,25 @@ def run(folder: str) -> None:
     job = Job.read(Path(folder))
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)):
         print(f"{RESTARTED}. Tasks that had already started are skipped.", flush=True)
-    first_node = submitit.JobEnvironment().hostnames[0]
+    host = _address_of(submitit.JobEnvironment().hostnames[0])
+    slurm_id = os.environ["SLURM_JOB_ID"]
     secrets_by_step = json.loads(os.environ.pop(_SECRETS_VARIABLE))
     for job_step, secrets in zip(job.job_steps, secrets_by_step, strict=True):
-        _run_job_step(job, job_step.model_copy(update={"secrets": secrets}), first_node)
+        _run_job_step(job, job_step.model_copy(update={"secrets": secrets}), host, slurm_id)
     output_wait.write_listing(job)
+    pyxis.remove_containers(job, slurm_id)
 
 
-def srun_command(job: Job, job_step: JobStepLaunch, host: str, port: object, cpus: object) -> list[str]:
-    """Build the srun command that starts a job step's worker on every node. The nodes meet at `host` and `port`."""
-    runtime = job_step.container.runtime if job_step.container else None
+def srun_command(
+    job: Job, job_step: JobStepLaunch, host: str, port: object, cpus: object, slurm_id: str, unset: Sequence[str] = ()
+) -> list[str]:
+    """Build the srun command that starts a job step's worker on every node.
+
+    The nodes meet at `host` and `port`. The worker does not get Slurm's variables in `unset`.
+    """
     slurm_variables = _slurm_variables(job, job_step)
     exported = ["ALL"]
-    if runtime == "pyxis":  # it hands every exported variable to the container
+    if _uses_pyxis(job_step):  # it hands every exported variable to the container
         names = command.container_variables(job_step, slurm_variables)
         if job.placement.on_gpus:
             names.append("NVIDIA_DRIVER_CAPABILITIES")
@@ -53,10 +59,17 @@ def srun_command(job: Job, job_step: JobStepLaunch, host: str, port: object, cpu
 
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
     srun += ["--kill-on-bad-exit=1", f"--export={','.join(exported)}", "--label", f"--chdir={job.root}"]
-    if job.placement.on_gpus and runtime == "docker":
-        srun += ["sh", "-c", _GLOBAL_GPUS, "sh"]
+    if container_name := pyxis.container_name(job, job_step, slurm_id):
+        srun.append(f"--container-name={container_name}")
+    srun += command.container_prefix(job, job_step, slurm_variables)
+    if unset:
+        srun += ["env", *(f"--unset={name}" for name in unset)]
     rendezvous = [f"--node-from={_NODE_VARIABLE}", f"--host={host}", "--listen=", f"--port={port}"]
-    return [*srun, *command.container_prefix(job, job_step, slurm_variables), *command.worker(job_step, rendezvous, {})]
+    return [*srun, *command.worker(job_step, rendezvous, {})]
+
+
+def _uses_pyxis(job_step: JobStepLaunch) -> bool:
+    return job_step.container is not None and job_step.container.runtime == "pyxis"
 
 
 def _slurm_variables(job: Job, job_step: JobStepLaunch) -> list[str]:
@@ -64,16 +77,33 @@ def _slurm_variables(job: Job, job_step: JobStepLaunch) -> list[str]:
     names = [_NODE_VARIABLE]
     if job.placement.on_gpus:
         names.append("CUDA_VISIBLE_DEVICES")
-        if job_step.container is not None and job_step.container.runtime == "pyxis":
-            names.append("NVIDIA_VISIBLE_DEVICES")
+    if _uses_pyxis(job_step):
+        names.append("NVIDIA_VISIBLE_DEVICES")
     return names
 
 
-def _run_job_step(job: Job, job_step: JobStepLaunch, first_node: str) -> None:
+def _repeated_gpu_selections(job: Job) -> tuple[str, ...]:
+    """Slurm names a job's GPUs in every vendor's variable by default, and ROCm would apply one on top of another."""
+    if job.placement.on_gpus and "ROCR_VISIBLE_DEVICES" in os.environ and node_devices.has_amd_gpus():
+        return ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    return ()
+
+
+def _address_of(node: str) -> str:
+    """Ask Slurm how it reaches a node, since a node's name need not be a host name."""
+    try:
+        address = re.search(r"\bNodeAddr=(\S+)", client.run("scontrol", "show", "node", node))
+    except client.SlurmError:  # a site may hide its nodes from users
+        return node
+    return address[1] if address else node
+
+
+def _run_job_step(job: Job, job_step: JobStepLaunch, host: str, slurm_id: str) -> None:
     variables = command.environment(job_step, os.environ, _slurm_variables(job, job_step))
-    if job.placement.on_gpus:  # enroot exposes GPUs only if this is set, and most images do not set it
-        variables = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"} | variables
+    if _uses_pyxis(job_step):
+        variables |= node_devices.enroot_variables(job.placement.on_gpus, variables)
+    cpus = os.environ.get("SLURM_CPUS_PER_TASK", 1)
     with ports.reserve("") as port, (job.root / job_step.step_file.with_suffix(".log")).open("ab") as log:
-        srun = srun_command(job, job_step, first_node, port.getsockname()[1], os.environ.get("SLURM_CPUS_PER_TASK", 1))
+        srun = srun_command(job, job_step, host, port.getsockname()[1], cpus, slurm_id, _repeated_gpu_selections(job))
         with subprocess.Popen(srun, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log) as process:
             print(f"{job_step.step_file}: srun exited with status {process.wait()}", flush=True)

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from runner.config.site import Slurm
 from runner.errors import UsageError
+from runner.formatting import listing
 from runner.launch.jobs import Job
 from runner.launch.slurm import client, errors, partitions, script
 from runner.launch.slurm.client import SlurmError
@@ -23,9 +24,20 @@ class SlurmCluster:
         self._sinfo_error: str | None = None
 
     def gpus(self) -> int:
-        """Count the GPUs of the partition's largest node. 0 on a machine without Slurm."""
+        """Count the GPUs of the partition's largest node. 0 on a machine without Slurm.
+
+        Raises UsageError if it has only accelerators that cannot be used, so that no run lands on CPUs unasked.
+        """
         self._require_an_answer()  # a Slurm that does not answer must not be taken for one without GPUs
-        return max(self._partition.gpus) if self._partition else 0
+        if self._partition is None:
+            return 0
+        if self._partition.other_accelerators and not any(self._partition.gpus):
+            raise UsageError(
+                f"The partition {self._partition.name} has {listing(self._partition.other_accelerators)}, and only "
+                "NVIDIA and AMD GPUs can be used. Set site.slurm.partition to one that has those, or device=cpu to "
+                "train on its CPUs."
+            )
+        return max(self._partition.gpus)
 
     @property
     def time_limit_minutes(self) -> float:
@@ -58,11 +70,11 @@ class SlurmCluster:
         if not shutil.which("sinfo"):
             return None
         try:
-            listing = client.run(*partitions.QUERY)
+            printed = client.run(*partitions.QUERY)
         except SlurmError as error:
             self._sinfo_error = str(error)
             return None
-        return partitions.parse(listing, self._site, self._site.partition or os.environ.get("SBATCH_PARTITION"))
+        return partitions.parse(printed, self._site, self._site.partition or os.environ.get("SBATCH_PARTITION"))
 
     def _require_an_answer(self) -> None:
         if self._partition is None and self._sinfo_error is not None:

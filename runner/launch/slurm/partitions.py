@@ -13,6 +13,12 @@ from runner.formatting import count
 from runner.launch.jobs import Job
 
 QUERY = ("sinfo", "--all", "--noheader", "--Node", "--format=%P|%N|%l|%G")
+# Accelerators that neither CUDA nor ROCm drives, as sites name them in a GRES or in the type of a `gpu` GRES.
+_OTHER_ACCELERATOR = re.compile(
+    r"(?<![a-z])([xhtn]pu|intel|pvc|(gpu_)?max_?1\d{3}|gaudi|habana|hl_?-?\d{3}|neuron(core)?|trainium|inferentia"
+    r"|trn\d|inf\d|ascend|910[a-c])(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Partition:
     name: str
     minutes: float
     gpus: list[int]  # the count on each node
+    other_accelerators: tuple[str, ...] = ()  # as their GRES are written
 
 
 class _NodeRow(NamedTuple):
@@ -43,11 +50,12 @@ def parse(listing: str, site: Slurm, requested: str | None) -> Partition:
     name = ",".join(names)
     rows = [row for row in all_rows if row.partition.rstrip("*") in names]
     gpus_by_node = {row.node: _count_gpus(row.gres, site.gpu_type) for row in rows}
-    if site.gpu_type and not any(gpus_by_node.values()):
+    others = sorted({entry for row in rows for entry in _entries(row.gres) if _OTHER_ACCELERATOR.search(entry)})
+    if site.gpu_type and not any(gpus_by_node.values()) and not _OTHER_ACCELERATOR.search(site.gpu_type):
         offered = ", ".join(sorted({_without_sockets(row.gres) or "no GPUs" for row in rows}))
         raise UsageError(f"No node of {name} has a {site.gpu_type} GPU. Set site.slurm.gpu_type by: {offered}.")
     minutes = min(slurm_minutes(row.time_limit) or math.inf for row in rows)
-    return Partition(name, minutes, list(gpus_by_node.values()))
+    return Partition(name, minutes, list(gpus_by_node.values()), tuple(others))
 
 
 def check_fit(job: Job, site: Slurm, partition: Partition | None, wants_gpus: bool) -> None:
@@ -90,8 +98,13 @@ def _partition_names(rows: list[_NodeRow], requested: str | None) -> list[str]:
 
 def _count_gpus(gres: str, gpu_type: str | None) -> int:
     """Count the GPUs of one type, or of any, in a GRES such as `gpu:a100:4(S:0-1),gpu:v100:2`."""
-    entries = re.findall(r"(?:^|,)gpu(?::([^:,]+))??:(\d+)(?=$|,)", _without_sockets(gres))
+    usable = ",".join(entry for entry in _entries(gres) if not _OTHER_ACCELERATOR.search(entry))
+    entries = re.findall(r"(?:^|,)gpu(?::([^:,]+))??:(\d+)(?=$|,)", usable)
     return sum(int(number) for kind, number in entries if gpu_type is None or gpu_type.lower() == kind.lower())
+
+
+def _entries(gres: str) -> list[str]:
+    return _without_sockets(gres).split(",")
 
 
 def _without_sockets(gres: str) -> str:

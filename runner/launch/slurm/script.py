@@ -70,7 +70,10 @@ def preview(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> str:
     """Render the batch script for the user to read, followed by its srun commands as comments."""
     batch_script = text(job, site, minutes, after)
     cpus = options(job, site, minutes, ()).get("cpus-per-task", 1)
-    commands = [shlex.join(agent.srun_command(job, job_step, "FIRST_NODE", "PORT", cpus)) for job_step in job.job_steps]
+    commands = [
+        shlex.join(agent.srun_command(job, job_step, "FIRST_NODE", "PORT", cpus, "JOB_ID"))
+        for job_step in job.job_steps
+    ]
     comments = re.sub(r"(?m)^", "#   ", "\n".join(commands))
     return f"{batch_script}\n# That command runs these job steps in order:\n{comments}"
 

@@ -26,6 +26,7 @@ _CAUSE_BY_FINAL_STATE: dict[str, Cause | None] = {
     "OUT_OF_MEMORY": "out_of_memory",
 }
 _RUNNING_STATES = ("RUNNING", "COMPLETING", "CONFIGURING", "SIGNALING", "STAGE_OUT")
+_WAITING_STATES = ("PENDING", "REQUEUE_HOLD")  # those whose reason says why
 # What slurmstepd writes into a job's log, which is still there when Slurm has forgotten the job.
 _CAUSE_BY_LOG_PATTERN: dict[str, Cause] = {
     "DUE TO TIME LIMIT": "time_limit",
@@ -79,7 +80,7 @@ def status_of_live_job(row: Row) -> JobStatus:
     """Translate the row of a job that has not ended. If it can never start, the status has a `job_exit`."""
     if row.state in _RUNNING_STATES:
         return JobStatus("running", row.id, f"on {row.nodes}" if row.nodes else "")
-    if row.state != "PENDING":
+    if row.state not in _WAITING_STATES:
         reason = row.state.lower()
     elif row.reason == "None":
         reason = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +11,10 @@ from runner.config.record import digest
 from runner.config.site import Containers
 from runner.errors import UsageError
 from runner.stacks import cache, local_sources
-from runner.stacks.images import registry, tools
+from runner.stacks.images import registry, runtimes, tools
 from runner.stacks.images.reference import ImageReference
+
+_UNPACKED = "image.unpacked"
 
 
 def convert_command(image: ImageReference, runtime: str, site: Containers, target: Path) -> list[str]:
@@ -35,6 +38,25 @@ def converted(image: ImageReference, runtime: str, site: Containers, say: Callab
         tools.call(convert_command(image, runtime, site, folder / name), f"{image} cannot be converted.")
 
     return cache.ensure("images", digest([image.digest, name, platform.machine()]), fill) / name
+
+
+def unpacked_for_enroot(image: Path, image_digest: str, say: Callable[[str], None]) -> Path | None:
+    """Unpack a squashfs image into the cache, unless enroot can mount it on this machine.
+
+    Mounting needs squashfuse and access to FUSE, which pyxis does not, so a login node often has neither.
+    """
+    key = digest([image_digest, "unpacked", platform.machine()])
+
+    def fill(folder: Path) -> None:
+        say(f"Unpacking {image}, since enroot cannot mount it on this machine")
+        command = ["enroot", "create", f"--name={_UNPACKED}", str(image)]
+        tools.call(command, f"{image} cannot be unpacked.", os.environ | {"ENROOT_DATA_PATH": str(folder)})
+
+    if not cache.find("images", key):
+        start = runtimes.prefix(runtimes.Container(runtime="enroot", image=str(image)))
+        if tools.attempt([*start, "true"]).returncode == 0:
+            return None
+    return cache.ensure("images", key, fill) / _UNPACKED
 
 
 def digest_of(path: Path) -> str:

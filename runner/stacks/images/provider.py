@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import shutil
@@ -97,7 +98,8 @@ class Images:
             options = [*self._tls_options(runtime, image), *options]
         else:
             runnable = str(files.converted(image, runtime, self.site, self.say))
-        return Container(runtime=runtime, image=runnable, options=options)
+        unpacked = files.unpacked_for_enroot(Path(runnable), image.digest, self.say) if runtime == "pyxis" else None
+        return Container(runtime=runtime, image=runnable, options=options, unpacked=str(unpacked) if unpacked else None)
 
     def placeholder(self, named: str, stand_in: str) -> Container | None:
         """Describe a container only to show a command line, with `stand_in` as its image.
@@ -223,7 +225,9 @@ def _find_python_command(python: str | None) -> list[str]:
 
 
 def _output_in(container: Container, pinned: str, command: list[str]) -> str:
-    return tools.call([*runtimes.prefix(container.outside_a_job()), *command], f"{pinned} does not start.")
+    container = container.outside_a_job()
+    environment = runtimes.environment(container, os.environ, ())
+    return tools.call([*runtimes.prefix(container), *command], f"{pinned} does not start.", environment)
 
 
 def _parse_interpreter(printed: str, pinned: str, python: str | None, role: str) -> Interpreter:

@@ -1,11 +1,13 @@
-"""The command line that runs a program in an image, for each container runtime. Pure."""
+"""The command line that runs a program in an image, for each container runtime."""
 
 from __future__ import annotations
 
 import csv
 import io
 import os
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Literal
 
 from pydantic import Field
@@ -14,6 +16,7 @@ from runner.config.record import Record
 from runner.config.site import Mount, Runtime
 from runner.errors import UsageError
 from runner.protocol.redaction import SECRET_NAME
+from runner.stacks.images import node_devices
 
 # These hand their own environment on to the container, where Docker, Podman and enroot take only what is named.
 _INHERIT_ENVIRONMENT = ("apptainer", "singularity", "pyxis")
@@ -21,7 +24,10 @@ _INHERIT_ENVIRONMENT = ("apptainer", "singularity", "pyxis")
 _TOOL_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "DBUS_SESSION_BUS_ADDRESS")
 _TOOL_PREFIXES = ("SLURM_", "SRUN_", "XDG_", "APPTAINER", "SINGULARITY", "ENROOT_", "PYXIS_")
 # Apptainer runs on the host's network and devices, which a site's modules tune through these.
-_TUNING_PREFIXES = ("NCCL_", "CUDA_", "NVIDIA_", "GLOO_", "UCX_", "FI_", "OMP_", "TORCH_", "PYTORCH_")
+_TUNING_PREFIXES = (
+    *("NCCL_", "CUDA_", "NVIDIA_", "GLOO_", "UCX_", "FI_", "OMP_", "TORCH_", "PYTORCH_"),
+    *("RCCL_", "ROCR_", "HIP_", "HSA_"),
+)
 
 
 class Container(Record):
@@ -32,6 +38,7 @@ class Container(Record):
     mounts: list[Mount] = Field(default_factory=list)
     options: list[str] = Field(default_factory=list)
     python: str | None = None  # for a pod, whose mounts are copies: an interpreter that needs none of them
+    unpacked: str | None = None  # for enroot outside a job, where it cannot mount the image: a folder with its files
 
     def with_mounts(self, folders: Iterable[object]) -> Container:
         """Return a copy that also mounts these folders, each at its own path."""
@@ -49,33 +56,39 @@ def prefix(container: Container, workdir: str = "/", names: Sequence[str] = (), 
 
     The variables in `names` are taken from the environment, so that no value shows in a list of processes.
     """
+    add_devices = [sys.executable, "-I", "-S", node_devices.__file__] if gpus else []
     if container.runtime in ("apptainer", "singularity"):
-        return _apptainer_prefix(container, workdir, gpus)
+        return [*add_devices, *_apptainer_prefix(container, workdir)]
     if container.runtime in ("docker", "podman"):
-        return _docker_prefix(container, workdir, names, gpus)
+        return [*add_devices, *_docker_prefix(container, workdir, names)]
     if container.runtime == "enroot":
-        return _enroot_prefix(container, workdir, names)
+        return [*_enroot_settings(container, gpus), *add_devices, *_enroot_prefix(container, workdir, names)]
     return _pyxis_options(container, workdir, names)
 
 
-def _apptainer_prefix(container: Container, workdir: str, gpus: bool) -> list[str]:
+def _apptainer_prefix(container: Container, workdir: str) -> list[str]:
     flags = ["--no-home", f"--pwd={workdir}"]
-    if gpus:
-        flags.append("--nv")
     flags += [_mount_flag(mount) for mount in container.mounts]
     return [container.runtime, "exec", *flags, *container.options, container.image]
 
 
-def _docker_prefix(container: Container, workdir: str, names: Sequence[str], gpus: bool) -> list[str]:
+def _docker_prefix(container: Container, workdir: str, names: Sequence[str]) -> list[str]:
     flags = ["--rm", "--interactive", "--entrypoint=", f"--workdir={workdir}"]
     flags += [f"--{namespace}=host" for namespace in ("network", "ipc", "pid", "uts")]
     if container.runtime == "docker":  # rootless Podman already writes files as the user
         flags.append(f"--user={os.getuid()}:{os.getgid()}")
-    if gpus:
-        flags.append("--gpus=all" if container.runtime == "docker" else "--device=nvidia.com/gpu=all")
+        flags += [f"--group-add={group}" for group in sorted(set(os.getgroups()) - {os.getgid()})]
     flags += [_mount_flag(mount) for mount in container.mounts]
     flags += [f"--env={name}" for name in names]
     return [container.runtime, "run", *flags, *container.options, container.image]
+
+
+def _enroot_settings(container: Container, gpus: bool) -> list[str]:
+    """These are for this one command. Exported from the shell, they would reach the jobs too."""
+    variables = {} if gpus else node_devices.enroot_variables(on_gpus=False, inherited={})
+    if container.unpacked:
+        variables["ENROOT_DATA_PATH"] = str(PurePath(container.unpacked).parent)
+    return ["env", *(f"{name}={value}" for name, value in variables.items())] if variables else []
 
 
 def _enroot_prefix(container: Container, workdir: str, names: Sequence[str]) -> list[str]:
@@ -84,7 +97,8 @@ def _enroot_prefix(container: Container, workdir: str, names: Sequence[str]) -> 
         read_only = ",ro" if mount.read_only else ""
         flags.append(f"--mount={_enroot_mount(mount)}:none:x-create=auto,rbind{read_only}")
     flags += [f"--env={name}" for name in names]
-    return ["enroot", "start", *flags, *container.options, container.image, "env", f"--chdir={workdir}"]
+    root = PurePath(container.unpacked).name if container.unpacked else container.image
+    return ["enroot", "start", *flags, *container.options, root, "env", f"--chdir={workdir}"]
 
 
 def _pyxis_options(container: Container, workdir: str, names: Sequence[str]) -> list[str]:

@@ -19,6 +19,11 @@ from tests.support.real_runs import ROOT
 EXAMPLE = ("+sweep=hpz", "launcher=k8s", "--config-dir", ROOT / "k8s", "candidate.deepspeed=0.20.2")
 
 
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+
+
 def jobs(cli, *arguments):
     status, printed, err = cli("plan", "--scripts", *arguments)
     assert status == 0, err
@@ -26,9 +31,10 @@ def jobs(cli, *arguments):
 
 
 def test_the_restricted_example_asks_for_all_that_its_site_names(cli):
-    (first, *_, widest), printed = jobs(cli, *EXAMPLE, "site=restricted", "baseline.env.MY_TOKEN=s3cr3t-value")
+    all_jobs, printed = jobs(cli, *EXAMPLE, "site=restricted", "baseline.env.MY_TOKEN=s3cr3t-value")
+    first, widest = all_jobs[0], all_jobs[-1]
     pod = widest["spec"]["template"]["spec"]
-    job_steps = [*pod["initContainers"], *pod["containers"]]
+    job_steps = [container for job in all_jobs[-2:] for container in job["spec"]["template"]["spec"]["containers"]]
     assert [widest["spec"][key] for key in ("completionMode", "completions", "backoffLimit")] == ["Indexed", 2, 0]
     assert [job_step["image"] for job_step in job_steps] == ["IMAGE_OF_BASELINE", "IMAGE_OF_CANDIDATE"]
     limits = {"nvidia.com/gpu": "8", "memory": "819200Mi"}
@@ -47,6 +53,15 @@ def test_the_restricted_example_asks_for_all_that_its_site_names(cli):
     assert "suspend" not in first["spec"]
     assert queue not in widest["metadata"]["labels"]
     assert widest["spec"]["suspend"] is True
+
+
+def test_no_pod_under_a_queue_has_an_init_container_which_would_keep_it_from_being_ready(cli):
+    def init_containers(*arguments):
+        all_jobs, _ = jobs(cli, *EXAMPLE, "site=restricted", *arguments)
+        return [job["spec"]["template"]["spec"].get("initContainers") for job in all_jobs]
+
+    assert not any(init_containers())
+    assert any(init_containers("site.k8s.queue=null"))
 
 
 def test_the_rdma_example_adds_its_device_and_capability_and_keeps_the_rest(cli):
@@ -105,7 +120,7 @@ def test_a_patch_merges_takes_away_and_replaces_by_name():
 def a_job(number, nodes, after=None, queue=None, ended=False):
     waits = {} if after is None else {gate.GATE: json.dumps({"after": after, "queue": queue or {}})}
     conditions = [{"type": "FailureTarget", "status": "True"}] if ended else []
-    metadata = {"name": f"run-{number}", "annotations": waits, "uid": "job"}
+    metadata = {"name": f"run-{number}", "labels": {gate.JOB: f"run-{number}"}, "annotations": waits, "uid": "job"}
     return {"metadata": metadata, "spec": {"parallelism": nodes}, "status": {"conditions": conditions}}
 
 
@@ -113,7 +128,7 @@ def test_a_gate_opens_when_the_jobs_before_have_ended_and_no_other_gang_is_half_
     waiting = [a_job(10, 2, ["run-1"]), a_job(2, 2, ["run-1"]), a_job(3, 1, ["run-1"])]
     assert gate.releases([a_job(1, 1), *waiting], []) == {}
     assert list(gate.releases([a_job(1, 1, ended=True), *waiting], [])) == ["run-2", "run-3"]
-    placed = {"metadata": {"labels": {gate.JOB: "run-2"}}, "spec": {"nodeName": "n1"}}
+    placed = {"metadata": {"labels": {"job-name": "run-2"}}, "spec": {"nodeName": "n1"}}
     assert [list(gate.releases([a_job(2, 2), waiting[0]], [placed] * count)) for count in (1, 2)] == [[], ["run-10"]]
 
 

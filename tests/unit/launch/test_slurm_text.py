@@ -9,7 +9,7 @@ import pytest
 from runner.config.site import Containers, Slurm
 from runner.errors import UsageError
 from runner.launch.jobs import Job, JobStepLaunch
-from runner.launch.slurm import client, partitions, states
+from runner.launch.slurm import agent, client, partitions, states
 from runner.stacks.images import files, reference
 from runner.store.job_exit import JobExit
 from tests.support.real_runs import ROOT
@@ -35,6 +35,7 @@ def no_slurm(monkeypatch, tmp_path):
 def test_the_example_sites_give_the_recorded_scripts(cli, monkeypatch, name, arguments):
     monkeypatch.setattr("os.getuid", lambda: 1000)
     monkeypatch.setattr("os.getgid", lambda: 1000)
+    monkeypatch.setattr("os.getgroups", lambda: [1000, 2000])
     sweep = ("matrix.nodes=2", "candidate.deepspeed=0.18.3", "candidate.env.WANDB_API_KEY=planted", "out=/shared/run")
     status, out, _ = cli("plan", "--scripts", "--config-dir", ROOT / "slurm", "launcher=slurm", *sweep, *arguments)
     script = out.partition("##### Job 3\n")[2].replace(sys.executable, "PYTHON").replace(str(ROOT), "CHECKOUT")
@@ -163,16 +164,76 @@ def test_the_shells_slurm_defaults_stand_only_where_the_site_is_silent(monkeypat
 
 
 @pytest.mark.parametrize(
-    "reason",
+    ("state", "reason"),
     [
-        "launch failed requeued held",
-        "launch failure limit exceeded requeued held",
-        "user env retrieval failed requeued held",
-        "JobHoldMaxRequeue",
+        ("PENDING", "launch failed requeued held"),
+        ("PENDING", "user env retrieval failed requeued held"),
+        ("REQUEUE_HOLD", "launch failure limit exceeded requeued held"),
+        ("REQUEUE_HOLD", "JobHoldMaxRequeue"),
     ],
 )
-def test_a_job_that_slurm_holds_after_a_failed_launch_is_not_waited_for(reason):
-    (row,) = states.parse_rows(f"7|x|PENDING||{reason}")
+def test_a_job_that_slurm_holds_after_a_failed_launch_is_not_waited_for(state, reason):
+    (row,) = states.parse_rows(f"7|x|{state}||{reason}")
     job_exit = states.status_of_live_job(row).job_exit
     assert job_exit.cause == "impossible"
     assert reason in job_exit.detail
+
+
+def test_a_job_that_someone_requeued_and_held_is_waited_for():
+    (row,) = states.parse_rows("7|x|REQUEUE_HOLD||job requeued in held state")
+    assert states.status_of_live_job(row).job_exit is None
+
+
+def plan_on(cli, tmp_path, gres, *arguments):
+    (tmp_path / "sinfo").write_text(f"#!/bin/sh\necho 'main*|n1|infinite|{gres}'\n")
+    (tmp_path / "sinfo").chmod(0o755)
+    return cli("plan", "matrix.zero_stage=3", "launcher=slurm", *arguments)
+
+
+@pytest.mark.parametrize(
+    "gres", ["gpu:pvc:4", "gpu:hl225:8(S:0-1)", "gpu:trainium1:16", "xpu:4", "hpu:gaudi2:8", "tpu:4", "npu:910b:8"]
+)
+def test_a_partition_with_only_another_accelerator_needs_device_cpu(cli, tmp_path, gres):
+    status, _, err = plan_on(cli, tmp_path, gres)
+    assert status == 2
+    assert gres.partition("(")[0] in err
+    assert "device=cpu" in err
+    assert plan_on(cli, tmp_path, gres, "device=cpu")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("gres", "device"),
+    [
+        ("gpu:mi300x:8", "cuda"),
+        ("gpu:nvidia_rtx_pro_6000_blackwell_max-q:4", "cuda"),
+        ("gpu:a100:4,npu:2", "cuda"),
+        ("nvme:1,tmpuser:100", "cpu"),
+    ],
+)
+def test_other_resources_are_not_taken_for_such_an_accelerator(cli, tmp_path, gres, device):
+    status, out, err = plan_on(cli, tmp_path, gres)
+    assert status == 0, err
+    assert f"on {device}" in out
+
+
+@pytest.mark.parametrize(("device_file", "expected"), [("kfd", "2,3 unset"), ("nvidia0", "2,3 2,3")])
+def test_amd_gpus_are_selected_once_where_slurm_names_them_twice(job, tmp_path, monkeypatch, device_file, expected):
+    programs = {
+        "srun": 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"',
+        "python": 'echo "$ROCR_VISIBLE_DEVICES ${CUDA_VISIBLE_DEVICES-unset}"',
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "env").symlink_to("/usr/bin/env")
+    (tmp_path / device_file).touch()
+    monkeypatch.setattr("runner.stacks.images.node_devices.DEV", tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    job = job.model_copy(update={"device": "cuda"})
+    job.write()
+    variables = {"SUBMITIT_EXECUTOR": "slurm", "SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n1"}
+    variables |= {"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"} | agent.secrets_variable(job)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    agent.run(str(job.folder))
+    assert (job.folder / "turn-1.log").read_text().strip() == expected

@@ -25,7 +25,7 @@ def release_all(run: str) -> None:
     while True:
         try:
             jobs = _call("apis/batch/v1", f"jobs?{query}")["items"]
-            if not any(map(gate.is_gated, jobs)):
+            if not gate.waiting(jobs):
                 return
             for name, patch in gate.releases(jobs, _call("api/v1", f"pods?{query}")["items"]).items():
                 _call("apis/batch/v1", f"jobs/{name}", patch)
