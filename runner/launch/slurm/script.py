@@ -23,7 +23,9 @@ from runner.launch.jobs import Job
 from runner.launch.slurm import agent, client
 from runner.stacks import cache
 
-_TIME_MARGIN = 4  # times the estimate. Asking for less than the limit lets a job start sooner
+# Times the estimate. Asking for less than the limit lets a job start sooner.
+_TIME_MARGIN = 4
+_TIME_MARGIN_ON_GPUS = 10  # the estimate has nothing for starting CUDA and NCCL, which each task does
 _FEWEST_MINUTES = 15
 _UNSAFE_IN_SBATCH = re.compile(r"[%\\'\"\x00-\x1f]")
 
@@ -43,7 +45,8 @@ def options(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> dict
     memory = None
     if site.memory_gb_per_proc:
         memory = f"{math.ceil(site.memory_gb_per_proc * job.procs_per_node * 1024)}M"
-    wanted_minutes = max(_FEWEST_MINUTES, math.ceil(_TIME_MARGIN * job.seconds / 60))
+    margin = _TIME_MARGIN_ON_GPUS if job.placement.on_gpus else _TIME_MARGIN
+    wanted_minutes = max(_FEWEST_MINUTES, math.ceil(margin * job.seconds / 60))
     all_options = {
         "job-name": job.label,
         "chdir": _sbatch_safe_root(job),
