@@ -1,6 +1,7 @@
 """Batch scripts, and the parsing of Slurm's answers."""
 
 import math
+import re
 import sys
 from pathlib import Path
 
@@ -42,6 +43,15 @@ def test_the_example_sites_give_the_recorded_scripts(cli, monkeypatch, name, arg
     assert status == 0
     assert script.strip() == (RECORDED / f"{name}.sbatch").read_text().strip()
     assert "planted" not in out
+
+
+def test_a_job_on_gpus_asks_for_time_to_start_cuda_in_each_task(cli):
+    sweep = ("+sweep=release", "candidate.deepspeed=0.20.2", "launcher=slurm", "device=cuda", "procs_per_node=8")
+    _, table, _ = cli("plan", *sweep)
+    number, cells = re.search(r"^(\d+) +1 x 8 +\d+ +(\d+) cells", table, re.MULTILINE).groups()
+    _, scripts, _ = cli("plan", "--scripts", *sweep)
+    minutes = re.search(r"--time=(\d+)", scripts.partition(f"##### Job {number}\n")[2])[1]
+    assert 60 * int(minutes) / (2 * int(cells)) > 15  # seconds for a cell on one stack
 
 
 def test_enroot_gets_a_digest_in_the_form_that_all_its_versions_take():
