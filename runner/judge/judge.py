@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from runner.config.record import Record
-from runner.judge import cell_notes, costs, groups, known_issues, outcomes, reruns
+from runner.judge import cell_notes, costs, false_overflows, groups, known_issues, outcomes, reruns
 from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series
@@ -122,7 +122,7 @@ class _Judge:
 
     def _judge_cell(self, cell: Cell, candidate: Stack, sides: _Sides) -> CellVerdict:
         """The outcome is reached without version numbers. Known issues and waivers are applied to it afterwards."""
-        verdict = self._from_the_evidence(cell, candidate.label, sides)
+        verdict = self._from_the_evidence(cell, candidate, sides)
         verdict = reruns.abort_at_exit(verdict, sides, self._references.repeats_of(cell))
         verdict = self._with_gross_costs(verdict, cell, sides)
         versions = {"baseline": self._manifest.baseline.versions}
@@ -134,11 +134,12 @@ class _Judge:
             return verdict.model_copy(update={"pairs_wanted": 0})
         return verdict
 
-    def _from_the_evidence(self, cell: Cell, label: str, sides: _Sides) -> CellVerdict:
+    def _from_the_evidence(self, cell: Cell, stack: Stack, sides: _Sides) -> CellVerdict:
         baseline = sides["baseline"]
         candidate = sides.get("candidate")
         judged = candidate or baseline
         ruling = between_stacks.add(self._rule(cell, baseline, candidate), self._plan, cell, baseline, candidate)
+        ruling = false_overflows.add(ruling, self._plan, self._evidence, cell, stack.name, self._manifest.baseline.name)
         result = costs.add(ruling, cell, sides, self._timer, self._criteria.bands)
 
         series = self._logged_series(cell, baseline, candidate)
@@ -153,7 +154,7 @@ class _Judge:
             notes.append(f"The baseline's result is reused from the run of {reused_from}, without its times.")
         return CellVerdict(
             id=cell.id,
-            candidate=label,
+            candidate=stack.label,
             axes=cell.relevant_axes,
             outcome=ruling.outcome,
             reason=ruling.reason,

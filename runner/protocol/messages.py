@@ -16,6 +16,7 @@ PACKAGE = "runner_worker"  # the name under which a stack imports the copy of wo
 WORKER_MODULE = f"{PACKAGE}.worker"
 RESUMED = "resumed_"  # begins the name of each measure taken again after a resume
 LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
+NO_RACE_PROVOKED = "No race between streams was provoked"  # begins the note of a twin that could delay nothing
 CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
 TaskKind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[

@@ -49,6 +49,7 @@ class Placement:
         return {
             "CUDA_VISIBLE_DEVICES": gpus_of_node[local_rank % len(gpus_of_node)],
             "NCCL_HOSTID": f"rank-{rank}",
+            "NCCL_NET": "Socket",
             "LOCAL_RANK": "0",
             "LOCAL_WORLD_SIZE": "1",
             "LOCAL_SIZE": "1",

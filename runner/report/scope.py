@@ -8,6 +8,7 @@ from runner.formatting import count, listing
 from runner.judge.logs.costs import COSTS
 from runner.judge.verdict import CellVerdict, Untested, Verdict
 from runner.plan import log_plan
+from runner.protocol.messages import NO_RACE_PROVOKED
 from runner.report import coverage, logged_series, rerun_commands, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
@@ -62,8 +63,10 @@ def not_covered(manifest: Manifest, verdict: Verdict) -> list[str]:
         sentences.append(
             "Ranks that shared a GPU used neither NVLink nor NCCL's shared memory, and their times mean nothing."
         )
-    if manifest.plan.on_gpus and not any(cell.as_production for cell in manifest.plan.runnable()):
-        sentences.append("No race between a GPU's streams; matrix.run_as=probed,production looks for those.")
+    if manifest.plan.on_gpus and not any(map(_provoked_races, verdict.cells)):
+        sentences.append(
+            "No race between a GPU's streams. Those need a cell that overlaps communication, with run_as=production."
+        )
     if manifest.plan.is_built_in:
         sentences += _gaps_in_settings(manifest, verdict)
         return sentences
@@ -186,6 +189,11 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     if constant_axes:
         yield f"Nothing but {listing(constant_axes)}, for {plan.steps} steps."
     yield from coverage.missed_pairs(manifest, wording.cells_of(verdict, manifest.candidates[0]))
+
+
+def _provoked_races(cell: CellVerdict) -> bool:
+    ran = cell.axes.get("run_as") == "production" and cell.outcome not in ("skipped", "incomplete")
+    return ran and not any(note.startswith(NO_RACE_PROVOKED) for note in cell.notes)
 
 
 def _could_be_timed(cell: CellVerdict) -> bool:

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 def test_no_stage_of_the_default_stack_has_a_race(tmp_path):
     done = on_gpus(tmp_path / "run", "+sweep=overlap", "matrix.overlap_comm=true", "procs_per_node=2")
     assert list(done.outcomes.values()) == ["pass"] * 12, done.stdout
-    assert "no second stream" not in (done.out / "verdict.json").read_text()
+    assert "No race between" not in (done.out / "verdict.json").read_text()
 
 
 def test_a_reduction_that_waits_for_nothing_is_caught(tmp_path):

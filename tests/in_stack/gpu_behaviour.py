@@ -23,6 +23,7 @@ from runner.worker import devices
 from runner.worker.context import Context
 from runner.worker.probes import memory
 from runner.worker.probes.base import ProbeConfig
+from runner.worker.recording import production_observer
 from runner.worker.recording.probe_runner import ProbeRunner
 from runner.worker.state.fingerprint import sketch
 from runner.worker.state.reader import StateReader
@@ -161,6 +162,23 @@ class Modes(WithContext):
         self.start("cuda")
         self.assertFalse(torch.backends.cudnn.allow_tf32)
         self.assertIn("TF32 is off", self.records.read_text())
+
+    def test_the_report_is_told_if_hub_kernels_are_off(self):
+        for value, is_told in (("NO", True), ("YES", False)):
+            with mock.patch.dict(os.environ, USE_HUB_KERNELS=value):
+                self.start("cuda", driver="engine")
+            self.assertIs("hub kernels are off" in self.records.read_text(), is_told)
+
+    def test_a_twin_says_so_if_every_kernel_is_waited_for(self):
+        for value, is_told in (("1", True), ("0", False)):
+            with mock.patch.object(production_observer, "StreamDelays"), mock.patch.object(devices, "synchronize"):
+                observer = production_observer.ProductionObserver(self.context("cuda"), ProbeConfig(1))
+                with (
+                    mock.patch.dict(os.environ, CUDA_LAUNCH_BLOCKING=value),
+                    mock.patch.object(ProbeRunner, "finished"),
+                ):
+                    observer.finished()
+            self.assertIs("No race" in self.records.read_text(), is_told)
 
     def test_memory_is_read_only_once_nccls_watchdog_has_freed_the_last_collectives(self):
         probe = memory.MemoryProbe(self.context("cuda"), ProbeConfig(1, steps_with_costs=1))

@@ -54,8 +54,9 @@ def on_the_stand_in(bench, folder, spec):
     """Returns rank 0's records. transformers' hub kernels refuse this device, which the reference must survive."""
     folder.mkdir(exist_ok=True)
     (folder / "spec.json").write_text(json.dumps(spec))
-    ranks, kernels = (1, "YES") if spec["driver"] == "reference" else (2, "NO")
-    in_the_stack(bench, "tests.in_stack.train_on_a_stand_in_device", folder, ranks, USE_HUB_KERNELS=kernels)
+    as_on_gpus = workloads.of(bench.plan.model_copy(update={"device": "cuda"})).variables()
+    ranks, variables = (1, {"USE_HUB_KERNELS": "YES"}) if spec["driver"] == "reference" else (2, as_on_gpus)
+    in_the_stack(bench, "tests.in_stack.train_on_a_stand_in_device", folder, ranks, **variables)
     return [json.loads(line) for line in (folder / "rank-0.jsonl").read_text().splitlines()]
 
 

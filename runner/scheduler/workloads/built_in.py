@@ -97,8 +97,16 @@ class BuiltInTraining(Workload):
         return True
 
     def variables(self) -> dict[str, str]:
-        """NVIDIA's images turn TF32 on, which would make the bands of fp32 hundreds of times wider."""
-        return {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0"} if self.plan.on_gpus else {}
+        if not self.plan.on_gpus:
+            return {}
+        return {
+            # NVIDIA's images turn it on, which would make the bands of fp32 far wider.
+            "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+            # Or transformers would fetch kernels that no lock pins, and fail on a node that has no network.
+            "USE_HUB_KERNELS": "NO",
+            # Left on after debugging, it would hide every race and spoil every time.
+            "CUDA_LAUNCH_BLOCKING": "0",
+        }
 
     def check_model(self, name: str, folder: Path) -> None:
         models.require_a_causal_lm(self.plan.models[name], folder)

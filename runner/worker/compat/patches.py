@@ -12,6 +12,9 @@ from typing import IO, Any
 NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
 ONE_GLOO_THREAD = "Outside timed runs each gloo group has one worker thread, since two can corrupt the heap."
 NO_TF32 = "TF32 is off, even in an image that turns it on, unless a library or site.env or a stack's env asks for it."
+NO_HUB_KERNELS = (
+    "transformers' hub kernels are off, since no lock pins them. To test them, set baseline.env.USE_HUB_KERNELS=YES."
+)
 
 
 def apply(device: str) -> list[str]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import torch
 
+from ...protocol.messages import NO_RACE_PROVOKED
 from ..context import Context
 from ..probes.base import ProbeConfig
 from ..stream_delays import StreamDelays
 from .probe_runner import ProbeRunner
-
-_NO_SECOND_STREAM = "It used no second stream that could be delayed, so no race between streams was provoked."
 
 
 class ProductionObserver(ProbeRunner):
@@ -49,7 +49,9 @@ class ProductionObserver(ProbeRunner):
         if self._delays:
             self._delays.stop()
         if not (self._delays and self._delays.side_streams):
-            self._context.recorder.write("facts", assumed=[_NO_SECOND_STREAM])
+            self._context.recorder.write("facts", assumed=[f"{NO_RACE_PROVOKED}, since it used no second stream."])
+        elif os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+            self._context.recorder.write("facts", assumed=[f"{NO_RACE_PROVOKED}, since CUDA_LAUNCH_BLOCKING is 1."])
         self._now()
         for step, loss, reported_norm, applied in self._unread_steps:
             self._record_step(step, loss, reported_norm, applied)

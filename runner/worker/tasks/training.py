@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     if context.placement.on_gpus:
         torch.backends.cudnn.allow_tf32 = False
         made.append(patches.NO_TF32)
+        if os.environ.get("USE_HUB_KERNELS") == "NO" and find_spec("kernels") and spec.driver != "reference":
+            made.append(patches.NO_HUB_KERNELS)
     context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
     try:
         import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)

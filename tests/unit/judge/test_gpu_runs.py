@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from runner.judge import known_issues
-from runner.judge.references import REPEATS
+from runner.judge.references import REPEATS, ReferenceKey
 from runner.protocol.measures import SKETCH_ELEMENTS
+from runner.protocol.messages import NO_RACE_PROVOKED
 from runner.report import scope
 from runner.triage import target
 from runner.triage.reproducer import checks
@@ -47,6 +48,51 @@ def test_a_production_twin_is_held_to_the_bands_of_its_probed_cell(candidate, ou
 def test_a_run_on_gpus_that_provokes_no_race_says_so(stage, gpus, is_said):
     run = Run(f"matrix.zero_stage={stage}", gpus=gpus)
     assert any("No race" in line for line in scope.not_covered(run.manifest, run.verdict())) == is_said
+
+
+def test_a_twin_that_could_delay_nothing_counts_for_no_race():
+    run = Run("matrix.zero_stage=3", gpus=2)
+    twin = as_production(healthy(11))
+    twin = replace(twin, facts=twin.facts | {"assumed": [f"{NO_RACE_PROVOKED}, since it used no second stream."]})
+    run.set("baseline", as_production(healthy(10)), task=run.plan.cells[1].id)
+    verdict = run.set("candidate", twin, task=run.plan.cells[1].id).verdict()
+    assert [cell.outcome for cell in verdict.cells] == ["pass", "pass"]
+    assert any("No race" in line for line in scope.not_covered(run.manifest, verdict))
+
+
+def skipping(run, stack, cell, steps):
+    """Gives the cell a run that skipped those fp16 steps, and is right in all else."""
+    key = ReferenceKey("reference", cell.reference_group, steps)
+    with_skips = lambda seed: scaled(healthy(seed), 0, "applied", steps=list(steps)) if steps else healthy(seed)  # noqa: E731
+    for repeat in range(1, REPEATS + 1):
+        run.set("baseline", with_skips(repeat), task=key.task(repeat))
+    for name in {"baseline", stack}:
+        run.set(name, with_skips(0), task=key.task())
+    run.set(stack, as_production(with_skips(11)) if cell.as_production else with_skips(11), task=cell.id)
+
+
+@pytest.mark.parametrize(
+    ("probed", "twin", "alone", "beside_a_baseline"),
+    [
+        ((1,), (1,), "pass", "pass"),
+        ((1, 2), (1,), "pass", "pass"),
+        ((), (3,), "incomplete", "incomplete"),
+        ((), (3, 6), "fail", "regression"),
+    ],
+)
+def test_a_race_that_fp16_takes_for_an_overflow_does_not_pass(probed, twin, alone, beside_a_baseline):
+    for stacks, outcome in ((["baseline"], alone), (["baseline", "candidate"], beside_a_baseline)):
+        run = Run("matrix.precision=fp16", gpus=2, stacks=stacks)
+        for cell, steps in zip(run.plan.cells, (probed, twin), strict=True):
+            skipping(run, "baseline", cell, probed)
+            skipping(run, stacks[-1], cell, steps)
+        assert [cell.outcome for cell in run.verdict().cells] == ["pass", outcome]
+
+
+def test_a_twin_without_a_probed_cell_may_skip_only_what_the_baseline_does():
+    run = Run("matrix.precision=fp16", "matrix.run_as=production", gpus=2)
+    skipping(run, "candidate", run.plan.cells[0], (3, 6))
+    assert "where the baseline skipped 0" in run.cell().lead.summary
 
 
 def test_a_loss_that_is_not_finite_in_a_timed_run_blocks():

@@ -71,6 +71,7 @@ def test_ranks_are_spread_evenly_and_each_is_a_host_of_its_own(monkeypatch, tmp_
     assert [rank["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["5", "7", "5", "7", "5", "7"]
     assert {rank["LOCAL_RANK"] for rank in ranks} == {"0"}
     assert len({rank["NCCL_HOSTID"] for rank in ranks}) == 6
+    assert {rank["NCCL_NET"] for rank in ranks} == {"Socket"}
 
 
 def test_ranks_that_each_have_a_gpu_are_left_as_they_are(monkeypatch, tmp_path):

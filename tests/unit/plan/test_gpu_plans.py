@@ -122,9 +122,12 @@ def test_the_throughput_sweep_times_a_large_model_on_gpus_and_a_tiny_one_on_the_
     assert on_the_cpu.cells[0].id == "tiny-llama-z1-n1-fp32"
 
 
-def test_an_images_tf32_is_turned_off_unless_the_user_turns_it_on(tmp_path):
-    name = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
-    for arguments, value in (((), "0"), ((f"baseline.env.{name}=1",), "1"), ((f"site.env.{name}='1'",), "1")):
+@pytest.mark.parametrize(
+    ("name", "off"),
+    [("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "0"), ("USE_HUB_KERNELS", "NO"), ("CUDA_LAUNCH_BLOCKING", "0")],
+)
+def test_what_would_spoil_a_run_on_gpus_is_off_unless_the_user_turns_it_on(tmp_path, name, off):
+    for arguments, value in (((), off), ((f"baseline.env.{name}=1",), "1"), ((f"site.env.{name}='1'",), "1")):
         asked = request.read(["matrix.zero_stage=2", *arguments], gpus=2)
         assert forecast.draft(asked, RunFolder(tmp_path), {}).variables("baseline")[name] == value
 
