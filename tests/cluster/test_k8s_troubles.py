@@ -238,7 +238,7 @@ def test_nodes_with_only_another_accelerator_are_not_taken_for_cpu_nodes(cli, no
     assert status == 2
     assert resource in err
     assert "device=cpu" in err
-    assert cli("plan", "+sweep=hpz", "launcher=k8s", "device=cpu")[0] == 0
+    assert cli("plan", "+sweep=hpz", "launcher=k8s", "device=cpu", "site.containers.base=127.0.0.1/base:1")[0] == 0
 
 
 def test_gpus_that_the_site_does_not_ask_for_are_not_passed_over(cli, nodes_have):
