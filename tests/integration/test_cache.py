@@ -21,8 +21,8 @@ def test_pruning_takes_what_is_old_or_unfinished_and_nothing_in_use_or_not_ours(
     assert "a build that is not finished" in listed
     assert "3 to 40" in listed
 
-    assert "Would remove 2 of 4" in verb("cache", "prune", "--dry-run")[1]
-    assert "Removed 2 of 4" in verb("cache", "prune")[1]
+    assert "Would remove 2 of 6" in verb("cache", "prune", "--dry-run")[1]
+    assert "Removed 2 of 6" in verb("cache", "prune")[1]  # with the run's environment and two locks
     assert "Left 1 in use" in verb("cache", "prune", "--older-than", "0")[1]
     eventually(lambda: go.unlink(missing_ok=True) or controller.poll() is not None)
     assert controller.wait() == 0
