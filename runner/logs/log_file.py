@@ -73,8 +73,13 @@ class LogFile:
         """A job may print gigabytes, and with no line break."""
         with self.path.open("rb") as raw:
             text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), errors="replace")
+            unreported = 0
             while line := text.readline(_STREAMED_ABOVE):
                 yield line
+                unreported += len(line)
+                if unreported >= _STREAMED_ABOVE and self.options.report_progress:
+                    self.options.report_progress()
+                    unreported = 0
 
 
 def _as_text(content: bytes) -> str:

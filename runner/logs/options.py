@@ -54,6 +54,7 @@ class Options:
     series: Mapping[str, str] = field(default_factory=dict)  # by a key of CHOICES, the name that it is logged under
     setting: str = "series"  # what the user types to set that
     read_numbers: NumberReader | None = None  # a faster reader for a large CSV file, which gives None for an untidy one
+    report_progress: Callable[[], None] | None = None  # called for each MiB of long output, which can take minutes
 
     def __post_init__(self) -> None:
         if self.pattern is not None:

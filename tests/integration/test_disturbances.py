@@ -107,11 +107,11 @@ def test_a_full_disk_is_named_and_blames_no_stack(light, tmp_path):
 
 @pytest.mark.slow
 def test_gigabytes_of_output_fill_no_memory(light, tmp_path):
-    """Its memory is limited, so reading the log whole would fail."""
+    """Its memory is limited, so reading the log whole would fail. Printing that much is slow, which is allowed."""
     flood = 'test -z "$NEW" || { yes $(printf %01000d 0 | tr 0 x) | tr -d "\\n" | head -c 2G; echo; }'
     limited = ["prlimit", f"--data={3 << 29}", *RUNNER]
     try:
-        finished = qualify(tmp_path / "run", *light(flood), program=limited)
+        finished = qualify(tmp_path / "run", *light(flood), "bands.step_time=10000", program=limited)
         assert finished.status == 0, finished.stderr
         with subprocess.Popen([*limited, "logs", finished.out, "command-*"], stdout=subprocess.PIPE) as logs:
             assert logs.stdout.read(2**23).endswith(b"xxx")

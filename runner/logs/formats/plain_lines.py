@@ -13,7 +13,7 @@ from ..names import COUNTERS, LABELS
 from ..table import Entry
 from .base import LogFormat
 
-_WORTH_READING = re.compile(r"step|iter|epoch|update|loss|norm|lr|rate|/s", re.I)
+_WORTH_READING = ("step", "iter", "epoch", "update", "loss", "norm", "lr", "rate", "/s")
 # It is drawn by the clock, so it skips some steps and repeats others.
 _PROGRESS_BAR = re.compile(r"\d+%\|.*\|\s*\d+/\d+")
 
@@ -33,7 +33,7 @@ class PlainLines(LogFormat):
         spelling = _first_spelling()
         measures_of = functools.cache(lambda names: {file.options.measure(name) for name in names})
         for number, line in file.lines():
-            if _WORTH_READING.search(line) and not _is_of_another_kind(line):
+            if _is_worth_reading(line) and not _is_of_another_kind(line):
                 values = {spelling(name): value for name, value in printed_values.of_line(line).items()}
                 read.append((number, values, measures_of(tuple(values))))
         has_steps = any({"step", "loss"} <= measures and "split" not in values for _, values, measures in read)
@@ -45,6 +45,12 @@ class PlainLines(LogFormat):
             elif kept := _without_a_summary(file, values):
                 counters = [name for name in last_counted if file.options.measure(name) in COUNTERS]
                 yield number, {name: last_counted[name] for name in counters} | kept
+
+
+def _is_worth_reading(line: str) -> bool:
+    """A regular expression that ignores case would take minutes on a gigabyte."""
+    lowered = line.lower()
+    return any(word in lowered for word in _WORTH_READING)
 
 
 def _is_of_another_kind(line: str) -> bool:

@@ -108,7 +108,8 @@ def _train(context: Context, spec: CommandSpec, values: dict[str, str]) -> None:
 def _metrics(context: Context, spec: CommandSpec, values: dict[str, str]) -> Metrics:
     output = Path(values["output_dir"])
     named = str(output / templates.fill(spec.metrics, values)) if spec.metrics else None
-    return Metrics(named, logs.Options(spec.pattern, spec.series, "command.series"), output, context.scratch)
+    options = logs.Options(spec.pattern, spec.series, "command.series", report_progress=context.recorder.alive)
+    return Metrics(named, options, output, context.scratch)
 
 
 def _process_log(context: Context, rank: int) -> Path:

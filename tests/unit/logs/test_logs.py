@@ -6,7 +6,7 @@ import random
 import pytest
 from tensorboardX import SummaryWriter
 
-from runner.logs import LogError, discovery
+from runner.logs import LogError, Options, discovery
 from tests.support.logs import as_console, as_lines, as_state, as_table, curves, read, rows, written
 
 
@@ -128,3 +128,12 @@ def test_a_later_line_for_the_same_step_does_not_undo_a_nan(tmp_path):
     losses = read(tmp_path / "a.log", pattern=r"step (?P<step>\d+) loss (?P<loss>\S+)")["loss"]
     assert math.isnan(losses[1])
     assert losses[2] == 2.325
+
+
+def test_reading_long_output_counts_as_progress(tmp_path):
+    path = tmp_path / "rank-0.log"
+    path.write_text("step 1 loss 2.5\n" + f"{'x' * 1023}\n" * 4096 + "step 2 loss 2.4\n")
+    reports = []
+    log = discovery.read(str(path), Options(report_progress=lambda: reports.append(1)))
+    assert log.curves["loss"].points() == {1: 2.5, 2: 2.4}
+    assert len(reports) >= 4
