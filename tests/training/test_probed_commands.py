@@ -192,7 +192,8 @@ def test_a_command_is_timed_in_pairs(job):
 
 @pytest.mark.slow
 def test_a_command_that_runs_as_production_does_is_held_to_its_probed_run(job):
-    line = "command=python train.py --deepspeed zero2.json --output_dir {{output_dir}} --max_steps 1000"
+    line = "command=test {{run_as}} = production || export INJECTED_FAULT=; "  # as a race would, it hides from probes
+    line += "python train.py --deepspeed zero2.json --output_dir {{output_dir}} --max_steps 1000"
     candidates = faults("", "momentum_lost_at_one_step")
     finished = job(line, "ds_config=zero2.json", "matrix.run_as=production", "steps=12", *candidates, *FEW_RUNS)
     healthy, faulty = finished.cells
@@ -200,3 +201,4 @@ def test_a_command_that_runs_as_production_does_is_held_to_its_probed_run(job):
     assert healthy["stacks"]["candidate"]["missing"] == []
     assert faulty["outcome"] == "regression"
     assert "update" in {finding["signal"] for finding in blocking(faulty)}
+    assert not any("The stacks differ" in finding["summary"] for finding in faulty["findings"])
