@@ -64,18 +64,17 @@ def _expectations(bands: dict[str, Band], subject: Subject, reference: Attempt) 
     """By name, what each judged trace should be, and how nearly."""
     attempt = subject.attempt
     has_other_batches = subject.cell.shuffles and not subject.of_reference
-    as_production = subject.cell.as_production and not subject.of_reference
     expectations = {}
     for name in dict.fromkeys([*bands, *reference.traces, *attempt.traces]):
         measure = measures.find(name, attempt, reference)
-        if measure is None or (as_production and name not in attempt.traces):
+        if measure is None or (subject.as_production and name not in attempt.traces):
             continue
         if measure.against and name in attempt.traces:
             expectations[name] = _from_the_same_attempt(attempt, name, measure, measure.against, bands)
         elif name in bands or name in reference.traces:
             depends_on_batches = not measure.exact and name != "weights"
             expected = reference.traces.get(name)
-            if expected and as_production and name == "update":  # which is read only once training is over
+            if expected and subject.as_production and name == "update":  # which is read only once training is over
                 expected = expected.select([expected.steps[-1]], expected.tensors)
             if not (has_other_batches and depends_on_batches):
                 expectations[name] = _Expectation(measure, expected, bands.get(name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,14 @@ from runner.judge.findings import Subject
 from runner.judge.logs import comparison, non_finite
 from runner.judge.probed import comparison as probe_comparison
 from runner.judge.probed import records
-from runner.judge.references import ReferenceKey, References, is_sound, same_inputs, skipped_steps
+from runner.judge.references import (
+    ReferenceKey,
+    References,
+    first_loss_not_finite,
+    is_sound,
+    same_inputs,
+    skipped_steps,
+)
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
 from runner.protocol.scenarios import SCENARIOS
@@ -169,14 +175,14 @@ def _essential(subject: Subject) -> list[set[str]]:
     cell = subject.cell
     scenario = SCENARIOS[cell.scenario.reference] if subject.of_reference else cell.scenario
     follows_the_reference = scenario.trains and (subject.of_reference or not cell.shuffles)
-    of_training = _OF_PRODUCTION if cell.as_production and not subject.of_reference else _OF_TRAINING
+    of_training = _OF_PRODUCTION if subject.as_production else _OF_TRAINING
     return [*(of_training if follows_the_reference else ()), *({name} for name in scenario.shows)]
 
 
 def _uncompared_nan(assessment: Assessment, subject: Subject) -> list[Finding]:
     """A loss that is not finite needs no reference, and there may be none."""
     attempt = subject.attempt
-    step = next((step for step, loss in attempt.series("loss").items() if not math.isfinite(loss)), None)
+    step = first_loss_not_finite(attempt)
     compared = assessment.deviations.get("loss")
     was_compared = compared is not None and step in compared.observed.steps
     if not step or was_compared or not assessment.gap:

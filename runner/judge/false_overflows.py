@@ -6,10 +6,10 @@ skips it too. So a cell that runs as production does may skip only what its prob
 
 from __future__ import annotations
 
-from runner.formatting import count
-from runner.judge import outcomes
+from runner.judge import findings, outcomes
 from runner.judge.findings import Subject
 from runner.judge.outcomes import Ruling
+from runner.judge.references import skipped_steps
 from runner.plan.cells import Cell, Plan
 from runner.store.attempt import Attempt, Evidence
 
@@ -28,16 +28,15 @@ def add(ruling: Ruling, plan: Plan, evidence: Evidence, cell: Cell, stack: str, 
     if not usual_runs or not runs:
         return ruling
 
-    usual = _skipped(usual_runs[0])
-    worst = max(runs, key=lambda run: len(_skipped(run)))
-    skipped = _skipped(worst)
+    usual = _skipped(cell, usual_runs[0])
+    worst = max(runs, key=lambda run: len(_skipped(cell, run)))
+    skipped = _skipped(cell, worst)
     first_difference = min(skipped ^ usual, default=None)
     if first_difference is None:
         return ruling
     if len(skipped) > len(usual) + _BY_ROUNDING:
-        summary = f"It skipped {count(len(skipped), 'fp16 update')} as overflows, where {against} skipped {len(usual)}."
-        finding = Subject(worst, cell, against).finding("applied", "applied", min(skipped - usual), summary)
-        sometimes = any(_skipped(run) == usual for run in runs)
+        finding = findings.of_extra_skips(Subject(worst, cell, against), skipped, usual, against)
+        sometimes = any(_skipped(cell, run) == usual for run in runs)
         return outcomes.with_findings(
             ruling, [finding], sometimes, outcome="fail" if stack == baseline else "regression"
         )
@@ -67,5 +66,5 @@ def _finished(evidence: Evidence, stack: str, cell: Cell) -> list[Attempt]:
     return [attempt for attempt in evidence.of(stack, cell.id) if attempt.status == "ok"]
 
 
-def _skipped(attempt: Attempt) -> set[int]:
-    return {step for step, applied in attempt.measured.series("applied").items() if not applied}
+def _skipped(cell: Cell, attempt: Attempt) -> set[int]:
+    return set(skipped_steps(cell, attempt.measured))

@@ -27,6 +27,11 @@ class Subject:
     against: str  # what it is measured against, in words
     of_reference: bool = False  # the attempt is the candidate's reference, measured against the baseline's
 
+    @property
+    def as_production(self) -> bool:
+        """Whether the attempt ran with no probes between its steps. A twin's reference has them."""
+        return self.cell.as_production and not self.of_reference
+
     def finding(self, signal: str, measure: str, step: int, summary: str, **details: Any) -> Finding:
         """A finding about this attempt. `details` are further fields of `Finding`."""
         stack: Literal["baseline", "candidate"] = "baseline" if self.attempt.stack == "baseline" else "candidate"
@@ -87,9 +92,11 @@ def of_check(subject: Subject, name: str, check: Check) -> Finding:
     return subject.finding(measure.signal, name, check.step, summary, tensors=list(check.broken[:WORST_TENSORS]))
 
 
-def of_extra_skips(subject: Subject, skipped: Collection[int], usual: Collection[int]) -> Finding:
-    """The finding for more fp16 overflows than the baseline has."""
-    summary = f"It skipped {len(skipped)} fp16 updates as overflows, where the baseline skipped {len(usual)}."
+def of_extra_skips(
+    subject: Subject, skipped: Collection[int], usual: Collection[int], whose: str = "the baseline"
+) -> Finding:
+    """The finding for more fp16 overflows than the `usual` ones, which are those of `whose`."""
+    summary = f"It skipped {len(skipped)} fp16 updates as overflows, where {whose} skipped {len(usual)}."
     return subject.finding("applied", "applied", min(set(skipped) - set(usual)), summary)
 
 

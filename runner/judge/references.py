@@ -67,6 +67,11 @@ def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
     return tuple(step for step, applied in attempt.series("applied").items() if not applied)
 
 
+def first_loss_not_finite(attempt: Attempt) -> int | None:
+    """The first step whose loss is NaN or infinite."""
+    return next((step for step, loss in attempt.series("loss").items() if not np.isfinite(loss)), None)
+
+
 def is_sound(attempt: Attempt | None) -> bool:
     """Whether an attempt can serve as a reference: it finished, recorded enough, and is finite throughout."""
     if attempt is None or attempt.status != "ok":

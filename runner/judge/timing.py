@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from runner.formatting import count, size
 from runner.judge import cost_figures, findings, ratios, timed_runs
 from runner.judge.findings import Subject
+from runner.judge.references import first_loss_not_finite
 from runner.judge.verdict import Finding, Ratio
 from runner.plan.cells import Cell
 from runner.store.attempt import Attempt, Evidence
@@ -187,15 +187,11 @@ def _failure(cell: Cell, runs: list[Attempt]) -> Finding | None:
         summary = finding.summary.replace(" before the first step ended", "", 1)
         return finding.model_copy(update={"summary": f"{_IN_A_TIMED_RUN}: {summary}"})
     for run in runs:
-        if step := _first_step_not_finite(run):
+        if step := first_loss_not_finite(run.measured):
             summary = f"{_IN_A_TIMED_RUN}: Loss is not finite at step {step}."
             return Subject(run, cell, "the baseline").finding("loss", "loss", step, summary, shape="nan")
     return None
 
 
-def _first_step_not_finite(run: Attempt) -> int | None:
-    return next((step for step, loss in run.measured.series("loss").items() if not math.isfinite(loss)), None)
-
-
 def _trained(run: Attempt) -> bool:
-    return run.status == "ok" and _first_step_not_finite(run) is None
+    return run.status == "ok" and first_loss_not_finite(run.measured) is None

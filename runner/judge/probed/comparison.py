@@ -51,7 +51,7 @@ def add(
     compared = replace(records.up_to(probed, last_step), checks=_new_faults(probed, expected))
     against_reference.compare(assessment, replace(subject, attempt=compared), records.up_to(expected, last_step))
     assessment.missing = {name: lacks for name, lacks in assessment.missing.items() if name in _MUST_BE_COMPARED}
-    if subject.cell.as_production and not subject.of_reference:  # whose gradients are read only in its first step
+    if subject.as_production:  # whose gradients are read only in its first step
         assessment.missing.pop("measured_grad_norm", None)
 
     is_in_full = last_step >= min(records.last_step(probed), records.last_step(expected))

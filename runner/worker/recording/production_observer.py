@@ -52,7 +52,7 @@ class ProductionObserver(ProbeRunner):
             self._context.recorder.write("facts", assumed=[f"{NO_RACE_PROVOKED}, since it used no second stream."])
         elif os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
             self._context.recorder.write("facts", assumed=[f"{NO_RACE_PROVOKED}, since CUDA_LAUNCH_BLOCKING is 1."])
-        self._now()
+        self._now()  # waits for every stream, before the losses are read
         for step, loss, reported_norm, applied in self._unread_steps:
             self._record_step(step, loss, reported_norm, applied)
         super().finished()
