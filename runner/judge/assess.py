@@ -96,12 +96,13 @@ class Assessor:
 
         if attempt.status != "ok":
             assessment.gap = f"it {_NO_EVIDENCE[attempt.status]}: {attempt.summary}"
-        elif probe := _probe_out_of_memory(attempt, reference):
-            assessment.gap = f"the {probe} probe ran out of memory; use more ranks, or a smaller model or batch"
-        elif assessment.gap is None and assessment.log is None:
+            return assessment
+        if assessment.gap is None and assessment.log is None:
             assessment.gap = _why_too_little(assessment, subject)
-        if attempt.status == "ok" and reference and records.of(reference):
-            return self._with_its_probes(assessment, subject, reference)
+        if reference and records.of(reference):
+            assessment = self._with_its_probes(assessment, subject, reference)
+        if probe := _probe_out_of_memory(attempt, reference):
+            assessment.gap = f"the {probe} probe ran out of memory; use more ranks, or a smaller model or batch"
         return assessment
 
     def _with_its_probes(self, of_the_log: Assessment, subject: Subject, reference: Attempt) -> Assessment:

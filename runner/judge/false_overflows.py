@@ -15,6 +15,10 @@ from runner.store.attempt import Attempt, Evidence
 
 _AXES_THAT_A_TWIN_CHANGES = ("run_as", "scenario", "resume_from")
 _BY_ROUNDING = 1  # a gradient at the very limit of fp16 can overflow in one run and not in the next
+_NO_OTHER_RUN = (
+    "It skipped steps as fp16 overflows, and no probed run or baseline shows whether a race caused that. Run it with "
+    "matrix.run_as=probed,production matrix.resume_from=step."
+)
 
 
 def add(ruling: Ruling, plan: Plan, evidence: Evidence, cell: Cell, stack: str, baseline: str) -> Ruling:
@@ -23,14 +27,17 @@ def add(ruling: Ruling, plan: Plan, evidence: Evidence, cell: Cell, stack: str, 
         return ruling
     usual_runs = [run for other in _probed_cells(plan, cell) for run in _finished(evidence, stack, other)]
     against = "its probed cell" if usual_runs else "the baseline"
-    usual_runs = usual_runs or _finished(evidence, baseline, cell)
+    if not usual_runs and stack != baseline:
+        usual_runs = _finished(evidence, baseline, cell)
     runs = _finished(evidence, stack, cell)
-    if not usual_runs or not runs:
+    if not runs:
         return ruling
 
-    usual = _skipped(cell, usual_runs[0])
     worst = max(runs, key=lambda run: len(_skipped(cell, run)))
     skipped = _skipped(cell, worst)
+    if not usual_runs:
+        return outcomes.with_findings(ruling, [], gap=_NO_OTHER_RUN if skipped else "")
+    usual = _skipped(cell, usual_runs[0])
     first_difference = min(skipped ^ usual, default=None)
     if first_difference is None:
         return ruling

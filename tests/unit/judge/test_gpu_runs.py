@@ -14,6 +14,7 @@ from runner.triage import target
 from runner.triage.reproducer import checks
 from tests.support.fake_costs import clocked, noisy, series, timed
 from tests.support.fake_evidence import TENSORS, Run, healthy, scaled, without
+from tests.support.fake_probes import CommandRun, changed, probed
 
 
 def as_production(attempt):
@@ -72,7 +73,7 @@ def skipping(run, stack, cell, steps):
 
 
 @pytest.mark.parametrize(
-    ("probed", "twin", "alone", "beside_a_baseline"),
+    ("usual", "twin", "alone", "beside_a_baseline"),
     [
         ((1,), (1,), "pass", "pass"),
         ((1, 2), (1,), "pass", "pass"),
@@ -80,11 +81,11 @@ def skipping(run, stack, cell, steps):
         ((), (3, 6), "fail", "regression"),
     ],
 )
-def test_a_race_that_fp16_takes_for_an_overflow_does_not_pass(probed, twin, alone, beside_a_baseline):
+def test_a_race_that_fp16_takes_for_an_overflow_does_not_pass(usual, twin, alone, beside_a_baseline):
     for stacks, outcome in ((["baseline"], alone), (["baseline", "candidate"], beside_a_baseline)):
         run = Run("matrix.precision=fp16", gpus=2, stacks=stacks)
-        for cell, steps in zip(run.plan.cells, (probed, twin), strict=True):
-            skipping(run, "baseline", cell, probed)
+        for cell, steps in zip(run.plan.cells, (usual, twin), strict=True):
+            skipping(run, "baseline", cell, usual)
             skipping(run, stacks[-1], cell, steps)
         assert [cell.outcome for cell in run.verdict().cells] == ["pass", outcome]
 
@@ -93,6 +94,13 @@ def test_a_twin_without_a_probed_cell_may_skip_only_what_the_baseline_does():
     run = Run("matrix.precision=fp16", "matrix.run_as=production", gpus=2)
     skipping(run, "candidate", run.plan.cells[0], (3, 6))
     assert "where the baseline skipped 0" in run.cell().lead.summary
+
+
+@pytest.mark.parametrize(("steps", "outcome"), [((), "pass"), ((3, 6), "incomplete")])
+def test_a_twin_with_no_other_run_to_be_held_to_may_skip_nothing(steps, outcome):
+    run = Run("matrix.precision=fp16", "matrix.run_as=production", gpus=2, stacks=["baseline"])
+    skipping(run, "baseline", run.plan.cells[0], steps)
+    assert run.cell().outcome == outcome
 
 
 def test_a_loss_that_is_not_finite_in_a_timed_run_blocks():
@@ -110,6 +118,12 @@ def test_a_cell_never_passes_without_a_probe_that_ran_out_of_memory_on_both_stac
     lacking = healthy(10)
     checks_left = {name: check for name, check in lacking.checks.items() if name != "live_weights"}
     run = Run().on_both(replace(lacking, checks=checks_left, failed_probes={"live_weights": reason}))
+    assert run.cell().outcome == outcome
+
+
+@pytest.mark.parametrize(("reason", "outcome"), [("OutOfMemoryError: CUDA", "incomplete"), ("KeyError: 'a'", "pass")])
+def test_a_command_never_passes_without_such_a_probe_either(reason, outcome):
+    run = CommandRun(make=lambda seed: changed(probed(seed), replace, failed_probes={"live_weights": reason}))
     assert run.cell().outcome == outcome
 
 
