@@ -26,6 +26,7 @@ global_batch: null
 micro_batch: null
 seed: 0
 data: null
+trust_remote_code: false
 recipe:
   lr: null
   beta1: 0.9

@@ -22,7 +22,7 @@ from runner.store.folder import RunFolder
 
 def main(options: argparse.Namespace) -> int:
     """Plans the run that the command line asks for, and executes it."""
-    request = run_options.read(options)
+    request = run_options.read(options, may_fetch=True)
     return execute(request, run_options.folder(request.settings), options if options.detach else None)
 
 

@@ -12,22 +12,36 @@ from runner.config.settings import Settings
 from runner.errors import UsageError
 from runner.launch.interface import Launcher, Remote
 from runner.launch.registry import LAUNCHERS
+from runner.plan import models
 from runner.plan import request as requests
 from runner.plan.request import RunRequest
+from runner.protocol.model_tasks import TASKS
 from runner.scheduler import pending
-from runner.stacks import specs
+from runner.stacks import model_types, prepare, specs
 from runner.stacks.images.provider import Images
 from runner.stacks.specs import StackSpec
 from runner.store.folder import RunFolder
 
 
-def read(options: argparse.Namespace, needs_cells: bool = True) -> RunRequest:
-    """Composes and checks the request, and prints the plan's warnings."""
+def read(options: argparse.Namespace, needs_cells: bool = True, may_fetch: bool = False) -> RunRequest:
+    """Composes and checks the request, and prints the plan's warnings. For `tiny:all`, it builds the stacks."""
     folders = [folder.expanduser() for folder in options.config_dir]
-    request = requests.read(options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+    arguments = (options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
+    request = requests.read(*arguments, may_fetch=may_fetch)
+    if needs_cells and models.EVERY_TYPE in request.plan.models:
+        request = requests.read(*arguments, may_fetch=may_fetch, model_types=_model_types(request))
     for warning in request.plan.warnings:
         say(f"warning: {warning}")
     return request
+
+
+def _model_types(request: RunRequest) -> list[str]:
+    """Those that any stack has for any of the plan's tasks."""
+    tasks = {cell.task for cell in request.plan.cells}
+    auto_classes = [name for task, names in TASKS.items() if tasks & {task, "auto"} for name in names]
+    site_images = images(request)
+    prepared = prepare.from_pins(stacks(request), request.default_pins, True, say, site_images)
+    return sorted({name for ready in prepared for name in model_types.of(ready.environment, auto_classes, site_images)})
 
 
 def launcher(settings: Settings) -> Launcher:

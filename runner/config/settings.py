@@ -132,6 +132,7 @@ class Settings(Record):
     micro_batch: Count | None
     seed: Annotated[Whole, Field(ge=0, lt=2**63)]
     data: str | None
+    trust_remote_code: bool = False
     recipe: Recipe
 
     device: Device | None

@@ -29,7 +29,7 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
     if log and "loss" in log.curves and np.isfinite(losses).all():  # one log may be longer than the other
         losses = log.curves["loss"].difference.observed[[0, -1]].tolist()
     timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
-    shape = evidence.inputs.get(weights_folder(cell.model), {}).get("shape", {})
+    shape = evidence.inputs.get(weights_folder(cell.model, cell.task), {}).get("shape", {})
     costs = cost_figures.costs(cell, plan, attempt.measured, timed, shape)
     return StackResult(
         status=attempt.status,

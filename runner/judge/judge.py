@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from runner.config.record import Record
-from runner.judge import cell_notes, costs, false_overflows, groups, known_issues, outcomes, reruns
+from runner.judge import cell_notes, costs, false_overflows, groups, known_issues, outcomes, reruns, unprepared
 from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series
@@ -206,6 +206,8 @@ class _Judge:
         """Whether the cell's results are right, whatever it costs."""
         if cell.cannot_run:
             return Ruling("skipped", f"It cannot run here: {cell.cannot_run}.")
+        if reason := unprepared.why(self._manifest, self._evidence, cell):
+            return Ruling("skipped", reason)
         if candidate:
             return outcomes.rule(cell, baseline, candidate, self._assessor)
         ruling = outcomes.rule_alone(baseline)

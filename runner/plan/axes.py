@@ -10,8 +10,10 @@ from runner.dsconfig.reader import NO_CONFIG
 from runner.errors import UsageError, choose_from
 from runner.formatting import slug
 from runner.protocol.drivers import DRIVERS
+from runner.protocol.model_tasks import TASKS
 from runner.protocol.scenarios import SCENARIOS
 
+SHRUNK = "tiny:"  # before the name of a model that is to be shrunk
 Value = int | str
 Axes = Mapping[str, Value]  # one value for each axis, by the axis's name
 Point = dict[str, Value]  # the same, as a dict: a place in the matrix that is not yet a cell
@@ -63,6 +65,11 @@ class AxisSet(Mapping[str, Axis]):
         """Returns a set with further axes after these."""
         return AxisSet({**self._axes, **more})
 
+    def without(self, names: Iterable[str]) -> AxisSet:
+        """Returns a set that lacks these axes."""
+        left_out = set(names)
+        return AxisSet({name: axis for name, axis in self._axes.items() if name not in left_out})
+
     def changing_the_result(self) -> list[str]:
         """Lists the axes on which cells must agree to share a reference."""
         return [name for name, axis in self._axes.items() if axis.changes_result]
@@ -104,13 +111,15 @@ class AxisSet(Mapping[str, Axis]):
         for name in self._axes if names is None else names:
             axis = self._axes[name]
             if axis.always_tagged or point.get(name, axis.default) != axis.default:
-                tags.append(axis.tag.format(slug(str(point[name]).replace(".", axis.dot_in_tag))))
+                text = str(point[name]).replace(".", axis.dot_in_tag)
+                tags.append(axis.tag.format(model_slug(text) if name == "model" else slug(text)))
         return "-".join(tags)
 
 
 BUILT_IN = AxisSet(
     {
         "model": Axis("tiny-llama", always_tagged=True, changes_result=True),
+        "task": Axis("auto", ("auto", *TASKS), changes_result=True),
         "zero_stage": Axis(3, (0, 1, 2, 3), tag="z{}", always_tagged=True),
         "offload": Axis("none", ("none", "optimizer", "param", "all", "nvme"), tag="offload_{}"),
         "hpz": Axis(1, ("node",), takes_counts=True, tag="hpz{}"),
@@ -130,6 +139,7 @@ BUILT_IN = AxisSet(
         "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
         "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
         "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
+        "router_loss": Axis("default", ("default", "true", "false"), tag="router_loss_{}", changes_result=True),
         "overlap_comm": Axis("default", ("default", "true", "false"), tag="overlap_{}"),
         "run_as": Axis("probed", ("probed", "production")),
         "scaling": Axis("strong", ("strong", "weak")),
@@ -137,9 +147,17 @@ BUILT_IN = AxisSet(
     }
 )
 
+# These two are about the built-in loss. With a command, their names are free for axes of the user's own.
+OF_A_COMMAND = BUILT_IN.without(("task", "router_loss"))
+
 WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")  # values of `parallel`
 OFFLOADS_OPTIMIZER = ("optimizer", "all", "nvme")  # values of `offload`
 OFFLOADS_PARAMETERS = ("param", "all", "nvme")
+
+
+def model_slug(name: str) -> str:
+    """A model's name as it shows in ids and paths. A shrunk one has a dot, which no other name can have there."""
+    return f"tiny.{slug(name.removeprefix(SHRUNK))}" if name.startswith(SHRUNK) else slug(name)
 
 
 def ranks_per_node(point: Axes, default: int) -> int:

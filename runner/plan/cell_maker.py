@@ -58,6 +58,10 @@ class CellMaker:
         ds_config = self._ds_config(point, cell_sizes, clip_norm, user_config)
         _require_sections(point, ds_config or {})
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
+        reference_group = _reference_group(self.matrix.axis_set, point, autocast, global_batch)
+        keeps_micro_batches = self._may_mix_rows(point)
+        if keeps_micro_batches:
+            reference_group += f"-m{cell_sizes.micro_batch}"
         cell = Cell(
             id=self.matrix.axis_set.label(point),
             axes=point,
@@ -67,7 +71,8 @@ class CellMaker:
             max_grad_norm=keys.get_explicit(ds_config, "gradient_clipping", clip_norm),
             autocast=autocast,
             ds_config=ds_config,
-            reference_group=_reference_group(self.matrix.axis_set, point, autocast, global_batch),
+            reference_group=reference_group,
+            keeps_micro_batches=keeps_micro_batches,
             cannot_run=self._why_too_few_gpus(cell_sizes.ranks),
         )
         if self.template and ACCELERATE_CONFIG in self.template.job.uses:
@@ -128,6 +133,12 @@ class CellMaker:
             if name in self.matrix.axis_set.changing_the_result():
                 raise UsageError(f"control.{name} would change the result, so it follows each cell. Leave it out.")
         return overrides
+
+    def _may_mix_rows(self, point: Point) -> bool:
+        if self.template or not SCENARIOS[str(point["scenario"])].trains:
+            return False
+        takes_media = point["task"] in ("image_text", "speech_to_text")
+        return takes_media or point["router_loss"] == "true" or self.context.models[str(point["model"])].mixes_rows
 
     def _bucket_size(self, point: Point) -> int:
         """With `overlap_comm=true` it is the size that transformers gives for "auto", if that is smaller.
@@ -214,7 +225,7 @@ def _reference_point(axis_set: AxisSet, point: Point) -> Point:
         reference["optimizer"] = "adamw"
     if not scenario.trains:
         for name in axis_set.changing_the_result():
-            if name not in ("model", "precision"):
+            if name not in ("model", "task", "precision"):
                 reference[name] = axis_set.defaults[name]
     reference["scenario"] = scenario.reference
     return reference

@@ -33,6 +33,8 @@ class Cell(Record):
         unfollowed: A feature of the user's config that plain PyTorch lacks. The cell is then its own control.
         shown: The axes that affect it, or None if all do. Only some axes reach a user's command.
         accelerate_config: Its version of the user's accelerate config, where their command is given that.
+        keeps_micro_batches: Whether its loss may depend on which rows share a micro-batch. Its reference then has
+            the very same ones.
     """
 
     id: str
@@ -49,6 +51,7 @@ class Cell(Record):
     unfollowed: str | None = None
     shown: list[str] | None = None
     accelerate_config: dict[str, Any] | None = None
+    keeps_micro_batches: bool = False
 
     @field_validator("axes")
     @classmethod
@@ -75,6 +78,16 @@ class Cell(Record):
     def model(self) -> str:
         """The name of its model, which is a key of `Plan.models`."""
         return str(self.axes["model"])
+
+    @property
+    def task(self) -> str:
+        """What the runner prepares its model for. With a command, an axis of that name is the user's own."""
+        return "auto" if self.axes["scenario"] == "command" else str(self.axes["task"])
+
+    @property
+    def layout(self) -> str:
+        """How its documents are laid out in rows."""
+        return str(self.axes["rows"]) if self.scenario.trains else "even"
 
     @property
     def scenario(self) -> Scenario:
@@ -175,6 +188,8 @@ class Plan(Record):
         skipped: The combinations that cannot work.
         controls: By reference group, the cell that replaces a reference that does not fit in one process.
         models: The models of the cells, by name.
+        optional_models: Those that the user did not name one by one. A run can qualify without testing them.
+        trust_remote_code: Whether a model's own Python files may run.
         coverage: A sentence on what the cells cover, if they are not the whole product of the axes.
         device: What the cells train on.
         procs_per_node: The ranks on each node, for cells that do not set that axis.
@@ -200,6 +215,8 @@ class Plan(Record):
     skipped: list[Skip]
     controls: dict[str, Cell]
     models: dict[str, Model]
+    optional_models: list[str] = Field(default_factory=list)
+    trust_remote_code: bool = False
     coverage: str | None
     device: Device
     procs_per_node: int
@@ -282,6 +299,10 @@ class Plan(Record):
             elif all(cell_id in cannot_run for cell_id in requested.cells):
                 reasons[requested.name] = f"It cannot run here: {cannot_run[requested.cells[0]]}."
         return reasons
+
+    def models_and_tasks(self) -> list[tuple[str, str]]:
+        """Lists each pair that a runnable cell has. Each has weights of its own."""
+        return list(dict.fromkeys((cell.model, cell.task) for cell in self.runnable()))
 
     def runnable(self) -> list[Cell]:
         """Lists the cells that this hardware can run."""

@@ -72,7 +72,7 @@ class CommandTemplate:
             name: Axis(values[0], tag=f"{name}_{{}}", always_tagged=True, changes_result=True, dot_in_tag="p")
             for name, values in self.custom_axes.items()
         }
-        return axes.BUILT_IN.with_axes(custom)
+        return axes.OF_A_COMMAND.with_axes(custom)
 
     @property
     def effective_axes(self) -> list[str]:
@@ -100,7 +100,7 @@ class CommandTemplate:
             hint += ", or give accelerate a config that has distributed_type: DEEPSPEED"
         if name == "run_as":
             hint = "Leave out command.probes=false"
-        if name in self.custom_axes and (similar := nearest(name, list(axes.BUILT_IN))):
+        if name in self.custom_axes and (similar := nearest(name, list(axes.OF_A_COMMAND))):
             hint += f", or rename it to {similar}"
         raise UsageError(f"The axis {name} never reaches the job, so it would test nothing. {hint}.")
 
@@ -159,9 +159,9 @@ def read(
     command = command_launchers.with_its_launcher(command)
     as_typed = command
     command = command_launchers.with_the_cells_configs(command, configs)
-    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.BUILT_IN}
+    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.OF_A_COMMAND}
     texts = _template_texts(command)
-    placeholders = [*axes.BUILT_IN, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK, templates.ACCELERATE_CONFIG]
+    placeholders = [*axes.OF_A_COMMAND, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK, templates.ACCELERATE_CONFIG]
     if command.config:
         placeholders.append("config")
     _check_axis_names(custom_axes, placeholders)

@@ -33,6 +33,7 @@ def plan(
     template: CommandTemplate | None,
     candidate_configs: Mapping[str, UserConfig],
     packages_to_test: Collection[str] | None,
+    optional_models: Collection[str] = (),
 ) -> Plan:
     """Expands the matrix, sets the invalid points aside, and builds the cells and their controls.
 
@@ -45,6 +46,7 @@ def plan(
         template: The user's own command, if there is one.
         candidate_configs: By stack, the config of each candidate that has its own.
         packages_to_test: The packages to add cells for. None if a sweep was named, which gets no added cells.
+        optional_models: Those that the run can qualify without.
 
     Raises:
         UsageError: The settings contradict each other or the hardware, or `cells=` matches nothing.
@@ -76,12 +78,15 @@ def plan(
         candidate_cells[stack] = {cell.id: maker.with_candidate_config(config, cell) for cell in cells_to_run}
 
     finder = requested.RequestedFinder(settings, matrix, expansion, context, template, cells)
+    planned_models = dict.fromkeys(cell.model for cell in cells)
     all_configs = [*matrix.configs.values(), *candidate_configs.values()]
     return Plan(
         cells=cells,
         skipped=skipped,
         controls=controls,
-        models={name: model for name, model in models.items() if any(cell.model == name for cell in cells)},
+        models={name: model for name, model in models.items() if name in planned_models},
+        optional_models=[name for name in planned_models if name in optional_models],
+        trust_remote_code=settings.trust_remote_code,
         coverage=None if settings.cells else expansion.coverage,
         device=device,
         procs_per_node=procs_per_node,
@@ -98,7 +103,9 @@ def plan(
         command=template.job if template else None,
         changed=candidate_cells,
         warnings=_config_warnings(all_configs, expansion.points, context, matrix.named_axes),
-        requested=finder.find_all(candidate_configs, candidate_cells),
+        requested=requested.without_those_of(
+            optional_models, finder.find_all(candidate_configs, candidate_cells), cells
+        ),
         overridden=_overridden_values(matrix.configs, cells),
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.composer import ConfigComposer
+from runner.config.composer import SHIPPED_CONFIG_DIR, ConfigComposer
 from runner.config.record import digest, validate
 from runner.config.secrets import mask_override
 from runner.config.settings import Settings
@@ -21,6 +21,7 @@ from runner.plan.cells import Plan
 from runner.plan.command import CommandTemplate
 from runner.plan.dataset import data_file
 from runner.plan.matrix import Matrix
+from runner.plan.models import Model
 from runner.plan.sides import Side
 from runner.protocol import templates
 
@@ -55,6 +56,9 @@ def read(
     config_dirs: Sequence[Path] = (),
     gpus: int | Callable[[Settings], int] = 0,
     needs_cells: bool = True,
+    *,
+    may_fetch: bool = False,
+    model_types: Sequence[str] | None = None,
 ) -> RunRequest:
     """Composes the settings for a command line, and plans its cells.
 
@@ -63,6 +67,8 @@ def read(
         config_dirs: The user's folders of config files.
         gpus: The number of GPUs in one machine, or a function that counts them once the launcher and site are known.
         needs_cells: False for a verb that does not need the user to name any cells.
+        may_fetch: Whether a pretrained model's config may be fetched from the hub, which makes the plan final.
+        model_types: What `tiny:all` stands for. Until they are known, the plan has a model of that name.
 
     Raises:
         UsageError: An argument, or a file that one names, is invalid. The message says what to do.
@@ -81,6 +87,8 @@ def read(
         composer.on_gpus = True
         settings = _compose_settings(parsed, composer)
     steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
+    typed_models = parsed.matrix.get("model", [])
+    settings, every_type = _with_every_type(settings, parsed, model_types)
     named_matrix = {} if settings.only else settings.matrix | parsed.matrix
 
     all_sides = sides.parse(_side_keys(sides.BASELINE, settings, composer), _side_keys("candidate", settings, composer))
@@ -100,7 +108,16 @@ def read(
     elif needs_cells and not named_axes:
         raise _no_cells_error(settings, composer)
 
-    models_by_name = {str(name): models.find(str(name), composer) for name in matrix.values("model")}
+    names = [str(name) for name in matrix.values("model")]
+    if models.EVERY_TYPE in names and model_types is not None:
+        raise UsageError(f"{models.EVERY_TYPE} stands for many models. Name it only under matrix.model.")
+    models_by_name = {
+        name: every_type.get(name) or models.find(name, composer, settings.trust_remote_code, may_fetch)
+        for name in names
+    }
+    optional_models = set(every_type)
+    if settings.sweep and composer.path("sweep", settings.sweep).is_relative_to(SHIPPED_CONFIG_DIR):
+        optional_models |= {name for name, model in models_by_name.items() if model.shrink}
     documents = data_file.read(Path(settings.data).expanduser()) if settings.data else []
     plan = planner.plan(
         settings,
@@ -111,10 +128,8 @@ def read(
         template=template,
         candidate_configs=candidate_configs,
         packages_to_test=None if sweep_was_named else packages.may_change(all_sides),
+        optional_models=set() if settings.cells else optional_models.difference(typed_models),
     )
-    if not template:
-        for model in plan.models.values():
-            models.require_a_causal_lm(model, model.folder)
     return RunRequest(
         settings=settings.model_copy(update={"matrix": settings.matrix | parsed.matrix}),
         plan=plan,
@@ -141,6 +156,25 @@ def _compose_settings(parsed: overrides.Overrides, composer: ConfigComposer) -> 
         if parsed.series:
             fields["command"]["series"] = (from_files.get("series") or {}) | parsed.series
     return validate(Settings, fields | parsed.text | {"sweep": parsed.groups.get("sweep")})
+
+
+def _with_every_type(
+    settings: Settings, parsed: overrides.Overrides, model_types: Sequence[str] | None
+) -> tuple[Settings, dict[str, Model]]:
+    """Replaces `tiny:all` in the settings and in `parsed`. Also returns the models that took its place, by name."""
+    named = parsed.matrix.get("model") or settings.matrix.get("model")
+    named = named if isinstance(named, list) else [named]
+    if models.EVERY_TYPE not in named:
+        return settings, {}
+    if model_types is None:  # `cells=` may name any of them
+        return settings.model_copy(update={"cells": []}), {}
+    others = [name for name in named if name != models.EVERY_TYPE]
+    every_type = {f"{axes.SHRUNK}{name}": models.of_type(name) for name in model_types}
+    every_type = {name: model for name, model in every_type.items() if name not in others}
+    if "model" in parsed.matrix:
+        parsed.matrix["model"] = [*others, *every_type]
+        return settings, every_type
+    return settings.model_copy(update={"matrix": settings.matrix | {"model": [*others, *every_type]}}), every_type
 
 
 def _needs_default_sweep(settings: Settings, parsed: overrides.Overrides) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,17 @@ def points_by_id(points: list[Point], matrix: Matrix, template: CommandTemplate 
     if template:
         return template.expand(points)
     return {matrix.axis_set.label(point): point for point in points}
+
+
+def without_those_of(models: Collection[str], requests: list[Requested], cells: list[Cell]) -> list[Requested]:
+    """Drops each request that only the cells of one of these models would test."""
+    model_of = {cell.id: cell.model for cell in cells}
+
+    def is_of_one(request: Requested) -> bool:
+        its_models = {model_of.get(cell_id) for cell_id in request.cells}
+        return len(its_models) == 1 and its_models.pop() in models
+
+    return [request for request in requests if not is_of_one(request)]
 
 
 class _NamedValue(NamedTuple):

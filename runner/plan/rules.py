@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.formatting import listing
+from runner.plan import model_config
 from runner.plan.axes import OFFLOADS_PARAMETERS, WITHOUT_DEEPSPEED, Axes, ranks_per_node
 from runner.plan.cell_config import user_axes
 from runner.plan.models import Model
@@ -137,6 +138,17 @@ def _quantize(axes: Axes, context: RuleContext) -> str | None:
 def _flash_attention(axes: Axes, context: RuleContext) -> str | None:
     if axes["attention"] == "flash" and axes["precision"] == "fp32":
         return "attention=flash has no fp32 kernel. It needs precision=bf16 or fp16."
+    return None
+
+
+@_rule
+def _router_loss(axes: Axes, context: RuleContext) -> str | None:
+    if axes["router_loss"] == "default" or axes["scenario"] == "command":
+        return None
+    if model_config.lacks_experts(context.models[str(axes["model"])].known_config()):
+        return f"router_loss={axes['router_loss']} needs a mixture of experts, and {axes['model']} has no experts."
+    if not SCENARIOS[str(axes["scenario"])].trains:
+        return f"router_loss={axes['router_loss']} does nothing in scenario={axes['scenario']}, which has no loss."
     return None
 
 

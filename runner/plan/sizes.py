@@ -13,6 +13,7 @@ from runner.plan.cells import Cell
 from runner.plan.models import Model
 
 GIB = 2**30
+_SHRUNK_PARAMETERS = 1e6  # most have fewer
 _SIZE_IN_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z0-9])", re.IGNORECASE)
 
 
@@ -21,6 +22,8 @@ def parameter_count(model: Model, fetched: str | None = None) -> float | None:
 
     It takes the number in the model's file, or else works it out from its config, or else from a name like Qwen2-7B.
     """
+    if model.shrink:
+        return _SHRUNK_PARAMETERS
     if model.parameters:
         return model.parameters
     folder = fetched or model.folder
@@ -36,6 +39,8 @@ def parameter_count(model: Model, fetched: str | None = None) -> float | None:
 
 def hidden_size(model: Model) -> int | None:
     """Reads the model's hidden size from its config. Returns None if that is not available yet."""
+    if model.shrink:
+        return None
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return int(model.known_config()["hidden_size"])
     return None

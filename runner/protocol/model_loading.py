@@ -6,10 +6,22 @@ import re
 
 # The keys of a model's config whose float values add randomness. They are set to 0, since ranks that split a batch
 # in different ways would draw different random numbers.
-DROPOUT_KEYS = re.compile(r"dropout|pdrop|layerdrop|jitter")
+DROPOUT_KEYS = re.compile(r"dropout|pdrop|layer_?drop|jitter|drop_(path|rate)|^mask_(time|feature)_prob$")
+
+# Each ends the name of a column whose rows are not stacked to make a batch, but concatenated: along their first axis,
+# or along their last.
+JOINED = "+"
+SIDE_BY_SIDE = "|"
 
 # The first release of transformers whose `from_pretrained` and `from_config` take `dtype` in place of `torch_dtype`.
 DTYPE_ARGUMENT_SINCE = (4, 56)
+
+
+def attention(asked: str, has_sdpa: bool) -> str | None:
+    """Returns `attn_implementation` for a value of `matrix.attention`. With None, transformers chooses for each part."""
+    if asked == "sdpa" and not has_sdpa:
+        return None
+    return "flash_attention_2" if asked == "flash" else asked
 
 
 def dtype_argument_name(transformers_version: str) -> str:

@@ -9,12 +9,11 @@ from typing import Any
 # so they do not count towards the step time.
 PHASED_STEPS = 3
 COMMAND_PHASES = (2, 4)  # in which a user's job trains, and resumes. Phase 1 prepares, and phase 3 reads the results
-_CAUSAL_LM = "causal_lm"  # a module of worker/objectives/
 
 
 @dataclass(frozen=True)
 class WeightsSpec:
-    """Asks for a checkpoint in `folder`: the one in `source`, or else one trained from a seed."""
+    """Asks for a checkpoint in `folder`: one trained from `config` and a seed, or else the one in `source`."""
 
     folder: str
     config: dict[str, Any]
@@ -22,7 +21,11 @@ class WeightsSpec:
     steps: int
     source: str | None = None
     for_a_command: bool = False  # which may train it for any task
-    objective: str = _CAUSAL_LM
+    task: str = "auto"
+    trust_remote_code: bool = False  # the Python files in `source` may run
+    shrink: bool = False  # `config` is that of a large model. Only then do the next two count
+    ranks: int = 1  # each size keeps the divisors that it shares with this number
+    seq_len: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,6 @@ class BatchesSpec:
     eval_rows: int
     layout: str = "even"
     documents: str | None = None  # a JSON file of the user's [prompt, text] pairs, in place of the built-in text
-    objective: str = _CAUSAL_LM
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class TrainingSpec:
     max_grad_norm: float
     warmup_steps: int
     ds_config: dict[str, Any] | None = None
-    objective: str = _CAUSAL_LM
+    router_loss: str = "default"
     parallel: str = "zero"
     adapter: str = "none"
     optimizer: str = "adamw"
@@ -74,6 +76,7 @@ class TrainingSpec:
     unbuilt_op: str = ""  # why an op that this needs could not be compiled
     probes: bool = True
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
+    keeps_micro_batches: bool = False  # the loss may depend on which rows share one, so a shuffle keeps them together
     wider: bool = False  # the reference's repeat in higher precision
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
     timed_steps: int = 0  # above 0, it is a timed run: no probes, and no deterministic mode

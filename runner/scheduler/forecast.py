@@ -33,9 +33,10 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
         for stack in manifest.stacks
         if not known.stack_facts(stack.name)
     }
+    models = manifest.plan.models
     weights = {
-        weights_folder(name): {"parameters": sizes.parameter_count(model, manifest.sources.get(name)) or 0}
-        for name, model in manifest.plan.models.items()
+        weights_folder(name, task): {"parameters": sizes.parameter_count(models[name], manifest.sources.get(name)) or 0}
+        for name, task in manifest.plan.models_and_tasks()
     }
     return replace(known, attempts=known.attempts | stack_checks, inputs=weights | known.inputs)
 

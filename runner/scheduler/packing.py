@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ _Group = list[TaskRequest]  # the tasks of one job
 _Estimate = Callable[[TaskRequest], float]  # in seconds
 
 _WORTH_A_JOB = 15  # one-process tasks, against the imports that a job pays for
+_MODELS_IN_A_JOB = 24  # to prepare, on this machine
 _FILLED_TO = 0.5  # of the time limit, since the times are estimates
 
 
@@ -60,10 +62,14 @@ def _for_this_machine(requests: list[TaskRequest]) -> list[_Group]:
     largest_on_one_node = max((_shape(request) for request in requests if request.nodes == 1), default=None)
     jobs_for_singles = itertools.cycle(range(parallel_jobs) if parallel_jobs > 1 else [largest_on_one_node])
 
+    models = [request.model_folder for request in requests if request.kind == "weights"]
+    setup_jobs = math.ceil(len(models) / _MODELS_IN_A_JOB)
+    job_of_model = {folder: index % setup_jobs for index, folder in enumerate(models)}
+
     groups: dict[object, _Group] = defaultdict(list)
     for request in requests:
         if not request.trains:
-            groups[request.stack].append(request)
+            groups[request.stack, job_of_model.get(request.model_folder, 0)].append(request)
         elif _shape(request) == (1, 1):
             groups[next(jobs_for_singles)].append(request)
         else:
@@ -75,8 +81,7 @@ def _for_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float
     """Only tasks of one shape share a job, so that none holds a device that it leaves idle."""
     by_shape: dict[object, dict[str, _Group]] = defaultdict(lambda: defaultdict(list))
     for request in requests:
-        is_an_input = request.kind in ("weights", "batches")  # batches need their weights, so these all stay together
-        by_shape[_shape(request)]["" if is_an_input else request.task].append(request)
+        by_shape[_shape(request)][request.model_folder or request.task].append(request)  # batches need their weights
     groups: list[_Group] = []
     for by_task in by_shape.values():
         seconds_left = 0.0

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from packaging.version import Version
+
 from runner.errors import UsageError
-from runner.judge import ratios, timed_runs
+from runner.judge import ratios, timed_runs, unprepared
 from runner.judge.references import ReferenceKey, References, skipped_steps
 from runner.judge.reruns import ABORT_AT_EXIT
 from runner.judge.verdict import BLOCKING, Verdict
@@ -17,7 +19,7 @@ from runner.scheduler.task_requests import TaskRequest
 from runner.scheduler.workloads import built_in
 from runner.store.attempt import STACK_CHECK, Attempt, Evidence
 from runner.store.folder import weights_folder
-from runner.store.manifest import Manifest
+from runner.store.manifest import Manifest, Stack
 
 # The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
 _REFERENCE_BYTES_A_PARAMETER = 60
@@ -27,7 +29,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
     """The stack checks, compiled ops and inputs, which all else needs.
 
     What failed for an `earlier` command is tried again, since the user may have mended the machine meanwhile. Raises
-    `UsageError` if a stack is unusable, or if no stack can prepare a model.
+    `UsageError` if a stack is unusable, or if no cell has a model and batches.
     """
     evidence = _without_earlier_failures(evidence, earlier)
     requests = []
@@ -43,8 +45,10 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
             build = evidence.first_ended(stack.name, request.task)
             if not build or (build.status == "ok" and request.spec["folder"] not in evidence.inputs):
                 requests.append(request)
-    for model in dict.fromkeys(cell.model for cell in manifest.plan.runnable()):
-        requests += _missing_inputs(manifest, evidence, model)
+    for model, task in manifest.plan.models_and_tasks():
+        requests += _missing_inputs(manifest, evidence, model, task)
+    if manifest.plan.runnable() and not _prepared_cells(manifest, evidence):
+        raise UsageError(str(unprepared.why(manifest, evidence, manifest.plan.runnable()[0])))
     return requests
 
 
@@ -62,7 +66,8 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
     workload = workloads.of(plan)
     references = References(evidence, stacks, plan)
     notes: dict[ReferenceKey, str] = {}
-    for cell in plan.runnable():
+    cells = _prepared_cells(manifest, evidence)
+    for cell in cells:
         notes |= _references_of(manifest, evidence, cell)
 
     requests = []
@@ -71,7 +76,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
         if stack := references.repeats_on(key):
             repeats = range(1, references.repeats + 1)
             requests += [workload.reference(stack, key, repeat, note) for repeat in repeats]
-    requests += [workload.cell(stack, cell, evidence) for cell in plan.runnable() for stack in stacks]
+    requests += [workload.cell(stack, cell, evidence) for cell in cells for stack in stacks]
     distinct = {(request.stack, request.task): request for request in requests}  # a command's control is a cell too
     return [request for request in distinct.values() if not _is_done(request, evidence)]
 
@@ -130,7 +135,7 @@ def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) ->
         return []
     count = ratios.next_test(0, budget) if len(manifest.stacks) > 1 else timed_runs.ALONE
     requests = []
-    for cell in manifest.plan.runnable():
+    for cell in _prepared_cells(manifest, evidence):
         for number in range(1, count + 1):
             if cell.has_costs and not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
                 requests += [workloads.of(manifest.plan).timed(stack.name, cell, number) for stack in manifest.stacks]
@@ -163,18 +168,38 @@ def _was_rerun_spawned(attempts: list[Attempt]) -> bool:
     return any(attempt.cold for attempt in kept[1:])
 
 
-def _missing_inputs(manifest: Manifest, evidence: Evidence, model: str) -> list[TaskRequest]:
-    """They are made on the baseline, or on the first candidate that can where the baseline cannot."""
-    complete = evidence.inputs.keys() - evidence.damaged_inputs
-    failures = []
-    for stack in manifest.stacks:
-        needed = workloads.of(manifest.plan).inputs(stack.name, model, manifest.sources.get(model))
-        missing = [request for request in needed if request.spec["folder"] not in complete]
-        attempt = evidence.first_ended(stack.name, missing[0].task) if missing else None
-        if attempt is None or attempt.status == "ok":
-            return missing
-        failures.append(attempt)
-    raise UsageError(f"The model {model} cannot be prepared: {failures[0].summary} Its log is in {failures[0].folder}.")
+def _prepared_cells(manifest: Manifest, evidence: Evidence) -> list[Cell]:
+    """Those that have their inputs, or may yet get them."""
+    return [cell for cell in manifest.plan.runnable() if not unprepared.why(manifest, evidence, cell)]
+
+
+def _missing_inputs(manifest: Manifest, evidence: Evidence, model: str, task: str) -> list[TaskRequest]:
+    """They are made on the first stack that can make them."""
+    workload = workloads.of(manifest.plan)
+    for stack in _in_order_of_preparing(manifest, model):
+        needed = workload.inputs(stack.name, model, task, manifest.sources.get(model))
+        missing = [request for request in needed if not _is_whole(request.spec["folder"], evidence)]
+        untried = [request for request in missing if not _has_failed(request, evidence)]
+        lacks_the_weights = any(request.kind == "weights" and request not in untried for request in missing)
+        if not missing or (untried and not lacks_the_weights):
+            return untried
+    return []
+
+
+def _in_order_of_preparing(manifest: Manifest, model: str) -> list[Stack]:
+    """A shrunk model is saved by transformers, whose later releases read what earlier ones wrote, and not the reverse."""
+    if not manifest.plan.models[model].shrink:
+        return manifest.stacks
+    return sorted(manifest.stacks, key=lambda stack: Version(stack.versions.get("transformers", "0")))
+
+
+def _is_whole(folder: str, evidence: Evidence) -> bool:
+    return folder in evidence.inputs and folder not in evidence.damaged_inputs
+
+
+def _has_failed(request: TaskRequest, evidence: Evidence) -> bool:
+    attempt = evidence.first_ended(request.stack, request.task)
+    return attempt is not None and attempt.status != "ok"
 
 
 def _references_of(manifest: Manifest, evidence: Evidence, cell: Cell) -> dict[ReferenceKey, str]:
@@ -204,7 +229,10 @@ def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | 
         return "as chosen when the run began"
     of_stacks = [evidence.stack_facts(stack.name) for stack in manifest.stacks]
     memory = min((facts["memory_bytes"] for facts in of_stacks if facts), default=None)
-    needed = evidence.inputs.get(weights_folder(cell.model), {}).get("parameters", 0) * _REFERENCE_BYTES_A_PARAMETER
+    needed = (
+        evidence.inputs.get(weights_folder(cell.model, cell.task), {}).get("parameters", 0)
+        * _REFERENCE_BYTES_A_PARAMETER
+    )
     if memory is None or needed <= memory:
         return None
     return f"which would need about {needed / GIB:,.0f} GiB in one process, where there are {memory / GIB:,.0f}"

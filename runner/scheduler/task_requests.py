@@ -36,6 +36,12 @@ class TaskRequest:
         """Whether it is a cell, a reference or a timed run, as opposed to setup."""
         return self.kind in ("training", "command")
 
+    @property
+    def model_folder(self) -> str:
+        """For a task that makes weights or batches, the folder of the weights. Empty for any other."""
+        key = {"weights": "folder", "batches": "weights"}.get(self.kind)
+        return str(self.spec[key]) if key else ""
+
     def parameters(self, evidence: Evidence) -> int:
         """The size of its model, or 0 where it has none or that is not known yet."""
         return int(evidence.inputs.get(self.spec.get("weights", ""), {}).get("parameters", 0))

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from runner import locks
 from runner.errors import UsageError
-from runner.formatting import slug
+from runner.plan.axes import model_slug
+from runner.plan.cells import Cell
 from runner.protocol.files import PARTIAL, has_entry, write_atomically
 from runner.protocol.input_facts import FACTS_FILE
 from runner.protocol.version import FORMAT
@@ -68,9 +69,23 @@ class AttemptId(NamedTuple):
         return self.stack, self.task
 
 
-def weights_folder(model: str) -> str:
+def weights_folder(model: str, task: str = "auto") -> str:
     """Where a model's checkpoint is, within the run folder."""
-    return f"inputs/weights.{slug(model)}"
+    return f"inputs/weights.{_input_name(model, task)}"
+
+
+def batches_folder(cell: Cell) -> str:
+    """Where a cell's token rows are, within the run folder."""
+    return f"inputs/batches.{_input_name(cell.model, cell.task)}.{cell.layout}"
+
+
+def input_task(folder: str) -> str:
+    """The name of the task that fills a folder of weights or batches."""
+    return folder.removeprefix("inputs/")
+
+
+def _input_name(model: str, task: str) -> str:
+    return model_slug(model) if task == "auto" else f"{model_slug(model)}.{task}"
 
 
 class RunFolder:

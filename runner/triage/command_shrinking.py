@@ -47,7 +47,7 @@ class CommandSetup(CellSetup):
 
     def needed_axes(self) -> dict[str, Value]:
         """Leaves out the user's own axes, whose values have no order from simple to complex."""
-        names = [name for name in self.effective_axes if name in axes.BUILT_IN and name != "scenario"]
+        names = [name for name in self.effective_axes if name in axes.OF_A_COMMAND and name != "scenario"]
         return CellSetup({name: self.axes[name] for name in names}, None).needed_axes()
 
     def needed_keys(self) -> dict[Keys, Any]:

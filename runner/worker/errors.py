@@ -1,5 +1,8 @@
 """The errors that the worker raises on purpose, as opposed to those of the libraries under test."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class UnsupportedError(Exception):
     """This stack cannot do what the cell asks on this hardware."""
@@ -16,3 +19,19 @@ class CommandError(Exception):
         super().__init__(message)
         self.output = output  # the end of what it printed
         self.from_outside = from_outside  # it was killed, which says nothing about the stack
+
+
+def one_line(error: BaseException) -> str:
+    """A library's error, short enough to quote within a sentence."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
+
+
+@contextlib.contextmanager
+def unusable_if_it_fails(problem: str, cure: str = "") -> Iterator[None]:
+    """Turns an error in the block into an `UnusableError` that quotes it. A model fails with any kind of error."""
+    try:
+        yield
+    except UnusableError:
+        raise
+    except Exception as error:
+        raise UnusableError(f"{problem} ({one_line(error)}). {cure}".rstrip()) from error

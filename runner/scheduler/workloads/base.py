@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 
 from runner.judge.references import ReferenceKey
 from runner.plan.cells import Cell, Plan
 from runner.protocol.task_specs import WeightsSpec
 from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
-from runner.store.folder import RunFolder, weights_folder
+from runner.store.folder import RunFolder, input_task, weights_folder
 
 
 class Workload(ABC):
@@ -21,7 +22,7 @@ class Workload(ABC):
         self.plan = plan
 
     @abstractmethod
-    def inputs(self, stack: str, model: str, source: str | None) -> list[TaskRequest]:
+    def inputs(self, stack: str, model: str, task: str, source: str | None) -> list[TaskRequest]:
         """The tasks that make what a model's cells read, in order. `source` is a pretrained model's folder."""
 
     @abstractmethod
@@ -49,10 +50,6 @@ class Workload(ABC):
         return {}
 
     @abstractmethod
-    def check_model(self, name: str, folder: Path) -> None:
-        """Raises `UsageError` for a pretrained model that it cannot train."""
-
-    @abstractmethod
     def stage_files(self, run: RunFolder) -> None:
         """Copies into the run folder the user's files that its tasks read."""
 
@@ -64,8 +61,24 @@ class Workload(ABC):
     def source_digests(self) -> dict[str, str]:
         """By path, a digest of each file that its tasks read where it lies. A run is not resumed after an edit."""
 
-    def _weights(self, stack: str, model: str, source: str | None, for_a_command: bool) -> TaskRequest:
-        settings = self.plan.models[model]
-        folder = weights_folder(model)
-        spec = WeightsSpec(folder, settings.config, self.plan.seed, settings.pretrain_steps, source, for_a_command)
-        return TaskRequest(stack, folder.removeprefix("inputs/"), "weights", asdict(spec))
+    def _weights(self, stack: str, model: str, task: str, source: str | None) -> TaskRequest:
+        plan = self.plan
+        settings = plan.models[model]
+        spec = WeightsSpec(
+            folder=weights_folder(model, task),
+            config=settings.config,
+            seed=plan.seed,
+            steps=settings.pretrain_steps,
+            source=source,
+            for_a_command=plan.command is not None,
+            task=task,
+            trust_remote_code=plan.trust_remote_code,
+        )
+        if settings.shrink:
+            spec = replace(spec, shrink=True, ranks=self._ranks_to_divide_among, seq_len=plan.seq_len)
+        return TaskRequest(stack, input_task(spec.folder), "weights", asdict(spec))
+
+    @functools.cached_property
+    def _ranks_to_divide_among(self) -> int:
+        """It is the same for 1, 2 and 4 ranks, so that one cell of such a run gets the same model when it is run alone."""
+        return math.lcm(4, *(cell.ranks for cell in self.plan.cells))

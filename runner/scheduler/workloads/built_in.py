@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any
 
-from runner.formatting import slug
 from runner.judge import timed_runs
 from runner.judge.references import WIDER_REPEAT, ReferenceKey
-from runner.plan import axes, models
+from runner.plan import axes
 from runner.plan.cell_config import builtin
 from runner.plan.cells import Cell, Plan
 from runner.protocol.task_specs import BatchesSpec, TrainingSpec
@@ -17,13 +15,22 @@ from runner.scheduler import task_requests
 from runner.scheduler.task_requests import TaskRequest
 from runner.scheduler.workloads.base import Workload
 from runner.store.attempt import Attempt, Evidence
-from runner.store.folder import RunFolder, weights_folder
+from runner.store.folder import RunFolder, batches_folder, input_task, weights_folder
 
 DOCUMENTS = "inputs/documents.json"
 UNBUILT = "an op that it needs is not built"
 _AXES_OF_THE_WORKER = [
     field.name for field in fields(TrainingSpec) if field.name in axes.BUILT_IN.keys() - {"ds_config"}
 ]
+_FIELDS_OF_THE_WORKER = {
+    "global_batch",
+    "micro_batch",
+    "keeps_micro_batches",
+    "max_grad_norm",
+    "autocast",
+    "ds_config",
+    "follows",
+}
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
 _SGD_LR_FACTOR = {"active": 30, "inactive": 5}
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
@@ -32,16 +39,17 @@ _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a
 class BuiltInTraining(Workload):
     """Cells run a driver of the worker's, and are compared with plain PyTorch or with a control cell."""
 
-    def inputs(self, stack: str, model: str, source: str | None) -> list[TaskRequest]:
+    def inputs(self, stack: str, model: str, task: str, source: str | None) -> list[TaskRequest]:
         """The weights come first, since the batches can need their tokenizer."""
         plan = self.plan
-        cells = [cell for cell in (*plan.runnable(), *plan.controls.values()) if cell.model == model]
+        every_cell = (*plan.runnable(), *plan.controls.values())
+        cells = [cell for cell in every_cell if cell.model == model and cell.task == task]
         rows = max(cell.global_batch for cell in cells)
-        requests = [self._weights(stack, model, source, for_a_command=False)]
-        for folder, layout in {_batches_folder(cell): _layout(cell) for cell in cells}.items():
+        requests = [self._weights(stack, model, task, source)]
+        for folder, layout in {batches_folder(cell): cell.layout for cell in cells}.items():
             spec = BatchesSpec(
                 folder=folder,
-                weights=weights_folder(model),
+                weights=weights_folder(model, task),
                 seed=plan.seed,
                 seq_len=plan.seq_len,
                 train_rows=plan.steps * rows,
@@ -49,7 +57,7 @@ class BuiltInTraining(Workload):
                 layout=layout,
                 documents=DOCUMENTS if plan.data else None,
             )
-            requests.append(TaskRequest(stack, folder.removeprefix("inputs/"), "batches", asdict(spec)))
+            requests.append(TaskRequest(stack, input_task(folder), "batches", asdict(spec)))
         return requests
 
     def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
@@ -108,9 +116,6 @@ class BuiltInTraining(Workload):
             "CUDA_LAUNCH_BLOCKING": "0",
         }
 
-    def check_model(self, name: str, folder: Path) -> None:
-        models.require_a_causal_lm(self.plan.models[name], folder)
-
     def stage_files(self, run: RunFolder) -> None:
         """It reads none. The text of `data=` is written with the run's settings."""
 
@@ -153,6 +158,8 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         3: _largest_divisor(control.global_batch, smallest - 1),
         WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
     }
+    if control.keeps_micro_batches:
+        micro_batch_of_repeat = {}
     # On a GPU one repeat takes the fused kernel that the cells take, since it rounds in ways of its own.
     is_fused = plan.seq_len > _LONGEST_EAGER or (plan.on_gpus and repeat == 1)
     return _training(
@@ -176,10 +183,10 @@ def _training(plan: Plan, cell: Cell, **changes: Any) -> dict[str, Any]:
     values = {
         **plan.recipe.model_dump(),
         **{name: cell.axes[name] for name in _AXES_OF_THE_WORKER},
-        **cell.model_dump(include={"global_batch", "micro_batch", "max_grad_norm", "autocast", "ds_config", "follows"}),
+        **cell.model_dump(include=_FIELDS_OF_THE_WORKER),
         "lr": plan.recipe.lr or factor * plan.models[cell.model].lr,
-        "weights": weights_folder(cell.model),
-        "batches": _batches_folder(cell),
+        "weights": weights_folder(cell.model, cell.task),
+        "batches": batches_folder(cell),
         "steps": plan.steps,
         "seed": plan.seed,
     }
@@ -188,15 +195,6 @@ def _training(plan: Plan, cell: Cell, **changes: Any) -> dict[str, Any]:
 
 def _largest_divisor(number: int, limit: int) -> int:
     return max(size for size in range(1, max(1, limit) + 1) if number % size == 0)
-
-
-def _batches_folder(cell: Cell) -> str:
-    """Where a cell's token rows are, within the run folder."""
-    return f"inputs/batches.{slug(cell.model)}.{_layout(cell)}"
-
-
-def _layout(cell: Cell) -> str:
-    return str(cell.axes["rows"]) if cell.scenario.trains else "even"
 
 
 def _why_unbuilt(build: Attempt) -> str:

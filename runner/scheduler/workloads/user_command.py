@@ -29,8 +29,8 @@ class UserCommand(Workload):
         super().__init__(plan)
         self._command = planned
 
-    def inputs(self, stack: str, model: str, source: str | None) -> list[TaskRequest]:
-        return [self._weights(stack, model, source, for_a_command=True)] if "model" in self._command.uses else []
+    def inputs(self, stack: str, model: str, task: str, source: str | None) -> list[TaskRequest]:
+        return [self._weights(stack, model, task, source)] if "model" in self._command.uses else []
 
     def cell(self, stack: str, cell: Cell, evidence: Evidence) -> TaskRequest:
         cell = self.plan.cell_on_stack(stack, cell)
@@ -58,9 +58,6 @@ class UserCommand(Workload):
 
     def gains_from_forking(self) -> bool:
         return False
-
-    def check_model(self, name: str, folder: Path) -> None:
-        """The command may train it for any task."""
 
     def stage_files(self, run: RunFolder) -> None:
         for name, source in command.files_to_copy(self._command).items():

@@ -8,7 +8,9 @@ from typing import Any
 import transformers
 
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..errors import UnsupportedError
+from . import transformers_api
 
 
 def require(module: str, attribute: str, purpose: str) -> Any:
@@ -18,6 +20,18 @@ def require(module: str, attribute: str, purpose: str) -> Any:
     except (ImportError, AttributeError, RuntimeError) as error:  # transformers' lazy imports raise the last
         cause = " ".join(str(error).split())[:200]
         raise UnsupportedError(f"{purpose} needs {module}.{attribute} ({cause})") from error
+
+
+def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
+    """Raises `UnsupportedError` if transformers lacks the model with these facts, or that cannot do what is asked."""
+    if not transformers_api.class_names(facts["auto_class"], facts["model_type"]):
+        raise UnsupportedError(f"this transformers has no {facts['auto_class']} for the type {facts['model_type']}")
+    if spec.parallel in ("tp", "autotp") and not (facts["shape"] and facts["task"] == "causal_lm"):
+        raise UnsupportedError(
+            f"parallel={spec.parallel} is run only on a dense decoder, unlike {facts['architecture']}"
+        )
+    if spec.scenario == "generate" and not objectives.of(spec.weights).generates:
+        raise UnsupportedError(f"scenario=generate continues a prompt of text, which {facts['architecture']} does not")
 
 
 def require_of_transformers(spec: TrainingSpec, packed: bool) -> None:

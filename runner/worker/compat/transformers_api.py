@@ -16,6 +16,29 @@ def dtype_argument(dtype: Any) -> dict[str, Any]:
     return {model_loading.dtype_argument_name(transformers.__version__): dtype}
 
 
+def class_names(auto_class: str, model_type: str) -> tuple[str, ...]:
+    """The names of the classes that this `AutoModelFor...` class has for a type of model. It imports none of them."""
+    if not hasattr(transformers, auto_class):
+        return ()
+    mapping = getattr(transformers, auto_class)._model_mapping
+    registered = [model for config, model in mapping._extra_content.items() if config.model_type == model_type]
+    names = registered[0].__name__ if registered else mapping._model_mapping.get(model_type, ())
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def model_types() -> list[str]:
+    """Those that this transformers has, or that a model's own code has added."""
+    return list(transformers.CONFIG_MAPPING.keys())
+
+
+def is_an_encoder(config: Any) -> bool:
+    """Whether a model of this type attends both ways, unless its config says that it is a decoder."""
+    has_masked_lm = bool(class_names("AutoModelForMaskedLM", config.model_type))
+    return (has_masked_lm or config.model_type == "bert-generation") and not getattr(
+        config, "is_encoder_decoder", False
+    )
+
+
 def plain_experts(config: Any) -> dict[str, Any]:
     """The argument that runs a mixture's experts in a plain loop. Version 5's batched kernel has no fp64."""
     return {"experts_implementation": "eager"} if hasattr(config, "_experts_implementation") else {}

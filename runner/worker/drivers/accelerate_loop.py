@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration, DeepSpeedPlugin, PartialState
-from accelerate.utils import DummyOptim, DummyScheduler
+from accelerate.utils import DistributedDataParallelKwargs, DummyOptim, DummyScheduler
 
 from ...protocol.task_specs import TrainingSpec
 from ..context import Context
@@ -30,11 +30,13 @@ class AccelerateLoop(Driver):
             plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=config["zero_optimization"]["stage"] == 3)
         if not context.placement.on_gpus:
             PartialState(cpu=True)  # `Accelerator(cpu=True)` would drop DeepSpeed, and with neither it is one process
+        has_unused = recipe.facts(spec).get("has_unused", False)
         self._accelerator = Accelerator(
             deepspeed_plugin=plugin,
             gradient_accumulation_steps=rows.accumulation,
             mixed_precision="no" if spec.precision == "fp32" else spec.precision,
             dataloader_config=DataLoaderConfiguration(use_seedable_sampler=True),
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=has_unused)],
         )
 
     def start(self) -> None:
@@ -55,7 +57,9 @@ class AccelerateLoop(Driver):
             self._schedule = recipe.build_schedule(optimizer, spec)
             accelerator.register_for_checkpointing(self._schedule)
         dataset = self.rows.training_set(epochs.steps_per_epoch(spec))
-        loader = torch.utils.data.DataLoader(dataset, batch_size=spec.micro_batch, shuffle=epochs.shuffles(spec))
+        loader = torch.utils.data.DataLoader(
+            dataset, batch_size=spec.micro_batch, shuffle=epochs.shuffles(spec), collate_fn=self.rows.collate
+        )
         self.wrapped, self._optimizer, self._loader, *_ = accelerator.prepare(
             self.model, optimizer, loader, *schedulers_to_prepare
         )

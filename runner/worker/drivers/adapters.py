@@ -47,7 +47,7 @@ def attach(model: Any, spec: TrainingSpec) -> Any:
             r=_RANK,
             lora_alpha=2 * _RANK,
             target_modules="all-linear",
-            task_type=objectives.find(spec.objective).peft_task_type,
+            task_type=objectives.of(spec.weights).peft_task_type,
         ),
         **({"autocast_adapter_dtype": False} if can_upcast else {}),
     )

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig
+import transformers
 
 from ...protocol import model_loading
+from ...protocol.input_facts import read_facts
 from ...protocol.task_specs import TrainingSpec
-from .. import objectives
 from ..compat import deepspeed_api, transformers_api
+from ..errors import UnsupportedError
+from ..inputs.row_format import configs_within
+from ..models import randomness
+from ..objectives import router_loss
 from . import adapters
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -19,7 +24,12 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 def auto_class(spec: TrainingSpec) -> Any:
     """The transformers class that builds and loads the model."""
-    return objectives.find(spec.objective).auto_class
+    return getattr(transformers, facts(spec)["auto_class"])
+
+
+def facts(spec: TrainingSpec) -> dict[str, Any]:
+    """What was found out about the model when its weights were prepared."""
+    return read_facts(Path(spec.weights))
 
 
 def weights_dtype(spec: TrainingSpec) -> Any:
@@ -27,33 +37,49 @@ def weights_dtype(spec: TrainingSpec) -> Any:
     return torch.float32 if spec.autocast else DTYPES[spec.precision]
 
 
+def media_dtype(spec: TrainingSpec) -> Any:
+    """The dtype of the images and sounds in a batch, which is the one that the model computes in."""
+    if spec.wider:
+        return torch.float64 if spec.precision == "fp32" else torch.float32
+    return weights_dtype(spec)
+
+
 def load_config(spec: TrainingSpec) -> Any:
-    """The model's config, with dropout off: two ways of splitting a batch would not draw the same masks."""
-    config = AutoConfig.from_pretrained(spec.weights)
-    for key, value in config.to_dict().items():
-        if model_loading.DROPOUT_KEYS.search(key) and isinstance(value, float) and value:
-            setattr(config, key, 0.0)
+    """The model's config, with dropout and the cache off, and its router loss as the cell asks."""
+    config = transformers.AutoConfig.from_pretrained(spec.weights, trust_remote_code=False)
+    randomness.turn_off_in_config(config)
     config.use_cache = False
+    for section in configs_within(config):
+        if hasattr(section, "use_cache"):
+            section.use_cache = False
+        if spec.router_loss != "default" and hasattr(section, "output_router_logits"):
+            section.output_router_logits = spec.router_loss == "true"
+    if spec.router_loss == "true" and not router_loss.is_asked_for(config):
+        raise UnsupportedError(f"the config of this {config.model_type} model gives no weight to a router loss")
     return config
 
 
 def load_base_model(spec: TrainingSpec, **options: Any) -> Any:
     """The model with no adapter. `options` go to `from_pretrained`."""
     config = load_config(spec)
-    return auto_class(spec).from_pretrained(
+    model = auto_class(spec).from_pretrained(
         spec.weights,
         config=config,
-        attn_implementation="flash_attention_2" if spec.attention == "flash" else spec.attention,
+        attn_implementation=model_loading.attention(spec.attention, facts(spec)["has_sdpa"]),
         **transformers_api.dtype_argument(weights_dtype(spec)),
         **(transformers_api.plain_experts(config) if spec.driver == "reference" else {}),
         **options,
     )
+    randomness.turn_off_in_model(model)
+    return model
 
 
 def load_model(spec: TrainingSpec, **options: Any) -> Any:
     """The model ready to train, with its adapter and activation checkpointing."""
     model = load_base_model(spec, **adapters.loading_options(spec, weights_dtype(spec)), **options)
     if spec.checkpointing != "none":
+        if not model.supports_gradient_checkpointing:
+            raise UnsupportedError(f"{type(model).__name__} has no activation checkpointing")
         model.gradient_checkpointing_enable({"use_reentrant": spec.checkpointing == "reentrant"})
     return adapters.attach(model, spec).train()
 

@@ -15,6 +15,7 @@ from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
+from ..objectives import router_loss
 from ..state.reader import StateReader
 from . import recipe
 from .driver import AfterStep, Driver
@@ -32,6 +33,7 @@ class ReferenceDriver(Driver):
         self._master_dtype = torch.float64 if in_fp64 else torch.float32
         self._weights_dtype = torch.float64 if in_fp64 else recipe.weights_dtype(spec)
         self._scale = _FP16_SCALE if spec.precision == "fp16" else 1.0
+        self._router_loss = 0.0  # its part of the loss of the step that was last taken
 
     def start(self) -> None:
         self.model = self.wrapped = self._widen(recipe.load_model(self.spec).to(self.context.device))
@@ -49,6 +51,8 @@ class ReferenceDriver(Driver):
         for step in range(1, self.spec.steps + 1):
             self.observer.step_begins()
             loss = self._accumulate(self.rows.training(step))
+            if step == 1 and self._router_loss:
+                self.context.recorder.write("facts", router_loss=self._router_loss)
             self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
             self.observer.before_update()
             applied = step not in self.spec.skipped_steps
@@ -63,13 +67,20 @@ class ReferenceDriver(Driver):
 
     def loss(self, model: Any, micro: MicroBatch) -> Any:
         """The objective's own loss, so that a fault in the model's loss code is not shared."""
+        router_losses = []
 
         def forward(**inputs: Any) -> Any:
             with self.autocast():
-                return model(**inputs)
+                outputs, term = router_loss.forward(model, inputs, self._master_dtype)
+            if term is not None:
+                router_losses.append(term)
+            return outputs
 
-        objective = objectives.find(self.spec.objective)
-        return objective.reference_loss(forward, micro.inputs, self._master_dtype) * micro.weight
+        loss = objectives.of(self.spec.weights).reference_loss(forward, micro.inputs, self._master_dtype)
+        for term in router_losses:
+            loss = loss + term
+            self._router_loss += term.item() * micro.weight / self.rows.accumulation
+        return loss * micro.weight
 
     def _widen(self, model: Any) -> Any:
         if self.spec.wider:
@@ -80,7 +91,7 @@ class ReferenceDriver(Driver):
     def _accumulate(self, micro_batches: list[MicroBatch]) -> float:
         while True:
             self.model.zero_grad()
-            total = 0.0
+            total = self._router_loss = 0.0
             for micro in micro_batches:
                 loss = self.loss(self.model, micro) / len(micro_batches)
                 (loss * self._scale).backward()

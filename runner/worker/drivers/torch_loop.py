@@ -104,7 +104,8 @@ class Ddp(TorchLoop):
 
     def distribute(self) -> None:
         self.model = recipe.load_model(self.spec).to(self.context.device)
-        self.wrapped = torch.nn.parallel.DistributedDataParallel(self.model)
+        has_unused = recipe.facts(self.spec).get("has_unused", False)
+        self.wrapped = torch.nn.parallel.DistributedDataParallel(self.model, find_unused_parameters=has_unused)
 
     def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if last else self.wrapped.no_sync()

@@ -49,7 +49,7 @@ class TransformersTrainer(Driver):
             disable_tqdm=True,
             label_names=["labels"],
             remove_unused_columns=False,
-            ddp_find_unused_parameters=False,
+            ddp_find_unused_parameters=recipe.facts(spec).get("has_unused", False),
             dataloader_pin_memory=context.placement.on_gpus,
         )
         if {"optimizer", "scheduler"} & {*(spec.ds_config or {})}:  # the user's values stand, whatever ours are
@@ -63,6 +63,7 @@ class TransformersTrainer(Driver):
             self,
             model=self.model,
             args=self._arguments,
+            data_collator=self.rows.collate,
             train_dataset=self.rows.training_set(epochs.steps_per_epoch(self.spec)),
             eval_dataset=self.rows.evaluation_set(),
         )

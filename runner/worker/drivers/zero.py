@@ -11,7 +11,9 @@ from ...protocol import auto_sizes
 from ...protocol.task_specs import TrainingSpec
 from ..compat import patches, support
 from ..context import Context
+from ..inputs.row_format import setting
 from ..recording.observer import TrainingObserver
+from ..shrink.widths import HIDDEN_KEYS
 from ..state.partition_reader import checked_reader
 from ..state.split_reader import SplitReader
 from . import recipe
@@ -29,7 +31,7 @@ def set_up(context: Context, spec: TrainingSpec) -> dict[str, Any]:
     config["train_micro_batch_size_per_gpu"] = spec.micro_batch
     zero = config["zero_optimization"]
     for key in [key for key, value in zero.items() if value == "auto"]:
-        zero[key] = auto_sizes.of(recipe.load_config(spec).hidden_size)[key]
+        zero[key] = auto_sizes.of(setting(recipe.load_config(spec), *HIDDEN_KEYS))[key]
     context.place_nvme(config)
     if spec.resume_from == "universal" and context.phase > 1:
         config["checkpoint"] = {"load_universal": True}

@@ -59,12 +59,18 @@ def packed(documents: Iterator[TokenSequence], rows: int, length: int) -> Column
     return {"input_ids": input_ids, "position_ids": position_ids, "labels": labels}
 
 
+def row_length(columns: Columns, row: int) -> int:
+    """The tokens of an even or a padded row, without its padding."""
+    return int(columns["attention_mask"][row].sum() if "attention_mask" in columns else len(columns["input_ids"][row]))
+
+
 def unpacked(columns: Columns) -> Columns:
-    """The documents of packed rows, each in a row of its own. Padding on the right is never attended to."""
+    """The documents of packed rows, each in a row of its own, padded on the right."""
     starts = (columns["position_ids"].flatten() == 0).nonzero().flatten().tolist()[1:]
+    columns = columns | {"attention_mask": torch.ones_like(columns["input_ids"])}
     return {
         name: torch.nn.utils.rnn.pad_sequence(list(columns[name].flatten().tensor_split(starts)), True, padding)
-        for name, padding in (("input_ids", 0), ("labels", IGNORED))
+        for name, padding in (("input_ids", 0), ("attention_mask", 0), ("labels", IGNORED))
     }
 
 

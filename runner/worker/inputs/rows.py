@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..context import Context
+from .row_format import as_batch
 
 ROWS_FILE = "rows.safetensors"
 
@@ -42,13 +43,15 @@ class MicroBatch:
 class Rows:
     """Gives this rank its share of each global batch. Every way of sharing gives a step the same rows."""
 
-    def __init__(self, context: Context, spec: TrainingSpec) -> None:
+    def __init__(self, context: Context, spec: TrainingSpec, dtype: Any) -> None:
+        """`dtype` is that of the images and sounds in a batch."""
         path = Path(spec.batches) / ROWS_FILE
         self.digest = file_digest([path])
         self._columns = load_file(path)
         self._device = context.device
         self._spec = spec
-        self._objective = objectives.find(spec.objective)
+        self._dtype = dtype
+        self._objective = objectives.of(spec.weights)
         one_replica = spec.parallel in ("tp", "autotp")  # every rank works on the same rows
         self._replica = 0 if one_replica else context.rank
         self.replicas = 1 if one_replica else context.world_size
@@ -59,7 +62,8 @@ class Rows:
     @property
     def tokens_per_step(self) -> int:
         """Over all ranks, with padding."""
-        return self._spec.global_batch * int(self._columns["train.input_ids"].shape[1])
+        text = self._columns.get("train.input_ids", self._columns["train.labels"])
+        return self._spec.global_batch * int(text.shape[1])
 
     @property
     def packed(self) -> bool:
@@ -91,24 +95,34 @@ class Rows:
         """All held-out rows, for a data loader."""
         return [self._take("eval", row) for row in range(self._spec.global_batch)]
 
+    def collate(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        """Makes a batch of rows from `training_set` or `evaluation_set`."""
+        return as_batch(torch.utils.data.default_collate(rows), self._dtype)
+
     def _rows_of_step(self, step: int) -> list[int]:
         size = self._spec.global_batch
-        stored = len(self._columns["train.input_ids"])
+        stored = len(self._columns["train.labels"])
         rows = [row % stored for row in range((step - 1) * size, step * size)]  # a timed run can outlast the rows
-        if self._spec.row_order:
-            random.Random(f"{self._spec.row_order} {rows[0]}").shuffle(rows)
-        return rows
+        if not self._spec.row_order:
+            return rows
+        order = random.Random(f"{self._spec.row_order} {rows[0]}")
+        kept_together = self._spec.micro_batch if self._spec.keeps_micro_batches else size
+        parts = [rows[start : start + kept_together] for start in range(0, size, kept_together)]
+        for items in (*parts, parts):
+            order.shuffle(items)
+        return [row for part in parts for row in part]
 
     def _micro_batches(self, split: str, rows: list[int]) -> list[MicroBatch]:
         parts = torch.tensor(rows).split(self._spec.micro_batch)
         label_counts = [self._objective.count_labels(self._columns[f"{split}.labels"][part]) for part in parts]
         return [
-            MicroBatch(
-                {name: column.to(self._device) for name, column in self._take(split, parts[index]).items()},
-                label_counts[index] * len(parts) / sum(label_counts),
-            )
+            MicroBatch(self._batch(split, parts[index]), label_counts[index] * len(parts) / sum(label_counts))
             for index in range(self._replica, len(parts), self.replicas)
         ]
+
+    def _batch(self, split: str, rows: Any) -> dict[str, Any]:
+        batch = as_batch(self._take(split, rows), self._dtype)
+        return {name: column.to(self._device) for name, column in batch.items()}
 
     def _take(self, split: str, rows: Any) -> dict[str, Any]:
         prefix = f"{split}."

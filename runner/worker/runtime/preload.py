@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ...protocol.input_facts import read_facts
 from ...protocol.messages import JobStep
 from .. import objectives
 from ..compat import patches
@@ -18,6 +19,11 @@ _IMPORTED_LATE = (
     "deepspeed.runtime.zero.muon.muon_optimizer",
     "deepspeed.runtime.superoffload.superoffload_stage3",
     "deepspeed.module_inject.auto_ep_layer",
+)
+_IMPORTED_BY_MODELS = (
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.llama.modeling_llama",  # for all that it shares with the others
+    "torch._dynamo",  # by the first optimizer
 )
 # By a field of the spec and its value, a module that only such tasks need.
 _NEEDED_FOR = {
@@ -38,7 +44,9 @@ def import_libraries(job_step: JobStep) -> None:
     if any(task.kind == "weights" for task in job_step.tasks):
         with contextlib.suppress(Exception):
             from ..tasks import weights  # noqa: F401
-        _try_to_import("transformers.modeling_utils")
+        _try_to_import(*_IMPORTED_BY_MODELS)
+        with contextlib.suppress(Exception):
+            _compile_renaming_patterns()
     specs = [task.spec for task in job_step.tasks if task.kind == "training"]
     if specs:
         _import_for_training(specs, job_step.device)
@@ -54,16 +62,23 @@ def _import_for_training(specs: list[dict[str, Any]], device: str) -> None:
     for (field, value), module in _NEEDED_FOR.items():
         if any(spec[field] == value for spec in specs):
             _try_to_import(module)
-    for weights, objective in {(spec["weights"], spec["objective"]) for spec in specs}:
+    for weights in {spec["weights"] for spec in specs}:
         with contextlib.suppress(Exception):
-            _import_model_code(Path(weights), objective)
+            _import_model_code(weights)
 
 
-def _import_model_code(weights: Path, objective: str) -> None:
-    config = import_module("transformers").AutoConfig.from_pretrained(weights)
-    objectives.find(objective).import_model_code(config)
-    # transformers 5 compiles a thousand patterns here.
-    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping(config.model_type)
+def _import_model_code(weights: str) -> None:
+    """Not a model's own code, which could replace a class that another task's model uses."""
+    facts = read_facts(Path(weights))
+    objectives.of(weights)
+    if not facts["auto_map"]:
+        getattr(import_module("transformers"), facts["architecture"])
+    _compile_renaming_patterns()
+
+
+def _compile_renaming_patterns() -> None:
+    """transformers 5 compiles a thousand of them when it first loads or saves a model of any type."""
+    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("llama")
 
 
 def _try_to_import(*names: str) -> None:

@@ -16,6 +16,7 @@ from ..compat import deepspeed_api, patches, transformers_api
 from ..context import Context
 from ..drivers import adapters, recipe
 from ..drivers.driver import Driver
+from ..inputs.row_format import as_batch
 from ..inputs.rows import Rows
 from ..state.fingerprint import checksum
 from ..state.reader import StateReader
@@ -71,7 +72,7 @@ def _read_back(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     if spec.adapter == "lora":
         with context.recorder.doing("merging the adapter"), torch.no_grad():
             merged = model.float().merge_and_unload().to(context.device).eval()
-            losses = [merged(**micro.inputs).loss.item() for micro in rows.evaluation()]
+            losses = [merged(**as_batch(micro.inputs, torch.float32)).loss.item() for micro in rows.evaluation()]
             context.recorder.write("values", step=spec.steps, mean={"merged_loss": sum(losses) / len(losses)})
     if _has_zero_shards(spec):
         with context.recorder.doing("converting the checkpoint with zero_to_fp32"):

@@ -10,7 +10,7 @@ from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..compat import deepspeed_api
 from ..context import Context
-from ..drivers import epochs
+from ..drivers import epochs, recipe
 from ..inputs.rows import Rows
 from .train import train_and_evaluate
 
@@ -37,9 +37,9 @@ def _train_and_save(context: Context, spec: TrainingSpec, rows: Rows) -> None:
 
 def _resume(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     with context.recorder.doing("resuming from a checkpoint"):
-        if spec.resume_from == "universal":  # on half the ranks, so each takes twice the rows
-            spec = replace(spec, micro_batch=2 * spec.micro_batch)
-            rows = Rows(context, spec)
+        if spec.resume_from == "universal":
+            spec = _on_half_the_ranks(spec)
+            rows = Rows(context, spec, recipe.media_dtype(spec))
         driver = drivers.create(context, spec, rows)
         if spec.resume_from == "universal":
             if context.rank == 0:
@@ -47,3 +47,12 @@ def _resume(context: Context, spec: TrainingSpec, rows: Rows) -> None:
             torch.distributed.barrier()
         driver.start()
         driver.train(lambda step: None, resume_at=epochs.break_step(spec))
+
+
+def _on_half_the_ranks(spec: TrainingSpec) -> TrainingSpec:
+    """Each takes twice the rows, in larger micro-batches unless that could change the loss."""
+    if not spec.keeps_micro_batches:
+        return replace(spec, micro_batch=2 * spec.micro_batch)
+    config = dict(spec.ds_config or {})
+    config["gradient_accumulation_steps"] *= 2
+    return replace(spec, ds_config=config)

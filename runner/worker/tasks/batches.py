@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import random
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import transformers
 from safetensors.torch import save_file
 
 from ...protocol.input_facts import read_facts, write_facts
 from ...protocol.task_specs import BatchesSpec
 from .. import objectives
 from ..context import Context
-from ..errors import UnusableError
+from ..errors import UnsupportedError, UnusableError
 from ..inputs import corpus
 from ..inputs.layouts import TokenSequence
 from ..inputs.rows import ROWS_FILE, file_digest
+from ..models import remote_code
 
 Encode = Callable[[str], Sequence[int]]
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
-    """Fills the spec's folder. Raises `UnusableError` if the user's documents are all too short."""
+    """Fills the spec's folder. Raises an error of ours if the model has no such rows, or the documents are too short."""
     spec = BatchesSpec(**fields)
-    objective = objectives.find(spec.objective)
-    encode = _tokenizer(Path(spec.weights))
+    facts = read_facts(Path(spec.weights))
+    objective = objectives.of(spec.weights)
+    if spec.layout not in objective.layouts:
+        raise UnsupportedError(f"the task {facts['task']} has no {spec.layout} rows for a {facts['architecture']}.")
+    if spec.layout == "packed" and not facts.get("can_pack", True):
+        raise UnsupportedError(f"{facts['architecture']} does not keep packed documents apart by their positions.")
+    encode: Encode = str.encode
+    if facts["has_tokenizer"]:
+        remote_code.register(spec.weights)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.weights, trust_remote_code=bool(facts["auto_map"]))
+        encode = functools.partial(tokenizer.encode, add_special_tokens=False)
+        if tokenizer.mask_token_id is not None:
+            objective = type(objective)(replace(objective.row_format, mask_token=tokenizer.mask_token_id))
     splits = {
         "train": objective.lay_out(spec.layout, _documents(spec, "train", encode), spec.train_rows, spec.seq_len),
         # Always even: drivers average an evaluation in different ways, which agree only then.
@@ -37,18 +52,9 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     tensors: dict[str, Any] = {}
     for split, columns in splits.items():
-        tensors |= {f"{split}.{name}": column for name, column in columns.items()}
+        tensors |= {f"{split}.{name}": column.contiguous() for name, column in columns.items()}
     save_file(tensors, path)
     write_facts(path.parent, digest=file_digest([path]))
-
-
-def _tokenizer(weights: Path) -> Encode:
-    if not read_facts(weights).get("has_tokenizer"):
-        return str.encode
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(weights)
-    return lambda text: tokenizer(text, add_special_tokens=False)["input_ids"]
 
 
 def _documents(spec: BatchesSpec, split: str, encode: Encode) -> Iterator[TokenSequence]:

@@ -7,19 +7,19 @@ import sys
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from ...protocol.input_facts import read_facts
 from ...protocol.messages import CONFIG_REFUSED
 from ...protocol.task_specs import TrainingSpec
 from .. import imports
-from ..compat import deepspeed_api, patches
+from ..compat import deepspeed_api, patches, support
 from ..context import Context
+from ..drivers import recipe
 from ..errors import UnsupportedError
 from ..inputs.rows import Rows
+from ..models import remote_code
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -36,8 +36,11 @@ def run(context: Context, fields: dict[str, Any]) -> None:
         raise UnsupportedError(spec.unbuilt_op)
     if spec.follows.get("default_clipping"):
         spec = replace(spec, max_grad_norm=deepspeed_api.default_clipping())
-    rows = Rows(context, spec)
-    inputs = f"{read_facts(Path(spec.weights))['digest']}-{rows.digest}"
+    remote_code.register(spec.weights)
+    facts = recipe.facts(spec)
+    support.require_the_model(facts, spec)
+    rows = Rows(context, spec, recipe.media_dtype(spec))
+    inputs = f"{facts['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
     under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
     made = patches.apply(context.device) if under_deepspeed else []

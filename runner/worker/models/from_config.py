@@ -1,0 +1,77 @@
+"""Prepares a model that has only a config: builds it, whole or shrunk, trains it briefly and saves it."""
+
+from __future__ import annotations
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...protocol.task_specs import WeightsSpec
+from ..context import Context
+from ..errors import UnusableError, unusable_if_it_fails
+from ..inputs import format_search
+from ..objectives import choice
+from ..objectives.base import Objective
+from ..shrink import default_configs, small_model
+from . import configs, description, pretraining, randomness, traits
+
+_LENGTH = 64  # of the rows that it is tried and pretrained on
+
+
+def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]:
+    """Fills the folder, and returns its facts. Raises `UnusableError` for a model that the cells cannot train."""
+    config = configs.from_keys(default_configs.completed(spec.config) if spec.shrink else spec.config)
+    task, objective_class = choice.choose(config, spec.task)
+    was_changed = objective_class.configure_and_tell(config)
+    torch.manual_seed(spec.seed)
+    if spec.shrink:
+        length = min(spec.seq_len, _LENGTH)
+        model = small_model.build(config, objective_class, spec.ranks, spec.seq_len)
+    else:
+        length = _LENGTH
+        model = _build_whole(config, objective_class)
+
+    objective = objective_class(format_search.find(model, objective_class, length))
+    traits.require_repeatable(model, objective, length)
+    with unusable_if_it_fails("it does not train in plain PyTorch"):
+        pretraining.train(model, objective, spec, length, context)
+    with unusable_if_it_fails("transformers cannot save it"):
+        _save(model, folder)
+    if not spec.shrink and not was_changed:
+        # What transformers saves is spelt for its own version, and older ones misread it. The plain keys suit all.
+        plain = {**spec.config, "architectures": [type(model).__name__]}
+        (folder / "config.json").write_text(json.dumps(plain, indent=1), encoding="utf-8")
+    _require_loadable(model, objective, folder)
+
+    facts = description.of_model(model) | description.of_training(model, config, task, objective)
+    facts["has_unused"] = traits.has_unused_parameters(model, objective, length)
+    if spec.shrink:
+        facts["can_pack"] = traits.keeps_packed_documents_apart(model, objective, length)
+    return facts
+
+
+def _build_whole(config: Any, objective_class: type[Objective]) -> Any:
+    config = copy.deepcopy(config)
+    randomness.turn_off_in_config(config)
+    with unusable_if_it_fails("transformers cannot build it", "Mend the model's file."):
+        model = objective_class.auto_class(config).from_config(config)
+    randomness.turn_off_in_model(model)
+    return model.float().train()
+
+
+def _save(model: Any, folder: Path) -> None:
+    """With no settings for generation, which could turn greedy decoding off."""
+    model.save_pretrained(folder)
+    (folder / "generation_config.json").unlink(missing_ok=True)
+
+
+def _require_loadable(model: Any, objective: Objective, folder: Path) -> None:
+    """A weight that is not loaded would be random, and so differ between a cell and its reference."""
+    with unusable_if_it_fails("transformers cannot load what it saved"):
+        loaded = objective.auto_class(model.config).from_pretrained(folder, attn_implementation="eager").state_dict()
+    for name, parameter in model.named_parameters():
+        if name not in loaded or not torch.equal(loaded[name], parameter):
+            raise UnusableError(f"transformers does not load {name} back as it saved it, even in plain PyTorch.")

@@ -1,0 +1,59 @@
+"""Builds a small model with random weights."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any
+
+import torch
+
+from ..errors import UnusableError, one_line, unusable_if_it_fails
+from ..inputs.row_format import configs_within
+from ..models import randomness
+from ..objectives.base import Objective
+from .shrinker import shrink
+
+_SPREAD = 0.02
+_NEARLY_ZERO = 1e-4
+_MOST_PARAMETERS = 200e6  # a shrunk model has far fewer, unless one of its sizes has a name that no rule knows
+
+
+def build(config: Any, objective: type[Objective], ranks: int, seq_len: int | None) -> Any:
+    """The small model of a config. `shrink` explains the arguments. Raises `UnusableError` if there can be none."""
+    from_config = functools.partial(objective.auto_class(config).from_config, attn_implementation="eager")
+    try:
+        small = shrink(config, from_config, ranks, seq_len)
+        randomness.turn_off_in_config(small)
+        for section in configs_within(small):
+            if hasattr(section, "use_cache"):
+                section.use_cache = False
+        with torch.device("meta"):
+            _require_small(from_config(copy.deepcopy(small)))
+        model = from_config(small).float()
+    except UnusableError:
+        raise
+    except Exception as error:
+        with unusable_if_it_fails("transformers cannot build it, even at its full size"), torch.device("meta"):
+            from_config(config)
+        raise UnusableError(
+            f"the runner's rules for shrinking give it sizes that do not fit together ({one_line(error)}). Write a "
+            "small config for it in a model file."
+        ) from error
+    randomness.turn_off_in_model(model)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            # A gate that starts closed would keep a whole sub-model from getting a gradient.
+            if parameter.is_floating_point() and parameter.numel() and parameter.abs().max() < _NEARLY_ZERO:
+                parameter.normal_(std=_SPREAD)
+    return model.train()
+
+
+def _require_small(model: Any) -> None:
+    sizes = {name: parameter.numel() for name, parameter in model.named_parameters()}
+    if sum(sizes.values()) > _MOST_PARAMETERS:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise UnusableError(
+            f"it still has {sum(sizes.values()):,} parameters once it is shrunk, {sizes[largest]:,} of them in "
+            f"{largest}. Name a config in which that is smaller."
+        )
