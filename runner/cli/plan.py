@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +15,7 @@ from runner.launch.interface import Launcher
 from runner.launch.jobs import Job
 from runner.launch.local import gpus
 from runner.plan import packages, sizes
+from runner.plan.axes import SHRUNK
 from runner.plan.cells import Plan
 from runner.plan.request import RunRequest
 from runner.scheduler import forecast
@@ -96,26 +98,53 @@ def warn_of_gaps(request: RunRequest) -> None:
 
 
 def warn_of_memory(request: RunRequest) -> None:
-    """Warns of cells whose model state alone cannot fit on the GPUs."""
+    """Warns of cells whose model state alone cannot fit on the site, and offers their models shrunk."""
     plan = request.plan
-    settings = request.settings
-    if not plan.on_gpus or plan.command:
+    if plan.command:
         return
+    too_large = _too_large_for_gpus(request) if plan.on_gpus else _too_large_for_this_machine(request)
+    for name, problem in list(too_large.items())[:_CELLS_NAMED]:
+        say(f"warning: {name} cannot fit: its weights, gradients and optimizer state take {problem}")
+    if len(too_large) > _CELLS_NAMED:
+        say(f"warning: neither can {len(too_large) - _CELLS_NAMED} more.")
+    for model in dict.fromkeys(cell.model for cell in plan.runnable() if cell.id in too_large):
+        override = shlex.quote(f"matrix.model={SHRUNK}{model}")
+        say(
+            f"warning: {model} is too large for this site. To qualify a small model of its architecture, use {override}"
+        )
+
+
+def _too_large_for_gpus(request: RunRequest) -> dict[str, str]:
+    """By cell id, what it needs and what there is."""
+    settings = request.settings
     available = settings.site.gpu_memory_gb or (gpus.memory_gib() if settings.launcher.name == "local" else None)
     if available is None:
         say("warning: whether the cells fit in GPU memory is not checked. Set site.gpu_memory_gb.")
-        return
-    needs = _least_gib(plan)
-    if unsized := {cell.model for cell in plan.runnable() if cell.id not in needs}:
+        return {}
+    needs = _least_gib(request.plan)
+    if unsized := {cell.model for cell in request.plan.runnable() if cell.id not in needs}:
         say(f"warning: whether {listing(sorted(unsized))} fits is not checked. Set `parameters:` in a model file.")
-    too_large = [name for name in needs if needs[name] > available]
-    for name in too_large[:_CELLS_NAMED]:
-        say(
-            f"warning: {name} cannot fit: its weights, gradients and optimizer state take {needs[name]:,.0f} GiB of "
-            f"each GPU's {available:,.0f}. Use more nodes, a higher stage or offload."
-        )
-    if too_large[_CELLS_NAMED:]:
-        say(f"warning: neither can {len(too_large) - _CELLS_NAMED} more.")
+    return {
+        name: f"{need:,.0f} GiB of each GPU's {available:,.0f}. Use more nodes, a higher stage or offload."
+        for name, need in needs.items()
+        if need > available
+    }
+
+
+def _too_large_for_this_machine(request: RunRequest) -> dict[str, str]:
+    """On the CPU, all ranks share this machine's memory, and offload saves none. That of a cluster is not known."""
+    if request.settings.launcher.name != "local":
+        return {}
+    plan = request.plan
+    available = forecast.host_memory_bytes() / sizes.GIB
+    counts = {name: sizes.parameter_count(model) or 0 for name, model in plan.models.items()}
+    problems = {}
+    for cell in plan.runnable():
+        not_offloaded = cell.model_copy(update={"axes": cell.axes | {"offload": "none"}})
+        need = cell.ranks * sizes.min_device_bytes(not_offloaded, counts[cell.model]) / sizes.GIB
+        if need > available:
+            problems[cell.id] = f"{need:,.0f} GiB of this machine's {available:,.0f}."
+    return problems
 
 
 def _least_gib(plan: Plan) -> dict[str, float]:

@@ -38,7 +38,8 @@ def _compare_traces(assessment: Assessment, subject: Subject, reference: Attempt
     for name, found in assessment.deviations.items():
         if found.outside:
             measure = expectations[name].measure
-            assessment.findings.append(deviation_findings.describe(subject, name, measure, found, loss_agrees))
+            finding = deviation_findings.describe(subject, name, measure, found, loss_agrees)
+            assessment.findings.append(deviation_findings.with_router_loss(finding, reference, subject.cell))
 
 
 def _compare_checks(assessment: Assessment, subject: Subject, reference: Attempt) -> None:

@@ -16,6 +16,7 @@ from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import weights_folder
 
 CLIPPING_NEVER_ENGAGED = "Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it."
+NO_ROUTER_LOSS = "The model adds no router loss even when its config asks for one, so that was not tested."
 
 
 def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -> StackResult:
@@ -74,6 +75,8 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
     reference = references.reference(assessment.attempt.stack, assessment.reference_key)
     sentences += _about_signals(cell, assessment, reference)
     sentences += facts.get("assumed", [])
+    if facts.get("lacks_sdpa"):
+        sentences.append("Some or all of the model has no sdpa attention, and so ran with eager attention.")
     sentences += assessment.notes
     sentences += assessment.log.notes if assessment.log and not assessment.is_probed else []
     if facts.get("aborted_at_exit"):
@@ -81,6 +84,13 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
             "The command aborted as it exited, which blocks only if the candidate alone always does. "
             "destroy_process_group() prevents it."
         )
+    if (
+        reference
+        and cell.axes["router_loss"] == "true"
+        and "unused" in reference.facts
+        and "router_loss" not in reference.facts
+    ):
+        sentences.append(NO_ROUTER_LOSS)
     if reference and reference.note:
         sentences.append(reference.note)
     if reference and cell.axes["clipping"] == "active":

@@ -12,8 +12,11 @@ from runner.judge.deviation import Deviation
 from runner.judge.findings import WORST_TENSORS, Subject, first_few_names
 from runner.judge.shapes import Recognised
 from runner.judge.verdict import Finding
+from runner.plan.cells import Cell
 from runner.protocol.measures import Measure
-from runner.store.attempt import SCALAR
+from runner.store.attempt import SCALAR, Attempt
+
+_WHOLE_WITHIN = 0.02
 
 
 def describe(subject: Subject, name: str, measure: Measure, deviation: Deviation, loss_agrees: bool) -> Finding:
@@ -59,6 +62,22 @@ def describe(subject: Subject, name: str, measure: Measure, deviation: Deviation
         factor_names=list(recognised.factor_names),
         tensors=tensors[:WORST_TENSORS],
     )
+
+
+def with_router_loss(finding: Finding, reference: Attempt, cell: Cell) -> Finding:
+    """Adds a sentence if the first loss is off by a whole multiple of the router's part of it."""
+    router_loss = reference.facts.get("router_loss")
+    if not router_loss or (finding.measure, finding.step) != ("loss", 1) or finding.shape == "nan":
+        return finding
+    assert finding.observed is not None
+    assert finding.expected is not None
+    times = 1 + (finding.observed - finding.expected) / router_loss
+    if abs(times - round(times)) > _WHOLE_WITHIN or round(times) == 1 or times < -_WHOLE_WITHIN:
+        return finding
+    sentence = f"The router loss is counted {round(times)} times"
+    if round(times) == cell.ranks * int(cell.axes["grad_accum"]):
+        sentence += ", once for each micro-batch of a step"
+    return finding.model_copy(update={"summary": f"{finding.summary} {sentence}."})
 
 
 def _columns_outside(deviation: Deviation, frozen: list[str]) -> list[int]:

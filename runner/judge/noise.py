@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,9 @@ _FLOOR = 4 * float(np.finfo(np.float32).eps)
 _UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
 _FLIP = 3.0  # twice a full step, in units of a typical element's update, which is about two thirds of one
 _REROUTED = 0.4
+_ALL_NOISE = 0.5  # a repeat lies this far from a gradient, relative to its size
+_NEGLIGIBLE = 1e-3  # of the largest gradient
+_CANCELLED_BAND = 100.0
 _ONE_EXPERT = re.compile(r"experts\.\d+\.")
 _UNBOUNDED = 1e8 / TINY
 _EXACT_BAND = 1e-6
@@ -112,6 +116,37 @@ def allow_flips(bands: Mapping[str, Band], elements: Mapping[str, int]) -> dict[
     return allowed
 
 
+def allow_cancelled_gradients(
+    bands: Mapping[str, Band], reference: Attempt, repeats: Sequence[Attempt]
+) -> dict[str, Band]:
+    """Widens the bands of tensors whose gradient is all rounding error, as that of the keys' bias in attention is.
+
+    Its size then varies severalfold between kernels, and Adam scales it up to a whole step.
+    """
+    allowed = dict(bands)
+    expected = reference.traces.get("gradients")
+    if expected is None or "gradients" not in bands:
+        return allowed
+    recorded = [repeat.traces["gradients"] for repeat in repeats if "gradients" in repeat.traces]
+    furthest = np.max(
+        [
+            np.maximum(*distances(other, expected))[0]
+            for other in recorded
+            if other.values.shape == expected.values.shape
+        ],
+        axis=0,
+    )
+    sizes = expected.sizes[0]
+    is_cancelled = (sizes > 0) & (furthest > _ALL_NOISE * sizes) & (sizes < _NEGLIGIBLE * sizes.max())
+    least = _CANCELLED_BAND * is_cancelled
+    band = bands["gradients"]
+    allowed["gradients"] = replace(band, size=band.size.clip(min=least), direction=band.direction.clip(min=least))
+    cancelled = set(itertools.compress(expected.tensors, is_cancelled))
+    for name in bands.keys() & {"update", "second_moment"}:
+        allowed[name] = bands[name].only_finite(cancelled)
+    return allowed
+
+
 def allow_for_sketches(band: Band, elements: Mapping[str, int]) -> Band:
     """Widens the band on the size of updates, for where one run measured them and the other estimated them."""
     least = np.array([SKETCH_ERROR * (elements.get(name, 0) > SKETCH_ELEMENTS) for name in band.tensors])
@@ -126,6 +161,17 @@ def beyond_rounding(bands: Mapping[str, Band], precision: str) -> dict[str, Band
         if band.measure.lossy_band:
             widened[name] = band.at_least(share * band.measure.lossy_band)
     return widened
+
+
+def starts_beyond_rounding(repeat: Attempt, reference: Attempt) -> bool:
+    """Whether a repeat's first loss or gradient norm is further from the reference's than any rounding takes it."""
+    share = _OF_A_LOSSY_BAND_IN_FP32 if reference.facts.get("precision", "fp32") == "fp32" else 1.0
+    for name in ("loss", "measured_grad_norm"):
+        observed, expected = (attempt.series(name).get(1) for attempt in (repeat, reference))
+        limit = share * (measures.MEASURES[name].lossy_band or 0)
+        if observed and expected and abs(observed / expected - 1) > limit:
+            return True
+    return False
 
 
 def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool) -> dict[str, Band]:

@@ -22,6 +22,7 @@ from runner.store.attempt import Attempt, Evidence
 
 Kind = Literal["reference", "control"]
 REPEATS = 4
+FUSED_REPEAT = 1  # the one with the cells' fused attention, which rounds in ways of its own
 WIDER_REPEAT = REPEATS  # the one in higher precision
 _FEWEST_REPEATS = 3  # one may be beyond the stack, such as fp64 for a kernel that has none
 _TOO_NOISY = 0.2  # a band on the first loss that would let nearly anything through
@@ -142,6 +143,9 @@ class References:
         if is_a_log:
             return self._bands_of_a_command(reference, sound)
 
+        fused = repeats[FUSED_REPEAT - 1]
+        if key.kind == "reference" and fused and noise.starts_beyond_rounding(fused, reference):
+            sound = [repeat for repeat in sound if repeat is not fused]  # a fault in that attention is no noise
         bands = _bands_of_probes(reference, sound)
         if "update" in bands and self._only_some_stacks_sketched(key):
             bands["update"] = noise.allow_for_sketches(bands["update"], reference.facts["elements"])
@@ -184,7 +188,7 @@ class References:
 
 
 def _bands_of_probes(reference: Attempt, repeats: list[Attempt]) -> dict[str, Band]:
-    bands = noise.measure_bands(reference, repeats)
+    bands = noise.allow_cancelled_gradients(noise.measure_bands(reference, repeats), reference, repeats)
     if reference.facts.get("precision", "fp32") != "fp32":
         bands = noise.allow_flips(bands, reference.facts["elements"])
     if unused := reference.facts.get("unused"):  # ZeRO decays such weights, where plain PyTorch passes them over

@@ -31,5 +31,5 @@ def why(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
 
 
 def _as_a_sentence(attempt: Attempt) -> str:
-    sentence = attempt.summary.rstrip(".") + "."
+    sentence = attempt.summary if attempt.summary.endswith((".", "?")) else f"{attempt.summary}."
     return sentence if attempt.status in ("unusable", "unsupported") else f"{sentence} Its log is in {attempt.folder}."

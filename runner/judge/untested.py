@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
 from runner.formatting import listing
-from runner.judge.cell_notes import CLIPPING_NEVER_ENGAGED
+from runner.judge import model_parts, unprepared
+from runner.judge.cell_notes import CLIPPING_NEVER_ENGAGED, NO_ROUTER_LOSS
 from runner.judge.verdict import CellVerdict, Untested
 from runner.plan import packages
 from runner.plan.cells import Cell, Requested
@@ -19,7 +19,8 @@ from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest, Stack
 
-_LAYERED_PART = re.compile(r"(.*?)\.\d+\.")  # the path of a list of layers
+# By the value of an axis, the note of a cell in which it changed nothing.
+_WITHOUT_EFFECT = {"clipping=active": CLIPPING_NEVER_ENGAGED, "router_loss=true": NO_ROUTER_LOSS}
 
 
 class Coverage:
@@ -42,7 +43,7 @@ class Coverage:
 
     def untested(self) -> list[Untested]:
         """Everything that the user named and no cell tested, each with the cause and the cure."""
-        reasons = [*self._requested(), *self._model_parts(), *self._speed()]
+        reasons = [*self._models(), *self._requested(), *self._speed()]
         if self._tested and self._python_was_not_used():
             reasons.append(("python", self._why_python_was_not_used()))
         elif self._tested:
@@ -58,16 +59,17 @@ class Coverage:
 
     def _requested(self) -> Iterator[tuple[str, str]]:
         for requested in self._plan.requested:
-            if reason := self._why_untested(requested):
+            is_reported_as_a_model = requested.cells and self._unprepared.keys() >= set(requested.cells)
+            if not is_reported_as_a_model and (reason := self._why_untested(requested)):
                 yield requested.name, reason
 
     def _why_untested(self, requested: Requested) -> str | None:
         cells = [self._verdicts[name] for name in requested.cells if name in self._verdicts]
         if not cells:
             return f"No cell has it. {requested.left_out}"
-        never_clipped = all(CLIPPING_NEVER_ENGAGED in cell.notes for cell in cells)
-        if requested.typed and requested.name == "clipping=active" and never_clipped:
-            return CLIPPING_NEVER_ENGAGED
+        had_no_effect = _WITHOUT_EFFECT.get(requested.name)
+        if requested.typed and had_no_effect and all(had_no_effect in cell.notes for cell in cells):
+            return had_no_effect
         if any(cell.id in self._tested for cell in cells):
             return None
         if not requested.typed and all(cell.reason.startswith(CONFIG_REFUSED) for cell in cells):
@@ -145,43 +147,29 @@ class Coverage:
             "and pin the package of any console script. In an image, keep $PYTHONPATH if you set it."
         )
 
-    def _model_parts(self) -> Iterator[tuple[str, str]]:
-        """The batches hold only text, so a tower for images or sound is never reached."""
-        cure = "Qualify it with your own script, as command=."
-        if not self._plan.is_built_in:
-            return
-        for model in self._plan.models:
-            for part in self._evidence.inputs.get(weights_folder(model), {}).get("left_out", []):
-                yield part, f"The cells train only the text part of {model}, and leave this part out. {cure}"
-            for part in self._parts_without_gradients(model):
-                yield part, f"This part of {model} gets no gradient, since the cells train on text alone. {cure}"
+    @functools.cached_property
+    def _unprepared(self) -> dict[str, str]:
+        """By the id of each cell whose model no stack could prepare, its model."""
+        return {
+            cell.id: cell.model
+            for cell in self._plan.runnable()
+            if unprepared.failure(self._manifest, self._evidence, weights_folder(cell.model, cell.task))
+        }
 
-    def _parts_without_gradients(self, model: str) -> list[str]:
-        """Whole lists of layers. A single expert or tensor may go unused by design."""
-        with_gradient: set[str] = set()
-        layered: set[str] = set()
-        for cell in (cell for cell in self._tested.values() if cell.model == model):
-            for trace in filter(None, (attempt.traces.get("gradients") for attempt in self._attempts(cell))):
-                for tensor, norm in zip(trace.tensors, trace.sizes[0], strict=True):
-                    name = tensor.removeprefix("base_model.model.")  # which peft puts before each
-                    if layers := _LAYERED_PART.match(name):
-                        layered.add(layers[1])
-                    if norm != 0:
-                        with_gradient.add(name)
-        reached = {path for name in with_gradient for path in _paths_to(name)}
-        if not reached:
-            return []
-        unreached = (next((path for path in _paths_to(name) if path not in reached), None) for name in layered)
-        return sorted(set(filter(None, unreached)))
+    def _models(self) -> Iterator[tuple[str, str]]:
+        """Each model that could not be prepared, and each part of one that the cells did not train."""
+        for model in (name for name in self._plan.models if name not in self._plan.optional_models):
+            cells = [cell for cell in self._plan.cells if cell.model == model]
+            if lost := [cell for cell in cells if cell.id in self._unprepared]:
+                yield f"model={model}", self._verdicts[lost[0].id].reason
+            if not self._plan.is_built_in:
+                continue
+            tested = [cell for cell in cells if cell.id in self._tested]
+            for part, why in model_parts.untested(tested, self._evidence, self._candidate.name).items():
+                yield part, f"This part of {model} {why}. Qualify it with your own script, as command=."
 
     def _speed(self) -> Iterator[tuple[str, str]]:
         cells = self._verdicts.values()
         compared = self._plan.timed and self._candidate is not self._manifest.baseline
         if compared and all(cell.outcome in ("fixed", "preexisting", "skipped") and not cell.ratios for cell in cells):
             yield "timing", "No cell was timed, since none trains rightly on both stacks. Try another baseline."
-
-
-def _paths_to(name: str) -> list[str]:
-    """`a`, `a.b` and `a.b.c`."""
-    parts = name.split(".")
-    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]

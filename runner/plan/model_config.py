@@ -35,7 +35,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def may_mix_rows(config: dict[str, Any]) -> bool:
-    """Whether a row's loss may depend on the others in its micro-batch: through a router loss, or a tower's batch norm."""
+    """Whether a row's loss may depend on the others in its micro-batch: through a router loss or batch norm."""
     has_router_loss = any(section.get("output_router_logits") for section in _sections(config))
     architectures = config.get("architectures") or []
     return has_router_loss or not all(str(name).endswith(_ENDINGS_OF_A_DECODER) for name in architectures)

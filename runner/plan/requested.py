@@ -93,9 +93,9 @@ class RequestedFinder:
             in_every_cell = len(ids) == len(self.cells)
             if not typed and (in_every_cell or left_out.startswith(CONFIG_REFUSED)):
                 continue
-            # A value that a named cell has is tested whenever that cell is. Clipping must also take effect.
+            # A value that a named cell has is tested whenever that cell is. These two must also take effect.
             name = f"{axis}={value}"
-            if named_ids.isdisjoint(ids) or name == "clipping=active":
+            if named_ids.isdisjoint(ids) or name in ("clipping=active", "router_loss=true"):
                 yield Requested(name=name, cells=ids, left_out=left_out, typed=typed)
 
     def _candidate_config(self, config: UserConfig, cells: Mapping[str, Cell]) -> Requested:

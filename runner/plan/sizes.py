@@ -14,13 +14,15 @@ from runner.plan.models import Model
 
 GIB = 2**30
 _SHRUNK_PARAMETERS = 1e6  # most have fewer
+_MOST_BYTES_A_STORED_WEIGHT = 4
 _SIZE_IN_NAME = re.compile(r"(?<![a-z0-9.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z0-9])", re.IGNORECASE)
 
 
 def parameter_count(model: Model, fetched: str | None = None) -> float | None:
     """Estimates the number of parameters. `fetched` is the folder that a hub model was downloaded to.
 
-    It takes the number in the model's file, or else works it out from its config, or else from a name like Qwen2-7B.
+    It takes the number in the model's file, or else works it out from its config, the size of its files, or a name like
+    Qwen2-7B.
     """
     if model.shrink:
         return _SHRUNK_PARAMETERS
@@ -30,6 +32,8 @@ def parameter_count(model: Model, fetched: str | None = None) -> float | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         config = json.loads(Path(folder, "config.json").read_bytes()) if folder else model.config
         return _decoder_parameters(config.get("text_config", config))
+    if stored_bytes := sum(path.stat().st_size for path in Path(folder).glob("model*.safetensors")) if folder else 0:
+        return stored_bytes / _MOST_BYTES_A_STORED_WEIGHT
     match = _SIZE_IN_NAME.search((model.source or "").rpartition("/")[2])
     if match is None:
         return None

@@ -18,7 +18,7 @@ DTYPE_ARGUMENT_SINCE = (4, 56)
 
 
 def attention(asked: str, has_sdpa: bool) -> str | None:
-    """Returns `attn_implementation` for a value of `matrix.attention`. With None, transformers chooses for each part."""
+    """Returns `attn_implementation` for a value of `matrix.attention`. With None, each part takes its default."""
     if asked == "sdpa" and not has_sdpa:
         return None
     return "flash_attention_2" if asked == "flash" else asked

@@ -8,6 +8,7 @@ from runner.formatting import count, listing
 from runner.judge.logs.costs import COSTS
 from runner.judge.verdict import CellVerdict, Untested, Verdict
 from runner.plan import log_plan
+from runner.plan.axes import SHRUNK
 from runner.protocol.messages import NO_RACE_PROVOKED
 from runner.report import coverage, logged_series, rerun_commands, wording
 from runner.store.attempt import Evidence
@@ -171,6 +172,8 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     plan = manifest.plan
     if len(manifest.stacks) == 1:
         yield "No other stack: this one was held only to plain PyTorch."
+    if any(model.shrink for model in plan.models.values()):
+        yield f"Nothing that needs the real size or the real weights of a {SHRUNK} model."
     lacking = [] if plan.on_gpus else ["GPUs"]
     if manifest.asked.get("launcher") == "local":
         lacking.append("a real network between nodes")

@@ -8,13 +8,14 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import costs, logged_series, scope, wording
+from runner.report import architectures, costs, logged_series, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
 _MAX_TABLE_ROWS = 16
 _MAX_CELLS_NAMED = 3
 _MAX_UNTESTED = 8
+_MAX_MODELS_NAMED = 50
 _MAX_GROUPS_IN_FULL = 3  # with more, those that decide nothing take a line each
 _STYLES = {"QUALIFIED": "bold green", "NOT QUALIFIED": "bold red", "UNDECIDED": "bold yellow"}
 _STYLES |= dict.fromkeys(BLOCKING, "red") | {"pass": "green", "fixed": "green", "skipped": "dim"}
@@ -28,6 +29,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
         parts += _untested(verdict, candidate)
         parts += _groups(verdict, candidate)
         parts += _tables(manifest, wording.cells_of(verdict, candidate))
+        parts += _architectures(manifest, evidence, wording.cells_of(verdict, candidate))
         parts += _unchecked_issues(manifest, verdict, candidate)
     parts += ["", Text("Not covered:")]
     parts += [_indented(sentence) for sentence in scope.not_covered(manifest, verdict)]
@@ -75,6 +77,18 @@ def _tables(manifest: Manifest, cells: list[CellVerdict]) -> list[RenderableType
     series = logged_series.table([cell for cell in cells if not cell.ran])  # probes see far more than a log
     if 0 < len(series.rows) <= _MAX_TABLE_ROWS:
         parts += _cost_table(series)
+    return parts
+
+
+def _architectures(manifest: Manifest, evidence: Evidence, cells: list[CellVerdict]) -> list[RenderableType]:
+    """In place of the table of cells, where that would be too long."""
+    models = architectures.of(manifest, evidence, cells)
+    if len(cells) <= _MAX_TABLE_ROWS or len(models.rows) < 2:
+        return []
+    parts: list[RenderableType] = ["", Text("Models, by their worst outcome:")]
+    for outcome, names in models.models_by_outcome().items():
+        shown = ", ".join(names[:_MAX_MODELS_NAMED]) + (", ..." if names[_MAX_MODELS_NAMED:] else "")
+        parts.append(Padding(Text.assemble(_outcome(outcome), f" ({len(names)}): ", shown), (0, 0, 0, 2), expand=False))
     return parts
 
 

@@ -22,12 +22,15 @@ from runner.store.manifest import Manifest, Stack
 _ASSUMED_GPU_GIB = 40
 
 
+def host_memory_bytes() -> int:
+    """All that this machine has."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
     """The evidence, with estimates in place of what the setup has yet to find."""
-    if manifest.plan.on_gpus:
-        memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
-    else:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    gpu_memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
+    memory = gpu_memory if manifest.plan.on_gpus else host_memory_bytes()
     stack_checks = {
         (stack.name, STACK_CHECK): [Attempt(stack.name, STACK_CHECK, 0, "ok", facts={"memory_bytes": memory})]
         for stack in manifest.stacks

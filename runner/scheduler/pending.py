@@ -187,7 +187,7 @@ def _missing_inputs(manifest: Manifest, evidence: Evidence, model: str, task: st
 
 
 def _in_order_of_preparing(manifest: Manifest, model: str) -> list[Stack]:
-    """A shrunk model is saved by transformers, whose later releases read what earlier ones wrote, and not the reverse."""
+    """A shrunk model is saved by transformers, whose earlier releases misread what later ones write."""
     if not manifest.plan.models[model].shrink:
         return manifest.stacks
     return sorted(manifest.stacks, key=lambda stack: Version(stack.versions.get("transformers", "0")))

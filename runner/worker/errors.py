@@ -1,7 +1,10 @@
 """The errors that the worker raises on purpose, as opposed to those of the libraries under test."""
 
 import contextlib
+import textwrap
 from collections.abc import Iterator
+
+_LONGEST_QUOTE = 200
 
 
 class UnsupportedError(Exception):
@@ -23,7 +26,8 @@ class CommandError(Exception):
 
 def one_line(error: BaseException) -> str:
     """A library's error, short enough to quote within a sentence."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"
+    message = textwrap.shorten(str(error).rstrip(". \n"), _LONGEST_QUOTE, placeholder=" ...")
+    return f"{type(error).__name__}: {message}"
 
 
 @contextlib.contextmanager

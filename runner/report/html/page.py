@@ -18,7 +18,7 @@ from runner.judge.judge import Criteria
 from runner.judge.references import References
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.launch import jobs as job_files
-from runner.report import costs, logged_series, rerun_commands, scope, wording
+from runner.report import architectures, costs, logged_series, rerun_commands, scope, wording
 from runner.report.costs import Table
 from runner.report.html import charts, details, grid
 from runner.report.html.charts import Chart
@@ -92,6 +92,7 @@ def _jinja_environment() -> jinja2.Environment:
     environment.filters["figure"] = wording.figure
     environment.globals |= {
         "wording": wording,
+        "architectures": architectures,
         "scope": scope,
         "costs": costs,
         "logged_series": logged_series,

@@ -80,5 +80,5 @@ class Workload(ABC):
 
     @functools.cached_property
     def _ranks_to_divide_among(self) -> int:
-        """It is the same for 1, 2 and 4 ranks, so that one cell of such a run gets the same model when it is run alone."""
+        """It is the same for 1, 2 and 4 ranks, so that a cell of such a run has the same model when run alone."""
         return math.lcm(4, *(cell.ranks for cell in self.plan.cells))

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from runner.judge import timed_runs
-from runner.judge.references import WIDER_REPEAT, ReferenceKey
+from runner.judge.references import FUSED_REPEAT, WIDER_REPEAT, ReferenceKey
 from runner.plan import axes
 from runner.plan.cell_config import builtin
 from runner.plan.cells import Cell, Plan
@@ -158,10 +158,11 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         3: _largest_divisor(control.global_batch, smallest - 1),
         WIDER_REPEAT: _largest_divisor(control.global_batch, largest // 2),  # its activations are twice the size
     }
-    if control.keeps_micro_batches:
+    noise_seed = 0
+    if control.keeps_micro_batches:  # so its repeats cannot round differently by splitting a batch differently
         micro_batch_of_repeat = {}
-    # On a GPU one repeat takes the fused kernel that the cells take, since it rounds in ways of its own.
-    is_fused = plan.seq_len > _LONGEST_EAGER or (plan.on_gpus and repeat == 1)
+        noise_seed = repeat if repeat not in (FUSED_REPEAT, WIDER_REPEAT) else 0
+    is_fused = plan.seq_len > _LONGEST_EAGER or repeat == FUSED_REPEAT
     return _training(
         plan,
         control,
@@ -172,6 +173,7 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         attention="sdpa" if is_fused else "eager",
         micro_batch=micro_batch_of_repeat.get(repeat, largest),
         row_order=repeat,
+        noise_seed=noise_seed,
         wider=repeat == WIDER_REPEAT,
         skipped_steps=list(key.skipped_steps),
     )

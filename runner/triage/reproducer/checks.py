@@ -64,6 +64,8 @@ def why_no_script(target: TargetFinding) -> str | None:
     """Returns the reason why there is no standalone script for a finding, or None if there is one."""
     if target.manifest.plan.command:
         return "the job is a command of your own"
+    if target.manifest.plan.trust_remote_code:
+        return "a standalone script runs no model's own code"
     axes = target.cell.axes
     scenarios = ["train", "eval_first"]
     if str(axes["driver"]).startswith("engine"):
@@ -81,7 +83,7 @@ def why_no_script(target: TargetFinding) -> str | None:
 
 def _may_have_large_tensors(model: Model) -> bool:
     """Whether the runner may have estimated the size of an update, which the script measures."""
-    config = model.known_config()
+    config = {} if model.shrink else model.known_config()
     rows = max(config.get("vocab_size") or math.inf, config.get("intermediate_size") or math.inf)
     return bool(rows * (config.get("hidden_size") or math.inf) > SKETCH_ELEMENTS)
 

@@ -17,7 +17,7 @@ from runner.config.record import digest
 from runner.judge import findings
 from runner.protocol import auto_sizes, model_loading
 from runner.protocol.files import read_tail
-from runner.protocol.input_facts import FACTS_FILE
+from runner.protocol.input_facts import FACTS_FILE, read_facts
 from runner.protocol.layout import phase_folder
 from runner.protocol.redaction import SECRET_NAME
 from runner.report import markdown, wording
@@ -67,8 +67,9 @@ def make(
     if why_no_script:
         result = Reproducer(False, why_no_script)
     else:
-        model_source = _copy_inputs(failing_run, spec, folder.path)
-        _write_if_changed(folder, "train.py", render_script(target, spec, model_source))
+        facts = read_facts(failing_run.run.path / spec["weights"])
+        model_source = _copy_inputs(failing_run, spec, facts, folder.path)
+        _write_if_changed(folder, "train.py", render_script(target, spec, facts, model_source))
         result = _run_script(target, trials, ends, folder.path)
     _write_if_changed(folder, "ISSUE.md", _render_issue(failing_run, setup, result, has_script=not why_no_script))
     return result
@@ -132,11 +133,11 @@ def _write_if_changed(folder: RunFolder, name: str, text: str) -> None:
         folder.write(name, text)
 
 
-def _copy_inputs(failing_run: FailingRun, spec: dict[str, Any], folder: Path) -> str | None:
+def _copy_inputs(failing_run: FailingRun, spec: dict[str, Any], facts: dict[str, Any], folder: Path) -> str | None:
     """Copies the batches and a built-in model. A pretrained model is too large, so its name or folder is returned."""
     shutil.copy2(failing_run.run.path / spec["batches"] / "rows.safetensors", folder / "batches.safetensors")
-    if source := failing_run.target.manifest.plan.models[failing_run.target.cell.model].source:
-        return source
+    if facts.get("is_linked"):
+        return failing_run.target.manifest.plan.models[failing_run.target.cell.model].source
     shutil.copytree(
         failing_run.run.path / spec["weights"],
         folder / "model",
@@ -146,8 +147,8 @@ def _copy_inputs(failing_run: FailingRun, spec: dict[str, Any], folder: Path) ->
     return None
 
 
-def render_script(target: TargetFinding, spec: dict[str, Any], model_source: str | None) -> str:
-    """Returns the text of train.py. `spec` is the cell's training spec, as the worker got it."""
+def render_script(target: TargetFinding, spec: dict[str, Any], facts: dict[str, Any], model_source: str | None) -> str:
+    """Returns the text of train.py. `spec` is the cell's training spec, and `facts` are those of its weights."""
     config = target.cell.ds_config or {}
     script_checks = checks.for_target(target)
     update_checks = [check for check in script_checks if check.name.startswith("update of ")]
@@ -156,7 +157,11 @@ def render_script(target: TargetFinding, spec: dict[str, Any], model_source: str
         spec=spec,
         cell=target.cell,
         config=config,
+        facts=facts,
         source=model_source,
+        attention=model_loading.attention(spec["attention"], facts["has_sdpa"]),
+        joined=model_loading.JOINED,
+        side_by_side=model_loading.SIDE_BY_SIDE,
         dropout_keys=model_loading.DROPOUT_KEYS.pattern,
         dtype_argument_since=model_loading.DTYPE_ARGUMENT_SINCE,
         checks=script_checks,

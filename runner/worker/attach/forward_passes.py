@@ -13,7 +13,7 @@ import torch
 
 from ...protocol.measures import FLOAT_INPUT, INTEGER_INPUT
 from ...protocol.probe_request import ProbeRequest
-from . import rounding_noise
+from .. import rounding_noise
 
 _DEEPEST_INPUT = 3  # in nested lists and dicts
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ...protocol.task_specs import TrainingSpec
-from .. import objectives
+from .. import objectives, rounding_noise
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
 from ..objectives import router_loss
@@ -37,6 +37,8 @@ class ReferenceDriver(Driver):
 
     def start(self) -> None:
         self.model = self.wrapped = self._widen(recipe.load_model(self.spec).to(self.context.device))
+        if self.spec.noise_seed:
+            _round_differently(self.model, self.spec.noise_seed)
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._masters = {
             weight: weight.detach().to(self._master_dtype, copy=True).requires_grad_() for weight in trained.values()
@@ -86,6 +88,8 @@ class ReferenceDriver(Driver):
         if self.spec.wider:
             for _, parameter in StateReader(model, None).parameters():
                 parameter.data = parameter.data.to(self._master_dtype)
+            for buffer in filter(torch.is_floating_point, model.buffers()):
+                buffer.data = buffer.data.to(self._master_dtype)
         return model
 
     def _accumulate(self, micro_batches: list[MicroBatch]) -> float:
@@ -113,3 +117,12 @@ class ReferenceDriver(Driver):
         for parameter, master in self._masters.items():
             parameter.copy_(master.to(self._weights_dtype))
         return float(norm)
+
+
+def _round_differently(model: Any, seed: int) -> None:
+    def add_noise(layer: Any, arguments: Any, output: Any) -> Any:
+        return rounding_noise.add(output, seed) if isinstance(output, torch.Tensor) else output
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
+            module.register_forward_hook(add_noise)

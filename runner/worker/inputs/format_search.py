@@ -30,14 +30,15 @@ def find(model: Any, objective: type[Objective], length: int) -> RowFormat:
         while counts:
             row_format = replace(proposed, placeholders=counts[0])
             tried.add(counts[0])
-            with _finished_modules() as finished:
+            with torch.no_grad(), _finished_modules() as finished:
                 try:
                     _check(model, objective(row_format), length)
                     return row_format
                 except Exception as error:  # a model refuses an input with any kind of error
                     hints = _hints(error) if proposed.placeholder is not None else []
                     complaints[len(finished), not hints] = one_line(error)
-            counts = [count for count in (*hints, *counts) if count not in tried]
+            last_resort = range(1, _LIKELY_PLACEHOLDERS[0]) if hints else ()  # some models state a wrong number
+            counts = [count for count in dict.fromkeys((*hints, *counts, *last_resort)) if count not in tried]
     name = type(model).__name__
     if not complaints:
         raise UnusableError(f"{name} has no argument for an image or a sound that the runner knows.")
@@ -51,7 +52,6 @@ def example(objective: Objective, rows: int, length: int, seed: str) -> Columns:
     return objective.lay_out("even", documents, rows, length)
 
 
-@torch.no_grad()
 def _check(model: Any, objective: Objective, length: int) -> None:
     batch = as_batch(example(objective, _ROWS, length, "format"), torch.float32)
     outputs = model(**batch)

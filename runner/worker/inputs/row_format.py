@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ class RowFormat:
     def from_json(cls, fields: dict[str, Any]) -> RowFormat:
         """The reverse of `dataclasses.asdict`."""
         media = {name: MediaInput(**column) for name, column in fields["media"].items()}
-        return cls(**fields | {"media": media})
+        return replace(cls(**fields), media=media)
 
     @property
     def prefix(self) -> list[int]:

@@ -108,8 +108,9 @@ class Rows:
         order = random.Random(f"{self._spec.row_order} {rows[0]}")
         kept_together = self._spec.micro_batch if self._spec.keeps_micro_batches else size
         parts = [rows[start : start + kept_together] for start in range(0, size, kept_together)]
-        for items in (*parts, parts):
-            order.shuffle(items)
+        for part in parts:
+            order.shuffle(part)
+        order.shuffle(parts)
         return [row for part in parts for row in part]
 
     def _micro_batches(self, split: str, rows: list[int]) -> list[MicroBatch]:

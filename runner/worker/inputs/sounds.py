@@ -24,8 +24,9 @@ def possible_inputs(model: Any) -> Iterator[Media]:
     config = model.config
     arguments = inspect.signature(model.forward).parameters
     # Where there is no text, `attention_mask` is that of the sound.
-    mask_names = ("input_features_mask", "feature_attention_mask", "padding_mask")
-    mask_names += () if "input_ids" in arguments else ("attention_mask",)
+    mask_names = ["input_features_mask", "feature_attention_mask", "padding_mask"]
+    if "input_ids" not in arguments:
+        mask_names.append("attention_mask")
     mask = next((name for name in mask_names if name in arguments), None)
 
     def with_and_without_a_mask(sound: Media, length: int) -> Iterator[Media]:

@@ -29,7 +29,8 @@ def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]
     torch.manual_seed(spec.seed)
     if spec.shrink:
         length = min(spec.seq_len, _LENGTH)
-        model = small_model.build(config, objective_class, spec.ranks, spec.seq_len)
+        config = small_model.config_like(config, objective_class, spec.ranks, spec.seq_len)
+        model = small_model.build(config, objective_class)
     else:
         length = _LENGTH
         model = _build_whole(config, objective_class)
@@ -44,7 +45,9 @@ def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]
         # What transformers saves is spelt for its own version, and older ones misread it. The plain keys suit all.
         plain = {**spec.config, "architectures": [type(model).__name__]}
         (folder / "config.json").write_text(json.dumps(plain, indent=1), encoding="utf-8")
-    _require_loadable(model, objective, folder)
+    elif not objective_class.suits(model.config):  # it is the text part of a model, and loads only as such
+        config.save_pretrained(folder)
+    _require_loadable(model, objective_class.auto_class(config), folder)
 
     facts = description.of_model(model) | description.of_training(model, config, task, objective)
     facts["has_unused"] = traits.has_unused_parameters(model, objective, length)
@@ -68,10 +71,10 @@ def _save(model: Any, folder: Path) -> None:
     (folder / "generation_config.json").unlink(missing_ok=True)
 
 
-def _require_loadable(model: Any, objective: Objective, folder: Path) -> None:
+def _require_loadable(model: Any, auto_class: Any, folder: Path) -> None:
     """A weight that is not loaded would be random, and so differ between a cell and its reference."""
     with unusable_if_it_fails("transformers cannot load what it saved"):
-        loaded = objective.auto_class(model.config).from_pretrained(folder, attn_implementation="eager").state_dict()
+        loaded = auto_class.from_pretrained(folder, attn_implementation="eager").state_dict()
     for name, parameter in model.named_parameters():
         if name not in loaded or not torch.equal(loaded[name], parameter):
             raise UnusableError(f"transformers does not load {name} back as it saved it, even in plain PyTorch.")

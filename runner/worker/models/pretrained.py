@@ -60,7 +60,7 @@ def _try_out(model: Any, config: Any, objective_class: type[Objective]) -> tuple
     formats = list(objective_class.row_formats(model))
     if len(formats) == 1 and not formats[0].media:
         return objective_class(formats[0]), {}
-    narrow = small_model.build(copy.deepcopy(config), objective_class, ranks=1, seq_len=None)
+    narrow = small_model.build(small_model.config_like(config, objective_class, ranks=1, seq_len=None), objective_class)
     objective = objective_class(format_search.find(narrow, objective_class, _LENGTH))
     traits.require_repeatable(narrow, objective, _LENGTH)
     return objective, {"has_unused": traits.has_unused_parameters(narrow, objective, _LENGTH)}

@@ -19,7 +19,7 @@ def turn_off_in_config(config: Any) -> None:
 
 
 def turn_off_in_model(model: Any) -> None:
-    """Some dropout has no setting. Batch norm keeps its running statistics, which each rank would update its own way."""
+    """Some dropout has no setting. Batch norm's running statistics are frozen, since each rank's would differ."""
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0

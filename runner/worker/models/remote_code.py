@@ -18,7 +18,7 @@ from ..errors import UnusableError
 
 
 def adopt(source: Path, folder: Path) -> dict[str, str]:
-    """Copies a model's code beside its weights, and registers its classes. Returns its `auto_map`, which may be empty."""
+    """Copies a model's code beside its weights, and registers its classes. Returns its `auto_map`, if any."""
     auto_map = json.loads((source / "config.json").read_bytes()).get("auto_map") or {}
     auto_map = {name: path for name, path in auto_map.items() if name.startswith(("AutoConfig", "AutoModel"))}
     if elsewhere := next((path for path in auto_map.values() if "--" in path), None):

@@ -34,7 +34,6 @@ def has_unused_parameters(model: Any, objective: Objective, length: int) -> bool
     return unused
 
 
-@torch.no_grad()
 def keeps_packed_documents_apart(model: Any, objective: Objective, length: int) -> bool:
     """Whether a restart of the positions hides the earlier document. In a recurrent layer, it does not."""
     if "packed" not in objective.layouts:
@@ -47,7 +46,7 @@ def keeps_packed_documents_apart(model: Any, objective: Objective, length: int) 
             logits.append(model(**objective.lay_out("packed", documents, 1, length)).logits[:, half:])
     except Exception:  # a model refuses positions with any kind of error
         return False
-    return torch.allclose(*logits, atol=1e-5)
+    return bool(torch.allclose(*logits, atol=1e-5))
 
 
 def _batch(objective: Objective, length: int) -> dict[str, Any]:

@@ -45,8 +45,8 @@ class Objective(ABC):
         """Whether a model with this config can be trained so."""
         return cls.auto_class(config) is not None
 
-    @classmethod
-    def configure(cls, config: Any) -> None:  # noqa: B027
+    @classmethod  # noqa: B027
+    def configure(cls, config: Any) -> None:
         """Sets what this objective needs in a config that may have been made for another."""
 
     @classmethod

@@ -67,8 +67,8 @@ def _reduce_vocabularies(settings: Settings, ranks: int) -> None:
 
 
 def _reduce_images(section: Settings) -> None:
-    patch = section.get("patch_size")
-    size = section.get("image_size")
+    patch = section.get("patch_size", 0)
+    size = section.get("image_size", 0)
     if is_count(patch) and is_count(size):
         section["image_size"] = min(size, _PATCHES_A_SIDE * patch)
     elif isinstance(patch, list) and isinstance(size, list):

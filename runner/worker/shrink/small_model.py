@@ -19,27 +19,35 @@ _NEARLY_ZERO = 1e-4
 _MOST_PARAMETERS = 200e6  # a shrunk model has far fewer, unless one of its sizes has a name that no rule knows
 
 
-def build(config: Any, objective: type[Objective], ranks: int, seq_len: int | None) -> Any:
-    """The small model of a config. `shrink` explains the arguments. Raises `UnusableError` if there can be none."""
+def config_like(config: Any, objective: type[Objective], ranks: int, seq_len: int | None) -> Any:
+    """The small config of a model. `shrink` explains the arguments. Raises `UnusableError` if there can be none."""
     from_config = functools.partial(objective.auto_class(config).from_config, attn_implementation="eager")
     try:
         small = shrink(config, from_config, ranks, seq_len)
-        randomness.turn_off_in_config(small)
-        for section in configs_within(small):
-            if hasattr(section, "use_cache"):
-                section.use_cache = False
         with torch.device("meta"):
-            _require_small(from_config(copy.deepcopy(small)))
-        model = from_config(small).float()
-    except UnusableError:
-        raise
+            model = from_config(copy.deepcopy(small))
     except Exception as error:
-        with unusable_if_it_fails("transformers cannot build it, even at its full size"), torch.device("meta"):
+        if isinstance(error, ImportError):
+            raise UnusableError(f"it needs a package that the stack lacks ({one_line(error)}). Pin that.") from error
+        cure = "If it is a type's default config, name that of a checkpoint."
+        with unusable_if_it_fails("transformers cannot build it, even at its full size", cure), torch.device("meta"):
             from_config(config)
         raise UnusableError(
             f"the runner's rules for shrinking give it sizes that do not fit together ({one_line(error)}). Write a "
             "small config for it in a model file."
         ) from error
+    _require_small(model)
+    randomness.turn_off_in_config(small)
+    for section in configs_within(small):
+        if hasattr(section, "use_cache"):
+            section.use_cache = False
+    return small
+
+
+def build(small: Any, objective: type[Objective]) -> Any:
+    """The model of a small config, ready to train."""
+    with unusable_if_it_fails("transformers cannot initialise it once it is shrunk"):
+        model = objective.auto_class(small).from_config(small, attn_implementation="eager").float()
     randomness.turn_off_in_model(model)
     with torch.no_grad():
         for parameter in model.parameters():

@@ -165,3 +165,8 @@ def _alignment_layers(config: Settings) -> None:
 @_rule("minicpm_ocr", "minicpmv4_6", "minicpmv4_7")
 def _merger_between_layers(config: Settings) -> None:
     config["insert_layer_id"] = config["vision_config"]["insert_layer_id"] = 0
+
+
+@_rule("pp_formulanet")
+def _convolution_after_the_neck(config: Settings) -> None:
+    config["vision_config"]["post_conv_in_channels"] = config["vision_config"]["output_channels"]

@@ -28,7 +28,7 @@ Encode = Callable[[str], Sequence[int]]
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
-    """Fills the spec's folder. Raises an error of ours if the model has no such rows, or the documents are too short."""
+    """Fills the spec's folder. It cannot if the model takes no such rows, or the user's texts are too short."""
     spec = BatchesSpec(**fields)
     facts = read_facts(Path(spec.weights))
     objective = objectives.of(spec.weights)

@@ -42,6 +42,7 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     rows = Rows(context, spec, recipe.media_dtype(spec))
     inputs = f"{facts['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
+    context.recorder.write("facts", lacks_sdpa=spec.attention == "sdpa" and not facts["has_sdpa"])
     under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
     made = patches.apply(context.device) if under_deepspeed else []
     if context.placement.on_gpus:
