@@ -51,9 +51,7 @@ def main() -> int:
     print()
     print_table(["Task", "Types", "Pass", "Fail", "With a verdict", "Target", "Met"], shares)
     unexplained = [row for row in failures if None in row]
-    print(
-        f"\n{len(failures) - len(unexplained)} of {len(failures)} failures are known issues that the plain script shows."
-    )
+    print(f"\n{len(unexplained)} of {len(failures)} failures are no known issue, or do not show in the plain script.")
     return int(bool(unexplained) or any(row[-1] == "no" for row in shares))
 
 

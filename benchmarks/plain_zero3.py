@@ -52,6 +52,9 @@ def load(auto_class, folder):
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
+        experts = getattr(module, "experts", None)
+        if isinstance(experts, torch.nn.Module) and any("." in name for name, _ in experts.named_parameters()):
+            deepspeed.utils.set_z3_leaf_modules(model, [type(module)])
     return model.train()
 
 
@@ -97,7 +100,7 @@ def compare(auto_class, folder, rows, rank):
 
 
 def run_rank(case, rank, scratch):
-    with open(scratch / f"{rank}.log", "w") as log:
+    with (scratch / f"{rank}.log").open("w") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS), LOCAL_SIZE=str(RANKS))

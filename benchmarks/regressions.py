@@ -105,6 +105,10 @@ FAULTS = [
         "N", "Crash in the all-gather", "deepspeed", "0.18.7", "0.18.6",
         _TRAINS | {"zero_stage": 2, "grad_accum": 1}, {"signal": "crash", "message": "view"},
     ),
+    Fault(
+        "V", "Softmax taken twice in the router loss", "transformers", "5.5.4", "5.6.0",
+        {"router_loss": "true", "precision": "fp32", "driver": "!=trainer", "adapter": "none"}, {"signal": "gradients"},
+    ),
 ]  # fmt: skip
 
 

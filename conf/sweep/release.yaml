@@ -19,9 +19,16 @@ matrix:
   clipping: [active, inactive]
   schedule: [warmup, constant]
   rows: [even, padded, packed]
+  router_loss: [default, true]
 on_gpus:
   precision: [fp16]
   overlap_comm: [true, false]
+include:  # models unlike those above
+  - {model: "tiny:t5", zero_stage: 3, rows: padded}
+  - {model: "tiny:bert", zero_stage: 3, offload: optimizer, driver: accelerate}
+  - {model: "tiny:llava", zero_stage: 3, precision: bf16, grad_accum: 4}
+  - {model: "tiny:whisper", zero_stage: 2, grad_accum: 4}
+  - {model: "tiny:mamba", zero_stage: 3, driver: trainer}
 exclude:
   - {overlap_comm: false, zero_stage: "<3"}  # which is the default there
 cover:
@@ -36,6 +43,7 @@ cover:
     - {scenario: two_models, hpz: ">1"}
     - {scenario: init}
     - {parallel: "!=zero"}
+    - {router_loss: true}
     - {adapter: qlora}
     - {attention: flash}
     - {quantize: "!=none"}

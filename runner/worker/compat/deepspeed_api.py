@@ -181,3 +181,19 @@ def make_universal(checkpoint: Path) -> None:
         inject_missing_state=True,
     )
     ds_to_universal.main(arguments)
+
+
+def gather_experts_together(model: Any) -> None:
+    """Does what DeepSpeed asks of a script whose model calls only the experts that have tokens.
+
+    Under ZeRO-3 each call gathers weights, so ranks whose tokens chose different experts would wait for each other.
+    """
+    blocks = set()
+    for module in model.modules():
+        experts = getattr(module, "experts", None)
+        if isinstance(experts, torch.nn.Module) and any("." in name for name, _ in experts.named_parameters()):
+            blocks.add(type(module))
+    if blocks:
+        from deepspeed.utils import set_z3_leaf_modules
+
+        set_z3_leaf_modules(model, list(blocks))

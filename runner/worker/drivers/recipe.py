@@ -71,6 +71,8 @@ def load_base_model(spec: TrainingSpec, **options: Any) -> Any:
         **options,
     )
     randomness.turn_off_in_model(model)
+    if spec.ds_config and spec.ds_config["zero_optimization"]["stage"] == 3:
+        deepspeed_api.gather_experts_together(model)
     return model
 
 
@@ -99,8 +101,8 @@ def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: TrainingS
             [parameter for _, parameter in trained], **from_config["params"]
         )
     every_group = [
-        {"params": [parameter for name, parameter in trained if _decays(name) == decays], "weight_decay": decay}
-        for decays, decay in ((True, spec.weight_decay), (False, 0.0))
+        {"params": [parameter for name, parameter in trained if decays(name) == is_decayed], "weight_decay": decay}
+        for is_decayed, decay in ((True, spec.weight_decay), (False, 0.0))
     ]
     groups = [group for group in every_group if group["params"]]
     # One call over many tensors cannot mix split ones with whole ones.
@@ -131,6 +133,6 @@ def _adamw(spec: TrainingSpec) -> Any:
     return DeepSpeedCPUAdam if "offload_optimizer" in (spec.ds_config or {})["zero_optimization"] else FusedAdam
 
 
-def _decays(name: str) -> bool:
-    # By name, since under ZeRO-3 every parameter has the same empty shape.
+def decays(name: str) -> bool:
+    """Whether a parameter gets weight decay. It goes by name, since under ZeRO-3 all have the same empty shape."""
     return not any(part in name.lower() for part in ("norm", "bias", "ln_"))

@@ -21,6 +21,7 @@ from . import recipe
 from .driver import AfterStep, Driver
 
 _FP16_SCALE = 2.0**16
+_REPEAT_THAT_STEPS_IDLE_EXPERTS = 3
 
 
 class ReferenceDriver(Driver):
@@ -56,6 +57,8 @@ class ReferenceDriver(Driver):
             if step == 1 and self._router_loss:
                 self.context.recorder.write("facts", router_loss=self._router_loss)
             self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
+            if self.spec.row_order == _REPEAT_THAT_STEPS_IDLE_EXPERTS:
+                self._give_idle_experts_a_zero_gradient()
             self.observer.before_update()
             applied = step not in self.spec.skipped_steps
             with torch.no_grad():
@@ -106,6 +109,12 @@ class ReferenceDriver(Driver):
             if self._scale == 1.0 or all(master.grad.isfinite().all() for master in self._used_masters()):
                 return total
             self._scale /= 2  # an fp16 overflow of our own: take the same step again, since only a cell's are skipped
+
+    def _give_idle_experts_a_zero_gradient(self) -> None:
+        """ZeRO steps an expert that got no token, and torch passes it over. Both are right, so one repeat does each."""
+        for name, weight in self.model.named_parameters():
+            if "expert" in name and weight in self._masters and weight.grad is None:
+                self._masters[weight].grad = torch.zeros_like(self._masters[weight])
 
     def _used_masters(self) -> list[Any]:
         return [master for master in self._masters.values() if master.grad is not None]

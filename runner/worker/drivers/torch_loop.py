@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from abc import abstractmethod
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from ...protocol.task_specs import TrainingSpec
 from ..compat import support, transformers_api
 from ..context import Context
+from ..errors import UnsupportedError
 from ..inputs.rows import Rows
 from ..state.reader import StateReader
 from ..state.split_reader import SplitReader
@@ -121,10 +123,9 @@ class Fsdp2(TorchLoop):
         )
         mesh = torch.distributed.device_mesh.init_device_mesh(self.context.device, (self.context.world_size,))
         self.model = self.wrapped = recipe.load_model(self.spec).float()
-        layers = [
-            module for module in self.model.modules() if type(module).__name__ in (self.model._no_split_modules or ())
-        ]
-        for module in (*layers, self.model):
+        if scalars := [name for name, parameter in self.model.named_parameters() if parameter.ndim == 0]:
+            raise UnsupportedError(f"FSDP2 cannot shard a parameter with no dimensions, such as {scalars[0]}")
+        for module in (*_layers_to_shard(self.model), self.model):
             fully_shard(module, mesh=mesh, mp_policy=policy)
 
     def evaluate(self) -> float:
@@ -156,3 +157,14 @@ class TensorParallel(TorchLoop):
     def save_model(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         torch.distributed.barrier()
+
+
+def _layers_to_shard(model: Any) -> list[Any]:
+    """Inner ones first. One that shares a weight with another part, as a tied embedding does, is left to the root."""
+    uses = _uses_of_each_parameter(model)
+    layers = [module for module in model.modules() if type(module).__name__ in (model._no_split_modules or ())]
+    return [layer for layer in reversed(layers) if _uses_of_each_parameter(layer).items() <= uses.items()]
+
+
+def _uses_of_each_parameter(module: Any) -> Counter[int]:
+    return Counter(id(parameter) for _, parameter in module.named_parameters(remove_duplicate=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from ..inputs.rows import Rows
 from ..state.reader import StateReader
 from . import epochs, recipe, zero
 from .driver import AfterStep, Driver, unread
+
+_PLAINLY_NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
 
 
 class TransformersTrainer(Driver):
@@ -101,6 +104,16 @@ class _ObservedTrainer(Trainer):  # type: ignore[misc]
         if self._driver.spec.optimizer != "adamw" and self.optimizer is None:
             self.optimizer: Any = recipe.build_optimizer(self.model.named_parameters(), self._driver.spec)
         return super().create_optimizer(*arguments, **options)
+
+    def get_decay_parameter_names(self, model: Any) -> list[str]:
+        """Trainer's own choice is tested, except for a norm with an unusual name. Either choice is right for that."""
+        chosen = set(super().get_decay_parameter_names(model))
+        for path, module in model.named_modules():
+            for name, _ in module.named_parameters(prefix=path, recurse=False):
+                may_be_a_norm = not recipe.decays(name) or "Norm" in type(module).__name__
+                if may_be_a_norm and not _PLAINLY_NOT_DECAYED.search(name):
+                    chosen = chosen | {name} if recipe.decays(name) else chosen - {name}
+        return list(chosen)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         self.lr_scheduler = recipe.build_schedule(optimizer or self.optimizer, self._driver.spec)

@@ -17,6 +17,7 @@ def of_model(model: Any) -> dict[str, Any]:
         "architecture": type(model).__name__,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "shape": _shape(model),
+        "has_experts": any(name.endswith("experts") for name, _ in model.named_modules()),
     }
 
 

@@ -36,7 +36,8 @@ def forward(model: Any, inputs: dict[str, Any], dtype: Any) -> tuple[Any, Any]:
         return outputs, _as_an_encoder_decoder_reports_it(model.config, outputs)
     if getattr(outputs, "aux_loss", None) is None:
         return outputs, None
-    if not by_layer:  # its routers are not single linear maps
+    tokens = outputs.logits.shape[:-1].numel()
+    if {len(logits) for logits in by_layer} != {tokens}:  # its routers are not linear maps of every token
         return outputs, _coefficient(model.config) * outputs.aux_loss
     logits = torch.cat(by_layer).to(dtype)
     if (mask := inputs.get("attention_mask")) is not None:

@@ -50,9 +50,9 @@ class Seq2Seq(Objective):
 
 def set_decoder_tokens(config: Any) -> None:
     """Sets the tokens that a decoder's input is made with. A type's default config may leave them to a checkpoint."""
-    for key in ("decoder_start_token_id", "pad_token_id"):
+    for key, unused_byte in (("pad_token_id", 0), ("decoder_start_token_id", 2)):
         if getattr(config, key, None) is None:
-            setattr(config, key, 0)
+            setattr(config, key, unused_byte)
 
 
 OBJECTIVE = Seq2Seq
