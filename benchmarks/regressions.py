@@ -107,7 +107,7 @@ FAULTS = [
     ),
     Fault(
         "V", "Softmax taken twice in the router loss", "transformers", "5.5.4", "5.6.0",
-        {"router_loss": "true", "precision": "fp32", "driver": "!=trainer", "adapter": "none"}, {"signal": "gradients"},
+        _ENGINE | {"router_loss": "true", "precision": "fp32"}, {"signal": "gradients"},
     ),
 ]  # fmt: skip
 

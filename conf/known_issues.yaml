@@ -140,15 +140,17 @@
     also: [loss, grad_norm, gradients, update, optimizer, generate]
   link: https://github.com/huggingface/transformers/issues/48690
 
-- title: Trainer adds up the micro-batches' mean losses of a model that takes num_items_in_batch and ignores it
+- title: Trainer adds up the micro-batches' mean losses, since the model takes num_items_in_batch and ignores it
   versions: {transformers: ">=4.46"}
   when: {driver: trainer}
-  symptom: {signal: loss, factor: (grad_accum x world_size), also: [loss, grad_norm, gradients, update, optimizer]}
+  architectures: ["*ForMaskedLM", "*ForConditionalGeneration", "*Classification", "*ForCTC"]
+  symptom: {signal: loss, message: The factor equals, also: [loss, grad_norm, gradients, update, optimizer]}
 
 - title: Trainer counts one token too many in each row of GPT-2
   versions: {transformers: ">=4.49.0"}
-  when: {driver: trainer, model: "tiny:gpt2"}
-  symptom: {signal: loss, step: 1, shape: factor, also: [loss, grad_norm, gradients, update, optimizer]}
+  when: {driver: trainer}
+  architectures: [GPT2LMHeadModel]
+  symptom: {signal: loss, step: 1, also: [loss, grad_norm, gradients, update, optimizer]}
 
 - title: The model's initialiser reads the shape of a weight that zero.Init has already split
   versions: {transformers: ">=4.45"}
@@ -156,26 +158,29 @@
   symptom: {signal: crash, message: ", in _init_weights"}
 
 - title: Under ZeRO-3, a checkpoint's fused weights cannot be split as they are loaded
-  versions: {transformers: ">=5.0.0"}
+  versions: {transformers: ">=4.45"}
   when: {zero_stage: 3}
   symptom: {signal: crash, message: Failed to apply weight conversion}
 
-- title: Under ZeRO-3, the experts of Qwen3-VL-MoE are transposed when they should not be
-  versions: {transformers: ">=5.0.0"}
+- title: Under ZeRO-3, the experts of Qwen3-VL-MoE are loaded in the wrong shape
+  versions: {transformers: ">=4.45"}
   when: {zero_stage: 3}
-  symptom: {signal: crash, message: "loading state_dict for Qwen3VLMoe"}
+  architectures: [Qwen3VLMoe*]
+  symptom: {signal: crash, message: size mismatch for}
 
 - title: Under ZeRO-3, the last norm of DeepSeek-V4 is not loaded
-  versions: {transformers: ">=5.0.0"}
-  when: {zero_stage: 3, model: "tiny:deepseek_v4"}
+  versions: {transformers: ">=4.45"}
+  when: {zero_stage: 3}
+  architectures: [DeepseekV4*]
   symptom: {signal: weights, tensor: model.norm.weight, also: [loss, grad_norm, gradients, update, optimizer]}
 
 - title: from_pretrained makes fixed position embeddings trainable, except under ZeRO-3
-  versions: {transformers: ">=5.0.0"}
+  versions: {transformers: ">=4.45"}
   when: {zero_stage: 3}
   symptom: {signal: gradients, shape: frozen, tensor: embed_positions, also: [loss, grad_norm, update, optimizer]}
 
 - title: from_pretrained makes the layers that Idefics freezes trainable, except under ZeRO-3
-  versions: {transformers: ">=5.0.0"}
-  when: {zero_stage: 3, model: "tiny:idefics"}
+  versions: {transformers: ">=4.45"}
+  when: {zero_stage: 3}
+  architectures: [IdeficsFor*]
   symptom: {signal: gradients, shape: frozen, also: [loss, grad_norm, update, optimizer]}

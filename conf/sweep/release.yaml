@@ -28,13 +28,14 @@ include:  # models unlike those above
   - {model: "tiny:bert", zero_stage: 3, offload: optimizer, driver: accelerate}
   - {model: "tiny:llava", zero_stage: 3, precision: bf16, grad_accum: 4}
   - {model: "tiny:whisper", zero_stage: 2, grad_accum: 4}
-  - {model: "tiny:mamba", zero_stage: 3, driver: trainer}
+  - {model: "tiny:mamba", zero_stage: 3, checkpointing: non_reentrant}
 exclude:
   - {overlap_comm: false, zero_stage: "<3"}  # which is the default there
 cover:
   triples:
     - {axes: [zero_stage, offload, grad_accum, precision, driver], where: {scenario: train}}
     - {axes: [zero_stage, precision, scenario]}
+    - {axes: [router_loss, driver], where: {scenario: train, precision: fp32}}  # half precision hides its small term
   # Such a cell stops early or is skipped on many releases, or exercises little of its other axes. So it counts
   # only for combinations that cannot be had without it.
   apart:

@@ -87,13 +87,14 @@ class KnownIssue(Record):
     title: str
     versions: dict[str, str] = Field(default_factory=dict)
     when: dict[str, Any] = Field(default_factory=dict)
+    architectures: list[str] = Field(default_factory=list)  # names of transformers' classes; each may have a *
     symptom: Symptom
     link: str | None = None
     fixed_in: str | None = None
 
     def covers(self, cell: CellVerdict, stack: str, versions: Versions) -> list[Finding]:
         """The findings that show the symptom, and those that follow from them."""
-        if not (self.applies_to(versions[stack]) and conditions.holds(conditions.parse(self.when, "when"), cell.axes)):
+        if not (self.applies_to(versions[stack]) and self.is_about(cell)):
             return []
         of_the_stack = [finding for finding in cell.findings if finding.stack == stack]
         shown = [finding for finding in of_the_stack if self.symptom.shows_in(finding)]
@@ -105,6 +106,14 @@ class KnownIssue(Record):
             and (finding.shape != "nan" or any(cause.shape == "nan" for cause in shown))
         ]
         return shown + consequences
+
+    def is_about(self, cell: CellVerdict) -> bool:
+        """Whether the cell has the entry's axes and architecture."""
+        return self.concerns_the_model_of(cell) and conditions.holds(conditions.parse(self.when, "when"), cell.axes)
+
+    def concerns_the_model_of(self, cell: CellVerdict) -> bool:
+        """An entry that names no architecture concerns every model."""
+        return any(fnmatch.fnmatchcase(cell.architecture, pattern) for pattern in self.architectures or ["*"])
 
     def applies_to(self, versions: Mapping[str, str]) -> bool:
         """Whether a stack's versions are all within the entry's ranges."""
@@ -171,10 +180,12 @@ def unchecked_issues(
     for issue in issues:
         if not issue.applies_to(candidate.versions) or issue.applies_to(baseline.versions):
             continue
+        if issue.architectures and not any(map(issue.concerns_the_model_of, cells)):
+            continue
         condition = conditions.parse(issue.when, "when")
         # A command's cell has only the axes that reach the job.
         comparable = [cell for cell in cells if issue.when.keys() <= cell.axes.keys()]
-        if not any(cell.outcome != "skipped" and conditions.holds(condition, cell.axes) for cell in comparable):
+        if not any(cell.outcome != "skipped" and issue.is_about(cell) for cell in comparable):
             explanation = Explanation(title=issue.title, link=issue.link, fixed_in=issue.fixed_in, waiver=False)
             example = conditions.example(condition)
             found.append(UncheckedIssue(candidate=candidate.label, explanation=explanation, cell=example))
@@ -196,10 +207,9 @@ def stale_waivers(
     judged = [cell for cell in cells if cell.outcome not in ("skipped", "incomplete")]
     sentences = []
     for waiver in (waiver for waiver in waivers if waiver.title not in used and waiver.symptom.signal != UNTESTED):
-        condition = conditions.parse(waiver.when, "when")
         if not any(waiver.applies_to(versions) for versions in candidates):
             sentences.append(f"{waiver.title}: its versions do not include the stack being qualified.")
-        elif any(conditions.holds(condition, cell.axes) for cell in judged):
+        elif any(map(waiver.is_about, judged)):
             sentences.append(f"{waiver.title}: its symptom no longer shows in the cells that it covers.")
     return sentences
 
@@ -234,9 +244,11 @@ def _parse_entry(fields: Any, where: str) -> KnownIssue:
                 symptom[key] = [symptom[key]]
         if isinstance(symptom.get("factor"), str) and symptom["factor"].replace(".", "", 1).isdecimal():
             symptom["factor"] = float(symptom["factor"])
+    if isinstance(fields, dict) and isinstance(fields.get("architectures"), str):
+        fields["architectures"] = [fields["architectures"]]
     entry = validate(KnownIssue, fields, where)
     conditions.parse(entry.when, f"{where}: when")
-    if entry.symptom.signal == UNTESTED and entry.when:
+    if entry.symptom.signal == UNTESTED and (entry.when or entry.architectures):
         raise UsageError(f"{where}: what is untested has no cell for `when` to match. Leave it out, and use names.")
     for name, text in entry.versions.items():
         try:

@@ -143,6 +143,7 @@ class CellVerdict(Record):
     id: str
     candidate: str
     axes: dict[str, Value]
+    architecture: str = ""  # transformers' class of its model, where the runner prepared that
     outcome: Outcome
     reason: str = ""
     findings: list[Finding] = Field(default_factory=list)

@@ -79,7 +79,7 @@ def of(manifest: Manifest, evidence: Evidence, cells: list[CellVerdict]) -> Arch
         rows.append(
             Row(
                 model=model,
-                architecture=facts.get("architecture", "-"),
+                architecture=its_cells[0].architecture or "-",
                 task=facts.get("task", "-" if task == "auto" else task),
                 parameters=wording.figure(facts.get("parameters"), ",.0f"),
                 cells=[[cell for cell in its_cells if setup_of[cell.id] == setup] for setup in setups],
