@@ -107,7 +107,8 @@ def warn_of_memory(request: RunRequest) -> None:
         say(f"warning: {name} cannot fit: its weights, gradients and optimizer state take {problem}")
     if len(too_large) > _CELLS_NAMED:
         say(f"warning: neither can {len(too_large) - _CELLS_NAMED} more.")
-    for model in dict.fromkeys(cell.model for cell in plan.runnable() if cell.id in too_large):
+    fitting = {cell.model for cell in plan.runnable() if cell.id not in too_large}
+    for model in dict.fromkeys(cell.model for cell in plan.runnable() if cell.model not in fitting):
         override = shlex.quote(f"matrix.model={SHRUNK}{model}")
         say(
             f"warning: {model} is too large for this site. To qualify a small model of its architecture, use {override}"

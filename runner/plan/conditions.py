@@ -62,6 +62,8 @@ def example(condition: Condition) -> dict[str, Value]:
         else:
             values = axis.choices
         point[clause.axis] = next(value for value in values if clause.holds({clause.axis: value}))
+    if point.get("router_loss") == "true":
+        point.setdefault("model", "tiny-moe")  # the default model has no router
     return point
 
 

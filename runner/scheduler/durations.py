@@ -11,6 +11,7 @@ from runner.store.attempt import Evidence
 JOB_STEP_S = 20.0
 _SPAWN_S = 20.0
 _FORK_S = 1.0
+_SHRINK_S = 3.0
 _STEP_S = 0.05
 _COMPILE_S = 400.0
 _READ_S_A_BILLION_PARAMETERS = 20
@@ -36,6 +37,8 @@ class Durations:
             return self.caution * _COMMAND_S
         if request.kind == "ops":
             seconds += _COMPILE_S
+        elif request.kind == "weights" and request.spec["shrink"]:
+            seconds += _SHRINK_S
         elif request.kind == "weights":
             seconds += _COMPILE_S if request.spec["source"] else _SPAWN_S
         elif request.kind == "training":

@@ -63,23 +63,24 @@ def test_a_sweep_finds_the_fault_in_a_configs_own_scheduler(config_dir, tmp_path
     assert blocking(finished.cell(schedule="own"))[0]["signal"] == "lr"
 
 
-def with_model(config_dir, tmp_path, config):
+def with_model(config_dir, out, config, *arguments):
     folder = config_dir(model__mine=json.dumps({"config": config, "pretrain_steps": 2}))
-    return qualify(tmp_path / "run", "--config-dir", folder, "matrix.model=mine", "matrix.zero_stage=1", "steps=2")
+    return qualify(out, "--config-dir", folder, "matrix.model=mine", "matrix.zero_stage=1", "steps=2", *arguments)
 
 
-def test_an_encoder_is_not_given_a_language_model_head(config_dir, tmp_path):
-    finished = with_model(config_dir, tmp_path, {"model_type": "bert", "vocab_size": 256, **LLAMA})
-    assert finished.status == 2
-    assert "no causal language model" in finished.stderr
+def test_an_encoder_is_trained_for_its_own_task(config_dir, tmp_path):
+    finished = with_model(config_dir, tmp_path / "run", {"model_type": "bert", "vocab_size": 256, **LLAMA})
+    assert finished.status == 0, finished.stdout + finished.stderr
+    assert finished.cell()["architecture"] == "BertForMaskedLM"
 
 
-def test_a_vision_tower_that_gets_no_gradient_is_untested(config_dir, tmp_path):
+def test_a_vision_tower_is_trained_on_images_and_is_untested_on_text_alone(config_dir, tmp_path):
     text = LLAMA | {"vocab_size": 300, "num_key_value_heads": 1, "head_dim": 16}
     vision = LLAMA | {"image_size": 16, "patch_size": 8}
     tokens = {"mm_tokens_per_image": 4, "image_token_index": 299, "boi_token_index": 297, "eoi_token_index": 298}
     config = {"model_type": "gemma3", "text_config": text, "vision_config": vision, **tokens}
-    finished = with_model(config_dir, tmp_path, config)
+    assert with_model(config_dir, tmp_path / "images", config).status == 0
+    finished = with_model(config_dir, tmp_path / "text", config, "matrix.task=causal_lm")
     assert finished.status == 3, finished.stdout + finished.stderr
     assert untested(finished) == ["model.vision_tower"]
 

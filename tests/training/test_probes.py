@@ -22,7 +22,7 @@ def test_probes_leave_training_bitwise_unchanged(tmp_path):
     )
     watched = [workloads.of(bench.plan).cell("baseline", cell, Evidence({})) for cell in bench.plan.cells]
     bare = [replace(order, task=f"bare-{order.task}", spec=order.spec | {"probes": False}) for order in watched]
-    bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", source=None))
+    bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", "auto", source=None))
     evidence = bench.run([*watched, *bare])
 
     assert len(watched) == 16
@@ -66,7 +66,7 @@ class LargestWeight(Probe):
 def test_a_probe_is_added_in_one_file_and_the_judge_holds_it_to_the_reference(tmp_path):
     bench = Bench(tmp_path, "matrix.zero_stage=2", "matrix.procs_per_node=1,2", "steps=4")
     bench.folder.write("worker/runner_worker/worker/probes/largest_weight.py", NEW_PROBE)
-    evidence = bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", source=None))
+    evidence = bench.run(workloads.of(bench.plan).inputs("baseline", "tiny-llama", "auto", source=None))
     evidence = bench.run(pending.measurements(bench.manifest, evidence))
 
     one_rank, two_ranks = judge(bench.manifest, evidence, Criteria(), ()).cells

@@ -29,7 +29,7 @@ CELLS = {
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     made = Bench(tmp_path_factory.mktemp("bench"), f"only=[{','.join(CELLS.values())}]", "steps=4")
-    made.run(workloads.of(made.plan).inputs("baseline", "tiny-llama", source=None))
+    made.run(workloads.of(made.plan).inputs("baseline", "tiny-llama", "auto", source=None))
     return made
 
 

@@ -108,7 +108,7 @@ def test_nothing_passes_without_every_reference_and_repeat(stack, repeat):
 
 def test_repeats_that_disagree_wildly_give_no_verdict_and_not_a_wide_band():
     run = Run().set("candidate", QUARTER)
-    assert run.set("baseline", healthy(1, noise=0.3), task=run.reference(1)).cell().outcome == "incomplete"
+    assert run.set("baseline", healthy(2, noise=0.3), task=run.reference(2)).cell().outcome == "incomplete"
 
 
 def test_a_stack_on_its_own_passes_or_fails():

@@ -1,6 +1,5 @@
 """What the user named, and no cell tested, does not qualify."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -176,14 +175,6 @@ def test_a_candidate_alone_gets_the_smoke_sweep_with_cells_for_its_packages(tmp_
 def test_a_cell_that_was_added_can_be_run_alone_as_bisect_does(matrix):
     name = "tiny-llama-z3-hpz2-n1-fp32-lora"
     assert [cell.id for cell in request.read([*matrix, f"cells={name}"]).plan.cells] == [name]
-
-
-@pytest.mark.parametrize("architecture", ["BertForSequenceClassification", "LlamaForTokenClassification", "LlamaModel"])
-def test_a_model_for_another_task_is_refused_but_for_a_command(tmp_path, architecture):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "architectures": [architecture]}))
-    with pytest.raises(UsageError, match=f"is a {architecture}"):
-        request.read([f"matrix.model={tmp_path}"])
-    assert request.read([f"matrix.model={tmp_path}", "command=train {{model}}"]).plan.cells
 
 
 @pytest.mark.parametrize(

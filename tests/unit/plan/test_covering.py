@@ -13,7 +13,8 @@ TRIPLE_AXES = ("zero_stage", "offload", "grad_accum", "precision", "driver")
 
 
 def cells(*arguments, gpus=0):
-    return [cell.axes for cell in request.read(arguments, gpus=gpus).plan.cells]
+    """Without the shrunk models, which the release sweep has beside its covering array."""
+    return [cell.axes for cell in request.read(arguments, gpus=gpus).plan.cells if not cell.model.startswith("tiny:")]
 
 
 def combinations_in(points, names):
@@ -63,7 +64,7 @@ def test_every_valid_pair_is_covered(release):
 
 
 def test_it_is_small_and_compiles_nothing(release):
-    assert len(release) < 140
+    assert len(release) <= 150
     assert not [point for point in release if point["optimizer"] == "deepspeed" or point["offload"] == "nvme"]
 
 

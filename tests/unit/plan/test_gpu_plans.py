@@ -132,12 +132,12 @@ def test_what_would_spoil_a_run_on_gpus_is_off_unless_the_user_turns_it_on(tmp_p
         assert forecast.draft(asked, RunFolder(tmp_path), {}).variables("baseline")[name] == value
 
 
-def test_on_gpus_one_repeat_of_the_reference_takes_the_fused_attention_kernel():
-    for gpus, kernels in ((2, {"eager", "sdpa"}), (0, {"eager"})):
+def test_one_repeat_of_the_reference_takes_the_fused_attention_kernel():
+    for gpus in (2, 0):
         plan = request.read(["matrix.zero_stage=2"], gpus=gpus).plan
         key = ReferenceKey("reference", plan.cells[0].reference_group)
         repeats = [workloads.of(plan).reference("baseline", key, repeat, "") for repeat in range(1, 5)]
-        assert {repeat.spec["attention"] for repeat in repeats} == kernels
+        assert {repeat.spec["attention"] for repeat in repeats} == {"eager", "sdpa"}
 
 
 def test_a_large_checkpoint_may_take_longer_to_make_universal_than_to_load(tmp_path):

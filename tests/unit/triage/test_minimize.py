@@ -17,6 +17,7 @@ from runner.triage.reproducer import checks, folder
 from runner.triage.shrinking import Shrinker
 from runner.triage.trials import Trial, Trials
 from tests.support.fake_evidence import Run, healthy, scaled
+from tests.support.model_configs import FACTS
 from tests.support.real_runs import ROOT
 
 CLUTTERED = f"ds_config={ROOT / 'tests/own_job/cluttered.json'}"
@@ -72,7 +73,7 @@ def test_a_script_is_python_that_defines_all_it_uses_or_there_is_a_reason(driver
     assert (checks.why_no_script(finding) is None) == has_script
     if has_script:
         script = folder.render_script(
-            finding, workloads.of(run.plan).cell("candidate", finding.cell, run.evidence).spec, None
+            finding, workloads.of(run.plan).cell("candidate", finding.cell, run.evidence).spec, FACTS, None
         )
         assert not [
             node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.ImportFrom) and "runner" in node.module

@@ -11,9 +11,16 @@ from runner.scheduler import workloads
 from runner.triage import target
 from runner.triage.reproducer import folder
 from tests.support.fake_evidence import Run, healthy, scaled
+from tests.support.model_configs import FACTS
 
-DROPOUTS = {"attention_dropout": 0.1, "resid_pdrop": 0.1, "layerdrop": 0.1, "router_jitter_noise": 0.1}
-OTHER_FLOATS = {"drop_path_rate": 0.2, "rms_norm_eps": 1e-6}
+DROPOUTS = {
+    "attention_dropout": 0.1,
+    "resid_pdrop": 0.1,
+    "layerdrop": 0.1,
+    "router_jitter_noise": 0.1,
+    "drop_path_rate": 0.2,
+}
+OTHER_FLOATS = {"initializer_range": 0.02, "rms_norm_eps": 1e-6}
 
 
 class FakeConfig(SimpleNamespace):
@@ -26,18 +33,18 @@ def arguments_of_from_pretrained(transformers_version):
     run = Run().set("candidate", scaled(healthy(), 2, "loss"))
     finding = target.choose(run.manifest, run.verdict())
     spec = workloads.of(run.plan).cell("candidate", finding.cell, run.evidence).spec
-    script = ast.parse(folder.render_script(finding, spec, None))
-    (load_model,) = (node for node in script.body if getattr(node, "name", None) == "load_model")
+    script = ast.parse(folder.render_script(finding, spec, FACTS, None))
+    functions = [node for node in script.body if getattr(node, "name", None) in ("adjust", "load_model")]
 
     transformers = SimpleNamespace(
         __version__=transformers_version,
         AutoConfig=SimpleNamespace(from_pretrained=lambda *_, **__: FakeConfig(**DROPOUTS, **OTHER_FLOATS)),
         AutoModelForCausalLM=SimpleNamespace(
-            from_pretrained=lambda _, **arguments: SimpleNamespace(train=lambda: arguments)
+            from_pretrained=lambda _, **arguments: SimpleNamespace(modules=list, train=lambda: arguments)
         ),
     )
-    names = {"re": re, "transformers": transformers, "torch": SimpleNamespace(float32="float32"), "MODEL": "model"}
-    exec(ast.unparse(load_model), names)
+    names = {"re": re, "transformers": transformers, "DTYPE": "float32", "MODEL": "model"}
+    exec(ast.unparse(functions), names)
     return names["load_model"]()
 
 
