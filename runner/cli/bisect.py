@@ -28,7 +28,7 @@ _DEFAULT_PARALLEL_TRIALS = 3
 
 def main(options: argparse.Namespace) -> int:
     """Finds the release or commit at which a finding began or was fixed. Returns the exit status."""
-    request = run_options.read(options)
+    request = run_options.read(options, may_fetch=True)
     if len(request.sides) < 2:
         raise UsageError("bisect needs two ends. Add a candidate, such as candidate.deepspeed=0.18.2.")
     if options.repo and ":" not in options.repo and not Path(options.repo).expanduser().is_dir():

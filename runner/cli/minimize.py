@@ -25,7 +25,7 @@ _FILE = "minimize.json"
 
 def main(options: argparse.Namespace) -> int:
     """Shrinks a failing cell, and writes a standalone reproducer for it. Returns the exit status."""
-    request = run_options.read(options)
+    request = run_options.read(options, may_fetch=True)
     if request.plan.changed:
         raise UsageError("minimize shrinks one config. Give it as ds_config=, without candidate.ds_config=.")
     return triage.investigate(options, request, functools.partial(_minimize, options))

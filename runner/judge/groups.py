@@ -117,7 +117,8 @@ def _symptom(verdict: CellVerdict) -> tuple[object, ...]:
         return (verdict.reason.partition(".")[0] if verdict.timing_gap else verdict.reason,)  # without its figures
     # Whether a deviation reads as a drift or an offset varies from cell to cell under one fault.
     shape = lead.shape if lead.shape in ("nan", "factor", "frozen") else None
-    return lead.stack, lead.of_reference, lead.signal, shape, lead.signature, verdict.reason
+    known_as = tuple(explanation.title for explanation in lead.explanations)
+    return lead.stack, lead.of_reference, lead.signal, shape, lead.signature, known_as, verdict.reason
 
 
 def _cost(cell: Cell) -> tuple[int, int, int]:

@@ -163,13 +163,11 @@ def beyond_rounding(bands: Mapping[str, Band], precision: str) -> dict[str, Band
     return widened
 
 
-def starts_beyond_rounding(repeat: Attempt, reference: Attempt) -> bool:
-    """Whether a repeat's first loss or gradient norm is further from the reference's than any rounding takes it."""
-    share = _OF_A_LOSSY_BAND_IN_FP32 if reference.facts.get("precision", "fp32") == "fp32" else 1.0
-    for name in ("loss", "measured_grad_norm"):
+def starts_far_outside(bands: Mapping[str, Band], repeat: Attempt, reference: Attempt) -> bool:
+    """Whether a repeat's first loss or gradient norm is `ALARM` times further from the reference than `bands` allow."""
+    for name in bands.keys() & {"loss", "measured_grad_norm"}:
         observed, expected = (attempt.series(name).get(1) for attempt in (repeat, reference))
-        limit = share * (measures.MEASURES[name].lossy_band or 0)
-        if observed and expected and abs(observed / expected - 1) > limit:
+        if observed and expected and abs(observed / expected - 1) > ALARM * bands[name].size[0, 0]:
             return True
     return False
 

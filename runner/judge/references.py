@@ -144,8 +144,10 @@ class References:
             return self._bands_of_a_command(reference, sound)
 
         fused = repeats[FUSED_REPEAT - 1]
-        if key.kind == "reference" and fused and noise.starts_beyond_rounding(fused, reference):
-            sound = [repeat for repeat in sound if repeat is not fused]  # a fault in that attention is no noise
+        if key.kind == "reference" and fused:
+            others = [repeat for repeat in sound if repeat is not fused]
+            if noise.starts_far_outside(noise.measure_bands(reference, others), fused, reference):
+                sound = others  # a fault in that attention is no noise
         bands = _bands_of_probes(reference, sound)
         if "update" in bands and self._only_some_stacks_sketched(key):
             bands["update"] = noise.allow_for_sketches(bands["update"], reference.facts["elements"])

@@ -59,7 +59,7 @@ class Coverage:
 
     def _requested(self) -> Iterator[tuple[str, str]]:
         for requested in self._plan.requested:
-            is_reported_as_a_model = requested.cells and self._unprepared.keys() >= set(requested.cells)
+            is_reported_as_a_model = requested.cells and self._unprepared.issuperset(requested.cells)
             if not is_reported_as_a_model and (reason := self._why_untested(requested)):
                 yield requested.name, reason
 
@@ -148,12 +148,13 @@ class Coverage:
         )
 
     @functools.cached_property
-    def _unprepared(self) -> dict[str, str]:
-        """By the id of each cell whose model no stack could prepare, its model."""
+    def _unprepared(self) -> set[str]:
+        """The ids of the cells whose model the user named, and no stack could prepare."""
         return {
-            cell.id: cell.model
+            cell.id
             for cell in self._plan.runnable()
-            if unprepared.failure(self._manifest, self._evidence, weights_folder(cell.model, cell.task))
+            if cell.model not in self._plan.optional_models
+            and unprepared.failure(self._manifest, self._evidence, weights_folder(cell.model, cell.task))
         }
 
     def _models(self) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ from runner.plan.cells import Cell
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.protocol import auto_sizes
+from runner.protocol.model_tasks import TAKE_MEDIA
 from runner.protocol.scenarios import SCENARIOS
 from runner.protocol.templates import ACCELERATE_CONFIG
 
@@ -137,7 +138,7 @@ class CellMaker:
     def _may_mix_rows(self, point: Point) -> bool:
         if self.template or not SCENARIOS[str(point["scenario"])].trains:
             return False
-        takes_media = point["task"] in ("image_text", "speech_to_text")
+        takes_media = point["task"] in TAKE_MEDIA
         return takes_media or point["router_loss"] == "true" or self.context.models[str(point["model"])].mixes_rows
 
     def _bucket_size(self, point: Point) -> int:

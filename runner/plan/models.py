@@ -119,7 +119,9 @@ def _shrunk(name: str, composer: ConfigComposer, trust_remote_code: bool) -> Mod
         raise UsageError(f"matrix.model={SHRUNK} names no model. Add a type, ORG/MODEL, a folder or a config.json.")
     if name.endswith(".json") or path.is_file():
         config = model_config.read(path)
-        source = str(path.absolute().parent) if path.name == "config.json" else None
+        source: str | None = str(path.absolute().parent)
+        if trust_remote_code and config.get("auto_map") and path.name != "config.json":
+            raise UsageError(f"{path} names code of its own. Rename it to config.json, in the folder of that code.")
     else:
         whole = _whole(name, composer)
         source = whole.source

@@ -77,7 +77,7 @@ def plan(
     for stack, config in candidate_configs.items():
         candidate_cells[stack] = {cell.id: maker.with_candidate_config(config, cell) for cell in cells_to_run}
 
-    finder = requested.RequestedFinder(settings, matrix, expansion, context, template, cells)
+    finder = requested.RequestedFinder(settings, matrix, expansion, context, template, cells, optional_models)
     planned_models = dict.fromkeys(cell.model for cell in cells)
     all_configs = [*matrix.configs.values(), *candidate_configs.values()]
     return Plan(
@@ -103,9 +103,7 @@ def plan(
         command=template.job if template else None,
         changed=candidate_cells,
         warnings=_config_warnings(all_configs, expansion.points, context, matrix.named_axes),
-        requested=requested.without_those_of(
-            optional_models, finder.find_all(candidate_configs, candidate_cells), cells
-        ),
+        requested=finder.find_all(candidate_configs, candidate_cells),
         overridden=_overridden_values(matrix.configs, cells),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,7 +88,6 @@ def read(
         composer.on_gpus = True
         settings = _compose_settings(parsed, composer)
     steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
-    typed_models = parsed.matrix.get("model", [])
     settings, every_type = _with_every_type(settings, parsed, model_types)
     named_matrix = {} if settings.only else settings.matrix | parsed.matrix
 
@@ -115,9 +115,12 @@ def read(
         name: every_type.get(name) or models.find(name, composer, settings.trust_remote_code, may_fetch)
         for name in names
     }
-    optional_models = set(every_type)
-    if settings.sweep and composer.path("sweep", settings.sweep).is_relative_to(SHIPPED_CONFIG_DIR):
-        optional_models |= {name for name, model in models_by_name.items() if model.shrink}
+    from_a_shipped_sweep = settings.sweep and composer.path("sweep", settings.sweep).is_relative_to(SHIPPED_CONFIG_DIR)
+    optional_models = {
+        name
+        for name, model in models_by_name.items()
+        if name in every_type or (from_a_shipped_sweep and model.shrink and not _is_typed(name, arguments))
+    }
     documents = data_file.read(Path(settings.data).expanduser()) if settings.data else []
     plan = planner.plan(
         settings,
@@ -128,7 +131,7 @@ def read(
         template=template,
         candidate_configs=candidate_configs,
         packages_to_test=None if sweep_was_named else packages.may_change(all_sides),
-        optional_models=set() if settings.cells else optional_models.difference(typed_models),
+        optional_models=set() if settings.cells else optional_models,
     )
     return RunRequest(
         settings=settings.model_copy(update={"matrix": settings.matrix | parsed.matrix}),
@@ -175,6 +178,11 @@ def _with_every_type(
         parsed.matrix["model"] = [*others, *every_type]
         return settings, every_type
     return settings.model_copy(update={"matrix": settings.matrix | {"model": [*others, *every_type]}}), every_type
+
+
+def _is_typed(model: str, arguments: Sequence[str]) -> bool:
+    """Tells whether any argument names the model, be it `matrix.model=`, `only=` or another."""
+    return any(re.search(rf"{re.escape(model)}(?![\w-])", argument) for argument in arguments)
 
 
 def _needs_default_sweep(settings: Settings, parsed: overrides.Overrides) -> bool:

@@ -25,17 +25,6 @@ def points_by_id(points: list[Point], matrix: Matrix, template: CommandTemplate 
     return {matrix.axis_set.label(point): point for point in points}
 
 
-def without_those_of(models: Collection[str], requests: list[Requested], cells: list[Cell]) -> list[Requested]:
-    """Drops each request that only the cells of one of these models would test."""
-    model_of = {cell.id: cell.model for cell in cells}
-
-    def is_of_one(request: Requested) -> bool:
-        its_models = {model_of.get(cell_id) for cell_id in request.cells}
-        return len(its_models) == 1 and its_models.pop() in models
-
-    return [request for request in requests if not is_of_one(request)]
-
-
 class _NamedValue(NamedTuple):
     axis: str
     value: Value
@@ -52,6 +41,7 @@ class RequestedFinder:
     context: rules.RuleContext
     template: CommandTemplate | None
     cells: list[Cell]
+    optional_models: Collection[str]  # which need not be tested themselves, and still test the values of other axes
 
     def find_all(
         self, candidate_configs: Mapping[str, UserConfig], candidate_cells: Mapping[str, Mapping[str, Cell]]
@@ -59,7 +49,9 @@ class RequestedFinder:
         """Lists the named cells, axis values and candidates' configs. Both arguments are keyed by stack."""
         if not self.cells:
             return []
-        requests = list(self._cell_patterns() if self.settings.cells else self._single_cells())
+        optional_ids = {cell.id for cell in self.cells if cell.model in self.optional_models}
+        named_cells = self._cell_patterns() if self.settings.cells else self._single_cells()
+        requests = [request for request in named_cells if request.name not in optional_ids]
         named_ids = {request.cells[0] for request in requests if len(request.cells) == 1}
         requests += self._axis_values(named_ids)
         if self.settings.sweep and not self.settings.cells:
@@ -87,6 +79,8 @@ class RequestedFinder:
 
     def _axis_values(self, named_ids: set[str]) -> Iterator[Requested]:
         for axis, value, typed in self._named_values():
+            if axis == "model" and value in self.optional_models:
+                continue
             ids = [cell.id for cell in self.cells if self._has_value(cell.axes, axis, value)]
             left_out = "" if ids else self._why_no_cell(axis, value)
             # A sweep's value that every cell has is tested if anything is.

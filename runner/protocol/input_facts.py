@@ -20,7 +20,8 @@ def write_facts(folder: Path, **facts: Any) -> None:
 
 def input_files(folder: Path) -> list[Path]:
     """The folder's files, without the facts and temporary files."""
-    return sorted(path for path in folder.iterdir() if path.name != FACTS_FILE and not path.name.startswith("."))
+    files = (path for path in folder.iterdir() if not path.is_dir())
+    return sorted(path for path in files if path.name != FACTS_FILE and not path.name.startswith("."))
 
 
 def is_whole(folder: Path) -> bool:

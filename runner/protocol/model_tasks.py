@@ -12,3 +12,4 @@ TASKS = {
     "sequence_classification": ("AutoModelForSequenceClassification",),
     "token_classification": ("AutoModelForTokenClassification",),
 }
+TAKE_MEDIA = ("image_text", "speech_to_text")

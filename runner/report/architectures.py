@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest
 
 _MOST_SETUPS = 8  # with more, a model's cells share one column
+_MOST_REMARKS = 3
 _LONGEST_REMARK = 240
 
 
@@ -117,19 +119,15 @@ def _outcomes(cells: list[CellVerdict]) -> str:
 
 
 def _remark(manifest: Manifest, evidence: Evidence, cells: list[CellVerdict]) -> str:
-    worst = wording.worst_first(cells)[0]
-    sentences = []
-    if worst.lead:
-        known = worst.lead.explanations
-        sentences.append(f"Known issue: {known[0].title}." if known else _shortened(worst.lead.summary))
-    elif worst.reason:
-        sentences.append(_shortened(worst.reason))
-    stack = next(stack for stack in manifest.candidates if stack.label == worst.candidate)
+    sentences = list(dict.fromkeys(filter(None, map(_what_is_wrong, wording.worst_first(cells)))))[:_MOST_REMARKS]
+    stack = next(stack for stack in manifest.candidates if stack.label == cells[0].candidate)
     ids = {cell.id for cell in cells}
     if parts := model_parts.untested([cell for cell in manifest.plan.cells if cell.id in ids], evidence, stack.name):
         sentences.append(f"Untested: {listing(parts)}.")
     return " ".join(sentences)
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_REMARK else f"{text[:_LONGEST_REMARK]}..."
+def _what_is_wrong(cell: CellVerdict) -> str:
+    if cell.lead and cell.lead.explanations:
+        return f"{cell.lead.explanations[0].title}."
+    return textwrap.shorten(cell.lead.summary if cell.lead else cell.reason, _LONGEST_REMARK, placeholder=" ...")

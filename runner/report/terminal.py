@@ -15,6 +15,7 @@ from runner.store.manifest import Manifest, Stack
 _MAX_TABLE_ROWS = 16
 _MAX_CELLS_NAMED = 3
 _MAX_UNTESTED = 8
+_MAX_NOTES = 12
 _MAX_MODELS_NAMED = 50
 _MAX_GROUPS_IN_FULL = 3  # with more, those that decide nothing take a line each
 _STYLES = {"QUALIFIED": "bold green", "NOT QUALIFIED": "bold red", "UNDECIDED": "bold yellow"}
@@ -35,7 +36,9 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
     parts += [_indented(sentence) for sentence in scope.not_covered(manifest, verdict)]
     if caveats := wording.caveats(verdict):
         parts.append("")
-        parts += [Text(f"Note: {caveat}") for caveat in caveats]
+        parts += [Text(f"Note: {caveat}") for caveat in caveats[:_MAX_NOTES]]
+        if caveats[_MAX_NOTES:]:
+            parts.append(Text(f"And {len(caveats) - _MAX_NOTES} more notes, which the reports have."))
     return Group(*parts)
 
 

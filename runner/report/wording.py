@@ -195,7 +195,7 @@ def caveats(verdict: Verdict) -> list[str]:
         sentences.append(f"The band on {signal} was set by hand, to {width:g} relative.")
     sentences += [f"Stale waiver: {waiver}" for waiver in verdict.stale_waivers]
     note_counts = Counter(note for cell in verdict.cells for note in cell.notes)
-    sentences += [f"{note} ({count(cells, 'cell')})" for note, cells in note_counts.items()]
+    sentences += [f"{note} ({count(cells, 'cell')})" for note, cells in note_counts.most_common()]
     return sentences
 
 

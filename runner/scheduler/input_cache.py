@@ -35,15 +35,17 @@ def keep(run: RunFolder, manifest: Manifest) -> None:
 
 
 def _weights(run: RunFolder, manifest: Manifest) -> Iterator[tuple[str, Path]]:
-    """The cache key and the folder of each built-in model's weights. Their facts depend on transformers' release."""
+    """The cache key and the folder of each built-in model's weights."""
     maker = worker_source.version(
         "worker/inputs", "worker/models", "worker/objectives", "worker/shrink", "worker/tasks"
     )
-    releases = sorted({stack.versions.get("transformers", "") for stack in manifest.stacks})
     workload = workloads.of(manifest.plan)
     for model, task in manifest.plan.models_and_tasks():
         if model in manifest.sources:
             continue
+        # A shrunk model is made from transformers' own defaults, and saved as that release spells it.
+        stacks = manifest.stacks if manifest.plan.models[model].shrink else []
+        releases = sorted({stack.versions.get("transformers", "") for stack in stacks})
         for request in workload.inputs(manifest.baseline.name, model, task, source=None)[:1]:
             yield digest([request.spec, maker, releases]), run.path / request.spec["folder"]
 

@@ -14,7 +14,7 @@ from runner.worker.shrink import default_configs, small_model
 
 def made_of(config, objective):
     with torch.device("meta"):
-        model = objective.auto_class(config).from_config(config)
+        model = objective.auto_class(config.model_type).from_config(config)
     model.tie_weights()
     named = list(model.named_parameters(remove_duplicate=False))
     return {

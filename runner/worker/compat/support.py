@@ -10,7 +10,6 @@ import transformers
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..errors import UnsupportedError
-from . import transformers_api
 
 
 def require(module: str, attribute: str, purpose: str) -> Any:
@@ -24,13 +23,14 @@ def require(module: str, attribute: str, purpose: str) -> Any:
 
 def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
     """Raises `UnsupportedError` if transformers lacks the model with these facts, or that cannot do what is asked."""
-    if not transformers_api.class_names(facts["auto_class"], facts["model_type"]):
-        raise UnsupportedError(f"this transformers has no {facts['auto_class']} for the type {facts['model_type']}")
+    objective = objectives.of(spec.weights)
+    if objective.auto_class(facts["model_type"]) is None:
+        raise UnsupportedError(f"this transformers has no {facts['task']} class for the type {facts['model_type']}")
     if spec.parallel in ("tp", "autotp") and not (facts["shape"] and facts["task"] == "causal_lm"):
         raise UnsupportedError(
             f"parallel={spec.parallel} is run only on a dense decoder, unlike {facts['architecture']}"
         )
-    if spec.scenario == "generate" and not objectives.of(spec.weights).generates:
+    if spec.scenario == "generate" and not objective.generates:
         raise UnsupportedError(f"scenario=generate continues a prompt of text, which {facts['architecture']} does not")
 
 

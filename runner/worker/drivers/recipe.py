@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from ...protocol import model_loading
 from ...protocol.input_facts import read_facts
 from ...protocol.task_specs import TrainingSpec
+from .. import objectives
 from ..compat import deepspeed_api, transformers_api
 from ..errors import UnsupportedError
 from ..inputs.row_format import configs_within
-from ..models import randomness
+from ..models import configs, randomness
 from ..objectives import router_loss
 from . import adapters
 
@@ -24,7 +24,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 def auto_class(spec: TrainingSpec) -> Any:
     """The transformers class that builds and loads the model."""
-    return getattr(transformers, facts(spec)["auto_class"])
+    return objectives.of(spec.weights).auto_class(facts(spec)["model_type"])
 
 
 def facts(spec: TrainingSpec) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def media_dtype(spec: TrainingSpec) -> Any:
 
 def load_config(spec: TrainingSpec) -> Any:
     """The model's config, with dropout and the cache off, and its router loss as the cell asks."""
-    config = transformers.AutoConfig.from_pretrained(spec.weights, trust_remote_code=False)
+    config = configs.load(spec.weights)
     randomness.turn_off_in_config(config)
     config.use_cache = False
     for section in configs_within(config):

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
+from pathlib import Path
 from typing import Any
 
 import transformers
 
 from ..compat import transformers_api
 from ..errors import UnusableError, unusable_if_it_fails
+from ..inputs.row_format import configs_within
+
+# The value of such a key could make transformers fetch code from the hub, and run it.
+_NAMES_A_KERNEL = re.compile(r"(attn|experts)_implementation")
 
 
 def require_known_type(keys: dict[str, Any]) -> None:
@@ -34,8 +40,17 @@ def from_keys(keys: dict[str, Any]) -> Any:
         return transformers.AutoConfig.for_model(**json.loads(json.dumps(keys), object_hook=_read_section))
 
 
+def load(folder: Path | str) -> Any:
+    """The config of a checkpoint, without any kernel that it names."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    for section in configs_within(config):
+        for key in filter(_NAMES_A_KERNEL.search, vars(section)):
+            setattr(section, key, None)
+    return config
+
+
 def _read_section(section: dict[str, Any]) -> Any:
-    """A setting that names a kernel could make transformers fetch code. JSON has no infinity, so that is wrapped."""
+    """JSON has no infinity, so that is wrapped."""
     if section.keys() == {"__float__"}:
         return float(section["__float__"])
-    return {key: value for key, value in section.items() if "_implementation" not in key}
+    return {key: value for key, value in section.items() if not _NAMES_A_KERNEL.search(key)}

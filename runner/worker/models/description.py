@@ -23,7 +23,7 @@ def of_model(model: Any) -> dict[str, Any]:
 
 def of_training(model: Any, config: Any, task: str, objective: Objective) -> dict[str, Any]:
     """`config` is the one that the user named, of which the model may use only a part."""
-    auto_class = objective.auto_class(config)
+    auto_class = objective.auto_class(config.model_type)
     return {
         "task": task,
         "objective": objective.name(),

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...protocol.model_tasks import TAKE_MEDIA
 from ...protocol.task_specs import WeightsSpec
 from ..context import Context
 from ..errors import UnusableError, unusable_if_it_fails
@@ -34,6 +35,8 @@ def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]
     else:
         length = _LENGTH
         model = _build_whole(config, objective_class)
+        if task in TAKE_MEDIA:
+            small_model.replace_zero_weights(model)
 
     objective = objective_class(format_search.find(model, objective_class, length))
     traits.require_repeatable(model, objective, length)
@@ -47,7 +50,7 @@ def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]
         (folder / "config.json").write_text(json.dumps(plain, indent=1), encoding="utf-8")
     elif not objective_class.suits(model.config):  # it is the text part of a model, and loads only as such
         config.save_pretrained(folder)
-    _require_loadable(model, objective_class.auto_class(config), folder)
+    _require_loadable(model, objective_class.auto_class(config.model_type), folder)
 
     facts = description.of_model(model) | description.of_training(model, config, task, objective)
     facts["has_unused"] = traits.has_unused_parameters(model, objective, length)
@@ -60,7 +63,7 @@ def _build_whole(config: Any, objective_class: type[Objective]) -> Any:
     config = copy.deepcopy(config)
     randomness.turn_off_in_config(config)
     with unusable_if_it_fails("transformers cannot build it", "Mend the model's file."):
-        model = objective_class.auto_class(config).from_config(config)
+        model = objective_class.auto_class(config.model_type).from_config(config)
     randomness.turn_off_in_model(model)
     return model.float().train()
 
@@ -74,7 +77,9 @@ def _save(model: Any, folder: Path) -> None:
 def _require_loadable(model: Any, auto_class: Any, folder: Path) -> None:
     """A weight that is not loaded would be random, and so differ between a cell and its reference."""
     with unusable_if_it_fails("transformers cannot load what it saved"):
-        loaded = auto_class.from_pretrained(folder, attn_implementation="eager").state_dict()
+        loaded = auto_class.from_pretrained(
+            folder, config=configs.load(folder), attn_implementation="eager"
+        ).state_dict()
     for name, parameter in model.named_parameters():
         if name not in loaded or not torch.equal(loaded[name], parameter):
             raise UnusableError(f"transformers does not load {name} back as it saved it, even in plain PyTorch.")

@@ -30,14 +30,14 @@ def prepare(spec: WeightsSpec, source: Path, folder: Path) -> dict[str, Any]:
     """Fills the folder, and returns its facts. Raises `UnusableError` for a model that the cells cannot train."""
     with unusable_if_it_fails("its config.json cannot be read"):
         configs.require_known_type(json.loads((source / "config.json").read_bytes()))
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = configs.load(source)
     if spec.for_a_command:
         _link(source, folder, _NOT_THE_MODEL)
         return description.of_model(_as_it_was_saved(config))
 
     task, objective_class = choice.choose(config, spec.task)
     needs_a_copy = objective_class.configure_and_tell(config) or not choice.has_the_head_for(config, task)
-    auto_class = objective_class.auto_class(config)
+    auto_class = objective_class.auto_class(config.model_type)
     with unusable_if_it_fails("transformers cannot build it"), torch.device("meta"):
         model = auto_class.from_config(copy.deepcopy(config))
     objective, facts = _try_out(model, config, objective_class)
@@ -51,8 +51,13 @@ def prepare(spec: WeightsSpec, source: Path, folder: Path) -> dict[str, Any]:
 def _as_it_was_saved(config: Any) -> Any:
     """On the meta device. A command may train any model, for any task."""
     saved_as = getattr(transformers, next(iter(config.architectures or []), ""), None)
+    of_its_own_code = [name for name in getattr(config, "auto_map", {}) if name.startswith("AutoModel")]
     with unusable_if_it_fails("transformers cannot build it"), torch.device("meta"):
-        return saved_as(config) if saved_as else transformers.AutoModel.from_config(config)
+        if saved_as:
+            return saved_as(config)
+        return getattr(transformers, min(of_its_own_code, default="AutoModel")).from_config(
+            config, trust_remote_code=False
+        )
 
 
 def _try_out(model: Any, config: Any, objective_class: type[Objective]) -> tuple[Objective, dict[str, Any]]:
@@ -79,5 +84,5 @@ def _link(source: Path, folder: Path, left_out: tuple[str, ...]) -> None:
     """Real weights are too large to copy into each run."""
     for path in source.iterdir():
         is_wanted = path.is_file() and path.name != FACTS_FILE and not path.name.startswith(left_out)
-        if is_wanted and not (folder / path.name).exists():  # as its own code does
+        if is_wanted and not (folder / path.name).exists():  # its own code is already copied
             (folder / path.name).symlink_to(path)

@@ -33,17 +33,17 @@ class Objective(ABC):
         return cls.__module__.rpartition(".")[2]
 
     @classmethod
-    def auto_class(cls, config: Any) -> Any:
-        """The class that builds and loads a model with this config, or None if transformers has none."""
+    def auto_class(cls, model_type: str) -> Any:
+        """The class that builds and loads a model of this type, or None if this transformers has none."""
         for name in cls.auto_classes:
-            if transformers_api.class_names(name, config.model_type):
+            if transformers_api.class_names(name, model_type):
                 return getattr(transformers, name)
         return None
 
     @classmethod
     def suits(cls, config: Any) -> bool:
         """Whether a model with this config can be trained so."""
-        return cls.auto_class(config) is not None
+        return cls.auto_class(config.model_type) is not None
 
     @classmethod  # noqa: B027
     def configure(cls, config: Any) -> None:

@@ -24,7 +24,7 @@ def choose(config: Any, task: str) -> tuple[str, type[Objective]]:
     if not possible:
         raise UnusableError(
             f"transformers has no class that trains a {config.model_type} model for a task of the built-in cells. "
-            "Qualify it with your own script, as command=."
+            "Qualify it with a script that makes or loads the model itself, as command=."
         )
     others = f"Use matrix.task={' or '.join(possible)}"
     if task == "auto":
@@ -33,7 +33,7 @@ def choose(config: Any, task: str) -> tuple[str, type[Objective]]:
         if not task:
             raise UnusableError(
                 f"the built-in cells have no task for a {architectures[0]}. {others}, which gives it a new head, or "
-                "qualify it with your own script, as command=."
+                "qualify it with a script that makes or loads the model itself, as command=."
             )
     if task not in possible:
         raise UnusableError(f"transformers has no {task} class for a {config.model_type} model. {others}.")

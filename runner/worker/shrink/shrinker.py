@@ -53,5 +53,5 @@ def _kinds_of_module(build: Callable[[Any], Any], config: Any) -> set[tuple[Any,
     kinds = set()
     for name, module in model.named_modules():
         switches = sorted(key for key, value in vars(module).items() if value is True)
-        kinds.add((_LAYER_NUMBER.sub("", name), type(module), *switches))
+        kinds.add((_LAYER_NUMBER.sub("", name), type(module).__name__, *switches))
     return kinds

@@ -21,7 +21,7 @@ _MOST_PARAMETERS = 200e6  # a shrunk model has far fewer, unless one of its size
 
 def config_like(config: Any, objective: type[Objective], ranks: int, seq_len: int | None) -> Any:
     """The small config of a model. `shrink` explains the arguments. Raises `UnusableError` if there can be none."""
-    from_config = functools.partial(objective.auto_class(config).from_config, attn_implementation="eager")
+    from_config = functools.partial(objective.auto_class(config.model_type).from_config, attn_implementation="eager")
     try:
         small = shrink(config, from_config, ranks, seq_len)
         with torch.device("meta"):
@@ -47,14 +47,18 @@ def config_like(config: Any, objective: type[Objective], ranks: int, seq_len: in
 def build(small: Any, objective: type[Objective]) -> Any:
     """The model of a small config, ready to train."""
     with unusable_if_it_fails("transformers cannot initialise it once it is shrunk"):
-        model = objective.auto_class(small).from_config(small, attn_implementation="eager").float()
+        model = objective.auto_class(small.model_type).from_config(small, attn_implementation="eager").float()
     randomness.turn_off_in_model(model)
+    replace_zero_weights(model)
+    return model.train()
+
+
+def replace_zero_weights(model: Any) -> None:
+    """A gate or a projection that starts at zero would keep a whole sub-model from getting a gradient."""
     with torch.no_grad():
         for parameter in model.parameters():
-            # A gate that starts closed would keep a whole sub-model from getting a gradient.
             if parameter.is_floating_point() and parameter.numel() and parameter.abs().max() < _NEARLY_ZERO:
                 parameter.normal_(std=_SPREAD)
-    return model.train()
 
 
 def _require_small(model: Any) -> None:

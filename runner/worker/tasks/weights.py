@@ -30,10 +30,13 @@ def run(context: Context, fields: dict[str, Any]) -> None:
         facts = from_config.prepare(spec, folder, context)
     else:
         facts = pretrained.prepare(spec, Path(str(spec.source)), folder)
+    config = json.loads((folder / "config.json").read_bytes())
+    if auto_map and "auto_map" not in config:  # a user's command finds the code by it
+        (folder / "config.json").write_text(json.dumps(config | {"auto_map": auto_map}, indent=1), encoding="utf-8")
     write_facts(
         folder,
         **facts,
-        model_type=json.loads((folder / "config.json").read_bytes())["model_type"],
+        model_type=config["model_type"],
         auto_map=auto_map,
         digest=file_digest(input_files(folder)),
         has_tokenizer=any(path.name.startswith(("tokenizer", "vocab")) for path in folder.iterdir()),

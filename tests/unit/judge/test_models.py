@@ -61,8 +61,8 @@ def test_a_shrunk_model_is_saved_by_the_older_transformers():
 
 def test_a_fault_in_the_fused_attention_does_not_widen_the_bands():
     run = Run(stacks=("baseline",))
-    run.set("baseline", scaled(healthy(1), 1.01, "loss"), task=run.reference(FUSED_REPEAT))
-    assert run.set("baseline", scaled(healthy(9), 1.01, "loss")).cell().outcome == "fail"
+    run.set("baseline", scaled(healthy(1), 1.0001, "loss"), task=run.reference(FUSED_REPEAT))
+    assert run.set("baseline", scaled(healthy(9), 1.0001, "loss")).cell().outcome == "fail"
 
 
 def with_a_gradient_of(size, attempt):

@@ -95,6 +95,15 @@ def test_the_models_of_a_shipped_sweep_are_optional_and_those_of_a_users_are_not
     assert request.read(["+sweep=mine"], [own]).plan.optional_models == []
 
 
+def test_optional_models_must_still_test_the_values_that_were_typed():
+    plan = request.read(["matrix.model=tiny:all", "matrix.rows=even,packed"], model_types=["bert", "t5"]).plan
+    assert [asked.name for asked in plan.requested] == ["rows=even", "rows=packed"]
+
+
+def test_a_model_that_is_typed_in_any_setting_is_not_optional():
+    assert request.read(["+sweep=smoke", "only=[{model:'tiny:lama'},{model:tiny-llama}]"]).plan.optional_models == []
+
+
 def groups(*arguments, **options):
     return {cell.reference_group for cell in request.read([*arguments, "matrix.grad_accum=1,4"], **options).plan.cells}
 
