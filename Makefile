@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE # the tests start the runner hundreds of times
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
-.PHONY: bench bench-timing bench-faults bench-healthy chromium labs lint test-clusters
+.PHONY: bench bench-timing bench-faults bench-healthy bench-models chromium labs lint test-clusters
 .PHONY: gpu-bundle bench-probe-memory bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
@@ -92,6 +92,9 @@ bench-faults: .venv/installed
 
 bench-healthy: .venv/installed
 	$(BIN)/python -m benchmarks.healthy
+
+bench-models: .venv/installed
+	$(BIN)/python -m benchmarks.models $(TASKS)
 
 bench-own-job: .venv/installed
 	$(BIN)/python -m benchmarks.own_job $(PARTS)

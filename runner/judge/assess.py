@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from runner.judge import against_reference, findings, noise
+from runner.judge import against_reference, findings, noise, renamed_tensors
 from runner.judge.assessment import FAILURES, Assessment
 from runner.judge.findings import Subject
 from runner.judge.logs import comparison, non_finite
@@ -120,12 +120,17 @@ class Assessor:
         measured = self.references.bands(key)
         if reference.facts.get("logged"):
             return self.of_a_log(subject, key, reference)
-        assessment = Assessment(subject.attempt, key, bands=noise.adjust(measured.by_measure, self.user_bands, lossy))
+        bands = measured.by_measure
+        if measured.reference and (names := renamed_tensors.new_names(measured.reference, subject.attempt)):
+            bands = renamed_tensors.in_bands(bands, names)
+        if subject.of_reference:
+            reference = renamed_tensors.as_in(subject.attempt, reference)
+        assessment = Assessment(subject.attempt, key, bands=noise.adjust(bands, self.user_bands, lossy))
         against_reference.compare(assessment, subject, reference)
         if not (measured.too_narrow and assessment.findings):
             return assessment
         # Bands that miss some healthy noise can clear a cell. Only what no rounding explains can fail it.
-        widest = noise.beyond_rounding(measured.by_measure, str(subject.cell.axes["precision"]))
+        widest = noise.beyond_rounding(bands, str(subject.cell.axes["precision"]))
         assessment = Assessment(subject.attempt, key, bands=noise.adjust(widest, self.user_bands, lossy))
         against_reference.compare(assessment, subject, reference)
         if not assessment.findings:

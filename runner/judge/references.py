@@ -59,6 +59,7 @@ class MeasuredBands:
     of_probes: ProbeBands | None = None  # of a command's probes
     too_wide: str | None = None  # why they serve only if the user sets the band on the loss
     too_narrow: str | None = None  # why a value that is a little outside them may still be right
+    reference: Attempt | None = None  # the run whose tensors they are named for
 
 
 def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
@@ -156,8 +157,10 @@ class References:
         wider = repeats[WIDER_REPEAT - 1]
         if wider and not any(repeat is wider for repeat in sound):
             why = wider.summary or "its values are not finite"
-            return MeasuredBands(bands, too_narrow=f"the {key.kind}'s repeat in higher precision failed ({why})")
-        return MeasuredBands(bands)
+            return MeasuredBands(
+                bands, reference=reference, too_narrow=f"the {key.kind}'s repeat in higher precision failed ({why})"
+            )
+        return MeasuredBands(bands, reference=reference)
 
     def _only_some_stacks_sketched(self, key: ReferenceKey) -> bool:
         """As when `compare` is given a run that was stored with exact sizes."""

@@ -88,3 +88,37 @@ def test_an_entry_can_name_the_architectures_that_it_covers(monkeypatch, pattern
     monkeypatch.setattr(Run, "evidence", Evidence(run.attempts, inputs))
     waiver = KnownIssue(title="Accepted", architectures=[pattern], symptom={"signal": "loss"})
     assert run.cell(waivers=[waiver]).outcome == outcome
+
+
+def with_names(attempt, *tensors):
+    traces = {
+        name: Trace(trace.steps, tensors, trace.values) if len(trace.tensors) > 1 else trace
+        for name, trace in attempt.traces.items()
+    }
+    return replace(attempt, traces=traces, facts=attempt.facts | {"elements": dict.fromkeys(tensors, 100)})
+
+
+def renamed_on_the_candidate(make):
+    run = Run()
+    for (stack, task), (attempt,) in list(run.attempts.items()):
+        loaded = attempt.traces | {"weights": healthy(noise=0).traces["gradients"]}
+        attempt = with_names(replace(attempt, traces=loaded), "a", "b", "c")
+        run.set(stack, make(attempt) if stack == "candidate" else attempt, task=task)
+    return run.cell()
+
+
+def test_a_tensor_that_a_release_renames_is_still_compared():
+    assert renamed_on_the_candidate(lambda attempt: with_names(attempt, "a", "b", "tower.c")).outcome == "pass"
+    wrong = renamed_on_the_candidate(
+        lambda attempt: with_names(scaled(attempt, 2, "update", tensor="c"), "a", "b", "tower.c")
+    )
+    assert (wrong.outcome, wrong.lead.tensors) == ("regression", ["tower.c"])
+
+
+def test_tensors_that_a_release_fuses_are_left_out_only_if_no_weight_is_lost():
+    def fused(attempt, elements):
+        attempt = with_names(scaled(attempt, 2, "weights", tensor="c"), "a", "b", "fused")
+        return replace(attempt, facts=attempt.facts | {"elements": {"a": 100, "b": 100, "fused": elements}})
+
+    assert renamed_on_the_candidate(lambda attempt: fused(attempt, 100)).outcome == "pass"
+    assert renamed_on_the_candidate(lambda attempt: fused(attempt, 50)).outcome == "incomplete"
