@@ -53,7 +53,8 @@ def load(auto_class, folder):
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
         experts = getattr(module, "experts", None)
-        if isinstance(experts, torch.nn.Module) and any("." in name for name, _ in experts.named_parameters()):
+        is_a_container = type(experts).__name__.endswith(("ModuleList", "ModuleDict", "Experts"))
+        if is_a_container and any("." in name for name, _ in experts.named_parameters()):
             deepspeed.utils.set_z3_leaf_modules(model, [type(module)])
     return model.train()
 

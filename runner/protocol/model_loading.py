@@ -8,6 +8,9 @@ import re
 # in different ways would draw different random numbers.
 DROPOUT_KEYS = re.compile(r"dropout|pdrop|layer_?drop|jitter|drop_(path|rate)|^mask_(time|feature)_prob$")
 
+# The class of a block's `experts`. If their weights are in modules within it, the block calls those one by one.
+HOLDS_EXPERTS = re.compile("ModuleList|ModuleDict|Experts")
+
 # Each ends the name of a column whose rows are not stacked to make a batch, but concatenated: along their first axis,
 # or along their last.
 JOINED = "+"

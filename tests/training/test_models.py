@@ -103,6 +103,7 @@ def test_the_softmax_taken_twice_in_the_router_loss_is_a_regression(tmp_path):
 def test_what_is_unused_or_unusual_by_design_raises_no_alarm(tmp_path):
     points = [
         {"model": "tiny:switch_transformers"},  # an expert gets no token on one rank
+        {"model": "tiny:jetmoe", "task": "sequence_classification"},  # its attention has experts, and calls them all
         {"model": "tiny:blenderbot-small"},  # the gradient of a bias cancels out
         {"model": "tiny:llava", "parallel": "ddp"},  # the tower's last layer is not used
         {"model": "tiny:bert", "parallel": "fsdp2"},  # a tied embedding is in a layer that is sharded by itself

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ...protocol import model_loading
 from ..errors import UnsupportedError
 
 # The functions in which DeepSpeed checks a config against itself, in each release from 0.14.4 on.
@@ -191,7 +192,8 @@ def gather_experts_together(model: Any) -> None:
     blocks = set()
     for module in model.modules():
         experts = getattr(module, "experts", None)
-        if isinstance(experts, torch.nn.Module) and any("." in name for name, _ in experts.named_parameters()):
+        is_a_container = model_loading.HOLDS_EXPERTS.search(type(experts).__name__)
+        if experts is not None and is_a_container and any("." in name for name, _ in experts.named_parameters()):
             blocks.add(type(module))
     if blocks:
         from deepspeed.utils import set_z3_leaf_modules
