@@ -201,7 +201,7 @@ def from_repeats(name: str, measure: Measure, reference: Trace, repeats: list[Tr
         # A few repeats can land close together by chance, so no tensor is held tighter than is typical.
         size = np.maximum(size, np.quantile(size[:, moving], 0.9, axis=1, keepdims=True))
         direction = np.maximum(direction, np.median(direction[:, moving], axis=1, keepdims=True))
-    floor = _UPDATE_FLOOR if name == "update" else _FLOOR
+    floor = _UPDATE_FLOOR if name in ("update", "second_moment") else _FLOOR
     widths = ALARM * size.clip(min=floor), ALARM * direction.clip(min=floor)
     return Band(reference.steps, reference.tensors, *widths, measure).at_least(measure.least_band)
 

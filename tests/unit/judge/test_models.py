@@ -122,3 +122,13 @@ def test_tensors_that_a_release_fuses_are_left_out_only_if_no_weight_is_lost():
 
     assert renamed_on_the_candidate(lambda attempt: fused(attempt, 100)).outcome == "pass"
     assert renamed_on_the_candidate(lambda attempt: fused(attempt, 50)).outcome == "incomplete"
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1.0001, "pass"), (1.001, "fail")])
+def test_second_moments_may_inherit_the_rounding_that_adam_magnifies(factor, outcome):
+    run = Run(stacks=("baseline",))
+    for (stack, task), (attempt,) in list(run.attempts.items()):
+        attempt = replace(attempt, traces=attempt.traces | {"second_moment": attempt.traces["gradients"]})
+        is_the_cell = task == run.plan.cells[0].id
+        run.set(stack, scaled(attempt, factor if is_the_cell else 1, "second_moment"), task=task)
+    assert run.cell().outcome == outcome
