@@ -176,6 +176,7 @@
 
 - title: from_pretrained makes fixed position embeddings trainable, except under ZeRO-3
   versions: {transformers: ">=4.45"}
+  when: {adapter: none}
   symptom: {signal: gradients, tensor: embed_positions, also: [loss, grad_norm, update, optimizer]}
 
 - title: from_pretrained makes the layers that Idefics freezes trainable, except under ZeRO-3
