@@ -13,7 +13,6 @@ from runner.judge.references import References, skipped_steps
 from runner.judge.verdict import StackResult
 from runner.plan.cells import Cell, Plan
 from runner.store.attempt import Attempt, Evidence
-from runner.store.folder import weights_folder
 
 CLIPPING_NEVER_ENGAGED = "Clipping never engaged, so it was not tested. Lower recipe.max_grad_norm to test it."
 NO_ROUTER_LOSS = "The model adds no router loss even when its config asks for one, so that was not tested."
@@ -30,7 +29,7 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
     if log and "loss" in log.curves and np.isfinite(losses).all():  # one log may be longer than the other
         losses = log.curves["loss"].difference.observed[[0, -1]].tolist()
     timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
-    shape = evidence.inputs.get(weights_folder(cell.model, cell.task), {}).get("shape", {})
+    shape = evidence.model_facts(cell.model, cell.task).get("shape", {})
     costs = cost_figures.costs(cell, plan, attempt.measured, timed, shape)
     return StackResult(
         status=attempt.status,
@@ -84,12 +83,7 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
             "The command aborted as it exited, which blocks only if the candidate alone always does. "
             "destroy_process_group() prevents it."
         )
-    if (
-        reference
-        and cell.axes["router_loss"] == "true"
-        and "unused" in reference.facts
-        and "router_loss" not in reference.facts
-    ):
+    if reference and cell.axes["router_loss"] == "true" and _found_no_router_loss(reference):
         sentences.append(NO_ROUTER_LOSS)
     if reference and reference.note:
         sentences.append(reference.note)
@@ -98,6 +92,11 @@ def notes(cell: Cell, attempts: CellAttempts, references: References) -> list[st
         if norms and max(norms) < cell.max_grad_norm:
             sentences.append(CLIPPING_NEVER_ENGAGED)
     return sentences
+
+
+def _found_no_router_loss(reference: Attempt) -> bool:
+    """Only a run in plain PyTorch can tell, and only if it trained to the end, where it records `unused`."""
+    return "unused" in reference.facts and "router_loss" not in reference.facts
 
 
 def _about_forking(attempts: CellAttempts) -> list[str]:

@@ -21,7 +21,6 @@ from runner.judge.verdict import BLOCKING, CellVerdict, Verdict, qualified
 from runner.plan.cells import Cell, Plan
 from runner.protocol.version import FORMAT
 from runner.store.attempt import Attempt, Evidence
-from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest, Stack
 
 _Sides = dict[str, CellAttempts]  # by "baseline", and by "candidate" unless the baseline is checked alone
@@ -157,7 +156,7 @@ class _Judge:
             id=cell.id,
             candidate=stack.label,
             axes=cell.relevant_axes,
-            architecture=self._evidence.inputs.get(weights_folder(cell.model, cell.task), {}).get("architecture", ""),
+            architecture=self._evidence.model_facts(cell.model, cell.task).get("architecture", ""),
             outcome=ruling.outcome,
             reason=ruling.reason,
             findings=ruling.findings,

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 from runner.plan.cells import Cell
 from runner.store.attempt import Evidence
-from runner.store.folder import weights_folder
 
 _LAYERED_PART = re.compile(r"(.*?)\.\d+\.")  # the path of a list of layers
 
 
 def untested(cells: Sequence[Cell], evidence: Evidence, stack: str) -> dict[str, str]:
     """By the name of each such part, why. The cells are those of one model, for one task or several."""
-    facts = [evidence.inputs.get(folder, {}) for folder in {weights_folder(cell.model, cell.task) for cell in cells}]
+    facts = [evidence.model_facts(cell.model, cell.task) for cell in cells]
     left_out = [set(of_a_task["left_out"]) for of_a_task in facts if "left_out" in of_a_task]
     reasons = dict.fromkeys(sorted(set.intersection(*left_out)) if left_out else (), "is not in the class for its task")
     return reasons | dict.fromkeys(_without_gradients(cells, evidence, stack), "gets no gradient from the batches")

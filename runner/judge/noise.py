@@ -84,8 +84,7 @@ def measure_bands(reference: Attempt, repeats: Sequence[Attempt]) -> dict[str, B
         measure = measures.find(name, reference)
         if measure is None:
             continue
-        recorded = [repeat.traces[name] for repeat in repeats if name in repeat.traces]
-        comparable = [other for other in recorded if other.values.shape == trace.values.shape]
+        comparable = _comparable(name, trace, repeats)
         if measure.exact:
             bands[name] = _uniform(trace, measure, _EXACT_BAND)
         elif name == "weights":  # loading rounds in one way only, whatever precision a repeat then computes in
@@ -127,15 +126,8 @@ def allow_cancelled_gradients(
     expected = reference.traces.get("gradients")
     if expected is None or "gradients" not in bands:
         return allowed
-    recorded = [repeat.traces["gradients"] for repeat in repeats if "gradients" in repeat.traces]
-    furthest = np.max(
-        [
-            np.maximum(*distances(other, expected))[0]
-            for other in recorded
-            if other.values.shape == expected.values.shape
-        ],
-        axis=0,
-    )
+    others = _comparable("gradients", expected, repeats)
+    furthest = np.max([np.maximum(*distances(other, expected))[0] for other in others], axis=0)
     sizes = expected.sizes[0]
     is_cancelled = (sizes > 0) & (furthest > _ALL_NOISE * sizes) & (sizes < _NEGLIGIBLE * sizes.max())
     least = _CANCELLED_BAND * is_cancelled
@@ -183,6 +175,12 @@ def adjust(bands: Mapping[str, Band], by_user: Mapping[str, float], lossy: bool)
         elif lossy and measure.lossy_band:
             adjusted[name] = band.at_least(measure.lossy_band)
     return adjusted
+
+
+def _comparable(name: str, trace: Trace, repeats: Sequence[Attempt]) -> list[Trace]:
+    """The repeats' traces of that name that have as many steps and tensors as the reference's."""
+    recorded = [repeat.traces[name] for repeat in repeats if name in repeat.traces]
+    return [other for other in recorded if other.values.shape == trace.values.shape]
 
 
 def _uniform(trace: Trace, measure: Measure, width: float) -> Band:

@@ -30,16 +30,18 @@ def as_in(candidate: Attempt, baseline: Attempt) -> Attempt:
     Where a release has fused or split tensors, as transformers 5 did the experts', those are left out, provided that
     the model has as many weights as before. Its loss, its gradient norm and its other tensors still depend on them.
     """
-    if "weights" not in candidate.traces or _names(candidate) == _names(baseline):
+    of_candidate = _names(candidate)
+    of_baseline = _names(baseline)
+    if not of_candidate or of_candidate == of_baseline:
         return baseline
     names = new_names(baseline, candidate)
     is_as_large = sum(candidate.facts["elements"].values()) == sum(baseline.facts["elements"].values())
     traces = dict(baseline.traces)
     for measure, trace in baseline.traces.items():
-        if trace.tensors == SCALAR or not _names(baseline).issuperset(trace.tensors):
+        if trace.tensors == SCALAR or not of_baseline.issuperset(trace.tensors):
             continue
         renamed = replace(trace, tensors=_renamed(trace.tensors, names))
-        kept = [name for name in renamed.tensors if name in _names(candidate) or not is_as_large]
+        kept = [name for name in renamed.tensors if name in of_candidate or not is_as_large]
         traces[measure] = renamed.select(renamed.steps, kept or renamed.tensors)
     return replace(baseline, traces=traces)
 

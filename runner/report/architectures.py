@@ -13,7 +13,6 @@ from runner.plan import axes
 from runner.report import wording
 from runner.report.costs import Table
 from runner.store.attempt import Evidence
-from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest
 
 _MOST_SETUPS = 8  # with more, a model's cells share one column
@@ -77,7 +76,7 @@ def of(manifest: Manifest, evidence: Evidence, cells: list[CellVerdict]) -> Arch
         by_model[str(cell.axes["model"]), str(cell.axes["task"])].append(cell)
     rows = []
     for (model, task), its_cells in by_model.items():
-        facts = evidence.inputs.get(weights_folder(model, task), {})
+        facts = evidence.model_facts(model, task)
         rows.append(
             Row(
                 model=model,

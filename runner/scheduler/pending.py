@@ -18,7 +18,6 @@ from runner.scheduler import task_requests, workloads
 from runner.scheduler.task_requests import TaskRequest
 from runner.scheduler.workloads import built_in
 from runner.store.attempt import STACK_CHECK, Attempt, Evidence
-from runner.store.folder import weights_folder
 from runner.store.manifest import Manifest, Stack
 
 # The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
@@ -229,10 +228,7 @@ def _why_a_control(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | 
         return "as chosen when the run began"
     of_stacks = [evidence.stack_facts(stack.name) for stack in manifest.stacks]
     memory = min((facts["memory_bytes"] for facts in of_stacks if facts), default=None)
-    needed = (
-        evidence.inputs.get(weights_folder(cell.model, cell.task), {}).get("parameters", 0)
-        * _REFERENCE_BYTES_A_PARAMETER
-    )
+    needed = evidence.model_facts(cell.model, cell.task).get("parameters", 0) * _REFERENCE_BYTES_A_PARAMETER
     if memory is None or needed <= memory:
         return None
     return f"which would need about {needed / GIB:,.0f} GiB in one process, where there are {memory / GIB:,.0f}"

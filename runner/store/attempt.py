@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.protocol.messages import Status
+from runner.store.folder import weights_folder
 
 Array = NDArray[np.float64]
 SCALAR = ("",)
@@ -126,6 +127,10 @@ class Evidence:
     def stack_facts(self, stack: str) -> dict[str, Any]:
         """What the stack check recorded of that stack and its machine. Empty if it has not passed."""
         return next((attempt.facts for attempt in self.of(stack, STACK_CHECK) if attempt.status == "ok"), {})
+
+    def model_facts(self, model: str, task: str) -> dict[str, Any]:
+        """What was found out about a model when its weights were prepared for that task. Empty until then."""
+        return self.inputs.get(weights_folder(model, task), {})
 
     def changes(self, stack: str) -> list[str]:
         """What the worker changed in that stack's libraries."""

@@ -191,9 +191,9 @@ def gather_experts_together(model: Any) -> None:
     """
     blocks = set()
     for module in model.modules():
-        experts = getattr(module, "experts", None)
+        experts: Any = getattr(module, "experts", None)
         is_a_container = model_loading.HOLDS_EXPERTS.search(type(experts).__name__)
-        if experts is not None and is_a_container and any("." in name for name, _ in experts.named_parameters()):
+        if is_a_container and any("." in name for name, _ in experts.named_parameters()):
             blocks.add(type(module))
     if blocks:
         from deepspeed.utils import set_z3_leaf_modules

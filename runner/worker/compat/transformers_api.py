@@ -33,10 +33,9 @@ def model_types() -> list[str]:
 
 def is_an_encoder(config: Any) -> bool:
     """Whether a model of this type attends both ways, unless its config says that it is a decoder."""
-    has_masked_lm = bool(class_names("AutoModelForMaskedLM", config.model_type))
-    return (has_masked_lm or config.model_type == "bert-generation") and not getattr(
-        config, "is_encoder_decoder", False
-    )
+    if getattr(config, "is_encoder_decoder", False):
+        return False
+    return config.model_type == "bert-generation" or bool(class_names("AutoModelForMaskedLM", config.model_type))
 
 
 def plain_experts(config: Any) -> dict[str, Any]:

@@ -49,9 +49,8 @@ def load_config(spec: TrainingSpec) -> Any:
     config = configs.load(spec.weights)
     randomness.turn_off_in_config(config)
     config.use_cache = False
+    configs.turn_off_cache(config)
     for section in configs_within(config):
-        if hasattr(section, "use_cache"):
-            section.use_cache = False
         if spec.router_loss != "default" and hasattr(section, "output_router_logits"):
             section.output_router_logits = spec.router_loss == "true"
     if spec.router_loss == "true" and not router_loss.is_asked_for(config):

@@ -49,6 +49,13 @@ def load(folder: Path | str) -> Any:
     return config
 
 
+def turn_off_cache(config: Any) -> None:
+    """In the config and in those of its sub-models. Training has no use for a cache of keys and values."""
+    for section in configs_within(config):
+        if hasattr(section, "use_cache"):
+            section.use_cache = False
+
+
 def _read_section(section: dict[str, Any]) -> Any:
     """JSON has no infinity, so that is wrapped."""
     if section.keys() == {"__float__"}:

@@ -12,12 +12,12 @@ import torch
 from ...protocol.model_tasks import TAKE_MEDIA
 from ...protocol.task_specs import WeightsSpec
 from ..context import Context
-from ..errors import UnusableError, unusable_if_it_fails
+from ..errors import unusable_if_it_fails
 from ..inputs import format_search
 from ..objectives import choice
 from ..objectives.base import Objective
 from ..shrink import default_configs, small_model
-from . import configs, description, pretraining, randomness, traits
+from . import checkpoint, configs, description, pretraining, randomness, traits
 
 _LENGTH = 64  # of the rows that it is tried and pretrained on
 
@@ -43,14 +43,14 @@ def prepare(spec: WeightsSpec, folder: Path, context: Context) -> dict[str, Any]
     with unusable_if_it_fails("it does not train in plain PyTorch"):
         pretraining.train(model, objective, spec, length, context)
     with unusable_if_it_fails("transformers cannot save it"):
-        _save(model, folder)
+        checkpoint.save(model, folder)
     if not spec.shrink and not was_changed:
         # What transformers saves is spelt for its own version, and older ones misread it. The plain keys suit all.
         plain = {**spec.config, "architectures": [type(model).__name__]}
         (folder / "config.json").write_text(json.dumps(plain, indent=1), encoding="utf-8")
     elif not objective_class.suits(model.config):  # it is the text part of a model, and loads only as such
         config.save_pretrained(folder)
-    _require_loadable(model, objective_class.auto_class(config.model_type), folder)
+    checkpoint.require_loadable(model, objective_class.auto_class(config.model_type), folder)
 
     facts = description.of_model(model) | description.of_training(model, config, task, objective)
     facts["has_unused"] = traits.has_unused_parameters(model, objective, length)
@@ -66,20 +66,3 @@ def _build_whole(config: Any, objective_class: type[Objective]) -> Any:
         model = objective_class.auto_class(config.model_type).from_config(config)
     randomness.turn_off_in_model(model)
     return model.float().train()
-
-
-def _save(model: Any, folder: Path) -> None:
-    """With no settings for generation, which could turn greedy decoding off."""
-    model.save_pretrained(folder)
-    (folder / "generation_config.json").unlink(missing_ok=True)
-
-
-def _require_loadable(model: Any, auto_class: Any, folder: Path) -> None:
-    """A weight that is not loaded would be random, and so differ between a cell and its reference."""
-    with unusable_if_it_fails("transformers cannot load what it saved"):
-        loaded = auto_class.from_pretrained(
-            folder, config=configs.load(folder), attn_implementation="eager"
-        ).state_dict()
-    for name, parameter in model.named_parameters():
-        if name not in loaded or not torch.equal(loaded[name], parameter):
-            raise UnusableError(f"transformers does not load {name} back as it saved it, even in plain PyTorch.")

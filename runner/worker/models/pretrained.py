@@ -18,7 +18,7 @@ from ..inputs import format_search
 from ..objectives import choice
 from ..objectives.base import Objective
 from ..shrink import small_model
-from . import configs, description, traits
+from . import checkpoint, configs, description, traits
 
 # Files whose names begin so are not linked. A generation config could turn greedy decoding off.
 _NOT_THE_MODEL = (".", "optimizer", "scheduler", "rng_state", "generation_config")
@@ -76,8 +76,7 @@ def _save_a_copy(auto_class: Any, config: Any, source: Path, folder: Path, seed:
     torch.manual_seed(seed)
     with unusable_if_it_fails("transformers cannot load it"):
         model = auto_class.from_pretrained(source, config=config, **transformers_api.dtype_argument("auto"))
-    model.save_pretrained(folder)
-    (folder / "generation_config.json").unlink(missing_ok=True)
+    checkpoint.save(model, folder)
 
 
 def _link(source: Path, folder: Path, left_out: tuple[str, ...]) -> None:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from ..errors import UnusableError, one_line, unusable_if_it_fails
-from ..inputs.row_format import configs_within
-from ..models import randomness
+from ..models import configs, randomness
 from ..objectives.base import Objective
 from .shrinker import shrink
 
@@ -38,9 +37,7 @@ def config_like(config: Any, objective: type[Objective], ranks: int, seq_len: in
         ) from error
     _require_small(model)
     randomness.turn_off_in_config(small)
-    for section in configs_within(small):
-        if hasattr(section, "use_cache"):
-            section.use_cache = False
+    configs.turn_off_cache(small)
     return small
 
 
