@@ -9,6 +9,8 @@ matrix: {}
 paired: []
 exclude: []
 include: []
+optional: []
+from_schema: false
 on_gpus: {}
 cover: null
 only: []

@@ -9,27 +9,35 @@ from pathlib import Path
 
 from runner.cli.console import say
 from runner.config.settings import Settings
-from runner.errors import UsageError
+from runner.dsconfig import keys
+from runner.dsconfig.schema import ConfigSchema
+from runner.errors import UsageError, nearest
 from runner.launch.interface import Launcher, Remote
 from runner.launch.registry import LAUNCHERS
 from runner.plan import models
+from runner.plan import options as library_options
 from runner.plan import request as requests
 from runner.plan.request import RunRequest
 from runner.protocol.model_tasks import TASKS
 from runner.scheduler import pending
-from runner.stacks import model_types, prepare, specs
+from runner.stacks import prepare, queries, specs
 from runner.stacks.images.provider import Images
 from runner.stacks.specs import StackSpec
 from runner.store.folder import RunFolder
 
 
 def read(options: argparse.Namespace, needs_cells: bool = True, may_fetch: bool = False) -> RunRequest:
-    """Composes and checks the request, and prints the plan's warnings. For `tiny:all`, it builds the stacks."""
+    """Composes and checks the request, and prints the plan's warnings. It builds the stacks if it must ask them."""
     folders = [folder.expanduser() for folder in options.config_dir]
     arguments = (options.overrides, folders, lambda settings: launcher(settings).gpus(), needs_cells)
     request = requests.read(*arguments, may_fetch=may_fetch)
-    if needs_cells and models.EVERY_TYPE in request.plan.models:
-        request = requests.read(*arguments, may_fetch=may_fetch, model_types=_model_types(request))
+    if needs_cells:
+        types = _model_types(request) if models.EVERY_TYPE in request.plan.models else None
+        schemas = _schemas(request) if request.settings.from_schema or _unfamiliar_keys(request) else None
+        if schemas:
+            _require_keys(_unfamiliar_keys(request), schemas)
+        if types is not None or request.settings.from_schema:
+            request = requests.read(*arguments, may_fetch=may_fetch, model_types=types, schemas=schemas)
     for warning in request.plan.warnings:
         say(f"warning: {warning}")
     return request
@@ -41,7 +49,29 @@ def _model_types(request: RunRequest) -> list[str]:
     auto_classes = [name for task, names in TASKS.items() if tasks & {task, "auto"} for name in names]
     site_images = images(request)
     prepared = prepare.from_pins(stacks(request), request.default_pins, True, say, site_images)
-    return sorted({name for ready in prepared for name in model_types.of(ready.environment, auto_classes, site_images)})
+    found = [queries.model_types(ready.environment, auto_classes, site_images) for ready in prepared]
+    return sorted(set[str]().union(*found))
+
+
+def _schemas(request: RunRequest) -> list[ConfigSchema]:
+    """The baseline's, and then each candidate's."""
+    site_images = images(request)
+    prepared = prepare.from_pins(stacks(request), request.default_pins, True, say, site_images)
+    return [queries.config_schema(ready.environment, site_images) for ready in prepared]
+
+
+def _unfamiliar_keys(request: RunRequest) -> set[str]:
+    """The keys of `matrix.ds.*` that may be misspelt. Any other is checked when its cell runs, which needs no stack yet."""
+    named = {key for cell in request.plan.cells if not cell.optional for key in library_options.of(cell.axes, "ds")}
+    return {key for key in named if not key.startswith(("optimizer.params", "scheduler.params")) and keys.get(keys.KNOWN, key) is None}
+
+
+def _require_keys(named: set[str], schemas: list[ConfigSchema]) -> None:
+    known = set[str]().union(*(schema.names() for schema in schemas))
+    for key in sorted(named):
+        if not any(f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.") for name in known):
+            hint = f"Did you mean matrix.ds.{similar}?" if (similar := nearest(key, sorted(known))) else "Check its section."
+            raise UsageError(f"matrix.ds.{key}: no stack's DeepSpeed has that key. {hint}")
 
 
 def launcher(settings: Settings) -> Launcher:

@@ -115,6 +115,8 @@ class Settings(Record):
     paired: list[dict[str, Any]]
     exclude: list[dict[str, Any]]
     include: list[dict[str, Any]]
+    optional: list[dict[str, Any]] = Field(default_factory=list)
+    from_schema: bool = False
     on_gpus: dict[str, Any]
     cover: Cover | None
     only: list[dict[str, Any]] = Field(default_factory=list)
@@ -157,7 +159,7 @@ class Settings(Record):
     def _none_to_empty_mapping(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    @field_validator("paired", "exclude", "include", "only", "cells", "ds_config", mode="before")
+    @field_validator("paired", "exclude", "include", "optional", "only", "cells", "ds_config", mode="before")
     @classmethod
     def _to_list(cls, value: Any) -> Any:
         if value is None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from runner.judge.verdict import CellVerdict, Group, Outcome
 from runner.plan import conditions
-from runner.plan.axes import Axes
+from runner.plan.axes import Axes, value_of
 from runner.plan.cells import Cell
 from runner.plan.conditions import Clause, Condition
 
@@ -41,7 +41,9 @@ def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group
 
 def separate(inside: list[Axes], outside: list[Axes]) -> Condition:
     """The fewest clauses that hold for all inside and rule out as many outside as any could."""
-    clauses = [clause for name in inside[0] if (clause := _clause(name, inside, outside))]
+    # An option counts only if every cell inside sets it. That none sets it says too little.
+    names = [name for name in inside[0] if all(name in axes for axes in inside)]
+    clauses = [clause for name in names if (clause := _clause(name, inside, outside))]
     rules_out = {clause: {index for index, axes in enumerate(outside) if not clause.holds(axes)} for clause in clauses}
     most = len(set[int]().union(*rules_out.values()))
     best: Condition = ()
@@ -61,8 +63,8 @@ def _awkwardness(clause: Clause) -> int:
 
 
 def _clause(name: str, inside: list[Axes], outside: list[Axes]) -> Clause | None:
-    values = sorted({axes[name] for axes in inside}, key=str)
-    rest = sorted({axes[name] for axes in outside} - set(values), key=str)
+    values = sorted({value_of(axes, name) for axes in inside}, key=str)
+    rest = sorted({value_of(axes, name) for axes in outside} - set(values), key=str)
     if not rest:
         return None
     if all(isinstance(value, int) for value in (*values, *rest)):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from runner.config.record import Record
-from runner.judge import cell_notes, costs, false_overflows, groups, known_issues, outcomes, reruns, unprepared
+from runner.judge import cell_notes, config_keys, costs, false_overflows, groups, known_issues, outcomes, reach, reruns, unprepared
 from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series
@@ -71,6 +71,8 @@ class _Judge:
         untested = []
         unused_changes = {}
         unchecked_issues = []
+        reaches = []
+        key_changes = []
         for candidate in self._manifest.candidates:
             its_cells = [cell for cell in cells if cell.candidate == candidate.label]
             coverage = Coverage(self._manifest, self._evidence, candidate, its_cells)
@@ -81,6 +83,8 @@ class _Judge:
             unchecked_issues += known_issues.unchecked_issues(
                 self._issues, self._manifest.baseline, candidate, its_cells
             )
+            reaches.append(reach.of_candidate(self._evidence, self._manifest.baseline, candidate, its_cells))
+            key_changes += config_keys.changes(self._evidence, self._manifest.baseline, candidate)
         return Verdict(
             qualified=qualified(cells, untested),
             cells=cells,
@@ -93,6 +97,8 @@ class _Judge:
             untested=untested,
             unused_changes=unused_changes,
             unchecked_issues=unchecked_issues,
+            reach=[found for found in reaches if found],
+            key_changes=key_changes,
         )
 
     def _judge_cells(self) -> list[CellVerdict]:

@@ -22,7 +22,7 @@ from runner.errors import UsageError, choose_from
 from runner.judge.measures import SIGNALS
 from runner.judge.outcomes import CRASH_ON_BOTH
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Shape, UncheckedIssue, Untested
-from runner.plan import conditions
+from runner.plan import conditions, options
 from runner.protocol.messages import LOG_ENDING
 from runner.store.manifest import Stack
 
@@ -184,7 +184,8 @@ def unchecked_issues(
             continue
         condition = conditions.parse(issue.when, "when")
         # A command's cell has only the axes that reach the job.
-        comparable = [cell for cell in cells if issue.when.keys() <= cell.axes.keys()]
+        needed_axes = {clause.axis for clause in condition if not options.is_option(clause.axis)}
+        comparable = [cell for cell in cells if needed_axes <= cell.axes.keys()]
         if not any(cell.outcome != "skipped" and issue.is_about(cell) for cell in comparable):
             explanation = Explanation(title=issue.title, link=issue.link, fixed_in=issue.fixed_in, waiver=False)
             example = conditions.example(condition)

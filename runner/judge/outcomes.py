@@ -19,6 +19,7 @@ from runner.judge.logs.non_finite import BORDERLINE_SKIPS
 from runner.judge.references import is_sound, skipped_steps
 from runner.judge.verdict import BLOCKING, Finding, Outcome
 from runner.plan.cells import Cell
+from runner.protocol.messages import HAS_NO_KEY
 
 CRASH_ON_BOTH = "It crashes or hangs on both stacks, and no known issue explains that."
 
@@ -171,7 +172,7 @@ def _rule_on_attempts(
 ) -> Ruling:
     subject = Subject(candidate.attempt, cell, "the baseline")
     if candidate.attempt.status == "unsupported" and (why := candidate.attempt.summary):
-        if baseline.failure:
+        if baseline.failure or (cell.optional and HAS_NO_KEY in why):  # a key that is gone matters only to its users
             return Ruling("skipped", _sentence(why), all_findings)
         summary = f"The baseline can run this and the candidate cannot: {why}."
         lost_feature = subject.finding("feature", "feature", 1, summary)

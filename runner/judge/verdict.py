@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -200,6 +200,45 @@ class UncheckedIssue(Record):
     cell: dict[str, Value]  # the axes of one that would
 
 
+class PackageReach(Record):
+    """How many of the functions in one library's training code the cells ran."""
+
+    package: str
+    functions: int
+    functions_run: int
+    changed: int  # the functions that differ from the baseline's, or are new
+    changed_run: int
+    changed_lines: int
+    changed_lines_run: int  # those in a function that was run. Not every line of it need have been
+
+
+class ChangedFunction(Record):
+    """A function that differs from the baseline's, or is new."""
+
+    file: str
+    line: int
+    name: str
+    lines: int  # of code, that differ
+
+
+class Reach(Record):
+    """What the cells ran of one candidate's training code."""
+
+    candidate: str
+    packages: list[PackageReach]
+    largest_not_run: list[ChangedFunction]
+
+
+class KeyChange(Record):
+    """How one key of DeepSpeed's config differs in a candidate."""
+
+    candidate: str
+    key: str
+    change: Literal["new default", "gone", "new"]
+    before: Any = None  # the defaults, where they differ
+    after: Any = None
+
+
 class Verdict(Record):
     """The outcome of a whole run. `qualified` is None where it is undecided."""
 
@@ -214,6 +253,8 @@ class Verdict(Record):
     untested: list[Untested] = Field(default_factory=list)
     unused_changes: dict[str, list[str]] = Field(default_factory=dict)  # by candidate, packages that no cell used
     unchecked_issues: list[UncheckedIssue] = Field(default_factory=list)
+    reach: list[Reach] = Field(default_factory=list)
+    key_changes: list[KeyChange] = Field(default_factory=list)
 
     @property
     def exit_status(self) -> int:

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from runner.dsconfig.reader import NO_CONFIG
 from runner.errors import UsageError, choose_from
 from runner.formatting import slug
+from runner.plan import options
 from runner.protocol.drivers import DRIVERS
+from runner.protocol.loops import LOOPS
 from runner.protocol.model_tasks import TASKS
 from runner.protocol.scenarios import SCENARIOS
 
@@ -76,12 +78,16 @@ class AxisSet(Mapping[str, Axis]):
 
     def find(self, name: str, where: str) -> Axis:
         """Looks up an axis, or raises UsageError."""
+        if options.is_option(name):
+            return Axis(options.DEFAULT)
         if name not in self._axes:
             raise UsageError(f"{where}.{name} is not an axis. {choose_from(name, self._axes, f'{where}.')}")
         return self._axes[name]
 
     def parse(self, name: str, raw: object, where: str) -> Value:
         """Converts what the user wrote into a value of the axis `name`, or raises UsageError."""
+        if options.is_option(name):
+            return options.parse(name, raw, where)
         axis = self.find(name, where)
         if isinstance(raw, bool) and "true" not in axis.choices:
             hint = "1 is off" if axis.takes_counts else choose_from(raw, axis.choices)
@@ -108,13 +114,24 @@ class AxisSet(Mapping[str, Axis]):
     def label(self, point: Axes, names: Iterable[str] | None = None) -> str:
         """Builds a cell's id, such as `tiny-llama-z3-hpz2-n2-fp32`, from all axes or some. It is safe in a path."""
         tags = []
-        for name in self._axes if names is None else names:
+        shown = [*self._axes, *filter(options.is_option, point)] if names is None else list(names)
+        for name in (name for name in shown if not options.is_option(name)):
             axis = self._axes[name]
             if axis.always_tagged or point.get(name, axis.default) != axis.default:
                 text = str(point[name]).replace(".", axis.dot_in_tag)
                 tags.append(axis.tag.format(model_slug(text) if name == "model" else slug(text)))
+        if of_options := options.tag({name: point[name] for name in shown if name in point}):
+            tags.append(of_options)
         return "-".join(tags)
 
+
+PEFT_METHODS = (
+    *("lora", "ia3", "loha", "lokr", "oft", "vera", "ln_tuning", "trainable_tokens"),
+    *("prefix_tuning", "prompt_tuning", "p_tuning"),
+)
+PEFT_OPTIMIZERS = ("loraplus", "lorafa")
+WITHOUT_DEEPSPEED = ("ddp", "fsdp", "fsdp2", "tp")  # values of `parallel`
+WITH_DEEPSPEED = ("zero", "autotp", "pipeline", "ulysses", "autoep", "moe")
 
 BUILT_IN = AxisSet(
     {
@@ -130,16 +147,22 @@ BUILT_IN = AxisSet(
         "driver": Axis("engine", tuple(name for name in DRIVERS if name != "reference")),
         "scenario": Axis("train", tuple(SCENARIOS), changes_result=True),
         "resume_from": Axis("step", ("step", "epoch", "universal")),
-        "parallel": Axis("zero", ("zero", "ddp", "tp", "autotp", "fsdp2")),
-        "adapter": Axis("none", ("none", "lora", "qlora"), changes_result=True),
+        "parallel": Axis("zero", (*WITH_DEEPSPEED, *WITHOUT_DEEPSPEED)),
+        "adapter": Axis("none", ("none", *PEFT_METHODS, "qlora"), changes_result=True),
         "attention": Axis("sdpa", ("eager", "sdpa", "flash")),
         "quantize": Axis("none", ("none", "weights", "gradients"), tag="quantize_{}"),
-        "optimizer": Axis("adamw", ("adamw", "sgd", "deepspeed", "own"), tag="optim_{}", changes_result=True),
-        "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant")),
+        "optimizer": Axis(
+            "adamw", ("adamw", "sgd", "deepspeed", "own", *PEFT_OPTIMIZERS), tag="optim_{}", changes_result=True
+        ),
+        "checkpointing": Axis(
+            "none", ("none", "non_reentrant", "reentrant", "deepspeed", "deepspeed_non_reentrant")
+        ),
         "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
         "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
         "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),
         "router_loss": Axis("default", ("default", "true", "false"), tag="router_loss_{}", changes_result=True),
+        "loop": Axis("plain", tuple(LOOPS), changes_result=True),
+        "defaults": Axis("recipe", ("recipe", "library"), tag="{}_defaults", changes_result=True),
         "overlap_comm": Axis("default", ("default", "true", "false"), tag="overlap_{}"),
         "run_as": Axis("probed", ("probed", "production")),
         "scaling": Axis("strong", ("strong", "weak")),
@@ -147,12 +170,18 @@ BUILT_IN = AxisSet(
     }
 )
 
-# These two are about the built-in loss. With a command, their names are free for axes of the user's own.
-OF_A_COMMAND = BUILT_IN.without(("task", "router_loss"))
+# These are about the built-in training loops. With a command, their names are free for axes of the user's own.
+OF_A_COMMAND = BUILT_IN.without(("task", "router_loss", "loop", "defaults"))
 
-WITHOUT_DEEPSPEED = ("ddp", "fsdp2", "tp")  # values of `parallel`
 OFFLOADS_OPTIMIZER = ("optimizer", "all", "nvme")  # values of `offload`
 OFFLOADS_PARAMETERS = ("param", "all", "nvme")
+
+
+def value_of(point: Axes, name: str) -> Value:
+    """A point has only the options that it sets, and one that was stored before an axis existed lacks that."""
+    if name in point:
+        return point[name]
+    return options.DEFAULT if options.is_option(name) else BUILT_IN.defaults[name]
 
 
 def model_slug(name: str) -> str:
@@ -170,9 +199,10 @@ def ranks_per_node(point: Axes, default: int) -> int:
 def resolve(point: Axes, procs_per_node: int) -> Point:
     """Fills in the values that depend on other axes.
 
-    `hpz=node` becomes the number of ranks on a node, and a strategy without DeepSpeed gets ZeRO stage 0.
+    `hpz=node` becomes the number of ranks on a node, and a strategy without DeepSpeed gets ZeRO stage 0. An option
+    that is left at its default is dropped.
     """
-    resolved = dict(point)
+    resolved = {name: value for name, value in point.items() if value != options.DEFAULT or not options.is_option(name)}
     if point["hpz"] == "node":
         resolved["hpz"] = ranks_per_node(point, procs_per_node)
     if point["parallel"] in WITHOUT_DEEPSPEED:

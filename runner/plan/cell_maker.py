@@ -11,7 +11,7 @@ from runner.config.settings import Settings
 from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError
-from runner.plan import axes, devices, rules, sizes
+from runner.plan import axes, devices, options, rules, sizes
 from runner.plan.axes import AxisSet, Point
 from runner.plan.cell_config import accelerate, builtin, overlay, reference_settings
 from runner.plan.cell_config.builtin import Sizes
@@ -19,6 +19,8 @@ from runner.plan.cells import Cell
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Matrix
 from runner.protocol import auto_sizes
+from runner.protocol.drivers import ON_TRL
+from runner.protocol.loops import LOOPS
 from runner.protocol.model_tasks import TAKE_MEDIA
 from runner.protocol.scenarios import SCENARIOS
 from runner.protocol.templates import ACCELERATE_CONFIG
@@ -29,8 +31,8 @@ _CONTROL_AXES: Point = _AXES_OF_ANY_CONTROL | {
     "hpz": 1,
     "quantize": "none",
     "overlap_comm": "default",
-    "driver": "engine",
 }
+_OPTIONS_THAT_A_REFERENCE_FOLLOWS = ("peft.", "ds.optimizer", "ds.scheduler", "ds.gradient_clipping", "ds.zero_allow")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class CellMaker:
         )
         clip_norm = self.settings.recipe.max_grad_norm if point["clipping"] == "active" else _INACTIVE_CLIP_NORM
         ds_config = self._ds_config(point, cell_sizes, clip_norm, user_config)
+        if ds_config:
+            ds_config = options.applied_to(ds_config, options.of(point, "ds"))
         _require_sections(point, ds_config or {})
         autocast = point["parallel"] in ("ddp", "tp") and point["precision"] != "fp32"
         reference_group = _reference_group(self.matrix.axis_set, point, autocast, global_batch)
@@ -82,9 +86,7 @@ class CellMaker:
             )
         if self.template:
             return self.template.as_command_cell(cell)
-        if user_config and ds_config:
-            return _with_reference_settings(cell, ds_config, clip_norm)
-        return cell
+        return _with_reference_settings(cell, clip_norm)
 
     def make_control(self, members: list[Cell]) -> Cell:
         """Builds the control cell of a reference group.
@@ -98,9 +100,7 @@ class CellMaker:
         elif largest.unfollowed:
             point = _reference_point(self.matrix.axis_set, largest.axes) | _AXES_OF_ANY_CONTROL
         else:
-            point = _reference_point(self.matrix.axis_set, largest.axes) | _CONTROL_AXES
-            if largest.axes["parallel"] == "zero":
-                point["zero_stage"] = 3
+            point = _without_risky_options(_reference_point(self.matrix.axis_set, largest.axes))
             point |= overrides
         point = axes.resolve(point, self.context.procs_per_node)
         if overrides:
@@ -196,19 +196,25 @@ def _require_sections(point: Point, ds_config: dict[str, Any]) -> None:
     for axis, section in overlay.SECTIONS.items():
         if point[axis] == "own" and section not in ds_config:
             raise UsageError(f"matrix.{axis}=own needs a ds_config= that has a {section}.")
+        if section in ds_config and not isinstance(keys.get(ds_config, f"{section}.type"), str):
+            raise UsageError(f"The config's {section} has no type. Set matrix.ds.{section}.type too.")
 
 
 def _reference_group(axis_set: AxisSet, point: Point, autocast: bool, global_batch: int) -> str:
-    name = axis_set.label(_reference_point(axis_set, point), axis_set.changing_the_result())
+    of_peft = [name for name in point if name.startswith("peft.")]
+    name = axis_set.label(_reference_point(axis_set, point), [*axis_set.changing_the_result(), *of_peft])
+    if point["driver"] in ON_TRL:  # each has rows and a loss of its own
+        name += f"-{point['driver']}"
     if autocast:
         name += "-autocast"
     return f"{name}-b{global_batch}"
 
 
-def _with_reference_settings(cell: Cell, ds_config: dict[str, Any], default_clip_norm: float) -> Cell:
-    """Records what the reference takes from the user's config. Only cells that agree on that share a reference."""
-    follows = reference_settings.from_config(ds_config)
-    unfollowed = reference_settings.unsupported_feature(ds_config, str(cell.axes["precision"]))
+def _with_reference_settings(cell: Cell, default_clip_norm: float) -> Cell:
+    """Records what the reference takes from the cell's config. Only cells that agree on that share a reference."""
+    follows = reference_settings.from_config(cell.ds_config) if cell.ds_config else {}
+    unfollowed = reference_settings.unsupported_feature(cell.ds_config or {}, str(cell.axes["precision"]))
+    unfollowed = unfollowed or reference_settings.unsupported_trainer_option(options.of(cell.axes, "trainer"))
     if unfollowed:
         reference_group = cell.id
     elif follows or cell.max_grad_norm != default_clip_norm:
@@ -218,12 +224,29 @@ def _with_reference_settings(cell: Cell, ds_config: dict[str, Any], default_clip
     return cell.model_copy(update={"follows": follows, "unfollowed": unfollowed, "reference_group": reference_group})
 
 
+def _without_risky_options(point: Point) -> Point:
+    """The plainest point that must give the same result. It shards all it can, so that it fits."""
+    control = {
+        name: value
+        for name, value in point.items()
+        if not options.is_option(name) or name.startswith(_OPTIONS_THAT_A_REFERENCE_FOLLOWS)
+    }
+    control |= _CONTROL_AXES
+    if point["driver"] not in ON_TRL and point["optimizer"] != "lorafa":
+        control["driver"] = "engine"
+    if point["parallel"] == "zero":
+        control["zero_stage"] = 3
+    return control
+
+
 def _reference_point(axis_set: AxisSet, point: Point) -> Point:
     """Returns the point as its reference would run it."""
     scenario = SCENARIOS[str(point["scenario"])]
     reference = dict(point)
     if point["optimizer"] == "deepspeed":
         reference["optimizer"] = "adamw"
+    if point["scenario"] != "command" and not LOOPS[str(point["loop"])].changes_result:
+        reference["loop"] = "plain"
     if not scenario.trains:
         for name in axis_set.changing_the_result():
             if name not in ("model", "task", "precision"):

@@ -35,6 +35,7 @@ class Cell(Record):
         accelerate_config: Its version of the user's accelerate config, where their command is given that.
         keeps_micro_batches: Whether its loss may depend on which rows share a micro-batch. Its reference then has
             the very same ones.
+        optional: Whether only a sweep's `optional` has it. It may set a key that a stack no longer has.
     """
 
     id: str
@@ -52,6 +53,7 @@ class Cell(Record):
     shown: list[str] | None = None
     accelerate_config: dict[str, Any] | None = None
     keeps_micro_batches: bool = False
+    optional: bool = False
 
     @field_validator("axes")
     @classmethod

@@ -17,7 +17,7 @@ from runner.config.record import digest
 from runner.config.settings import CommandSettings, Settings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from, nearest
-from runner.plan import axes, command_files, command_launchers
+from runner.plan import axes, command_files, command_launchers, options
 from runner.plan.axes import Axis, AxisSet, Point, Value
 from runner.plan.cells import Cell, PlannedCommand
 from runner.plan.matrix import check_size
@@ -57,6 +57,11 @@ _HALF_BY_OPTION = re.compile(
 _HALF_IN_PYTHON = re.compile(r"""\b(bf16|fp16)\s*=\s*True|mixed_precision\s*=\s*["'](bf16|fp16)""")
 
 
+def sets_the_ds_config(axis: str) -> bool:
+    """Whether an axis reaches a command through its DeepSpeed config."""
+    return axis in DS_CONFIG_AXES or (options.is_option(axis) and axis.startswith("ds."))
+
+
 @dataclass(frozen=True)
 class CommandTemplate:
     """The user's command, which is filled in and run once for each cell."""
@@ -91,12 +96,16 @@ class CommandTemplate:
     def require_effective(self, named_axes: Collection[str]) -> None:
         """Raises UsageError if the user named an axis that makes no difference to the job."""
         unused = {*named_axes, *self.custom_axes}.difference(self.effective_axes)
+        if "ds_config" in self.job.uses:
+            unused = {name for name in unused if not sets_the_ds_config(name)}
         if not unused:
             return
         name = min(unused)
-        placeholder = _braced("ds_config" if name in DS_CONFIG_AXES else name)
+        placeholder = _braced("ds_config" if sets_the_ds_config(name) else name)
         hint = f"Write {placeholder} in the command or in command.config"
-        if name in DS_CONFIG_AXES and command_launchers.has_an_accelerate_config(self.job.run):
+        if options.is_option(name) and not sets_the_ds_config(name):
+            hint = "It is for the built-in cells. Give the command an axis of your own, with no dot in its name"
+        if sets_the_ds_config(name) and command_launchers.has_an_accelerate_config(self.job.run):
             hint += ", or give accelerate a config that has distributed_type: DEEPSPEED"
         if name == "run_as":
             hint = "Leave out command.probes=false"
@@ -121,7 +130,7 @@ class CommandTemplate:
             update={
                 "id": self.label(cell.axes),
                 "reference_group": self.label(cell.axes, without=_RESULT_NEUTRAL_AXES),
-                "shown": self.effective_axes,
+                "shown": [*self.effective_axes, *filter(options.is_option, cell.axes)],
             }
         )
 
@@ -139,6 +148,7 @@ class CommandTemplate:
     def label(self, point: Point, without: Collection[str] = ()) -> str:
         """Builds a cell's id from the axes that reach the command."""
         names = [name for name in self.effective_axes if name not in ("scenario", *without)]
+        names += filter(options.is_option, point)
         return f"command-{self.axis_set.label(point, names)}"
 
 
@@ -159,7 +169,8 @@ def read(
     command = command_launchers.with_its_launcher(command)
     as_typed = command
     command = command_launchers.with_the_cells_configs(command, configs)
-    custom_axes = {name: _parse_values(name, raw) for name, raw in matrix.items() if name not in axes.OF_A_COMMAND}
+    custom_names = [name for name in matrix if name not in axes.OF_A_COMMAND and not options.is_option(name)]
+    custom_axes = {name: _parse_values(name, matrix[name]) for name in custom_names}
     texts = _template_texts(command)
     placeholders = [*axes.OF_A_COMMAND, *_CELL_PLACEHOLDERS, *templates.OF_THE_RANK, templates.ACCELERATE_CONFIG]
     if command.config:

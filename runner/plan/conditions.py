@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from runner.errors import UsageError
-from runner.plan import axes
+from runner.plan import axes, options
 from runner.plan.axes import Axes, AxisSet, Value
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -24,8 +24,7 @@ class Clause:
 
     def holds(self, cell: Axes) -> bool:
         """Tells whether a cell with these axes passes the test."""
-        # A run that was stored before the axis existed has its default.
-        value = cell[self.axis] if self.axis in cell else axes.BUILT_IN.defaults[self.axis]
+        value = axes.value_of(cell, self.axis)
         if self.relation in _ORDERINGS:
             compare = _ORDERINGS[self.relation]
             return isinstance(value, int) and compare(value, int(self.values[0]))
@@ -42,7 +41,7 @@ Condition = tuple[Clause, ...]
 
 def parse(raw: Mapping[str, object], where: str, axis_set: AxisSet = axes.BUILT_IN) -> Condition:
     """Reads a condition from YAML, or raises UsageError. `where` names its source in the message."""
-    return tuple(_parse_clause(name, value, where, axis_set) for name, value in raw.items())
+    return tuple(_parse_clause(name, value, where, axis_set) for name, value in options.with_dotted_names(raw).items())
 
 
 def holds(condition: Condition, cell: Axes) -> bool:
@@ -54,15 +53,18 @@ def example(condition: Condition) -> dict[str, Value]:
     """Returns axes that meet the condition: for each clause, the first value that passes."""
     point = {}
     for clause in condition:
-        axis = axes.BUILT_IN[clause.axis]
+        axis = axes.BUILT_IN.find(clause.axis, "when")
         if clause.relation == "=":
             values = clause.values
+        elif options.is_option(clause.axis):
+            operand = clause.values[0]
+            values = (operand + 1, operand - 1) if isinstance(operand, int) else ("true", "false")
         elif axis.takes_counts:
             values = (1, 2, 4, 8, *axis.choices)
         else:
             values = axis.choices
         point[clause.axis] = next(value for value in values if clause.holds({clause.axis: value}))
-    if point.get("router_loss") == "true":
+    if point.get("router_loss") == "true" or point.get("parallel") in ("autoep", "moe"):
         point.setdefault("model", "tiny-moe")  # the default model has no router
     return point
 
@@ -74,6 +76,7 @@ def _parse_clause(name: str, raw: object, where: str, axis_set: AxisSet) -> Clau
     relation, operand = comparison.groups()
     if relation == "!=":
         return Clause(name, relation, (axis_set.parse(name, operand, where),))
-    if not isinstance(axis_set.find(name, where).default, int) or not operand.isdecimal():
+    takes_numbers = options.is_option(name) or isinstance(axis_set.find(name, where).default, int)
+    if not takes_numbers or not operand.isdecimal():
         raise UsageError(f"{where}.{name}: '{raw}' cannot be ordered. Use {relation} with a whole-number axis.")
     return Clause(name, relation, (int(operand),))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.errors import UsageError
+from runner.plan import options
 from runner.plan.axes import AxisSet, Point, Value
 
 Factor = list[Point]  # rows that all set the same axes. A point takes one row from each factor
@@ -30,7 +31,7 @@ def build_factors(
         paired_factors.append(rows)
 
     single_factors = []
-    for name in axis_set:
+    for name in (*axis_set, *filter(options.is_option, unpaired)):
         if name in unpaired and name not in paired_axes:
             single_factors.append([{name: value} for value in unpaired[name]])
     return single_factors + paired_factors
@@ -38,7 +39,7 @@ def build_factors(
 
 def parse_paired(axis_set: AxisSet, group: Mapping[str, Any]) -> Factor:
     """Reads one entry of a sweep's `paired`. Raises UsageError unless its axes have equally many values."""
-    columns = {name: axis_set.parse_all(name, values, "paired") for name, values in group.items()}
+    columns = {name: axis_set.parse_all(name, values, "paired") for name, values in options.with_dotted_names(group).items()}
     if len({len(values) for values in columns.values()}) != 1:
         counts = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
         raise UsageError(f"Paired axes need the same number of values, but {counts or 'a pair is empty'}.")

@@ -13,7 +13,7 @@ from runner.config.settings import Cover, Settings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from
 from runner.formatting import listing
-from runner.plan import axes, conditions, covering, rules
+from runner.plan import axes, conditions, covering, options, rules
 from runner.plan.axes import AxisSet, Point, Value
 from runner.plan.cell_config import overlay, user_axes
 from runner.plan.covering import Constraint
@@ -31,12 +31,14 @@ class Expansion:
         listed: Those that were named singly: under `only` or `include`, and each config as it was saved.
         swept: By axis, the sweep's values that must be tested. A covering array has none.
         coverage: A sentence on what the points cover, if they are not the whole product.
+        optional: Those that only the sweep's `optional` has.
     """
 
     points: list[Point]
     listed: list[Point]
     swept: dict[str, list[Value]]
     coverage: str | None
+    optional: list[Point]
 
 
 class Matrix:
@@ -50,6 +52,7 @@ class Matrix:
         configs: The user's DeepSpeed configs, by name.
         command_line_axes: The values of each `matrix.AXIS=` on the command line.
         named_axes: The axes that the sweep or the command line sets.
+        optional_axes: Those that an entry of the sweep's `optional` sets, for its own points alone.
     """
 
     def __init__(
@@ -84,12 +87,16 @@ class Matrix:
             self._factors = []
             self._overrides = {}
             entries = [_parse_point(self.axis_set, entry, "only") for entry in settings.only]
+        optional_entries = [] if self._has_only else self._optional_entries(settings.optional)
+        self._has_a_product = bool(self._sweep_axes or not optional_entries)
         self.named_axes = factor_axes(self._factors).union(*entries)
+        self.optional_axes = set[str]().union(*optional_entries)
 
         self._base_points = {name: _base_point(self.axis_set, name, config) for name, config in self.configs.items()}
         if not self._base_points:
             self._base_points = {"none": self.axis_set.defaults}
         self._extra_points = self._complete_entries(entries)
+        self._optional = [(point, entry.keys()) for entry in optional_entries for point in self._complete_entries([entry])]
 
     def values(self, name: str) -> list[Value]:
         """Lists the distinct values that an axis takes."""
@@ -97,20 +104,23 @@ class Matrix:
         for factor in self._factors:
             values += [row[name] for row in factor if name in row]
         if not values and not self._has_only:
-            values = [base[name] for base in self._base_points.values()]
-        values += [point[name] for point in self._extra_points]
+            values = [axes.value_of(base, name) for base in self._base_points.values()]
+        values += [axes.value_of(point, name) for point in self._extra_points]
+        values += [axes.value_of(point, name) for point, _ in self._optional]
         return _distinct(values)
 
     def expand(self, context: rules.RuleContext) -> Expansion:
         """Lists the points. Raises UsageError if there are none, or too many."""
         points, coverage = self._generate_points(context)
-        if not points and not self._extra_points:
+        optional = [self._resolve(point, context, {*self._overrides, *named}) for point, named in self._optional]
+        optional = [point for point in optional if not any(excludes(point) for excludes in self._exclusions)]
+        if not points and not self._extra_points and not optional:
             raise UsageError("The sweep's exclusions leave no cells. Widen the matrix, or drop them with exclude=[].")
         listed = [self._resolve(point, context, self.named_axes) for point in self._extra_points]
         if self._sweep_axes and not self._has_only:
             listed += [self._saved_config_point(name, context) for name in self.configs]
         resolved = [self._resolve(point, context, self.named_axes) for point in points]
-        return Expansion([*resolved, *listed], listed, self._swept_values(points), coverage)
+        return Expansion([*resolved, *listed, *optional], listed, self._swept_values(points), coverage, optional)
 
     def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:
         """Moves a point to a candidate's config, which then decides each axis that the user did not name."""
@@ -137,6 +147,15 @@ class Matrix:
             unpaired[name] = unpaired.get(name, [self.axis_set.defaults[name]]) + values
         return unpaired, {}
 
+    def _optional_entries(self, groups: list[dict[str, Any]]) -> list[Point]:
+        """Each group is a small matrix of its own. It takes the command line's values for the axes that it lacks."""
+        entries = []
+        for group in groups:
+            values = self._overrides | _parse_axes(self.axis_set, group, "optional")
+            check_size(len(entries) + math.prod(map(len, values.values())))
+            entries += [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+        return entries
+
     def _complete_entries(self, entries: list[Point]) -> list[Point]:
         """Turns each entry of `include` or `only` that the command line allows into a point for each base."""
         points = []
@@ -155,7 +174,7 @@ class Matrix:
         return [bases[str(name)]]
 
     def _generate_points(self, context: rules.RuleContext) -> tuple[list[Point], str | None]:
-        if self._has_only:
+        if self._has_only or not self._has_a_product:
             return [], None
         points = []
         coverage = None
@@ -190,16 +209,16 @@ class Matrix:
         point = dict(self._base_points[name])
         set_by_config = {*user_axes.from_config(self.configs[name]), "clipping"}
         for axis in self._sweep_axes - set_by_config:
-            if point[axis] not in self.values(axis):
+            if axes.value_of(point, axis) not in self.values(axis) and not options.is_option(axis):
                 point[axis] = self.values(axis)[0]
         for axis, values in self._overrides.items():
-            if point[axis] not in values:
+            if axes.value_of(point, axis) not in values:
                 point[axis] = values[0]
-        options = [self._resolve(point | {"nodes": nodes}, context, self._overrides) for nodes in self.values("nodes")]
-        for option in options:
-            if rules.why_invalid(option, context) is None:
-                return option
-        return options[0]
+        choices = [self._resolve(point | {"nodes": nodes}, context, self._overrides) for nodes in self.values("nodes")]
+        for choice in choices:
+            if rules.why_invalid(choice, context) is None:
+                return choice
+        return choices[0]
 
     def _is_saved_config_point(self, point: Point, context: rules.RuleContext) -> bool:
         name = str(point["ds_config"])
@@ -231,9 +250,8 @@ class Matrix:
         check_size(_count_combinations(values, triples), "combinations to cover")
         rule_constraints: list[Constraint] = [functools.partial(rule, context=context) for rule in rules.RULES]
         soft_constraints = [_parse_constraint(self.axis_set, condition, "cover.apart") for condition in cover.apart]
-        array = covering.cover(
-            values, self.axis_set.defaults, triples, rule_constraints + self._exclusions, soft_constraints
-        )
+        defaults = {name: axes.value_of(self.axis_set.defaults, name) for name in values}
+        array = covering.cover(values, defaults, triples, rule_constraints + self._exclusions, soft_constraints)
         points = array.points
         if not points:  # keep one invalid point, so that the plan skips it and gives the reason
             points = [{name: axis_values[0] for name, axis_values in values.items()}]
@@ -279,11 +297,12 @@ def _base_point(axis_set: AxisSet, name: str, config: UserConfig) -> Point:
 
 
 def _parse_point(axis_set: AxisSet, raw: Mapping[str, Any], where: str) -> Point:
-    return {name: axis_set.parse(name, value, where) for name, value in raw.items()}
+    return {name: axis_set.parse(name, value, where) for name, value in options.with_dotted_names(raw).items()}
 
 
 def _parse_axes(axis_set: AxisSet, raw: Mapping[str, Any], where: str) -> dict[str, list[Value]]:
-    return {name: _distinct(axis_set.parse_all(name, values, where)) for name, values in raw.items()}
+    named = options.with_dotted_names(raw)
+    return {name: _distinct(axis_set.parse_all(name, values, where)) for name, values in named.items()}
 
 
 def _parse_constraint(axis_set: AxisSet, condition: Mapping[str, Any], where: str) -> Constraint:

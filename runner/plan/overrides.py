@@ -5,6 +5,8 @@ Hydra would read 5.10 as 5.1, and refuse `~`, `#` and `a,b`.
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +18,7 @@ from runner.config import interpolations
 from runner.config.document import MAX_DEPTH
 from runner.config.settings import LAUNCHERS
 from runner.errors import UsageError
-from runner.plan import axes
+from runner.plan import axes, options
 
 GROUPS = ("sweep", "stack", "launcher", "site")
 _PATH_SETTINGS = ("out", "waivers", "data")
@@ -82,13 +84,15 @@ def split(arguments: Sequence[str]) -> Overrides:
             overrides.command[subkey] = split_values(value) if subkey == "files" else value
         elif key == "scenario" and value.lower() == "command":
             overrides.matrix[key] = ["command"]
+        elif section == "matrix" and options.is_option(subkey):
+            overrides.matrix[subkey] = _split_option_values(value)
         elif section == "matrix" and subkey:
             overrides.matrix[subkey] = split_values(value)
         elif section in overrides.sides and subkey:
             overrides.sides[section][subkey] = unquote(value)
         elif key in overrides.sides and not value.startswith("{"):
             raise UsageError(f"{key}= needs a package. Write {key}.PACKAGE={value}, such as {key}.deepspeed=0.18.3.")
-        elif key in axes.BUILT_IN and key != "procs_per_node":  # procs_per_node is both an axis and a setting
+        elif options.is_option(key) or (key in axes.BUILT_IN and key != "procs_per_node"):  # that is a setting too
             raise UsageError(f"{key} is an axis, not a setting. Did you mean matrix.{key}={value}?")
         else:
             _check_depth(key, value)
@@ -103,6 +107,14 @@ def split_values(text: str) -> list[str]:
     inner = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", text, flags=re.DOTALL)
     parts = re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]*?)\s*(?:,|$)""", inner)
     return [unquote(part) for part in parts if part]
+
+
+def _split_option_values(text: str) -> list[str]:
+    """As `split_values`, except that a value may itself be a list or a mapping, in JSON: `[[0.9, 0.99]]`."""
+    with contextlib.suppress(ValueError, RecursionError):
+        decoded = json.loads(text)
+        return [json.dumps(value) for value in (decoded if isinstance(decoded, list) else [decoded])]
+    return split_values(text)
 
 
 def unquote(text: str) -> str:

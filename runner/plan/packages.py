@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.formatting import listing
-from runner.plan.axes import Axes, Point, Value
+from runner.plan.axes import PEFT_METHODS, WITH_DEEPSPEED, Axes, Point, Value
 from runner.plan.sides import Side
+from runner.protocol.drivers import ON_TRL
+
+_MOST_VALUES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,15 @@ class Usage:
     @property
     def cure(self) -> str:
         """Tells the user how to add a cell that runs the library."""
-        values = listing(self.values, "or")
+        values = listing(self.values, "or") if len(self.values) <= _MOST_VALUES_NAMED else f"{self.values[0]} and its like"
         return f"Only cells with {self.axis}={values} run it. Add matrix.{self.axis}={self.values[0]}."
 
 
 USAGE = {
-    "deepspeed": Usage("parallel", ("zero", "autotp")),
-    "accelerate": Usage("driver", ("trainer", "accelerate")),
-    "peft": Usage("adapter", ("lora", "qlora")),
+    "deepspeed": Usage("parallel", WITH_DEEPSPEED),
+    "accelerate": Usage("driver", ("trainer", "accelerate", *ON_TRL)),
+    "peft": Usage("adapter", (*PEFT_METHODS, "qlora")),
+    "trl": Usage("driver", ON_TRL),
     "bitsandbytes": Usage("adapter", ("qlora",)),
     "flash-attn": Usage("attention", ("flash",)),
 }
@@ -45,10 +49,11 @@ VARIANTS: dict[str, list[Point]] = {
     "transformers": [{"driver": "trainer"}],
     "accelerate": [{"driver": "trainer"}, {"driver": "accelerate"}],
     "peft": [{"adapter": "lora"}],
+    "trl": [{"driver": "sft"}, {"driver": "dpo"}],
     "bitsandbytes": [{"adapter": "qlora"}],
     "flash-attn": [{"attention": "flash", "precision": "bf16"}],
 }
-TRAINING_LIBRARIES = frozenset({*USAGE, "torch", "transformers", "trl"})
+TRAINING_LIBRARIES = frozenset({*USAGE, "torch", "transformers"})
 _IN_EVERY_STACK = ("transformers", "accelerate")
 
 

@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Mapping
 from runner.config.settings import Settings, TimingSettings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import require_a_cell
-from runner.plan import devices, packages, production, requested, rules
+from runner.plan import devices, options, packages, production, requested, rules
 from runner.plan.axes import Point
 from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
 from runner.plan.cells import Cell, Plan, Skip, TimingPlan
 from runner.plan.command import CommandTemplate
-from runner.plan.matrix import Matrix
+from runner.plan.matrix import Expansion, Matrix
 from runner.plan.models import Model
 
 _MIN_GLOBAL_BATCH = 16
@@ -69,6 +69,7 @@ def plan(
     global_batch = settings.global_batch or _default_global_batch(valid_points.values(), context)
     maker = CellMaker(settings, context, matrix, device, gpu_limit, global_batch, template)
     cells = [maker.make(valid_points[cell_id]) for cell_id in _select_ids(list(valid_points), settings.cells)]
+    cells = _with_optional_marked(cells, expansion, matrix)
 
     groups = _group_by_reference(cells)
     controls = {name: maker.make_control(members) for name, members in groups.items()}
@@ -130,6 +131,14 @@ def _package_variants(
             if (is_under_test or cell_id in selected_ids) and rules.why_invalid(variant, context) is None:
                 variants[cell_id] = variant
     return variants
+
+
+def _with_optional_marked(cells: list[Cell], expansion: Expansion, matrix: Matrix) -> list[Cell]:
+    """A cell with an option from the command line is never optional, since the user asked for that key."""
+    if any(map(options.is_option, matrix.command_line_axes)):
+        return cells
+    optional_ids = set(map(matrix.axis_set.label, expansion.optional))
+    return [cell.model_copy(update={"optional": True}) if cell.id in optional_ids else cell for cell in cells]
 
 
 def _split_by_validity(points: dict[str, Point], context: rules.RuleContext) -> tuple[dict[str, Point], list[Skip]]:

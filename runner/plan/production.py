@@ -34,7 +34,7 @@ def with_twins(points: dict[str, Point], matrix: Matrix, template: CommandTempla
 
 def _overlaps(point: Point, matrix: Matrix) -> bool:
     if point["zero_stage"] == 0:
-        return point["parallel"] == "fsdp2"
+        return point["parallel"] in ("fsdp", "fsdp2")
     if point["overlap_comm"] != "default":
         return point["overlap_comm"] == "true"
     by_default = point["zero_stage"] == 3

@@ -15,8 +15,9 @@ from runner.config.settings import Settings
 from runner.config.site import Site
 from runner.dsconfig import reader
 from runner.dsconfig.reader import UserConfig
+from runner.dsconfig.schema import ConfigSchema
 from runner.errors import UsageError
-from runner.plan import axes, command, command_launchers, devices, models, overrides, packages, planner, sides
+from runner.plan import axes, command, command_launchers, devices, models, options, overrides, packages, planner, schema_cells, sides
 from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
 from runner.plan.command import CommandTemplate
@@ -28,7 +29,7 @@ from runner.protocol import templates
 
 _UNSET = "unset"  # in place of an axis's values, it leaves the axis out
 _DEFAULT_SWEEP = "smoke"
-_ADAPTER_PACKAGES = {"lora": ("peft",), "qlora": ("peft", "bitsandbytes")}
+_ADDED_ON_DEMAND = ("peft", "bitsandbytes", "trl")  # to the stacks, when a cell runs them
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def read(
     *,
     may_fetch: bool = False,
     model_types: Sequence[str] | None = None,
+    schemas: Sequence[ConfigSchema] | None = None,
 ) -> RunRequest:
     """Composes the settings for a command line, and plans its cells.
 
@@ -70,6 +72,7 @@ def read(
         needs_cells: False for a verb that does not need the user to name any cells.
         may_fetch: Whether a pretrained model's config may be fetched from the hub, which makes the plan final.
         model_types: What `tiny:all` stands for. Until they are known, the plan has a model of that name.
+        schemas: Those of the stacks' DeepSpeed, for `from_schema`. Until they are known, one plain cell stands in.
 
     Raises:
         UsageError: An argument, or a file that one names, is invalid. The message says what to do.
@@ -89,6 +92,8 @@ def read(
         settings = _compose_settings(parsed, composer)
     steps_are_set = "steps" in composer.keys_of_sweeps or any(text.startswith("++steps=") for text in parsed.for_hydra)
     settings, every_type = _with_every_type(settings, parsed, model_types)
+    if settings.from_schema:
+        settings = schema_cells.added_to(settings, schemas)
     named_matrix = {} if settings.only else settings.matrix | parsed.matrix
 
     all_sides = sides.parse(_side_keys(sides.BASELINE, settings, composer), _side_keys("candidate", settings, composer))
@@ -100,7 +105,7 @@ def read(
         candidate_configs = _with_script_precision(candidate_configs, template)
 
     matrix = _build_matrix(settings, parsed, device, configs, template)
-    named_axes = set(matrix.named_axes)
+    named_axes = matrix.named_axes | matrix.optional_axes
     if configs or candidate_configs:
         named_axes.add("ds_config")
     if template:
@@ -146,7 +151,8 @@ def read(
 def _compose_settings(parsed: overrides.Overrides, composer: ConfigComposer) -> Settings:
     fields = composer.compose("config", [*_group_overrides(parsed, composer), *parsed.for_hydra])
     if isinstance(fields.get("matrix"), dict):
-        fields["matrix"] = {axis: values for axis, values in fields["matrix"].items() if values != _UNSET}
+        named = options.with_dotted_names(fields["matrix"])
+        fields["matrix"] = {axis: values for axis, values in named.items() if values != _UNSET}
     for role, side_keys in parsed.sides.items():
         from_files = fields.get(role) or {}
         if isinstance(from_files, dict):
@@ -190,7 +196,8 @@ def _needs_default_sweep(settings: Settings, parsed: overrides.Overrides) -> boo
 
     `cells=` counts as a candidate, since that is how a trial of `bisect` names a cell of the default sweep.
     """
-    has_matrix = any((settings.sweep, parsed.matrix, settings.matrix, settings.paired, settings.include, settings.only))
+    has_entries = any((settings.paired, settings.include, settings.optional, settings.only, settings.from_schema))
+    has_matrix = has_entries or any((settings.sweep, parsed.matrix, settings.matrix))
     has_ds_config = bool(settings.ds_config) or "ds_config" in settings.baseline or "ds_config" in settings.candidate
     if has_matrix or has_ds_config or settings.command:
         return False
@@ -207,7 +214,7 @@ def _no_cells_error(settings: Settings, composer: ConfigComposer) -> UsageError:
 def _with_the_commands_own_config(settings: Settings, named_matrix: dict[str, Any]) -> Settings:
     """Takes the YAML of `accelerate launch` as `ds_config=`, where an axis could reach the job in no other way."""
     has_a_config = settings.ds_config or "ds_config" in settings.baseline
-    if settings.command is None or has_a_config or named_matrix.keys().isdisjoint(command.DS_CONFIG_AXES):
+    if settings.command is None or has_a_config or not any(map(command.sets_the_ds_config, named_matrix)):
         return settings
     path = command_launchers.named_accelerate_config(settings.command)
     if path is None or "ds_config" in templates.names(settings.command.run):
@@ -267,8 +274,8 @@ def _build_matrix(
 
 def _default_pins(settings: Settings, plan: Plan) -> dict[str, str]:
     pins = {}
-    for adapter in sorted({str(cell.axes["adapter"]) for cell in plan.runnable()}):
-        for package in _ADAPTER_PACKAGES.get(adapter, ()):
+    for package in _ADDED_ON_DEMAND:
+        if any(packages.USAGE[package].holds(cell.axes) for cell in plan.runnable()):
             pins[package] = ""
     return pins | sides.default_pins(settings.stack)
 

@@ -71,7 +71,7 @@ class RequestedFinder:
                 yield Requested(name=cell_id, cells=[], left_out=problem)
             else:
                 yield Requested(name=cell_id, cells=[cell_id])
-        if self.settings.sweep is None:  # the matrix was typed, so each of its valid combinations was asked for
+        if self.settings.sweep is None and not self.expansion.optional:  # each typed combination was asked for
             planned_ids = {cell.id for cell in self.cells}
             for cell_id in points_by_id(self.expansion.points, self.matrix, self.template):
                 if cell_id in planned_ids and cell_id not in listed:
@@ -127,7 +127,7 @@ class RequestedFinder:
     def _has_value(self, point: Point, axis: str, value: Value) -> bool:
         if axis == "hpz" and value == "node":
             return point["hpz"] == self.context.ranks_per_node(point) and point["hpz"] != 1
-        return point[axis] == value
+        return axes.value_of(point, axis) == value
 
     def _why_no_cell(self, axis: str, value: Value) -> str:
         points = list(points_by_id(self.expansion.points, self.matrix, self.template).values())

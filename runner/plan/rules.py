@@ -12,22 +12,23 @@ from typing import Any, Protocol
 from runner.dsconfig import keys
 from runner.dsconfig.reader import UserConfig
 from runner.formatting import listing
-from runner.plan import model_config
-from runner.plan.axes import OFFLOADS_PARAMETERS, WITHOUT_DEEPSPEED, Axes, ranks_per_node
+from runner.plan import feature_rules, model_config
+from runner.plan.axes import OFFLOADS_PARAMETERS, PEFT_OPTIMIZERS, WITHOUT_DEEPSPEED, Axes, ranks_per_node
 from runner.plan.cell_config import user_axes
 from runner.plan.models import Model
+from runner.protocol import parallelism
+from runner.protocol.drivers import ON_TRL
 from runner.protocol.messages import CONFIG_REFUSED
 from runner.protocol.scenarios import SCENARIOS
 
 _MAX_SUGGESTED_HPZ = 4096
 _QUANTIZED_TOGETHER = 8
-_TENSOR_PARALLEL = ("tp", "autotp")
+_TENSOR_PARALLEL = parallelism.ONE_REPLICA
 _SUPPORTED_DRIVERS = {
-    "ddp": ("engine", "trainer", "accelerate"),
-    "fsdp2": ("engine",),
-    "tp": ("engine",),
-    "autotp": ("engine",),
-}
+    "ddp": ("engine", "trainer", "accelerate", *ON_TRL),
+    "fsdp": ("engine", "trainer", "accelerate", *ON_TRL),
+    "fsdp2": ("engine", "trainer", "accelerate", *ON_TRL),
+}  # any other strategy but `zero` has only `engine`
 _MIN_STEPS_TO_RESUME = {"step": 4, "universal": 4, "epoch": 6}
 
 
@@ -58,8 +59,7 @@ class RuleContext:
 
     def micro_batches_per_step(self, axes: Axes) -> int:
         """Counts the micro-batches that make one global batch, over all ranks."""
-        replicas = 1 if axes["parallel"] in _TENSOR_PARALLEL else self.world_size(axes)
-        return replicas * int(axes["grad_accum"])
+        return parallelism.replicas(str(axes["parallel"]), self.world_size(axes)) * int(axes["grad_accum"])
 
 
 class Rule(Protocol):
@@ -172,8 +172,9 @@ def _production(axes: Axes, context: RuleContext) -> str | None:
 @_rule
 def _parallel_drivers(axes: Axes, context: RuleContext) -> str | None:
     parallel = str(axes["parallel"])
-    if parallel != "zero" and axes["driver"] not in _SUPPORTED_DRIVERS[parallel]:
-        return f"parallel={parallel} is run only by driver={listing(_SUPPORTED_DRIVERS[parallel], 'or')}."
+    drivers = _SUPPORTED_DRIVERS.get(parallel, ("engine",))
+    if parallel != "zero" and axes["driver"] not in drivers:
+        return f"parallel={parallel} is run only by driver={listing(drivers, 'or')}."
     return None
 
 
@@ -182,7 +183,13 @@ def _without_deepspeed(axes: Axes, context: RuleContext) -> str | None:
     parallel = axes["parallel"]
     if parallel not in WITHOUT_DEEPSPEED:
         return None
-    for name, allowed in (("zero_stage", (0,)), ("optimizer", ("adamw", "sgd")), ("precision", ("fp32", "bf16"))):
+    allowed_values = {
+        "zero_stage": (0,),
+        "optimizer": ("adamw", "sgd", *PEFT_OPTIMIZERS),
+        "precision": ("fp32", "bf16"),
+        "checkpointing": ("none", "non_reentrant", "reentrant"),
+    }
+    for name, allowed in allowed_values.items():
         if axes[name] not in allowed:
             return f"{name}={axes[name]} needs DeepSpeed, which parallel={parallel} does not use."
     if axes["schedule"] == "own":
@@ -299,3 +306,10 @@ def _global_batch(axes: Axes, context: RuleContext) -> str | None:
         f"global_batch={context.global_batch} does not split over nodes={axes['nodes']} x procs_per_node="
         f"{context.ranks_per_node(axes)} x grad_accum={axes['grad_accum']}. Use a multiple of {micro_batches}."
     )
+
+
+@_rule
+def _features(axes: Axes, context: RuleContext) -> str | None:
+    if axes["scenario"] == "command":
+        return None
+    return feature_rules.why_invalid(axes, lambda: context.world_size(axes), context.models)

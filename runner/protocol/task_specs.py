@@ -72,9 +72,16 @@ class TrainingSpec:
     checkpointing: str = "none"
     resume_from: str = "step"
     run_as: str = "probed"
+    loop: str = "plain"
+    defaults: str = "recipe"
+    trl: str = ""  # `sft` or `dpo` in a cell of that driver, and in its reference
+    ds_keys: list[str] = field(default_factory=list)  # those of `ds_config` that `matrix.ds.*` has set, dotted
+    trainer_options: dict[str, Any] = field(default_factory=dict)
+    peft_options: dict[str, Any] = field(default_factory=dict)
     autocast: bool = False  # half precision by torch.autocast over fp32 weights, not by half-precision weights
     unbuilt_op: str = ""  # why an op that this needs could not be compiled
     probes: bool = True
+    records_reach: bool = False  # which of the libraries' functions it calls
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
     keeps_micro_batches: bool = False  # the loss may depend on which rows share one, so a shuffle keeps them together
     noise_seed: int = 0  # above 0, it is a repeat of the reference that is made to round differently

@@ -6,6 +6,7 @@ import itertools
 
 from runner.formatting import count
 from runner.judge.verdict import CellVerdict
+from runner.plan.axes import value_of
 from runner.report import wording
 from runner.store.manifest import Manifest
 
@@ -23,6 +24,8 @@ def missed_pairs(manifest: Manifest, cells: list[CellVerdict]) -> list[str]:
     """Names, in one sentence, the pairs of a covering sweep that no completed cell has. Empty if there are none."""
     if manifest.plan.coverage is None:
         return []
+    optional_ids = {cell.id for cell in manifest.plan.cells if cell.optional}
+    cells = [cell for cell in cells if cell.id not in optional_ids]
     varied = wording.varied_axes(cells)
     completed = [cell for cell in cells if ran_to_the_end(cell)]
     missed = sorted(_pairs(cells, varied) - _pairs(completed, varied))
@@ -43,5 +46,5 @@ def _pairs(cells: list[CellVerdict], axes: list[str]) -> set[str]:
     pairs = set()
     for cell in cells:
         for first, second in itertools.combinations(axes, 2):
-            pairs.add(f"{first}={cell.axes[first]} with {second}={cell.axes[second]}")
+            pairs.add(f"{first}={value_of(cell.axes, first)} with {second}={value_of(cell.axes, second)}")
     return pairs

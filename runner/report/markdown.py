@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import architectures, costs, coverage, logged_series, rerun_commands, scope, wording
+from runner.report import architectures, changes, costs, coverage, logged_series, rerun_commands, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -42,6 +42,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         "see_html": _SEE_HTML,
         "wording": wording,
         "architectures": architectures,
+        "code_changes": changes,
         "coverage": coverage,
         "costs": costs,
         "logged_series": logged_series,

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import architectures, costs, logged_series, scope, wording
+from runner.report import architectures, changes, costs, logged_series, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
@@ -32,6 +32,8 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
         parts += _tables(manifest, wording.cells_of(verdict, candidate))
         parts += _architectures(manifest, evidence, wording.cells_of(verdict, candidate))
         parts += _unchecked_issues(manifest, verdict, candidate)
+        if about_changes := changes.sentences(verdict, candidate):
+            parts += ["", Text("What changed, and how much of it was run:"), *map(_indented, about_changes)]
     parts += ["", Text("Not covered:")]
     parts += [_indented(sentence) for sentence in scope.not_covered(manifest, verdict)]
     if caveats := wording.caveats(verdict):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from runner.formatting import count, listing, strip_control_codes
 from runner.judge.verdict import BLOCKING, CellVerdict, Explanation, Finding, Group, Outcome, Verdict
+from runner.plan.axes import value_of
 from runner.store.manifest import Manifest, Stack
 
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)  # the worst first
@@ -80,7 +81,8 @@ def varied_axes(cells: list[CellVerdict]) -> list[str]:
     """Lists the axes that have more than one value among the cells."""
     if not cells:
         return []
-    return [name for name in cells[0].axes if len({cell.axes[name] for cell in cells}) > 1]
+    names = dict.fromkeys(name for cell in cells for name in cell.axes)
+    return [name for name in names if len({value_of(cell.axes, name) for cell in cells}) > 1]
 
 
 def worst_first(cells: list[CellVerdict]) -> list[CellVerdict]:

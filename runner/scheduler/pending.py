@@ -32,10 +32,11 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
     """
     evidence = _without_earlier_failures(evidence, earlier)
     requests = []
+    deepspeed_changes = any("deepspeed" in manifest.baseline.differences(stack) for stack in manifest.candidates)
     for stack in manifest.stacks:
         check = evidence.first_ended(stack.name, STACK_CHECK)
         if check is None:
-            requests.append(task_requests.stack_check(stack.name))
+            requests.append(task_requests.stack_check(stack.name, manifest.plan.is_built_in, deepspeed_changes))
         elif check.status == "unusable":
             raise UsageError(f"The {stack.name} stack cannot be used: {check.summary}")
     for stack in manifest.stacks:

@@ -47,9 +47,10 @@ class TaskRequest:
         return int(evidence.inputs.get(self.spec.get("weights", ""), {}).get("parameters", 0))
 
 
-def stack_check(stack: str) -> TaskRequest:
+def stack_check(stack: str, lists_functions: bool = False, lists_config_keys: bool = False) -> TaskRequest:
     """Checks that a stack imports and finds its device, and records what it runs on."""
-    return TaskRequest(stack, STACK_CHECK, "survey", {})
+    spec = {"lists_functions": lists_functions, "lists_config_keys": lists_config_keys}
+    return TaskRequest(stack, STACK_CHECK, "survey", spec)
 
 
 def doctor(stack: str, nodes: int, procs_per_node: int) -> TaskRequest:

@@ -86,6 +86,7 @@ class Attempt:
     failed_probes: dict[str, str] = field(default_factory=dict)
     job: str = ""  # its folder
     rank_facts: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
+    reached: tuple[str, ...] = ()  # the libraries' functions that any rank called, each as FILE:FIRST_LINE
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
     had_failed: bool = False  # its records are damaged, except for its result, which is a crash or a hang

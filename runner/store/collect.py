@@ -95,6 +95,7 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
         traces=attempt.traces | scalars | merging.curves(records["curve"]) | merging.tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
+        reached=merging.reached(attempt.reached, records["reach"]),
         rank_facts=attempt.rank_facts or tuple(records["seat"]),
         failed_probes=attempt.failed_probes
         | {failure["probe"]: failure["reason"] for failure in records["probe_failed"]},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 import functools
+import sys
 from collections import defaultdict
 from typing import Any
 
@@ -32,6 +33,15 @@ def facts(earlier: dict[str, Any], records: list[Record], failed_rank: int | Non
             activities[record["rank"]] = record["doing"]
     merged["doing"] = next((activity for activity in activities.values() if activity), earlier.get("doing"))
     return merged
+
+
+def reached(earlier: tuple[str, ...], records: list[Record]) -> tuple[str, ...]:
+    """The functions that any rank called, in this phase or an `earlier` one. All attempts share one copy of each."""
+    functions = set(earlier)
+    for record in records:
+        for path, first_lines in record["functions"].items():
+            functions.update(sys.intern(f"{path}:{line}") for line in first_lines)
+    return tuple(functions)
 
 
 def checks(records: Records, ranks: int) -> dict[str, Check]:

@@ -7,9 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.plan.axes import OFFLOADS_OPTIMIZER, Axes
+from runner.protocol import parallelism
 
 # These let DeepSpeed accept an optimizer that the worker builds.
 CLIENT_OPTIMIZER_KEYS = ("zero_force_ds_cpu_optimizer", "zero_allow_untested_optimizer")
+_TUNED_ZERO_KEYS = (
+    "reduce_bucket_size",
+    "allgather_bucket_size",
+    "stage3_prefetch_bucket_size",
+    "stage3_param_persistence_threshold",
+)
 _DEFAULT_SCALE_POWER = 16
 _LEAST_SCALE_POWER = 12  # below this, small gradients round to zero
 _FUSED_OPTIMIZER_BUILDERS = {
@@ -54,12 +61,35 @@ def render(axes: Axes, sizes: Sizes, clip_norm: float, device: str, nvme_path: s
     if "offload_optimizer" in config["zero_optimization"]:
         # Keeps the cell's own optimizer. accelerate would even rebuild DeepSpeed's AdamW, as plain Adam.
         config["zero_force_ds_cpu_optimizer"] = False
-    if axes["optimizer"] == "sgd":
+    if axes["optimizer"] in ("sgd", "lorafa"):
         config["zero_allow_untested_optimizer"] = True
     if axes["parallel"] == "autotp":
         config["tensor_parallel"] = {"autotp_size": sizes.ranks}
+    if axes["parallel"] == "autoep":
+        config["expert_parallel"] = {"enabled": True, "autoep_size": parallelism.EXPERT_SHARDS}
+    if axes["parallel"] == "ulysses":
+        config["sequence_parallel_size"] = sizes.ranks
+    if axes["parallel"] in (*parallelism.ONE_REPLICA, "pipeline"):
         del config["train_batch_size"]  # DeepSpeed checks it once before it knows that the ranks share their rows
+    if axes["defaults"] == "library" and axes["scenario"] != "command":
+        _leave_to_deepspeed(config, axes)
     return config
+
+
+def _leave_to_deepspeed(config: dict[str, Any], axes: Axes) -> None:
+    """Removes each key that no axis has asked for."""
+    zero = config["zero_optimization"]
+    for key in _TUNED_ZERO_KEYS:
+        zero.pop(key, None)
+    if axes["overlap_comm"] == "default":
+        zero.pop("overlap_comm", None)
+    if axes["hpz"] == 1:
+        zero.pop("zero_hpz_partition_size", None)
+    if axes["clipping"] == "active":
+        del config["gradient_clipping"]
+    del config["steps_per_print"]
+    for offload in ("offload_optimizer", "offload_param"):
+        zero.get(offload, {}).pop("pin_memory", None)
 
 
 def _initial_scale_power(ranks: int) -> int:

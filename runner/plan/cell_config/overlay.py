@@ -38,6 +38,7 @@ def with_axes(
             config.pop(section, None)
     if "tensor_parallel" in builtin_config:
         config["tensor_parallel"] = config.get("tensor_parallel", {}) | builtin_config["tensor_parallel"]
+    config |= {key: builtin_config[key] for key in ("expert_parallel", "sequence_parallel_size") if key in builtin_config}
     if point["clipping"] == "inactive":
         config["gradient_clipping"] = builtin_config["gradient_clipping"]
     if point["optimizer"] != "own" and point["scenario"] != "command":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from runner.dsconfig import keys
@@ -35,6 +37,14 @@ _RESULT_CHANGING_KEYS = (
     "bf16.bf16_optimizer_states",
     "data_types.param_dtype",
     "optimizer.params.fp32_optimizer_states",
+    "data_types.buffer_dtype",
+    "quantization.subchannel.enabled",
+)
+# The arguments of Trainer and TRL that are meant to leave the result as it is.
+_NEUTRAL_TRAINER_OPTIONS = re.compile(
+    r"(fsdp_config|accelerator_config|dataloader_|ddp_|eval_|save_|include_|dataset_|torch_compile|torch_empty_cache"
+    r"|gradient_checkpointing|activation_|skip_memory_metrics|prediction_loss_only|batch_eval_metrics|padding_free"
+    r"|pad_to_multiple_of|precompute_ref_|restore_callback_states|full_determinism|logging_|remove_unused_columns).*"
 )
 
 
@@ -58,10 +68,17 @@ def unsupported_feature(config: dict[str, Any], precision: str) -> str | None:
         dtype = str(keys.get(config, key, "fp32")).lower().replace("bfp16", "bf16")
         if dtype not in ("fp32", precision):
             return f"the config's {key}"
+    if config.get("gradient_allreduce_op") == "sum":
+        return "the config's gradient_allreduce_op"
     for key in _RESULT_CHANGING_KEYS:
         if keys.get(config, key):
             return f"the config's {key.removesuffix('.enabled')}"
     return None
+
+
+def unsupported_trainer_option(keys_set: Iterable[str]) -> str | None:
+    """Names the first of these arguments of Trainer that may change the result in a way that plain PyTorch lacks."""
+    return next((f"trainer.{key}" for key in keys_set if not _NEUTRAL_TRAINER_OPTIONS.fullmatch(key)), None)
 
 
 def _torch_optimizer(section: dict[str, Any]) -> dict[str, Any] | None:

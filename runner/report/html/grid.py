@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from runner.judge.verdict import CellVerdict
-from runner.plan.axes import Value
+from runner.plan.axes import Value, value_of
 from runner.report import wording
 
 _PREFERRED_AXES = ("zero_stage", "hpz", "scenario", "driver", "nodes", "offload", "precision", "model")
@@ -23,14 +23,15 @@ class Grid:
 def lay_out(cells: list[CellVerdict]) -> Grid:
     """Arranges the cells by two axes: the ZeRO stage, or else the preferred axes that have the most values."""
     values = {
-        name: sorted({cell.axes[name] for cell in cells}, key=_numbers_first) for name in wording.varied_axes(cells)
+        name: sorted({value_of(cell.axes, name) for cell in cells}, key=_numbers_first) for name in wording.varied_axes(cells)
     }
     ranked = sorted(values, key=lambda name: (name != "zero_stage", name not in _PREFERRED_AXES, -len(values[name])))
     column_axis = ranked[0] if ranked else ""
     row_axis = ranked[1] if len(ranked) > 1 else ""
     squares = defaultdict(list)
     for cell in cells:
-        squares[cell.axes.get(row_axis), cell.axes.get(column_axis)].append(cell)
+        row_value, column_value = (value_of(cell.axes, axis) if axis else None for axis in (row_axis, column_axis))
+        squares[row_value, column_value].append(cell)
 
     def values_by_title(axis: str) -> dict[str, Value | None]:
         if not axis:

@@ -18,7 +18,7 @@ from runner.judge.judge import Criteria
 from runner.judge.references import References
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.launch import jobs as job_files
-from runner.report import architectures, costs, logged_series, rerun_commands, scope, wording
+from runner.report import architectures, changes, costs, logged_series, rerun_commands, scope, wording
 from runner.report.costs import Table
 from runner.report.html import charts, details, grid
 from runner.report.html.charts import Chart
@@ -72,6 +72,7 @@ def render(
         "example_anchors": {anchor(cell) for cell in examples},
         "details": {anchor(cell): details_of(cell) for cell in _cells_to_draw(verdict, examples, draw)},
         "counts": Counter(cell.outcome for cell in verdict.cells),
+        "code_changes": changes,
         "stack_facts": {stack.name: evidence.stack_facts(stack.name) for stack in manifest.stacks},
         "changes": {stack.name: evidence.changes(stack.name) for stack in manifest.stacks},
         "jobs": _jobs_table(run),

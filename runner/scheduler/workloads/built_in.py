@@ -7,9 +7,10 @@ from typing import Any
 
 from runner.judge import timed_runs
 from runner.judge.references import FUSED_REPEAT, WIDER_REPEAT, ReferenceKey
-from runner.plan import axes
+from runner.plan import axes, options
 from runner.plan.cell_config import builtin
 from runner.plan.cells import Cell, Plan
+from runner.protocol.drivers import ON_TRL
 from runner.protocol.task_specs import BatchesSpec, TrainingSpec
 from runner.scheduler import task_requests
 from runner.scheduler.task_requests import TaskRequest
@@ -33,6 +34,8 @@ _FIELDS_OF_THE_WORKER = {
 }
 # SGD's steps follow the gradient's size, where Adam's do not. Unclipped, the first factor would make training unstable.
 _SGD_LR_FACTOR = {"active": 30, "inactive": 5}
+# As Trainer documents them. It is not given these, and the other drivers and the reference are.
+_TRAINER_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 _LONGEST_EAGER = 1024  # beyond this, the attention matrix alone could exhaust a device
 
 
@@ -67,7 +70,7 @@ class BuiltInTraining(Workload):
         last_builds = [evidence.of(stack, op.task)[-1] for op in ops if evidence.of(stack, op.task)]
         unbuilt = next((_why_unbuilt(build) for build in last_builds if build.status not in ("ok", "lost")), "")
         awaited = () if unbuilt else tuple(op.spec["folder"] for op in ops)
-        spec = _training(self.plan, cell, unbuilt_op=unbuilt)
+        spec = _training(self.plan, cell, unbuilt_op=unbuilt, records_reach=not cell.as_production)
         return TaskRequest(stack, cell.id, "training", spec, cell.nodes, _ranks_in_each_phase(cell), ops=awaited)
 
     def reference(self, stack: str, key: ReferenceKey, repeat: int, note: str) -> TaskRequest:
@@ -168,6 +171,7 @@ def _one_process_spec(plan: Plan, control: Cell, members: list[Cell], key: Refer
         control,
         driver="reference",
         ds_config=None,
+        ds_keys=[],
         parallel="none",
         checkpointing="none",
         attention="sdpa" if is_fused else "eager",
@@ -191,7 +195,15 @@ def _training(plan: Plan, cell: Cell, **changes: Any) -> dict[str, Any]:
         "batches": batches_folder(cell),
         "steps": plan.steps,
         "seed": plan.seed,
+        "trl": cell.axes["driver"] if cell.axes["driver"] in ON_TRL else "",
+        "ds_keys": list(options.of(cell.axes, "ds")),
+        "trainer_options": options.applied_to({}, options.of(cell.axes, "trainer")),
+        "peft_options": options.applied_to({}, options.of(cell.axes, "peft")),
     }
+    if cell.axes["defaults"] == "library":
+        values |= _TRAINER_DEFAULTS
+        if cell.axes["schedule"] == "warmup":
+            values["schedule"] = "linear"
     return asdict(TrainingSpec(**values | changes))
 
 

@@ -7,6 +7,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,11 @@ from ..errors import UnsupportedError
 
 # The functions in which DeepSpeed checks a config against itself, in each release from 0.14.4 on.
 _CHECKS_OF_A_CONFIG = re.compile(r"_do_(\w+_)?(sanity|error)_check|_assert_valid_\w+_config")
+_REFUSAL = re.compile(
+    r"\bnot (\w+ ){0,2}(support|compatible|implemented|allowed|available)|unsupported|incompatible|\brequires?\b"
+    r"|\bonly (\w+ )?(support|available|work)|supported only|cannot be (\w+ )?(used|enabled|combined)",
+    re.IGNORECASE,
+)
 
 
 def is_config_rejection(error: Exception) -> bool:
@@ -24,6 +30,21 @@ def is_config_rejection(error: Exception) -> bool:
     last = traceback.extract_tb(error.__traceback__)[-1]
     on_purpose = isinstance(error, (AssertionError, NotImplementedError, ValueError))
     return on_purpose and "deepspeed" in Path(last.filename).parts and bool(_CHECKS_OF_A_CONFIG.fullmatch(last.name))
+
+
+def is_refusal(error: Exception) -> bool:
+    """Whether DeepSpeed stopped on purpose, anywhere, and said that it does not do what it was asked.
+
+    That is too loose for a plain cell, which must work, and right for one that tries an unusual key.
+    """
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    in_deepspeed = "deepspeed" in Path(last.filename).parts
+    if isinstance(error, ImportError):  # of a package that only this feature needs
+        return in_deepspeed
+    if type(error).__name__ == "ValidationError":  # pydantic's
+        return True
+    on_purpose = in_deepspeed and (last.line or "").startswith(("raise ", "assert "))
+    return on_purpose and bool(_REFUSAL.search(str(error)))
 
 
 def default_clipping() -> float:
@@ -199,3 +220,18 @@ def gather_experts_together(model: Any) -> None:
         from deepspeed.utils import set_z3_leaf_modules
 
         set_z3_leaf_modules(model, list(blocks))
+
+
+def knows_blocks_of_experts() -> bool:
+    """Whether DeepSpeed does by default, for the models that it knows, what `gather_experts_together` does."""
+    return find_spec("deepspeed.runtime.zero.leaf_module_config") is not None
+
+
+def checkpoint_function(kind: str, ds_config: dict[str, Any] | None) -> Callable[..., Any]:
+    """DeepSpeed's own activation checkpointing, for a value of `matrix.checkpointing`."""
+    from deepspeed.runtime.activation_checkpointing import checkpointing
+
+    section = (ds_config or {}).get("activation_checkpointing", {})
+    checkpointing.configure(None, {"train_micro_batch_size_per_gpu": 1, "activation_checkpointing": section})
+    function: Callable[..., Any] = checkpointing.checkpoint if kind == "deepspeed" else checkpointing.non_reentrant_checkpoint
+    return function

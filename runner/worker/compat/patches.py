@@ -11,6 +11,7 @@ from typing import IO, Any
 
 NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
 ONE_GLOO_THREAD = "Outside timed runs each gloo group has one worker thread, since two can corrupt the heap."
+FSDP_ON_THE_CPU = "accelerate is made to use FSDP on the CPU, which it offers only on GPUs."
 NO_TF32 = "TF32 is off, even in an image that turns it on, unless a library or site.env or a stack's env asks for it."
 NO_HUB_KERNELS = (
     "transformers' hub kernels are off, since no lock pins them. To test them, set baseline.env.USE_HUB_KERNELS=YES."
@@ -31,6 +32,33 @@ def apply(device: str) -> list[str]:
         extensions.FileBaton = _BuildLock
         made.append("torch locks the build of an op with flock, so that a killed build leaves no lock behind.")
     return made
+
+
+def allow_fp16_on_the_cpu() -> list[str]:
+    """DeepSpeed refuses fp16 on a CPU that has no instructions for it, where torch computes it all the same."""
+    accelerator = import_module("deepspeed.accelerator").get_accelerator()
+    if accelerator.is_fp16_supported():
+        return []
+    dtypes = [*accelerator.supported_dtypes(), import_module("torch").float16]
+    accelerator.is_fp16_supported = lambda: True
+    accelerator.supported_dtypes = lambda: dtypes
+    return ["DeepSpeed is made to accept fp16 on this CPU, which has no instructions for it."]
+
+
+def allow_fsdp_on_the_cpu() -> None:
+    """accelerate turns FSDP on only where it has found GPUs. So it is told that it has, while it decides."""
+    state = import_module("accelerate.state")
+    kinds = state.DistributedType
+    construct = state.AcceleratorState.__init__
+
+    def as_on_gpus(accelerator_state: Any, *arguments: Any, **named: Any) -> None:
+        shared = state.PartialState._shared_state
+        if named.get("fsdp_plugin") and shared.get("distributed_type") == kinds.MULTI_CPU:
+            shared["distributed_type"] = kinds.MULTI_GPU
+            shared["device"] = import_module("torch").device("cpu")  # FSDP refuses cpu:0
+        construct(accelerator_state, *arguments, **named)
+
+    state.AcceleratorState.__init__ = as_on_gpus
 
 
 def disable_flight_recorder() -> None:

@@ -7,9 +7,14 @@ from typing import Any
 
 import transformers
 
+from ...protocol.loops import LOOPS
+from ...protocol.messages import HAS_NO_KEY
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..errors import UnsupportedError
+from . import config_schema
+
+_PLAIN_DECODERS = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def require(module: str, attribute: str, purpose: str) -> Any:
@@ -30,8 +35,21 @@ def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
         raise UnsupportedError(
             f"parallel={spec.parallel} is run only on a dense decoder, unlike {facts['architecture']}"
         )
+    needs_a_plain_decoder = LOOPS[spec.loop].needs_a_plain_decoder or spec.parallel in ("pipeline", "ulysses")
+    if needs_a_plain_decoder and not (facts["model_type"] in _PLAIN_DECODERS and facts["task"] == "causal_lm"):
+        setting = f"parallel={spec.parallel}" if spec.loop == "plain" else f"loop={spec.loop}"
+        raise UnsupportedError(f"a cell with {setting} needs a decoder like Llama, unlike {facts['architecture']}")
+    if spec.trl and not objective.generates:
+        raise UnsupportedError(f"TRL's {spec.trl.upper()} trainer takes a causal language model, which {facts['architecture']} is not")
     if spec.scenario == "generate" and not objective.generates:
         raise UnsupportedError(f"scenario=generate continues a prompt of text, which {facts['architecture']} does not")
+
+
+def require_of_the_device(spec: TrainingSpec, on_gpus: bool) -> None:
+    """Raises `UnsupportedError` for what only a GPU can do."""
+    saves_whole_weights = spec.scenario == "export" or (spec.scenario == "resume" and spec.driver != "engine")
+    if spec.parallel == "fsdp" and saves_whole_weights and not on_gpus:
+        raise UnsupportedError("on the CPU, FSDP's first version frees the whole weights that it is about to save")
 
 
 def require_of_transformers(spec: TrainingSpec, packed: bool) -> None:
@@ -51,6 +69,12 @@ def require_of_deepspeed(spec: TrainingSpec) -> None:
     supported = {"fp16": accelerator.is_fp16_supported, "bf16": accelerator.is_bf16_supported}.get(spec.precision)
     if supported and not supported():
         raise UnsupportedError(f"DeepSpeed does not support {spec.precision} on this {accelerator.device_name()}")
+    if spec.parallel == "autoep":
+        require("deepspeed.module_inject.auto_ep_layer", "AutoEPMoELayer", "parallel=autoep")
+    if spec.ds_keys:
+        schema = config_schema.read()
+        if lacking := [key for key in spec.ds_keys if config_schema.lacks(schema, key)]:
+            raise UnsupportedError(f"this DeepSpeed {HAS_NO_KEY} {lacking[0]}")
     fields = getattr(DeepSpeedZeroConfig, "model_fields", None) or DeepSpeedZeroConfig.__fields__  # pydantic 2, 1
     known = {*fields, *(field.alias for field in fields.values())}
     if unknown := sorted(set((spec.ds_config or {}).get("zero_optimization", {})) - known):

@@ -53,7 +53,13 @@ def tensor_parallel_arguments(ranks: int) -> dict[str, Any]:
     return {"tp_plan": "auto"}
 
 
-def training_arguments(optional: dict[str, Any], **arguments: Any) -> Any:
-    """Builds `TrainingArguments`. `optional` holds the arguments that only some versions have."""
-    known = inspect.signature(transformers.TrainingArguments).parameters
-    return transformers.TrainingArguments(**arguments, **{key: optional[key] for key in optional if key in known})
+def fsdp_arguments(version: int, on_gpus: bool) -> dict[str, Any]:
+    """The arguments of `TrainingArguments` that shard each layer with that version of FSDP."""
+    from transformers import training_args
+
+    if version == 2 and "fsdp_version" not in inspect.getsource(training_args):
+        raise UnsupportedError("this transformers' TrainingArguments cannot ask for FSDP2")
+    settings = {"version": version, "fsdp_version": version}
+    if version == 1 and not on_gpus:
+        settings["sync_module_states"] = False  # which needs a GPU
+    return {"fsdp": "full_shard auto_wrap", "fsdp_config": settings}

@@ -13,8 +13,17 @@ if TYPE_CHECKING:
     from ..inputs.rows import Rows
     from .driver import Driver
 
-# Outside DeepSpeed, `engine` means the same hand-written loop on that strategy's own interface.
-_RAW_LOOPS = {"ddp": "torch_loop.Ddp", "fsdp2": "torch_loop.Fsdp2", "tp": "torch_loop.TensorParallel"}
+# Outside plain ZeRO, `engine` means the same hand-written loop on that strategy's own interface.
+_RAW_LOOPS = {
+    "ddp": "torch_loop.Ddp",
+    "fsdp": "torch_loop.Fsdp",
+    "fsdp2": "torch_loop.Fsdp2",
+    "tp": "torch_loop.TensorParallel",
+    "pipeline": "pipeline.Pipeline",
+    "ulysses": "ulysses.Ulysses",
+    "autoep": "experts.AutoEp",
+    "moe": "experts.MoeLayers",
+}
 
 
 def create(context: Context, spec: TrainingSpec, rows: Rows) -> Driver:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
 from ..recording.production_observer import ProductionObserver
 from ..recording.step_timer import StepTimer
-from . import recipe
+from . import loop_patterns, optimizers, recipe
 
 AfterStep = Callable[[int], None]
 
@@ -39,6 +39,7 @@ class Driver(ABC):
         self.spec = spec
         self.rows = rows
         self.observer = _observer(context, spec)
+        self.loop = loop_patterns.create(spec)
         support.require_of_transformers(spec, rows.packed and spec.driver != "reference")
 
     @abstractmethod
@@ -64,6 +65,21 @@ class Driver(ABC):
     def load_frozen(self) -> Any:
         """Loads a second model, which only runs forward."""
         raise NotImplementedError
+
+    def load_model(self, **options: Any) -> Any:
+        """The model ready to train, with the loop's changes. `options` go to `from_pretrained`."""
+        model = recipe.load_model(self.spec, **options)
+        self.loop.change_model(model)
+        return model
+
+    def build_optimizer(self, model: Any, masters: Mapping[Any, Any] | None = None) -> Any:
+        """The optimizer of the model's parameters, or of their `masters`, in the loop's groups."""
+        return optimizers.build(model, self.spec, self.loop, masters)
+
+    def training_loss(self, micro: MicroBatch) -> Any:
+        """The weighted loss of one micro-batch, computed in the loop's way."""
+        with self.autocast():
+            return self.loop.loss(self.wrapped, micro.inputs) * micro.weight
 
     def loss(self, model: Any, micro: MicroBatch) -> Any:
         """The weighted loss of one micro-batch."""

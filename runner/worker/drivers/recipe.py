@@ -1,8 +1,7 @@
-"""The model, optimizer and schedule, built in one way for every driver and for the reference."""
+"""The model, built in one way for every driver and for the reference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +47,9 @@ def load_config(spec: TrainingSpec) -> Any:
     """The model's config, with dropout and the cache off, and its router loss as the cell asks."""
     config = configs.load(spec.weights)
     randomness.turn_off_in_config(config)
-    config.use_cache = False
-    configs.turn_off_cache(config)
+    if spec.defaults == "recipe":
+        config.use_cache = False
+        configs.turn_off_cache(config)
     for section in configs_within(config):
         if spec.router_loss != "default" and hasattr(section, "output_router_logits"):
             section.output_router_logits = spec.router_loss == "true"
@@ -70,19 +70,33 @@ def load_base_model(spec: TrainingSpec, **options: Any) -> Any:
         **options,
     )
     randomness.turn_off_in_model(model)
-    if spec.ds_config and spec.ds_config["zero_optimization"]["stage"] == 3:
+    is_split = spec.ds_config and spec.ds_config["zero_optimization"]["stage"] == 3
+    if is_split and (spec.defaults == "recipe" or not deepspeed_api.knows_blocks_of_experts()):
         deepspeed_api.gather_experts_together(model)
     return model
 
 
 def load_model(spec: TrainingSpec, **options: Any) -> Any:
     """The model ready to train, with its adapter and activation checkpointing."""
+    return adapters.attach(load_without_adapter(spec, **options), spec).train()
+
+
+def load_without_adapter(spec: TrainingSpec, **options: Any) -> Any:
+    """The model ready for its adapter."""
     model = load_base_model(spec, **adapters.loading_options(spec, weights_dtype(spec)), **options)
-    if spec.checkpointing != "none":
-        if not model.supports_gradient_checkpointing:
-            raise UnsupportedError(f"{type(model).__name__} has no activation checkpointing")
-        model.gradient_checkpointing_enable({"use_reentrant": spec.checkpointing == "reentrant"})
-    return adapters.attach(model, spec).train()
+    if spec.checkpointing == "none":
+        return model
+    if not model.supports_gradient_checkpointing:
+        raise UnsupportedError(f"{type(model).__name__} has no activation checkpointing")
+    model.gradient_checkpointing_enable({"use_reentrant": spec.checkpointing == "reentrant"})
+    if spec.checkpointing.startswith("deepspeed"):
+        model._set_gradient_checkpointing(True, deepspeed_api.checkpoint_function(spec.checkpointing, spec.ds_config))
+    return model
+
+
+def has_unused(spec: TrainingSpec) -> bool:
+    """Whether DDP must be told that some parameters get no gradient."""
+    return spec.loop == "extra_parameters" or bool(facts(spec).get("has_unused"))
 
 
 def whole_shapes(spec: TrainingSpec) -> dict[str, Any]:
@@ -90,48 +104,3 @@ def whole_shapes(spec: TrainingSpec) -> dict[str, Any]:
     with torch.device("meta"):
         model = auto_class(spec).from_config(load_config(spec))
     return {name: parameter.shape for name, parameter in model.named_parameters()}
-
-
-def build_optimizer(named_parameters: Iterable[tuple[str, Any]], spec: TrainingSpec) -> Any:
-    """The optimizer of the user's config if it has one, and otherwise that of `matrix.optimizer`."""
-    trained = [(name, parameter) for name, parameter in named_parameters if parameter.requires_grad]
-    if from_config := spec.follows.get("optimizer"):  # DeepSpeed puts every parameter in one group
-        return getattr(torch.optim, from_config["type"])(
-            [parameter for _, parameter in trained], **from_config["params"]
-        )
-    every_group = [
-        {"params": [parameter for name, parameter in trained if decays(name) == is_decayed], "weight_decay": decay}
-        for is_decayed, decay in ((True, spec.weight_decay), (False, 0.0))
-    ]
-    groups = [group for group in every_group if group["params"]]
-    # One call over many tensors cannot mix split ones with whole ones.
-    options = {"foreach": False} if spec.parallel == "tp" else {}
-    if spec.optimizer == "sgd":
-        return torch.optim.SGD(groups, lr=spec.lr, momentum=spec.beta1, **options)
-    return _adamw(spec)(groups, lr=spec.lr, betas=(spec.beta1, spec.beta2), eps=spec.eps, **options)
-
-
-def build_schedule(optimizer: Any, spec: TrainingSpec) -> Any:
-    """The user's scheduler, or a linear warm-up and decay. Ours never reaches zero, so that every step updates."""
-    if from_config := spec.follows.get("scheduler"):
-        return deepspeed_api.scheduler(from_config, optimizer)
-
-    def factor(done: int) -> float:
-        if spec.schedule == "constant":
-            return 1.0
-        return min((done + 1) / (spec.warmup_steps + 1), 1 - 0.5 * (done - spec.warmup_steps) / spec.steps)
-
-    return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
-
-
-def _adamw(spec: TrainingSpec) -> Any:
-    if spec.optimizer == "adamw":
-        return torch.optim.AdamW
-    from deepspeed.ops.adam import DeepSpeedCPUAdam, FusedAdam
-
-    return DeepSpeedCPUAdam if "offload_optimizer" in (spec.ds_config or {})["zero_optimization"] else FusedAdam
-
-
-def decays(name: str) -> bool:
-    """Whether a parameter gets weight decay. It goes by name, since under ZeRO-3 all have the same empty shape."""
-    return not any(part in name.lower() for part in ("norm", "bias", "ln_"))

@@ -15,9 +15,9 @@ from ...protocol.task_specs import TrainingSpec
 from .. import objectives, rounding_noise
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
-from ..objectives import router_loss
+from ..objectives import preference_loss, router_loss
 from ..state.reader import StateReader
-from . import recipe
+from . import optimizers, recipe
 from .driver import AfterStep, Driver
 
 _FP16_SCALE = 2.0**16
@@ -37,17 +37,19 @@ class ReferenceDriver(Driver):
         self._router_loss = 0.0  # its part of the loss of the step that was last taken
 
     def start(self) -> None:
-        self.model = self.wrapped = self._widen(recipe.load_model(self.spec).to(self.context.device))
+        self.model = self.wrapped = self._widen(self.load_model().to(self.context.device))
         if self.spec.noise_seed:
             _round_differently(self.model, self.spec.noise_seed)
+        if self.spec.trl == "dpo":
+            self._untrained = self.load_frozen()
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._masters = {
             weight: weight.detach().to(self._master_dtype, copy=True).requires_grad_() for weight in trained.values()
         }
         self._never_used = set(self._masters)  # the trainable parameters that have had no gradient
-        named_masters = [(name, self._masters[weight]) for name, weight in trained.items()]
-        self._optimizer = recipe.build_optimizer(named_masters, self.spec)
-        self._schedule = recipe.build_schedule(self._optimizer, self.spec)
+        self._named_masters = {name: self._masters[weight] for name, weight in trained.items()}
+        self._optimizer = self.build_optimizer(self.model, self._masters)
+        self._schedule = optimizers.build_schedule(self._optimizer, self.spec)
         self.observer.loaded(StateReader(self.model, self._optimizer, self._masters), world_size=1)
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
@@ -59,6 +61,7 @@ class ReferenceDriver(Driver):
             self._never_used -= {parameter for parameter in self._masters if parameter.grad is not None}
             if self.spec.row_order == _REPEAT_THAT_STEPS_IDLE_EXPERTS:
                 self._give_idle_experts_a_zero_gradient()
+            self.loop.twin_before_update(self._named_masters, self._optimizer, step)
             self.observer.before_update()
             applied = step not in self.spec.skipped_steps
             with torch.no_grad():
@@ -72,6 +75,9 @@ class ReferenceDriver(Driver):
 
     def loss(self, model: Any, micro: MicroBatch) -> Any:
         """The objective's own loss, so that a fault in the model's loss code is not shared."""
+        if self.spec.trl == "dpo":
+            with self.autocast():
+                return preference_loss.dpo(model, self._untrained, micro.inputs, self._master_dtype) * micro.weight
         router_losses = []
 
         def forward(**inputs: Any) -> Any:

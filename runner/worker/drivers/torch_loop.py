@@ -16,14 +16,12 @@ from ..compat import support, transformers_api
 from ..context import Context
 from ..errors import UnsupportedError
 from ..inputs.rows import Rows
-from ..state.reader import StateReader
-from ..state.split_reader import SplitReader
-from . import recipe
+from . import optimizers, recipe, torch_state
 from .driver import AfterStep, Driver, unread
 
 
 class TorchLoop(Driver):
-    """The loop that the three strategies share."""
+    """The loop that the strategies share."""
 
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
@@ -35,9 +33,9 @@ class TorchLoop(Driver):
 
     def start(self) -> None:
         self.distribute()
-        self._optimizer = recipe.build_optimizer(self.model.named_parameters(), self.spec)
-        self._schedule = recipe.build_schedule(self._optimizer, self.spec)
-        state = SplitReader(StateReader(self.model, self._optimizer), recipe.whole_shapes(self.spec))
+        self._optimizer = self.build_optimizer(self.model)
+        self._schedule = optimizers.build_schedule(self._optimizer, self.spec)
+        state = torch_state.reader(self.model, self.wrapped, self._optimizer, self.spec, self.context.device)
         self.observer.loaded(state, torch.distributed.get_world_size())
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
@@ -49,7 +47,7 @@ class TorchLoop(Driver):
             total = 0.0
             for micro in micro_batches:
                 with self.accumulating(last=micro is micro_batches[-1]):
-                    loss = self.loss(self.wrapped, micro) / len(micro_batches)
+                    loss = self.training_loss(micro) / len(micro_batches)
                     loss.backward()
                 total += unread(loss)
                 self.context.recorder.alive()
@@ -105,12 +103,32 @@ class Ddp(TorchLoop):
     """`DistributedDataParallel`, with `no_sync` while it accumulates."""
 
     def distribute(self) -> None:
-        self.model = recipe.load_model(self.spec).to(self.context.device)
-        has_unused = recipe.facts(self.spec).get("has_unused", False)
+        self.model = self.load_model().to(self.context.device)
+        has_unused = recipe.has_unused(self.spec)
         self.wrapped = torch.nn.parallel.DistributedDataParallel(self.model, find_unused_parameters=has_unused)
 
     def accumulating(self, last: bool) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext() if last else self.wrapped.no_sync()
+
+
+class Fsdp(TorchLoop):
+    """The first `FullyShardedDataParallel`, on each layer, with fp32 master weights."""
+
+    def distribute(self) -> None:
+        from torch.distributed import fsdp
+
+        self.model = self.load_model().float()
+        layers = set(_layers_to_shard(self.model))
+        self.wrapped = fsdp.FullyShardedDataParallel(
+            self.model,
+            auto_wrap_policy=fsdp.wrap.CustomPolicy(lambda module: module in layers),
+            mixed_precision=fsdp.MixedPrecision(recipe.weights_dtype(self.spec), torch.float32),
+            device_id=torch.empty(0, device=self.context.device).device,
+            use_orig_params=True,
+        )
+
+    def clip(self, limit: float) -> Any:
+        return self.wrapped.clip_grad_norm_(limit)
 
 
 class Fsdp2(TorchLoop):
@@ -122,7 +140,7 @@ class Fsdp2(TorchLoop):
             recipe.weights_dtype(self.spec), torch.float32, cast_forward_inputs=False
         )
         mesh = torch.distributed.device_mesh.init_device_mesh(self.context.device, (self.context.world_size,))
-        self.model = self.wrapped = recipe.load_model(self.spec).float()
+        self.model = self.wrapped = self.load_model().float()
         if scalars := [name for name, parameter in self.model.named_parameters() if parameter.ndim == 0]:
             raise UnsupportedError(f"FSDP2 cannot shard a parameter with no dimensions, such as {scalars[0]}")
         for module in (*_layers_to_shard(self.model), self.model):
@@ -145,7 +163,7 @@ class TensorParallel(TorchLoop):
 
     def distribute(self) -> None:
         options = transformers_api.tensor_parallel_arguments(self.context.world_size)
-        self.model = self.wrapped = recipe.load_model(self.spec, **options)
+        self.model = self.wrapped = self.load_model(**options)
 
     def clip(self, limit: float) -> None:
         """By hand, since torch's clipping cannot mix split gradients with whole ones. So no norm is reported."""

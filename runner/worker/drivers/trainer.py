@@ -1,23 +1,25 @@
-"""The transformers Trainer, over DeepSpeed or DDP. It builds its own optimizer, and splits the data itself."""
+"""The transformers Trainer, over DeepSpeed, DDP or FSDP. It builds its own optimizer, and splits the data itself."""
 
 from __future__ import annotations
 
+import inspect
 import re
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainerCallback
+import transformers
 
 from ...protocol.task_specs import TrainingSpec
-from ..compat import transformers_api
 from ..context import Context
+from ..errors import UnsupportedError
 from ..inputs.rows import Rows
-from ..state.reader import StateReader
-from . import epochs, recipe, zero
+from ..loops.base import next_token_loss
+from . import epochs, loaders, optimizers, torch_state, trainer_arguments, zero
 from .driver import AfterStep, Driver, unread
 
 _PLAINLY_NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
+_Base: Any = object  # it is mixed into Trainer or a subclass of that
 
 
 class TransformersTrainer(Driver):
@@ -26,50 +28,35 @@ class TransformersTrainer(Driver):
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         # Made before the model, since at stage 3 it is what makes `from_pretrained` load under `zero.Init`.
-        self._arguments = transformers_api.training_arguments(
-            optional={"average_tokens_across_devices": True},
-            output_dir=str(context.scratch),
-            deepspeed=zero.set_up(context, spec) if spec.parallel == "zero" else None,
-            use_cpu=not context.placement.on_gpus,  # without it, each rank silently trains alone
-            max_steps=spec.steps,
-            per_device_train_batch_size=spec.micro_batch,
-            per_device_eval_batch_size=spec.micro_batch,
-            gradient_accumulation_steps=rows.accumulation,
-            bf16=spec.precision == "bf16",
-            fp16=spec.precision == "fp16",
-            optim="adamw_torch",
-            learning_rate=spec.lr,
-            adam_beta1=spec.beta1,
-            adam_beta2=spec.beta2,
-            adam_epsilon=spec.eps,
-            weight_decay=spec.weight_decay,
-            max_grad_norm=spec.max_grad_norm,
-            seed=spec.seed % 2**32,
-            logging_steps=1,
-            logging_nan_inf_filter=False,  # or a NaN is logged as 0
-            save_strategy="no",
-            report_to=[],
-            disable_tqdm=True,
-            label_names=["labels"],
-            remove_unused_columns=False,
-            ddp_find_unused_parameters=recipe.facts(spec).get("has_unused", False),
-            dataloader_pin_memory=context.placement.on_gpus,
-        )
-        if {"optimizer", "scheduler"} & {*(spec.ds_config or {})}:  # the user's values stand, whatever ours are
-            integration = self._arguments.hf_deepspeed_config
-            integration.mismatches = []
-            integration.fill_match = integration.fill_only
+        self._arguments = trainer_arguments.build(self.arguments_class(), context, spec, rows)
 
-    def start(self) -> None:
-        self.model = self.wrapped = recipe.load_model(self.spec)
-        self._trainer = _ObservedTrainer(
-            self,
-            model=self.model,
+    def arguments_class(self) -> Any:
+        """The class of the trainer's arguments."""
+        return transformers.TrainingArguments
+
+    def make_trainer(self) -> Any:
+        """Loads the model, and builds a trainer on it."""
+        spec = self.spec
+        dataset = loaders.training_set(self.rows, spec)
+        if spec.defaults == "library" and spec.loop == "plain" and not (spec.keeps_micro_batches or epochs.shuffles(spec)):
+            dataset = loaders.OneStepAnEpoch(dataset, spec.global_batch)
+        options = {}
+        if spec.loop == "own_loss":
+            if "compute_loss_func" not in inspect.signature(transformers.Trainer).parameters:
+                raise UnsupportedError("this Trainer has no compute_loss_func")
+            options["compute_loss_func"] = _own_loss
+        return observed(transformers.Trainer, self)(
+            model=self.load_model(),
             args=self._arguments,
             data_collator=self.rows.collate,
-            train_dataset=self.rows.training_set(epochs.steps_per_epoch(self.spec)),
+            train_dataset=dataset,
             eval_dataset=self.rows.evaluation_set(),
+            **options,
         )
+
+    def start(self) -> None:
+        self._trainer = self.make_trainer()
+        self.model = self.wrapped = self._trainer.model
 
     def train(self, after_step: AfterStep, resume_at: int = 0) -> None:
         self._trainer.add_callback(_ObserverCallback(self, self._trainer, after_step))
@@ -89,20 +76,31 @@ class TransformersTrainer(Driver):
         return zero.load_frozen(self.context, self.spec)
 
 
-class _ObservedTrainer(Trainer):  # type: ignore[misc]
-    def __init__(self, driver: Driver, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._driver = driver
-        self.step_loss = 0.0
+def _own_loss(outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
+    """As Trainer's documentation asks: the sum over this micro-batch, divided by the count that Trainer gives."""
+    if num_items_in_batch is None:
+        return next_token_loss(outputs.logits, labels)
+    return next_token_loss(outputs.logits, labels, reduction="sum") / num_items_in_batch
+
+
+def observed(trainer_class: type, driver: Driver) -> type:
+    """A subclass that follows the recipe, and reports to the driver."""
+    return type(trainer_class.__name__, (_Observed, trainer_class), {"_driver": driver})
+
+
+class _Observed(_Base):  # type: ignore[misc]
+    _driver: Driver
+    step_loss = 0.0
 
     def _get_train_sampler(self, *arguments: Any, **options: Any) -> Any:
-        if epochs.shuffles(self._driver.spec):
+        spec = self._driver.spec
+        if epochs.shuffles(spec) or isinstance(self.train_dataset, loaders.OneStepAnEpoch):
             return super()._get_train_sampler(*arguments, **options)
-        return torch.utils.data.SequentialSampler(self.train_dataset)
+        return loaders.own_sampler(spec) or torch.utils.data.SequentialSampler(self.train_dataset)
 
     def create_optimizer(self, *arguments: Any, **options: Any) -> Any:
         if self._driver.spec.optimizer != "adamw" and self.optimizer is None:
-            self.optimizer: Any = recipe.build_optimizer(self.model.named_parameters(), self._driver.spec)
+            self.optimizer: Any = self._driver.build_optimizer(self.model)
         return super().create_optimizer(*arguments, **options)
 
     def get_decay_parameter_names(self, model: Any) -> list[str]:
@@ -110,13 +108,16 @@ class _ObservedTrainer(Trainer):  # type: ignore[misc]
         chosen = set(super().get_decay_parameter_names(model))
         for path, module in model.named_modules():
             for name, _ in module.named_parameters(prefix=path, recurse=False):
-                may_be_a_norm = not recipe.decays(name) or "Norm" in type(module).__name__
+                may_be_a_norm = not optimizers.decays(name) or "Norm" in type(module).__name__
                 if may_be_a_norm and not _PLAINLY_NOT_DECAYED.search(name):
-                    chosen = chosen | {name} if recipe.decays(name) else chosen - {name}
+                    chosen = chosen | {name} if optimizers.decays(name) else chosen - {name}
         return list(chosen)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
-        self.lr_scheduler = recipe.build_schedule(optimizer or self.optimizer, self._driver.spec)
+        spec = self._driver.spec
+        if spec.schedule == "linear" or "lr_scheduler_type" in spec.trainer_options:
+            return super().create_scheduler(num_training_steps, optimizer)
+        self.lr_scheduler = optimizers.build_schedule(optimizer or self.optimizer, spec)
         return self.lr_scheduler
 
     def training_step(self, *arguments: Any, **options: Any) -> Any:
@@ -128,8 +129,8 @@ class _ObservedTrainer(Trainer):  # type: ignore[misc]
         return loss
 
 
-class _ObserverCallback(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, driver: Driver, trainer: _ObservedTrainer, after_step: AfterStep) -> None:
+class _ObserverCallback(transformers.TrainerCallback):  # type: ignore[misc]
+    def __init__(self, driver: Driver, trainer: Any, after_step: AfterStep) -> None:
         self._driver = driver
         self._trainer = trainer
         self._after_step = after_step
@@ -141,7 +142,13 @@ class _ObserverCallback(TrainerCallback):  # type: ignore[misc]
         if trainer.is_deepspeed_enabled:
             zero.observe(trainer.model_wrapped, driver.observer, driver.context, driver.spec, args.world_size)
         else:
-            driver.observer.loaded(StateReader(driver.model, trainer.optimizer.optimizer), args.world_size)
+            optimizer = trainer.optimizer.optimizer
+            state = torch_state.reader(driver.model, driver.wrapped, optimizer, driver.spec, driver.context.device)
+            driver.observer.loaded(state, args.world_size)
+
+    def on_epoch_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if isinstance(self._trainer.train_dataset, loaders.OneStepAnEpoch):
+            self._trainer.train_dataset.steps_done = state.global_step
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._trainer.step_loss = 0.0

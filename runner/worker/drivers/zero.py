@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import deepspeed
@@ -15,6 +16,7 @@ from ..inputs.row_format import setting
 from ..recording.observer import TrainingObserver
 from ..shrink.widths import HIDDEN_KEYS
 from ..state.partition_reader import checked_reader
+from ..state.reader import StateReader
 from ..state.split_reader import SplitReader
 from . import recipe
 
@@ -34,38 +36,62 @@ def set_up(context: Context, spec: TrainingSpec) -> dict[str, Any]:
         zero[key] = auto_sizes.of(setting(recipe.load_config(spec), *HIDDEN_KEYS))[key]
     context.place_nvme(config)
     if spec.resume_from == "universal" and context.phase > 1:
-        config["checkpoint"] = {"load_universal": True}
+        config["checkpoint"] = config.get("checkpoint", {}) | {"load_universal": True}
     return config
 
 
-def observe(engine: Any, observer: TrainingObserver, context: Context, spec: TrainingSpec, world_size: int) -> None:
+def observe(
+    engine: Any,
+    observer: TrainingObserver,
+    context: Context,
+    spec: TrainingSpec,
+    world_size: int,
+    renamed: Callable[[StateReader], StateReader] = lambda state: state,
+) -> None:
     """Tells the observer that the engine is loaded, and has the engine call `before_update`.
 
-    Under Trainer and accelerate the engine steps inside `backward`, so its `step` is the one place to do that.
+    `renamed` is for an engine whose parameters are not those of the model that was loaded.
     """
-    original_step = engine.step
     original_load_checkpoint = engine.load_checkpoint
-
-    def report_loaded() -> None:
-        state = checked_reader(engine, context)
-        if spec.parallel == "autotp":
-            state = SplitReader(state, recipe.whole_shapes(spec))
-        observer.loaded(state, world_size)
 
     def load_checkpoint(*arguments: Any, **options: Any) -> Any:
         loaded = original_load_checkpoint(*arguments, **options)
-        report_loaded()  # a checkpoint can break a reader that was right until then
+        # A checkpoint can break a reader that was right until then.
+        observer.loaded(renamed(_reader(engine, context, spec)), world_size)
         return loaded
 
-    def step(*arguments: Any, **options: Any) -> Any:
-        if engine.is_gradient_accumulation_boundary():
-            observer.before_update()
-        return original_step(*arguments, **options)
-
-    report_loaded()
+    observer.loaded(renamed(_reader(engine, context, spec)), world_size)
     observer.configured(engine)
-    engine.step = step
+    _report_updates(engine, observer)
     engine.load_checkpoint = load_checkpoint
+
+
+def observe_in_place_of_the_last(engine: Any, observer: TrainingObserver, context: Context, spec: TrainingSpec) -> None:
+    """For an engine that goes on where another stopped."""
+    observer.replaced(_reader(engine, context, spec))
+    _report_updates(engine, observer)
+
+
+def _reader(engine: Any, context: Context, spec: TrainingSpec) -> StateReader:
+    state = checked_reader(engine, context)
+    return SplitReader(state, recipe.whole_shapes(spec)) if spec.parallel == "autotp" else state
+
+
+def _report_updates(engine: Any, observer: TrainingObserver) -> None:
+    """Under Trainer and accelerate the engine steps inside `backward`, so only it can say when.
+
+    A pipeline never calls `step`, and an engine that does not count micro-batches reduces the gradients inside it.
+    """
+    goes_by_step = not engine.pipeline_parallelism and engine.config.get("managed_gradient_accumulation", True)
+    name = "step" if goes_by_step else "_take_model_step"
+    original = getattr(engine, name)
+
+    def report_and_step(*arguments: Any, **options: Any) -> Any:
+        if not goes_by_step or engine.is_gradient_accumulation_boundary():
+            observer.before_update()
+        return original(*arguments, **options)
+
+    setattr(engine, name, report_and_step)
 
 
 def load_frozen(context: Context, spec: TrainingSpec) -> Any:

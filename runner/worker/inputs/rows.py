@@ -5,19 +5,21 @@ from __future__ import annotations
 import hashlib
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file
 
+from ...protocol import parallelism
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..context import Context
+from . import trl_rows
 from .row_format import as_batch
 
 ROWS_FILE = "rows.safetensors"
+STEPS_IN_AN_UNEVEN_EPOCH = 3  # of which the last has half the rows
 
 
 def file_digest(paths: Iterable[Path]) -> str:
@@ -30,8 +32,7 @@ def file_digest(paths: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-@dataclass(frozen=True)
-class MicroBatch:
+class MicroBatch(NamedTuple):
     """The input of one forward pass."""
 
     inputs: dict[str, Any]
@@ -52,9 +53,10 @@ class Rows:
         self._spec = spec
         self._dtype = dtype
         self._objective = objectives.of(spec.weights)
-        one_replica = spec.parallel in ("tp", "autotp")  # every rank works on the same rows
-        self._replica = 0 if one_replica else context.rank
-        self.replicas = 1 if one_replica else context.world_size
+        if spec.trl:
+            self._columns = trl_rows.with_their_endings(self._columns, spec.trl)
+        self.replicas = parallelism.replicas(spec.parallel, context.world_size)
+        self._replica = context.rank % self.replicas
         self._prepared: dict[int, list[MicroBatch]] = {}
         if spec.is_undisturbed:  # making the batches takes time, and copying them waits for the device
             self._prepared = {step: self.training(step) for step in range(1, spec.steps + 1)}
@@ -102,7 +104,12 @@ class Rows:
     def _rows_of_step(self, step: int) -> list[int]:
         size = self._spec.global_batch
         stored = len(self._columns["train.labels"])
+        if self._spec.loop == "uneven_epochs":
+            step = (step - 1) % STEPS_IN_AN_UNEVEN_EPOCH + 1
         rows = [row % stored for row in range((step - 1) * size, step * size)]  # a timed run can outlast the rows
+        if self._spec.loop == "uneven_epochs" and step == STEPS_IN_AN_UNEVEN_EPOCH:
+            size //= 2
+            rows = rows[:size]
         if not self._spec.row_order:
             return rows
         order = random.Random(f"{self._spec.row_order} {rows[0]}")
@@ -115,7 +122,8 @@ class Rows:
 
     def _micro_batches(self, split: str, rows: list[int]) -> list[MicroBatch]:
         parts = torch.tensor(rows).split(self._spec.micro_batch)
-        label_counts = [self._objective.count_labels(self._columns[f"{split}.labels"][part]) for part in parts]
+        count_labels = len if self._spec.trl == "dpo" else self._objective.count_labels  # DPO's is a mean over pairs
+        label_counts = [count_labels(self._columns[f"{split}.labels"][part]) for part in parts]
         return [
             MicroBatch(self._batch(split, parts[index]), label_counts[index] * len(parts) / sum(label_counts))
             for index in range(self._replica, len(parts), self.replicas)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import torch
+
 from ..compat import transformers_api
 from ..inputs import layouts
 from ..inputs.layouts import Columns, TokenSequence
@@ -35,7 +37,10 @@ class CausalLM(Objective):
         """Packed documents get a row each, so that a fault in keeping them apart is not shared either."""
         inputs = layouts.unpacked(inputs) if "position_ids" in inputs else dict(inputs)
         labels = inputs.pop("labels")
-        return cross_entropy(forward(**inputs).logits[:, :-1], labels[:, 1:], dtype)
+        logits = forward(**inputs).logits
+        if virtual_tokens := logits.shape[1] - labels.shape[1]:  # those of prompt tuning, which come first
+            labels = torch.nn.functional.pad(labels, (virtual_tokens, 0), value=layouts.IGNORED)
+        return cross_entropy(logits[:, :-1], labels[:, 1:], dtype)
 
 
 OBJECTIVE = CausalLM

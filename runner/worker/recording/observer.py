@@ -25,6 +25,10 @@ class TrainingObserver(ABC):
     def loaded(self, state: StateReader, world_size: int) -> None:
         """The model and optimizer are ready. `world_size` is the driver's own, and may not be what was launched."""
 
+    def replaced(self, state: StateReader) -> None:
+        """Training goes on in another engine, which holds the same state."""
+        self.state = state
+
     @abstractmethod
     def configured(self, engine: Any) -> None:
         """A DeepSpeed engine has been built."""

@@ -45,13 +45,16 @@ class ProbeRunner(TrainingObserver):
             context.recorder.write("facts", measures=declared)
 
     def loaded(self, state: StateReader, world_size: int) -> None:
-        self.state = state
-        for probe in self._probes:
-            probe.state = state
+        self.replaced(state)
         if self._context.phase == 1:
             self._monitor.record_start_up()
             record_values(self._context, 1, {"same": {"world_size": world_size}})
         self._call(lambda probe: probe.on_loaded())
+
+    def replaced(self, state: StateReader) -> None:
+        self.state = state
+        for probe in self._probes:
+            probe.state = state
 
     def configured(self, engine: Any) -> None:
         if self._config.enabled and self._context.rank == 0 and self._context.phase == 1:

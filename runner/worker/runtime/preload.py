@@ -29,7 +29,9 @@ _IMPORTED_BY_MODELS = (
 _NEEDED_FOR = {
     ("driver", "trainer"): "transformers.trainer",
     ("driver", "accelerate"): "accelerate",
-    ("adapter", "lora"): "peft",
+    ("driver", "sft"): "trl.trainer.sft_trainer",
+    ("driver", "dpo"): "trl.trainer.dpo_trainer",
+    ("parallel", "fsdp"): "torch.distributed.fsdp",
     ("parallel", "fsdp2"): "torch.distributed.fsdp",
     ("scenario", "resume"): "torch.distributed.checkpoint.state_dict",
 }
@@ -62,6 +64,8 @@ def _import_for_training(specs: list[dict[str, Any]], device: str) -> None:
     for (field, value), module in _NEEDED_FOR.items():
         if any(spec[field] == value for spec in specs):
             _try_to_import(module)
+    if any(spec["adapter"] != "none" for spec in specs):
+        _try_to_import("peft")
     for weights in {spec["weights"] for spec in specs}:
         with contextlib.suppress(Exception):
             _import_model_code(weights)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ...protocol.drivers import ON_TRAINER
 from ...protocol.task_specs import TrainingSpec
 from .. import drivers
 from ..compat import deepspeed_api, patches, transformers_api
@@ -53,6 +54,8 @@ def _train_and_save(driver: Driver) -> None:
             kind: {name: checksum(read(parameter), torch.float32) for name, parameter in state.parameters()}
             for kind, read in (("live", state.live), ("master", state.master))
         }
+        if spec.adapter != "none" and spec.driver in ON_TRAINER:  # whose checkpoints leave out the frozen weights
+            sums["master"] = {name: sums["master"][name] for name, parameter in state.parameters() if parameter.requires_grad}
     if context.rank == 0:
         (context.scratch / "checksums.json").write_text(json.dumps(sums))
 
@@ -69,7 +72,8 @@ def _read_back(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     with context.recorder.doing("loading the saved model"):
         model = _load_saved(context, spec)
         check("saved_model", sums["live"], dict(StateReader(model, None).parameters()))
-    if spec.adapter == "lora":
+    can_merge = spec.adapter not in ("none", "qlora") and not model.active_peft_config.is_prompt_learning
+    if can_merge and spec.trl != "dpo":  # whose loss needs the model without its adapter too
         with context.recorder.doing("merging the adapter"), torch.no_grad():
             merged = model.float().merge_and_unload().to(context.device).eval()
             losses = [merged(**as_batch(micro.inputs, torch.float32)).loss.item() for micro in rows.evaluation()]
@@ -90,4 +94,7 @@ def _load_saved(context: Context, spec: TrainingSpec) -> Any:
     from peft import PeftModel
 
     base = recipe.load_base_model(spec, **adapters.loading_options(spec, recipe.weights_dtype(spec)))
-    return PeftModel.from_pretrained(base, folder)
+    model = PeftModel.from_pretrained(base, folder)
+    for other in sorted(folder.glob("*/adapter_config.json")):
+        model.load_adapter(str(other.parent), other.parent.name)
+    return model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import platform
@@ -9,7 +10,9 @@ import re
 from typing import Any
 
 from .. import devices, imports
+from ..compat import config_schema
 from ..context import Context
+from ..reach import function_index
 
 # A rank inherits its user's shell, where these could change a result.
 _SWITCHES = re.compile(
@@ -20,7 +23,10 @@ _OF_THIS_JOB = ("CUDA_VISIBLE_DEVICES", "NCCL_DEBUG_FILE")
 
 
 def run(context: Context, spec: dict[str, Any]) -> None:
-    """Records the Python, the hardware, the GPU libraries and the installed modules."""
+    """Records the Python, the hardware, the GPU libraries and the installed modules.
+
+    If the spec asks, it also lists the libraries' functions and the keys of DeepSpeed's config.
+    """
     switches = sorted(
         (name, value) for name, value in os.environ.items() if _SWITCHES.match(name) and name not in _OF_THIS_JOB
     )
@@ -33,3 +39,8 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         modules=imports.modules_by_package(),
         **devices.describe(context.device),
     )
+    if spec.get("lists_functions"):
+        context.recorder.write("facts", functions=function_index.as_json())
+    if spec.get("lists_config_keys"):
+        with contextlib.suppress(Exception):  # only for the report. A DeepSpeed that is broken shows in the cells
+            context.recorder.write("facts", config_schema=config_schema.read())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from dataclasses import replace
@@ -19,7 +20,9 @@ from ..context import Context
 from ..drivers import recipe
 from ..errors import UnsupportedError
 from ..inputs.rows import Rows
+from ..loops.base import NotInThisReleaseError
 from ..models import remote_code
+from ..reach import call_recorder
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -28,6 +31,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     # This also fills fresh memory with NaN, so a read of it shows at once and not by luck. On a GPU, the strict mode
     # would replace the attention kernel that users train with.
     torch.use_deterministic_algorithms(not spec.is_undisturbed, warn_only=context.placement.on_gpus)
+    if spec.defaults == "library":  # DeepSpeed's default buckets would take gigabytes, and seconds to fill
+        torch.utils.deterministic.fill_uninitialized_memory = False
     if not spec.timed_steps:
         patches.disable_flight_recorder()
         patches.use_one_gloo_thread()
@@ -39,22 +44,32 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     remote_code.register(spec.weights)
     facts = recipe.facts(spec)
     support.require_the_model(facts, spec)
+    support.require_of_the_device(spec, context.placement.on_gpus)
     rows = Rows(context, spec, recipe.media_dtype(spec))
     inputs = f"{facts['digest']}-{rows.digest}"
     context.recorder.write("facts", inputs=inputs, precision=spec.precision, tokens_per_step=rows.tokens_per_step)
     context.recorder.write("facts", lacks_sdpa=spec.attention == "sdpa" and not facts["has_sdpa"])
     under_deepspeed = spec.ds_config is not None or "deepspeed" in sys.modules
     made = patches.apply(context.device) if under_deepspeed else []
+    if spec.precision == "fp16" and spec.ds_config and not context.placement.on_gpus:
+        made += patches.allow_fp16_on_the_cpu()
     if context.placement.on_gpus:
         torch.backends.cudnn.allow_tf32 = False
         made.append(patches.NO_TF32)
         if os.environ.get("USE_HUB_KERNELS") == "NO" and find_spec("kernels") and spec.driver != "reference":
             made.append(patches.NO_HUB_KERNELS)
+    elif spec.parallel in ("fsdp", "fsdp2") and spec.driver != "engine":
+        patches.allow_fsdp_on_the_cpu()
+        made.append(patches.FSDP_ON_THE_CPU)
     context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
     try:
-        import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+        with call_recorder.recorded_to(context.recorder) if spec.records_reach else contextlib.nullcontext():
+            import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+    except NotInThisReleaseError as error:
+        raise UnsupportedError(f"for loop={spec.loop}, {error}") from error
     except Exception as error:
-        if spec.ds_config and deepspeed_api.is_config_rejection(error):
+        is_refused = deepspeed_api.is_refusal(error) if spec.ds_keys else False
+        if is_refused or (spec.ds_config and deepspeed_api.is_config_rejection(error)):
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise UnsupportedError(f"{CONFIG_REFUSED} this config ({type(error).__name__}: {cause})") from error
         raise

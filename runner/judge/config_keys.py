@@ -1,0 +1,40 @@
+"""Finds the keys of DeepSpeed's config that a candidate adds, drops, or gives another default."""
+
+from __future__ import annotations
+
+from runner.dsconfig.schema import ConfigSchema
+from runner.judge.verdict import KeyChange
+from runner.store.attempt import Evidence
+from runner.store.manifest import Stack
+
+
+def changes(evidence: Evidence, baseline: Stack, candidate: Stack) -> list[KeyChange]:
+    """New defaults come first, since they change a job whose config is left as it is."""
+    stored = [evidence.stack_facts(stack.name).get("config_schema") for stack in (baseline, candidate)]
+    if None in stored:
+        return []
+    old, new = map(ConfigSchema.model_validate, stored)
+    label = candidate.label
+    found = [
+        KeyChange(candidate=label, key=name, change="new default", before=old.keys[name].default, after=key.default)
+        for name, key in new.keys.items()
+        if name in old.keys and old.keys[name].default != key.default
+    ]
+    found += [KeyChange(candidate=label, key=name, change="gone") for name in _only_in(old, new)]
+    found += [KeyChange(candidate=label, key=name, change="new") for name in _only_in(new, old)]
+    return found
+
+
+def _only_in(schema: ConfigSchema, other: ConfigSchema) -> list[str]:
+    """A section that the other lacks altogether stands for all its keys. So do optimizers and schedulers."""
+    others = other.names()
+    sections = {name[:end] for name in others for end, letter in enumerate(name) if letter == "."}
+    found = []
+    for name in schema.keys:
+        parts = name.split(".")
+        prefixes = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        if others.isdisjoint(prefixes) and name not in sections:
+            found.append(next(prefix for prefix in prefixes if prefix not in sections))
+    found += [f"optimizer.type={name}" for name in schema.optimizers if name not in other.optimizers]
+    found += [f"scheduler.type={name}" for name in schema.schedulers if name not in other.schedulers]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,75 @@
+"""The ways of writing a training loop that `matrix.loop` can name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .drivers import ON_TRAINER, ON_TRL
+
+_ENGINE = ("engine",)
+_HAND_WRITTEN = ("engine", "accelerate")
+_WITH_A_LOADER = ("trainer", "accelerate")
+_ANY_BUT_TRL = ("engine", "engine_autograd", "engine_manual", "trainer", "accelerate")
+
+
+@dataclass(frozen=True)
+class LoopPattern:
+    """What the controller must know of one, and where the worker finds it."""
+
+    drivers: tuple[str, ...]  # that can run it
+    hooks: str = "base.Loop"  # its class in worker/loops/. One that is about the data has none: see drivers/loaders.py
+    changes_result: bool = False  # the reference then runs it too. Any other must give the plain loop's result
+    stages: tuple[int, ...] = ()  # if it calls the engine's own functions, the ZeRO stages that have them
+    needs_accumulation: bool = False  # of an even number of micro-batches
+    marks_the_last: bool = False  # it tells the engine which micro-batch ends a step, and steps only there
+    needs_a_plain_decoder: bool = False  # it knows where such a model keeps its layers
+
+
+_ALL_STAGES = (0, 1, 2, 3)
+LOOPS = {
+    "plain": LoopPattern((*_ANY_BUT_TRL, *ON_TRL)),
+    "two_forwards": LoopPattern(_HAND_WRITTEN, "forward.TwoForwards", stages=_ALL_STAGES),
+    "module_forward": LoopPattern(_HAND_WRITTEN, "forward.ModuleForward", stages=_ALL_STAGES),
+    "no_grad_forward": LoopPattern(_HAND_WRITTEN, "forward.NoGradForward", stages=_ALL_STAGES),
+    "own_loss": LoopPattern((*_HAND_WRITTEN, "trainer"), "forward.OwnLoss", needs_a_plain_decoder=True),
+    "outside_weight": LoopPattern(_ENGINE, "forward.OutsideWeight", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "compiled": LoopPattern(_ENGINE, "forward.Compiled", stages=_ALL_STAGES),
+    "two_backwards": LoopPattern(_ENGINE, "backward.TwoBackwards", stages=_ALL_STAGES, marks_the_last=True),
+    "output_backward": LoopPattern(_ENGINE, "backward.OutputBackward", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "no_sync": LoopPattern(_ENGINE, "backward.NoSync", stages=(0, 1), needs_accumulation=True, marks_the_last=True),
+    "coalesced": LoopPattern(_ENGINE, "backward.Coalesced", stages=(1, 2, 3), needs_accumulation=True, marks_the_last=True),
+    "offloaded_states": LoopPattern(_ENGINE, "between_steps.OffloadedStates", stages=(1, 2, 3)),
+    "gathered_weights": LoopPattern(_ENGINE, "between_steps.GatheredWeights", stages=_ALL_STAGES),
+    "rebuilt_engine": LoopPattern(_ENGINE, "between_steps.RebuiltEngine", stages=_ALL_STAGES),
+    "short_lived_engines": LoopPattern(_ENGINE, "between_steps.ShortLivedEngines", stages=_ALL_STAGES),
+    "larger_micro_batches": LoopPattern(
+        _ENGINE,
+        "between_steps.LargerMicroBatches",
+        stages=_ALL_STAGES,
+        needs_accumulation=True,
+        needs_a_plain_decoder=True,
+    ),
+    "edited_state": LoopPattern(_ENGINE, "edited_state.EditedState", changes_result=True, stages=(1, 2, 3)),
+    "frozen_layers": LoopPattern(_ANY_BUT_TRL, "model_changes.FrozenLayers", changes_result=True),
+    "extra_parameters": LoopPattern(
+        _ANY_BUT_TRL, "model_changes.ExtraParameters", changes_result=True, needs_a_plain_decoder=True
+    ),
+    "added_tokens": LoopPattern(
+        _ANY_BUT_TRL, "model_changes.AddedTokens", changes_result=True, needs_a_plain_decoder=True
+    ),
+    "late_module": LoopPattern(_ENGINE, "model_changes.LateModule", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "second_adapter": LoopPattern(_HAND_WRITTEN, "model_changes.SecondAdapter", changes_result=True),
+    "group_rates": LoopPattern(_HAND_WRITTEN, "model_changes.GroupRates", changes_result=True),
+    "tiled_mlp": LoopPattern(_ENGINE, "tiling.TiledMlp", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "tiled_loss": LoopPattern(_ENGINE, "tiling.TiledLoss", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "tiled_linear": LoopPattern(
+        _ENGINE, "tiling.TiledLinear", changes_result=True, stages=_ALL_STAGES, needs_a_plain_decoder=True
+    ),
+    "own_sampler": LoopPattern(_WITH_A_LOADER),
+    "iterable_dataset": LoopPattern((*ON_TRAINER, "accelerate"), needs_a_plain_decoder=True),
+    "split_batches": LoopPattern(("accelerate",), needs_a_plain_decoder=True),
+    "deepspeed_loader": LoopPattern(_ENGINE, stages=_ALL_STAGES),
+    "uneven_epochs": LoopPattern(("engine", *_WITH_A_LOADER), changes_result=True, needs_accumulation=True, marks_the_last=True),
+    "chat_dataset": LoopPattern(ON_TRL),
+    "tokenized_dataset": LoopPattern(("sft",)),
+}

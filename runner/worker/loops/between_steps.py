@@ -1,0 +1,93 @@
+"""Loops that do something else with the engine between steps. None of it may change the result."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+import torch
+
+from .base import CHANGE_AFTER, Loop, WeightedBatch, gathered, needed
+
+
+class OffloadedStates(Loop):
+    """The engine's states go to the host and back, as RLHF does to make room for generation."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        from deepspeed.runtime.zero import offload_config
+
+        needed(engine.optimizer, "offload_states")
+        kinds = needed(offload_config, "OffloadStateTypeEnum")
+        include = None
+        if engine.zero_optimization_stage() == 3 and type(engine.optimizer.optimizer).__name__ != "FusedAdam":
+            include = [kind for kind in kinds if kind not in (kinds.optim_states, kinds.hp_params)]  # which need it
+        engine.offload_states(include=include, pin_memory=step % 2 == 0 and engine.device.type != "cpu")
+        engine.reload_states()
+        return engine
+
+
+class GatheredWeights(Loop):
+    """The script reads and writes back the whole weights, saves them, and frees ZeRO's buffers."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        for parameter in engine.module.parameters():
+            with gathered([parameter], to_change=step % 2 == 0), torch.no_grad():
+                parameter.copy_(parameter.clone())
+        with gathered(list(engine.module.parameters())):
+            engine.module.state_dict()
+        if step == CHANGE_AFTER:
+            engine.save_16bit_model(str(self.folder / "weights"))
+        engine.empty_partition_cache()
+        return engine
+
+
+class RebuiltEngine(Loop):
+    """Training goes on in a new engine in the same process, from a checkpoint of the old one."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        if step != CHANGE_AFTER:
+            return engine
+        engine.save_checkpoint(str(self.folder / "rebuilt"), client_state={"step": step})
+        engine.destroy()
+        rebuilt = self.make_engine()
+        _, client_state = rebuilt.load_checkpoint(str(self.folder / "rebuilt"))
+        if client_state["step"] != step:
+            raise RuntimeError(f"the checkpoint's client_state has step {client_state['step']}, and not {step}")
+        return rebuilt
+
+
+class ShortLivedEngines(Loop):
+    """After each step another engine is built, takes a step and is destroyed, as in a search over settings."""
+
+    def micro_batches(self, engine: Any, step: int, planned: list[WeightedBatch]) -> list[WeightedBatch]:
+        self._batches = planned
+        return planned
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        other = self.make_engine()
+        for inputs, _ in self._batches:
+            other.backward(other(**inputs).loss)
+            other.step()
+        other.destroy()
+        del other
+        gc.collect()
+        return engine
+
+
+class LargerMicroBatches(Loop):
+    """Partway, the script doubles the micro-batch and halves the accumulation."""
+
+    def micro_batches(self, engine: Any, step: int, planned: list[WeightedBatch]) -> list[WeightedBatch]:
+        if step <= CHANGE_AFTER:
+            return planned
+        global_batch = engine.train_batch_size()
+        if engine.gradient_accumulation_steps() == len(planned):
+            engine.set_train_micro_batch_size(2 * engine.train_micro_batch_size_per_gpu())
+            engine.set_train_batch_size(global_batch)
+        return [_joined(first, second) for first, second in zip(planned[::2], planned[1::2], strict=True)]
+
+
+def _joined(first: WeightedBatch, second: WeightedBatch) -> WeightedBatch:
+    (first_inputs, first_weight), (second_inputs, second_weight) = first, second
+    inputs = {name: torch.cat([first_inputs[name], second_inputs[name]]) for name in first_inputs}
+    return inputs, (first_weight + second_weight) / 2

@@ -1,0 +1,1 @@
+"""Which of the libraries' functions exist, and which of them a cell runs."""

@@ -1,0 +1,27 @@
+"""Records which functions of the training code a rank calls."""
+
+from __future__ import annotations
+
+import contextlib
+import cProfile
+from collections import defaultdict
+from collections.abc import Iterator
+from types import CodeType
+
+from ...protocol.records import Recorder
+from . import training_code
+
+
+@contextlib.contextmanager
+def recorded_to(recorder: Recorder) -> Iterator[None]:
+    """Writes a `reach` record, with the first line of each function by file, unless the block raises."""
+    profile = cProfile.Profile(subcalls=False, builtins=False)
+    with profile:
+        yield
+    first_lines = defaultdict(set)
+    for entry in profile.getstats():
+        code = entry.code
+        is_a_function = isinstance(code, CodeType) and not code.co_name.startswith("<")
+        if is_a_function and (path := training_code.relative_path(code.co_filename)):
+            first_lines[path].add(code.co_firstlineno)
+    recorder.write("reach", functions={path: sorted(lines) for path, lines in first_lines.items()})
