@@ -9,7 +9,7 @@ matrix: {}
 paired: []
 exclude: []
 include: []
-optional: []
+optional: {}
 from_schema: false
 on_gpus: {}
 cover: null

@@ -1,7 +1,7 @@
-# Every way of training that needs no compiler, as a covering array. docs/sweeps.md says what it covers.
+# The one sweep to run before an upgrade. It needs no compiler. docs/sweeps.md says what it covers.
 steps: 6
 matrix:
-  model: [tiny-llama, tiny-tied, tiny-moe, tiny-odd, tiny-deep]
+  model: [tiny-llama, tiny-tied, tiny-moe, tiny-odd]
   zero_stage: [0, 1, 2, 3]
   offload: [none, optimizer, param, all]
   hpz: [1, 2]
@@ -11,19 +11,25 @@ matrix:
   driver: [engine, engine_autograd, engine_manual, trainer, accelerate]
   scenario: [train, eval_first, resume, export, generate, init, two_models]
   resume_from: [step, epoch, universal]
-  parallel: [zero, ddp, tp, autotp, fsdp2]
+  parallel: [zero, ddp, fsdp2]
   adapter: [none, lora]
   attention: [sdpa, eager]
   optimizer: [adamw, sgd]
   checkpointing: [none, non_reentrant, reentrant]
   clipping: [active, inactive]
-  schedule: [warmup, constant]
   rows: [even, padded, packed]
-  router_loss: [default, true]
 on_gpus:
   precision: [fp16]
   overlap_comm: [true, false]
-include:  # models unlike those above
+include:
+  - {model: tiny-deep, zero_stage: 3}
+  - {model: tiny-moe, zero_stage: 3, router_loss: true}
+  - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: trainer, grad_accum: 4}
+  - {model: tiny-moe, zero_stage: 1, router_loss: true, driver: accelerate, grad_accum: 4}
+  - {parallel: tp, scenario: generate}
+  - {parallel: tp, scenario: resume, precision: bf16, grad_accum: 4}
+  - {parallel: autotp, zero_stage: 0, scenario: generate}
+  - {parallel: autotp, zero_stage: 2, scenario: resume, grad_accum: 4}
   - {model: "tiny:t5", zero_stage: 3, rows: padded}
   - {model: "tiny:bert", zero_stage: 3, offload: optimizer, driver: accelerate}
   - {model: "tiny:llava", zero_stage: 3, precision: bf16, grad_accum: 4}
@@ -35,16 +41,82 @@ cover:
   triples:
     - {axes: [zero_stage, offload, grad_accum, precision, driver], where: {scenario: train}}
     - {axes: [zero_stage, precision, scenario]}
-    - {axes: [router_loss, driver], where: {scenario: train, precision: fp32}}  # half precision hides its small term
-  # Such a cell stops early or is skipped on many releases, or exercises little of its other axes. So it counts
-  # only for combinations that cannot be had without it.
+  # Such a cell could hide a fault in its other axes. So it counts only for combinations that cannot be had without it.
   apart:
+    - {precision: "!=fp32"}  # its rounding is a thousand times as large
+    - {adapter: "!=none"}  # the model's own weights get no gradient
+    - {optimizer: sgd}  # it has none of Adam's state
+    - {resume_from: epoch}  # no reference sees its batches
+    - {scenario: init}
+    - {parallel: "!=zero"}
+    - {attention: flash}
+    - {quantize: "!=none"}
+    # These stop early, or are skipped, on many releases.
     - {driver: engine_autograd}
     - {driver: trainer, scenario: eval_first}
     - {scenario: two_models, hpz: ">1"}
-    - {scenario: init}
-    - {parallel: "!=zero"}
-    - {router_loss: true}
-    - {adapter: qlora}
-    - {attention: flash}
-    - {quantize: "!=none"}
+# Each item is a small matrix of its own. A stack that lacks what one needs skips it.
+optional:
+  loops:
+    - {loop: [module_forward, two_backwards, edited_state, frozen_layers], zero_stage: [2, 3], grad_accum: 2}
+    - {loop: [no_grad_forward, outside_weight, offloaded_states, gathered_weights, late_module], zero_stage: 3}
+    - {loop: [extra_parameters, added_tokens, tiled_linear], zero_stage: 3, scenario: resume}
+    - {loop: [rebuilt_engine, reloaded_weights, coalesced, tiled_mlp, larger_micro_batches], grad_accum: 2}
+    - {loop: [two_forwards, output_backward, no_sync, deepspeed_loader, uneven_epochs], zero_stage: 1, grad_accum: 2}
+    - {loop: [offloaded_states, extra_parameters, engine_reports, tiled_loss], zero_stage: 2}
+    - {loop: short_lived_engines, zero_stage: 2, precision: bf16}
+    - {loop: two_backwards, zero_stage: 2, offload: optimizer}
+    - {loop: compiled, zero_stage: 1}
+    - {loop: [own_sampler, uneven_epochs], driver: [trainer, accelerate], zero_stage: 2, grad_accum: 2}
+    - {loop: [own_loss, iterable_dataset], driver: trainer, zero_stage: 1, grad_accum: 2, rows: padded}
+    - {loop: [own_sampler, iterable_dataset, split_batches], driver: accelerate, parallel: ddp, scenario: resume}
+  defaults:
+    - {defaults: library, driver: [engine, trainer], zero_stage: [2, 3], grad_accum: 2}
+    - {defaults: library, driver: accelerate, parallel: [zero, ddp], grad_accum: 2}
+    - {defaults: library, driver: [engine, sft], precision: bf16, adapter: lora}
+  keys:
+    - zero_stage: [2, 3]
+      precision: bf16
+      ds: {communication_data_type: fp32, zero_optimization: {reduce_bucket_size: 5000}}
+    - zero_stage: [1, 2]
+      grad_accum: 2
+      ds: {zero_optimization: {contiguous_gradients: false, reduce_scatter: false}, wall_clock_breakdown: true}
+    - zero_stage: 2
+      scenario: resume
+      ds: {zero_optimization: {round_robin_gradients: true, use_multi_rank_bucket_allreduce: false}}
+    - scenario: resume
+      model: tiny-odd
+      ds.zero_optimization: {sub_group_size: 1000, stage3_use_all_reduce_for_fetch_params: true}
+    - ds.zero_optimization: {stage3_param_persistence_threshold: 1000, stage3_max_reuse_distance: 0, reduce_scatter: false}
+      grad_accum: 2
+    - {zero_stage: 1, precision: bf16, grad_accum: 2, scenario: resume, ds.data_types.grad_accum_dtype: fp32}
+    - {zero_stage: [0, 2, 3], precision: fp16, ds.fp16: {initial_scale_power: 19, hysteresis: 1}}
+    - {zero_stage: 3, ds.torch_autocast: {enabled: true, dtype: bfloat16}}
+    - {zero_stage: 2, checkpointing: deepspeed, ds.activation_checkpointing.partition_activations: true}
+    - zero_stage: 1
+      ds.optimizer: {type: AdamW, params: {lr: 0.001, weight_decay: 0.1, torch_adam: true}}
+      ds.scheduler:
+        type: OneCycle
+        params: {cycle_min_lr: 0.0005, cycle_max_lr: 0.002, cycle_first_step_size: 4, cycle_first_stair_count: 2}
+    - {zero_stage: 2, loop: group_rates, scenario: resume, ds.scheduler: {type: WarmupLR, params.warmup_num_steps: 4}}
+    - zero_stage: 2
+      loop: group_rates
+      ds.scheduler: {type: WarmupCosineLR, params: {warmup_num_steps: 2, total_num_steps: 6}}
+  subsystems:
+    - {parallel: [pipeline, ulysses], model: tiny-tied, zero_stage: 1, grad_accum: 2, scenario: resume}
+    - {parallel: [autoep, moe], model: tiny-moe, zero_stage: 1, grad_accum: 2, scenario: resume}
+  fsdp:
+    - {parallel: fsdp, driver: [trainer, accelerate], grad_accum: 2}
+    - {parallel: fsdp2, driver: [trainer, accelerate], adapter: lora, precision: bf16}
+  trl:
+    - {driver: [sft, dpo], rows: padded, grad_accum: 2}
+    - {driver: [sft, dpo], rows: padded, zero_stage: 2, loop: chat_dataset, adapter: lora, scenario: export}
+    - {driver: sft, rows: padded, parallel: fsdp2, loop: iterable_dataset, trainer: {padding_free: true, max_length: null}}
+    - {driver: dpo, rows: padded, loop: chat_dataset, trainer.precompute_ref_log_probs: true}
+  peft:
+    - {adapter: lora, scenario: export, loop: second_adapter, peft.modules_to_save: [[lm_head]]}
+    - {adapter: lora, scenario: export, peft: {use_dora: true, use_rslora: true, target_modules: [[embed_tokens, v_proj]]}}
+    - {adapter: lora, scenario: export, zero_stage: 2, model: tiny-tied, peft.trainable_token_indices: [[32, 97]]}
+    - {adapter: lora, model: tiny-moe, peft: {target_modules: [[q_proj]], target_parameters: [[mlp.experts.down_proj]]}}
+    - {adapter: lora, optimizer: loraplus, zero_stage: 2}
+    - {adapter: [ia3, prefix_tuning, prompt_tuning], scenario: export, zero_stage: 2, rows: padded}

@@ -61,16 +61,24 @@ def _schemas(request: RunRequest) -> list[ConfigSchema]:
 
 
 def _unfamiliar_keys(request: RunRequest) -> set[str]:
-    """The keys of `matrix.ds.*` that may be misspelt. Any other is checked when its cell runs, which needs no stack yet."""
+    """The keys of `matrix.ds.*` that may be misspelt. Any other is checked only when its cell runs."""
     named = {key for cell in request.plan.cells if not cell.optional for key in library_options.of(cell.axes, "ds")}
-    return {key for key in named if not key.startswith(("optimizer.params", "scheduler.params")) and keys.get(keys.KNOWN, key) is None}
+    return {
+        key
+        for key in named
+        if not key.startswith(("optimizer.params", "scheduler.params")) and keys.get(keys.KNOWN, key) is None
+    }
 
 
 def _require_keys(named: set[str], schemas: list[ConfigSchema]) -> None:
     known = set[str]().union(*(schema.names() for schema in schemas))
     for key in sorted(named):
         if not any(f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.") for name in known):
-            hint = f"Did you mean matrix.ds.{similar}?" if (similar := nearest(key, sorted(known))) else "Check its section."
+            hint = (
+                f"Did you mean matrix.ds.{similar}?"
+                if (similar := nearest(key, sorted(known)))
+                else "Check its section."
+            )
             raise UsageError(f"matrix.ds.{key}: no stack's DeepSpeed has that key. {hint}")
 
 

@@ -115,7 +115,7 @@ class Settings(Record):
     paired: list[dict[str, Any]]
     exclude: list[dict[str, Any]]
     include: list[dict[str, Any]]
-    optional: list[dict[str, Any]] = Field(default_factory=list)
+    optional: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
     from_schema: bool = False
     on_gpus: dict[str, Any]
     cover: Cover | None
@@ -154,12 +154,14 @@ class Settings(Record):
     out: str | None
     cache: bool
 
-    @field_validator("matrix", "on_gpus", "baseline", "candidate", "control", "timing", "bands", mode="before")
+    @field_validator(
+        "matrix", "optional", "on_gpus", "baseline", "candidate", "control", "timing", "bands", mode="before"
+    )
     @classmethod
     def _none_to_empty_mapping(cls, value: Any) -> Any:
         return {} if value is None else value
 
-    @field_validator("paired", "exclude", "include", "optional", "only", "cells", "ds_config", mode="before")
+    @field_validator("paired", "exclude", "include", "only", "cells", "ds_config", mode="before")
     @classmethod
     def _to_list(cls, value: Any) -> Any:
         if value is None:

@@ -7,7 +7,18 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from runner.config.record import Record
-from runner.judge import cell_notes, config_keys, costs, false_overflows, groups, known_issues, outcomes, reach, reruns, unprepared
+from runner.judge import (
+    cell_notes,
+    config_keys,
+    costs,
+    false_overflows,
+    groups,
+    known_issues,
+    outcomes,
+    reach,
+    reruns,
+    unprepared,
+)
 from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series

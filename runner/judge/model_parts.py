@@ -24,7 +24,9 @@ def _without_gradients(cells: Sequence[Cell], evidence: Evidence, stack: str) ->
     with_gradient: set[str] = set()
     layered: set[str] = set()
     # A loop may add to the model, and so may any adapter but LoRA.
-    cells = [cell for cell in cells if cell.axes["loop"] == "plain" and cell.axes["adapter"] in ("none", "lora", "qlora")]
+    cells = [
+        cell for cell in cells if cell.axes["loop"] == "plain" and cell.axes["adapter"] in ("none", "lora", "qlora")
+    ]
     attempts = [attempt for cell in cells for attempt in evidence.of(stack, cell.id) if attempt.status == "ok"]
     for trace in filter(None, (attempt.traces.get("gradients") for attempt in attempts)):
         for tensor, norm in zip(trace.tensors, trace.sizes[0], strict=True):

@@ -75,7 +75,9 @@ def of_candidate(evidence: Evidence, baseline: Stack, candidate: Stack, cells: I
                 changed_lines_run=sum(changed.get(function, 0) for function in run),
             )
         )
-    not_run = sorted((function for function in changed if function.place not in reached), key=changed.__getitem__, reverse=True)
+    not_run = sorted(
+        (function for function in changed if function.place not in reached), key=changed.__getitem__, reverse=True
+    )
     largest = [
         ChangedFunction(file=function.file, line=function.first_line, name=function.name, lines=changed[function])
         for function in not_run[:_MOST_LISTED]
@@ -96,5 +98,7 @@ def _changed_lines(old: list[Function], new: list[Function]) -> dict[Function, i
             continue
         lines = function.lines()
         earlier_versions = [earlier.lines() for earlier in by_name[function.file, function.name]] or [Counter()]
-        changed[function] = min(max((lines - earlier).total(), (earlier - lines).total(), 1) for earlier in earlier_versions)
+        changed[function] = min(
+            max((lines - earlier).total(), (earlier - lines).total(), 1) for earlier in earlier_versions
+        )
     return changed

@@ -154,9 +154,7 @@ BUILT_IN = AxisSet(
         "optimizer": Axis(
             "adamw", ("adamw", "sgd", "deepspeed", "own", *PEFT_OPTIMIZERS), tag="optim_{}", changes_result=True
         ),
-        "checkpointing": Axis(
-            "none", ("none", "non_reentrant", "reentrant", "deepspeed", "deepspeed_non_reentrant")
-        ),
+        "checkpointing": Axis("none", ("none", "non_reentrant", "reentrant", "deepspeed", "deepspeed_non_reentrant")),
         "clipping": Axis("active", ("active", "inactive"), tag="clip_{}", changes_result=True),
         "schedule": Axis("warmup", ("warmup", "constant", "own"), tag="lr_{}", changes_result=True),
         "rows": Axis("even", ("even", "padded", "packed"), changes_result=True),

@@ -39,7 +39,9 @@ def build_factors(
 
 def parse_paired(axis_set: AxisSet, group: Mapping[str, Any]) -> Factor:
     """Reads one entry of a sweep's `paired`. Raises UsageError unless its axes have equally many values."""
-    columns = {name: axis_set.parse_all(name, values, "paired") for name, values in options.with_dotted_names(group).items()}
+    columns = {
+        name: axis_set.parse_all(name, values, "paired") for name, values in options.with_dotted_names(group).items()
+    }
     if len({len(values) for values in columns.values()}) != 1:
         counts = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
         raise UsageError(f"Paired axes need the same number of values, but {counts or 'a pair is empty'}.")

@@ -18,7 +18,12 @@ from runner.protocol.scenarios import SCENARIOS
 
 # By subsystem, the values that it takes on the axes where it does not take all.
 _SUBSYSTEMS: dict[str, dict[str, tuple[int | str, ...]]] = {
-    "pipeline": {"zero_stage": (0, 1), "rows": ("even",), "attention": ("sdpa",), "checkpointing": ("none", "deepspeed")},
+    "pipeline": {
+        "zero_stage": (0, 1),
+        "rows": ("even",),
+        "attention": ("sdpa",),
+        "checkpointing": ("none", "deepspeed"),
+    },
     "ulysses": {"zero_stage": (1, 2, 3), "rows": ("even",), "attention": ("sdpa", "flash")},
     "autoep": {"router_loss": ("default", "false")},
     "moe": {"zero_stage": (0, 1, 2), "router_loss": ("default", "false")},
@@ -68,6 +73,8 @@ def _loop(axes: Axes) -> str | None:
         allowed["adapter"] = ("none",)
     if name == "edited_state":  # it edits Adam's state, and the gradients as they are without a loss scale
         allowed |= {"optimizer": ("adamw", "deepspeed"), "precision": ("fp32", "bf16")}
+    if name == "reloaded_weights":  # in half precision the master weights would be rounded
+        allowed["precision"] = ("fp32",)
     if name == "offloaded_states":
         allowed["offload"] = ("none",)
     if name in ("extra_parameters", "tiled_linear", "added_tokens"):  # from_pretrained would not build that model
@@ -104,8 +111,14 @@ def _peft(axes: Axes) -> str | None:
         return _outside(axes, f"optimizer={optimizer}", allowed)
     if axes["adapter"] == "p_tuning" and axes["scenario"] == "export":
         return "adapter=p_tuning is not exported, since peft saves its prompt and not its weights."
-    if axes["adapter"] in ("prefix_tuning", "prompt_tuning") and axes["scenario"] == "export" and axes["zero_stage"] == 3:
-        return f"adapter={axes['adapter']} is not exported at stage 3, where peft would run its prompt on one rank alone."
+    if (
+        axes["adapter"] in ("prefix_tuning", "prompt_tuning")
+        and axes["scenario"] == "export"
+        and axes["zero_stage"] == 3
+    ):
+        return (
+            f"adapter={axes['adapter']} is not exported at stage 3, where peft would run its prompt on one rank alone."
+        )
     return None
 
 

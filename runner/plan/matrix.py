@@ -96,7 +96,9 @@ class Matrix:
         if not self._base_points:
             self._base_points = {"none": self.axis_set.defaults}
         self._extra_points = self._complete_entries(entries)
-        self._optional = [(point, entry.keys()) for entry in optional_entries for point in self._complete_entries([entry])]
+        self._optional = [
+            (point, entry.keys()) for entry in optional_entries for point in self._complete_entries([entry])
+        ]
 
     def values(self, name: str) -> list[Value]:
         """Lists the distinct values that an axis takes."""
@@ -147,11 +149,11 @@ class Matrix:
             unpaired[name] = unpaired.get(name, [self.axis_set.defaults[name]]) + values
         return unpaired, {}
 
-    def _optional_entries(self, groups: list[dict[str, Any]]) -> list[Point]:
-        """Each group is a small matrix of its own. It takes the command line's values for the axes that it lacks."""
-        entries = []
-        for group in groups:
-            values = self._overrides | _parse_axes(self.axis_set, group, "optional")
+    def _optional_entries(self, optional: Mapping[str, list[dict[str, Any]]]) -> list[Point]:
+        """Each item is a small matrix of its own. It takes the command line's values for the axes that it lacks."""
+        entries: list[Point] = []
+        for name, item in ((name, item) for name, items in optional.items() for item in items):
+            values = self._overrides | _parse_axes(self.axis_set, item, f"optional.{name}")
             check_size(len(entries) + math.prod(map(len, values.values())))
             entries += [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
         return entries

@@ -32,7 +32,9 @@ class Usage:
     @property
     def cure(self) -> str:
         """Tells the user how to add a cell that runs the library."""
-        values = listing(self.values, "or") if len(self.values) <= _MOST_VALUES_NAMED else f"{self.values[0]} and its like"
+        values = (
+            listing(self.values, "or") if len(self.values) <= _MOST_VALUES_NAMED else f"{self.values[0]} and its like"
+        )
         return f"Only cells with {self.axis}={values} run it. Add matrix.{self.axis}={self.values[0]}."
 
 

@@ -17,7 +17,19 @@ from runner.dsconfig import reader
 from runner.dsconfig.reader import UserConfig
 from runner.dsconfig.schema import ConfigSchema
 from runner.errors import UsageError
-from runner.plan import axes, command, command_launchers, devices, models, options, overrides, packages, planner, schema_cells, sides
+from runner.plan import (
+    axes,
+    command,
+    command_launchers,
+    devices,
+    models,
+    options,
+    overrides,
+    packages,
+    planner,
+    schema_cells,
+    sides,
+)
 from runner.plan.cell_config import user_axes
 from runner.plan.cells import Plan
 from runner.plan.command import CommandTemplate

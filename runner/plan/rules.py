@@ -284,7 +284,10 @@ def _resume(axes: Axes, context: RuleContext) -> str | None:
         return "resume_from=epoch needs a driver that has a data loader: trainer or accelerate."
     if resume_from != "universal":
         return None
-    if not str(axes["driver"]).startswith("engine") or axes["parallel"] != "zero" or axes["zero_stage"] == 0:
+    if axes["parallel"] == "autoep" and context.world_size(axes) % (2 * parallelism.EXPERT_SHARDS):
+        return "resume_from=universal halves the ranks, so with parallel=autoep it needs a multiple of 4."
+    converts = axes["parallel"] in ("zero", "autoep") and axes["zero_stage"] != 0
+    if not str(axes["driver"]).startswith("engine") or not converts:
         return "resume_from=universal needs the DeepSpeed engine, at stage 1 or higher."
     if axes["optimizer"] == "sgd":
         return "resume_from=universal needs Adam, since DeepSpeed converts no other optimizer's state."

@@ -18,7 +18,11 @@ _IS_A_DTYPE = re.compile(r"(dtype|data_type)$")
 # A section with one of these writes to a service or a folder of the user's.
 _OF_A_MONITOR = ("project", "api_key", "output_path", "url", "uri", "host")
 # These are for inference, or tune a launcher or a disk. The last two keys only let an optimizer be used.
-_NOT_TRAINING = re.compile(r"autotuning|aio|hybrid_engine|weight_quantization|nebula|datastates|elasticity|zero_(allow|force)")
+_NOT_TRAINING = re.compile(
+    r"autotuning|aio|hybrid_engine|weight_quantization|nebula|datastates|elasticity|zero_(allow|force)"
+)
+_LR = 1e-3
+_DEEPSPEEDS_ADAM: _Entry = {"ds.optimizer.type": "AdamW", "ds.optimizer.params.lr": _LR}
 # What a cell needs for a key to have an effect. Every pattern that is found in the key's name applies.
 _NEEDED: dict[str, _Entry] = {
     r"^zero_optimization\.": {"zero_stage": [1, 2, 3]},
@@ -35,11 +39,20 @@ _NEEDED: dict[str, _Entry] = {
     r"^compile\.": {"loop": "compiled", "zero_stage": 1},
     r"^checkpoint\.|_checkpoint$|load_from": {"scenario": "resume"},
     r"model_save": {"scenario": "export"},
+    r"zenflow|reflow|master_weights": _DEEPSPEEDS_ADAM | {"offload": "optimizer"},
+    r"zenflow": {"zero_stage": 2, "overlap_comm": True},
+    r"bf16_optimizer_states": {"ds.bf16.bf16_master_weights_and_grads": True},
+    r"master_weights|optimizer_states": {"zero_stage": [2, 3]},
+    r"compute_grad_norm": {"ds.gradient_clipping": 0},
+    r"^prescale": {"ds.zero_optimization.reduce_scatter": False},
+    r"contiguous_memory": {
+        "ds.activation_checkpointing.partition_activations": True,
+        "ds.activation_checkpointing.number_checkpoints": 2,
+    },
     r"^dataloader": {"loop": "deepspeed_loader", "zero_stage": 1},
 }
 _SWITCHES = {"compile": "compile.deepcompile"}  # any other section's is `enabled`
 _ANY_KEY: _Entry = {"zero_stage": [0, 2, 3], "grad_accum": 2}
-_LR = 1e-3
 # By the end of its name, a value for a scheduler's parameter with which its whole shape shows within a few steps.
 _SCHEDULE_VALUES: dict[str, Any] = {
     "total_num_steps": 6,
@@ -54,9 +67,9 @@ _FURTHER_SCHEDULE_VALUES: dict[str, Any] = {"stair_count": 2, "_rate": 0.5, "_ra
 def added_to(settings: Settings, schemas: Sequence[ConfigSchema] | None) -> Settings:
     """The settings with an optional entry for each key. `schemas` are the baseline's, and then each candidate's."""
     if schemas is None:  # `cells=` may name any of them
-        return settings.model_copy(update={"optional": [*settings.optional, _ANY_KEY], "cells": []})
+        return settings.model_copy(update={"optional": settings.optional | {"schema": [_ANY_KEY]}, "cells": []})
     entries = [entry for schema in schemas[1:] or schemas for entry in entries_for(schema)]
-    return settings.model_copy(update={"optional": [*settings.optional, *entries]})
+    return settings.model_copy(update={"optional": settings.optional | {"schema": entries}})
 
 
 def entries_for(schema: ConfigSchema) -> Iterator[_Entry]:

@@ -37,10 +37,14 @@ LOOPS = {
     "two_backwards": LoopPattern(_ENGINE, "backward.TwoBackwards", stages=_ALL_STAGES, marks_the_last=True),
     "output_backward": LoopPattern(_ENGINE, "backward.OutputBackward", stages=_ALL_STAGES, needs_a_plain_decoder=True),
     "no_sync": LoopPattern(_ENGINE, "backward.NoSync", stages=(0, 1), needs_accumulation=True, marks_the_last=True),
-    "coalesced": LoopPattern(_ENGINE, "backward.Coalesced", stages=(1, 2, 3), needs_accumulation=True, marks_the_last=True),
+    "coalesced": LoopPattern(
+        _ENGINE, "backward.Coalesced", stages=(1, 2, 3), needs_accumulation=True, marks_the_last=True
+    ),
     "offloaded_states": LoopPattern(_ENGINE, "between_steps.OffloadedStates", stages=(1, 2, 3)),
     "gathered_weights": LoopPattern(_ENGINE, "between_steps.GatheredWeights", stages=_ALL_STAGES),
     "rebuilt_engine": LoopPattern(_ENGINE, "between_steps.RebuiltEngine", stages=_ALL_STAGES),
+    "reloaded_weights": LoopPattern(_ENGINE, "between_steps.ReloadedWeights", stages=_ALL_STAGES),
+    "engine_reports": LoopPattern(_ENGINE, "between_steps.EngineReports", stages=_ALL_STAGES),
     "short_lived_engines": LoopPattern(_ENGINE, "between_steps.ShortLivedEngines", stages=_ALL_STAGES),
     "larger_micro_batches": LoopPattern(
         _ENGINE,
@@ -69,7 +73,9 @@ LOOPS = {
     "iterable_dataset": LoopPattern((*ON_TRAINER, "accelerate"), needs_a_plain_decoder=True),
     "split_batches": LoopPattern(("accelerate",), needs_a_plain_decoder=True),
     "deepspeed_loader": LoopPattern(_ENGINE, stages=_ALL_STAGES),
-    "uneven_epochs": LoopPattern(("engine", *_WITH_A_LOADER), changes_result=True, needs_accumulation=True, marks_the_last=True),
+    "uneven_epochs": LoopPattern(
+        ("engine", *_WITH_A_LOADER), changes_result=True, needs_accumulation=True, marks_the_last=True
+    ),
     "chat_dataset": LoopPattern(ON_TRL),
     "tokenized_dataset": LoopPattern(("sft",)),
 }

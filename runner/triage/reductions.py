@@ -11,7 +11,7 @@ from runner.config.document import Keys
 from runner.plan import axes
 from runner.plan.axes import Value
 from runner.plan.cell_config import builtin
-from runner.plan.cell_config.overlay import BATCH_KEYS
+from runner.plan.cell_config.overlay import BATCH_KEYS, SECTIONS
 from runner.plan.cells import Cell
 
 SIMPLEST_AXES: dict[str, Value] = axes.BUILT_IN.defaults | {"zero_stage": 0, "procs_per_node": 1}
@@ -21,7 +21,16 @@ _INTERMEDIATE_VALUES: dict[str, dict[Value, tuple[Value, ...]]] = {
 }
 _HALVED_AXES = ("nodes", "procs_per_node", "hpz", "grad_accum")
 # These keys are not removed one by one. They go when their axis is simplified.
-_KEYS_SET_BY_AXES = (*BATCH_KEYS, *builtin.CLIENT_OPTIMIZER_KEYS, "stage", "device", "type", "autotp_size")
+_KEYS_SET_BY_AXES = (
+    *BATCH_KEYS,
+    *builtin.CLIENT_OPTIMIZER_KEYS,
+    "stage",
+    "device",
+    "type",
+    "autotp_size",
+    "sequence_parallel_size",
+    "autoep_size",
+)
 # What an axis leaves in the config when it is turned off.
 _VALUES_WHEN_OFF: dict[str, Any] = {
     "zero_hpz_partition_size": 1,
@@ -30,7 +39,7 @@ _VALUES_WHEN_OFF: dict[str, Any] = {
     "zero_quantized_weights": False,
     "zero_quantized_gradients": False,
 }
-_PRECISION_SWITCHES = (("bf16", "enabled"), ("fp16", "enabled"))
+_SWITCHES_OF_AXES = (("bf16", "enabled"), ("fp16", "enabled"), ("expert_parallel", "enabled"))
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,10 @@ class CellSetup:
     def from_cell(cls, cell: Cell) -> CellSetup:
         """Takes a cell's axes, with its ranks as a number, and its config without the keys that do nothing."""
         config = None if cell.ds_config is None else _without_unused_keys(cell.ds_config)
-        return cls(cell.axes | {"procs_per_node": cell.procs_per_node}, config)
+        # What `matrix.ds.*` has set is in the config, and is removed from there like any other key.
+        point = {name: value for name, value in cell.axes.items() if not name.startswith("ds.")}
+        point |= {axis: "own" for axis, section in SECTIONS.items() if section in (config or {})}
+        return cls(point | {"procs_per_node": cell.procs_per_node}, config)
 
     def reductions(self) -> Iterator[Reduction]:
         """Yields every single step. Of several steps for one axis, the largest comes first."""
@@ -68,9 +80,7 @@ class CellSetup:
 
     def needed_axes(self) -> dict[str, Value]:
         """Returns the axes that are not at their simplest. After shrinking, the finding needs each of them."""
-        return {
-            name: value for name, value in self.axes.items() if value != SIMPLEST_AXES[name] and name != "ds_config"
-        }
+        return {name: value for name, value in self.axes.items() if value != _simplest(name) and name != "ds_config"}
 
     def needed_keys(self) -> dict[Keys, Any]:
         """Returns the config's keys that could be removed. After shrinking, the finding needs each of them."""
@@ -88,11 +98,18 @@ class CellSetup:
         point["hpz"] = min(int(point["hpz"]), ranks)
         if point["scenario"] != "resume":
             point["resume_from"] = "step"
+        for parallel, key in (("ulysses", "sequence_parallel_size"), ("autoep", "expert_parallel")):
+            if config and self.axes["parallel"] == parallel != point["parallel"]:
+                config.pop(key, None)
         return CellSetup(point, config)
 
 
+def _simplest(name: str) -> Value:
+    return axes.value_of(SIMPLEST_AXES, name)
+
+
 def _simpler_values(name: str, value: Value) -> list[Value]:
-    values = [SIMPLEST_AXES[name], *_INTERMEDIATE_VALUES.get(name, {}).get(value, ())]
+    values = [_simplest(name), *_INTERMEDIATE_VALUES.get(name, {}).get(value, ())]
     if name in _HALVED_AXES and int(value) > 2:
         values += [2, int(value) // 2]
     return list(dict.fromkeys(values))
@@ -110,7 +127,7 @@ def _removable_keys(section: dict[str, Any], parents: Keys) -> Iterator[tuple[Ke
         path = (*parents, key)
         if isinstance(value, dict):
             yield from _removable_keys(value, path)
-        elif key not in _KEYS_SET_BY_AXES and key not in _VALUES_WHEN_OFF and path not in _PRECISION_SWITCHES:
+        elif key not in _KEYS_SET_BY_AXES and key not in _VALUES_WHEN_OFF and path not in _SWITCHES_OF_AXES:
             yield path, value
 
 

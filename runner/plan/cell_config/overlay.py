@@ -38,7 +38,10 @@ def with_axes(
             config.pop(section, None)
     if "tensor_parallel" in builtin_config:
         config["tensor_parallel"] = config.get("tensor_parallel", {}) | builtin_config["tensor_parallel"]
-    config |= {key: builtin_config[key] for key in ("expert_parallel", "sequence_parallel_size") if key in builtin_config}
+    if "sequence_parallel_size" in builtin_config:
+        config["sequence_parallel_size"] = builtin_config["sequence_parallel_size"]
+    if "expert_parallel" in builtin_config:
+        config["expert_parallel"] = config.get("expert_parallel", {}) | builtin_config["expert_parallel"]
     if point["clipping"] == "inactive":
         config["gradient_clipping"] = builtin_config["gradient_clipping"]
     if point["optimizer"] != "own" and point["scenario"] != "command":

@@ -23,7 +23,8 @@ class Grid:
 def lay_out(cells: list[CellVerdict]) -> Grid:
     """Arranges the cells by two axes: the ZeRO stage, or else the preferred axes that have the most values."""
     values = {
-        name: sorted({value_of(cell.axes, name) for cell in cells}, key=_numbers_first) for name in wording.varied_axes(cells)
+        name: sorted({value_of(cell.axes, name) for cell in cells}, key=_numbers_first)
+        for name in wording.varied_axes(cells)
     }
     ranked = sorted(values, key=lambda name: (name != "zero_stage", name not in _PREFERRED_AXES, -len(values[name])))
     column_axis = ranked[0] if ranked else ""

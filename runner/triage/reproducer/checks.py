@@ -7,8 +7,11 @@ import re
 from dataclasses import dataclass
 
 from runner.judge.verdict import Finding
+from runner.plan.axes import PEFT_METHODS
 from runner.plan.models import Model
+from runner.protocol.loops import LOOPS
 from runner.protocol.measures import SKETCH_ELEMENTS, SKETCH_ERROR
+from runner.triage.reproducer import helpers
 from runner.triage.target import TargetFinding
 
 _SCRIPT_MEASURES = ("loss", "initial_loss", "grad_norm", "update", "resumed_loss")
@@ -72,7 +75,17 @@ def why_no_script(target: TargetFinding) -> str | None:
         scenarios += ["resume", "export"]
     if target.cell.as_production:
         return "it shows only with run_as=production, and a standalone script delays no streams"
-    supported = {"parallel": ["zero"], "adapter": ["none"], "resume_from": ["step"], "scenario": scenarios}
+    loops = ["plain", "chat_dataset"]
+    if axes["driver"] == "engine":
+        loops += filter(helpers.has_hooks, LOOPS)
+    supported = {
+        "parallel": ["zero", "ulysses"],
+        "adapter": ["none", *PEFT_METHODS],
+        "optimizer": ["adamw", "sgd", "deepspeed", "own"],
+        "resume_from": ["step"],
+        "scenario": scenarios,
+        "loop": loops,
+    }
     for name, values in supported.items():
         if axes[name] not in values:
             return f"there is no standalone script for {name}={axes[name]} with driver={axes['driver']}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import operator
 import shlex
 import shutil
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ from runner.store.collect import Collector
 from runner.store.folder import AttemptSpec, RunFolder
 from runner.store.manifest import Stack
 from runner.triage.reductions import CellSetup
-from runner.triage.reproducer import checks
+from runner.triage.reproducer import checks, helpers
 from runner.triage.shrinking import FailingRun
 from runner.triage.target import TargetFinding
 from runner.triage.trials import Pins, Trials, path_list
@@ -69,6 +70,8 @@ def make(
     else:
         facts = read_facts(failing_run.run.path / spec["weights"])
         model_source = _copy_inputs(failing_run, spec, facts, folder.path)
+        for name, text in helpers.files(spec).items():
+            _write_if_changed(folder, name, text)
         _write_if_changed(folder, "train.py", render_script(target, spec, facts, model_source))
         result = _run_script(target, trials, ends, folder.path)
     _write_if_changed(folder, "ISSUE.md", _render_issue(failing_run, setup, result, has_script=not why_no_script))
@@ -166,6 +169,7 @@ def render_script(target: TargetFinding, spec: dict[str, Any], facts: dict[str, 
         dropout_keys=model_loading.DROPOUT_KEYS.pattern,
         dtype_argument_since=model_loading.DTYPE_ARGUMENT_SINCE,
         checks=script_checks,
+        **helpers.for_the_template(spec, facts),
         failure_prefix=_FAILURE_PREFIX,
         device=target.manifest.plan.device,
         torchrun=torchrun_command(target),
@@ -187,6 +191,7 @@ def _jinja_environment(**options: Any) -> jinja2.Environment:
     )
     environment.filters |= {
         "fenced": markdown.fenced,
+        "merged": operator.or_,
         "py": lambda value: json.dumps(value) if isinstance(value, str) else repr(value),
     }
     return environment

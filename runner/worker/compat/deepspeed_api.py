@@ -33,18 +33,19 @@ def is_config_rejection(error: Exception) -> bool:
 
 
 def is_refusal(error: Exception) -> bool:
-    """Whether DeepSpeed stopped on purpose, anywhere, and said that it does not do what it was asked.
+    """Whether DeepSpeed stopped on purpose: with any reason as it built the engine, or later by saying so.
 
     That is too loose for a plain cell, which must work, and right for one that tries an unusual key.
     """
-    last = traceback.extract_tb(error.__traceback__)[-1]
+    *callers, last = traceback.extract_tb(error.__traceback__)
     in_deepspeed = "deepspeed" in Path(last.filename).parts
     if isinstance(error, ImportError):  # of a package that only this feature needs
         return in_deepspeed
     if type(error).__name__ == "ValidationError":  # pydantic's
         return True
     on_purpose = in_deepspeed and (last.line or "").startswith(("raise ", "assert "))
-    return on_purpose and bool(_REFUSAL.search(str(error)))
+    in_initialize = any(frame.name == "initialize" and "deepspeed" in Path(frame.filename).parts for frame in callers)
+    return on_purpose and bool(str(error) if in_initialize else _REFUSAL.search(str(error)))
 
 
 def default_clipping() -> float:
@@ -233,5 +234,7 @@ def checkpoint_function(kind: str, ds_config: dict[str, Any] | None) -> Callable
 
     section = (ds_config or {}).get("activation_checkpointing", {})
     checkpointing.configure(None, {"train_micro_batch_size_per_gpu": 1, "activation_checkpointing": section})
-    function: Callable[..., Any] = checkpointing.checkpoint if kind == "deepspeed" else checkpointing.non_reentrant_checkpoint
+    function: Callable[..., Any] = (
+        checkpointing.checkpoint if kind == "deepspeed" else checkpointing.non_reentrant_checkpoint
+    )
     return function

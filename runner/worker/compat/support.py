@@ -40,7 +40,9 @@ def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
         setting = f"parallel={spec.parallel}" if spec.loop == "plain" else f"loop={spec.loop}"
         raise UnsupportedError(f"a cell with {setting} needs a decoder like Llama, unlike {facts['architecture']}")
     if spec.trl and not objective.generates:
-        raise UnsupportedError(f"TRL's {spec.trl.upper()} trainer takes a causal language model, which {facts['architecture']} is not")
+        raise UnsupportedError(
+            f"TRL's {spec.trl.upper()} trainer takes a causal language model, which {facts['architecture']} is not"
+        )
     if spec.scenario == "generate" and not objective.generates:
         raise UnsupportedError(f"scenario=generate continues a prompt of text, which {facts['architecture']} does not")
 
@@ -48,6 +50,8 @@ def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
 def require_of_the_device(spec: TrainingSpec, on_gpus: bool) -> None:
     """Raises `UnsupportedError` for what only a GPU can do."""
     saves_whole_weights = spec.scenario == "export" or (spec.scenario == "resume" and spec.driver != "engine")
+    if (spec.ds_config or {}).get("compile", {}).get("deepcompile") and not on_gpus:
+        raise UnsupportedError("DeepCompile needs a GPU")
     if spec.parallel == "fsdp" and saves_whole_weights and not on_gpus:
         raise UnsupportedError("on the CPU, FSDP's first version frees the whole weights that it is about to save")
 
@@ -71,6 +75,8 @@ def require_of_deepspeed(spec: TrainingSpec) -> None:
         raise UnsupportedError(f"DeepSpeed does not support {spec.precision} on this {accelerator.device_name()}")
     if spec.parallel == "autoep":
         require("deepspeed.module_inject.auto_ep_layer", "AutoEPMoELayer", "parallel=autoep")
+    if str((spec.ds_config or {}).get("optimizer", {}).get("type")).lower() in ("muadam", "muadamw", "musgd"):
+        require("mup", "MuAdam", "this optimizer")
     if spec.ds_keys:
         schema = config_schema.read()
         if lacking := [key for key in spec.ds_keys if config_schema.lacks(schema, key)]:

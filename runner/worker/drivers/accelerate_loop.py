@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration, DeepSpeedPlugin, FullyShardedDataParallelPlugin, PartialState
+from accelerate import (
+    Accelerator,
+    DataLoaderConfiguration,
+    DeepSpeedPlugin,
+    FullyShardedDataParallelPlugin,
+    PartialState,
+)
 from accelerate.utils import DistributedDataParallelKwargs, DummyOptim, DummyScheduler
 
 from ...protocol.task_specs import TrainingSpec
@@ -30,7 +36,10 @@ class AccelerateLoop(Driver):
             plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=config["zero_optimization"]["stage"] == 3)
         if not context.placement.on_gpus:
             PartialState(cpu=True)  # `Accelerator(cpu=True)` would drop DeepSpeed, and with neither it is one process
-        loader_options = {"use_seedable_sampler": spec.defaults == "recipe", "split_batches": spec.loop == "split_batches"}
+        loader_options = {
+            "use_seedable_sampler": spec.defaults == "recipe",
+            "split_batches": spec.loop == "split_batches",
+        }
         self._accelerator = Accelerator(
             deepspeed_plugin=plugin,
             fsdp_plugin=_fsdp_plugin(spec),

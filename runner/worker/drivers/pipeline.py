@@ -60,7 +60,9 @@ class Pipeline(Engine):
             of_any_rank = [tensor for tensor in from_each_rank(own, self.context.device) if tensor is not None]
             return own if own is not None else next(iter(of_any_rank), None)
 
-        return RenamedReader(state, {name: functools.partial(from_its_stage, weight) for name, weight in self._loaded.items()})
+        return RenamedReader(
+            state, {name: functools.partial(from_its_stage, weight) for name, weight in self._loaded.items()}
+        )
 
 
 def _as_pairs(micro_batches: list[MicroBatch]) -> Any:

@@ -16,4 +16,8 @@ def reader(model: Any, wrapped: Any, optimizer: Any, spec: TrainingSpec, device:
     if spec.parallel == "fsdp":
         return FsdpReader(wrapped, optimizer, device)
     state = StateReader(model, optimizer)
-    return state if spec.parallel == "ddp" else SplitReader(state, recipe.whole_shapes(spec) if spec.parallel == "tp" else {})
+    return (
+        state
+        if spec.parallel == "ddp"
+        else SplitReader(state, recipe.whole_shapes(spec) if spec.parallel == "tp" else {})
+    )

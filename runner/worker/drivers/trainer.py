@@ -38,7 +38,11 @@ class TransformersTrainer(Driver):
         """Loads the model, and builds a trainer on it."""
         spec = self.spec
         dataset = loaders.training_set(self.rows, spec)
-        if spec.defaults == "library" and spec.loop == "plain" and not (spec.keeps_micro_batches or epochs.shuffles(spec)):
+        if (
+            spec.defaults == "library"
+            and spec.loop == "plain"
+            and not (spec.keeps_micro_batches or epochs.shuffles(spec))
+        ):
             dataset = loaders.OneStepAnEpoch(dataset, spec.global_batch)
         options = {}
         if spec.loop == "own_loss":

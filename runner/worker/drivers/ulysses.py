@@ -28,7 +28,9 @@ class Ulysses(Engine):
         attention = support.require(_MODULE, "UlyssesSPAttentionHF", "parallel=ulysses")
         length = self.rows.held_out(1).shape[1]
         if length % self.context.world_size:
-            raise UnsupportedError(f"parallel=ulysses cannot split seq_len={length} over {self.context.world_size} ranks")
+            raise UnsupportedError(
+                f"parallel=ulysses cannot split seq_len={length} over {self.context.world_size} ranks"
+            )
         takes = inspect.signature(attention.register_with_transformers).parameters
         self._groups = attention.register_with_transformers(
             model_name_or_path=self.spec.weights,
@@ -40,7 +42,9 @@ class Ulysses(Engine):
         return self.initialize(self.load_model(), mpu=self._groups)
 
     def observe(self) -> None:
-        zero.observe(self.wrapped, self.observer, self.context, self.spec, self._groups.get_sequence_parallel_world_size())
+        zero.observe(
+            self.wrapped, self.observer, self.context, self.spec, self._groups.get_sequence_parallel_world_size()
+        )
 
     def batches_of(self, steps: range) -> Iterator[list[MicroBatch]]:
         split = self._split([micro for step in steps for micro in self.rows.training(step)])

@@ -56,8 +56,11 @@ def observe(
 
     def load_checkpoint(*arguments: Any, **options: Any) -> Any:
         loaded = original_load_checkpoint(*arguments, **options)
-        # A checkpoint can break a reader that was right until then.
-        observer.loaded(renamed(_reader(engine, context, spec)), world_size)
+        state = renamed(_reader(engine, context, spec))  # a checkpoint can break a reader that was right until then
+        if context.phase == 1:  # a loop loads what it has just saved
+            observer.replaced(state)
+        else:
+            observer.loaded(state, world_size)
         return loaded
 
     observer.loaded(renamed(_reader(engine, context, spec)), world_size)

@@ -23,7 +23,9 @@ class OutputBackward(Loop):
 
     def change_engine(self, engine: Any) -> None:
         if not getattr(engine, "_support_torch_style_backward", False) or engine.fp16_enabled():
-            raise NotInThisReleaseError("DeepSpeed says that it does not support tensor.backward() in this configuration")
+            raise NotInThisReleaseError(
+                "DeepSpeed says that it does not support tensor.backward() in this configuration"
+            )
 
     def loss(self, wrapped: Any, inputs: dict[str, Any]) -> Any:
         self._logits = wrapped(**without_labels(inputs)).logits

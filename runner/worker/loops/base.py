@@ -76,6 +76,12 @@ def needed(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
+def require_equal(what: str, found: Any, expected: Any) -> None:
+    """An AssertionError from here counts as the library's crash, where any other error of ours does not."""
+    if found != expected:
+        raise AssertionError(f"{what} is {found}, and should be {expected}")
+
+
 def fixed_noise(name: str, shape: Any) -> Any:
     """Values from -1 to 1 that depend only on the name, and that half precision holds exactly."""
     noise = bytearray(hashlib.shake_128(name.encode()).digest(torch.Size(shape).numel()))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .base import CHANGE_AFTER, Loop, WeightedBatch, gathered, needed
+from .base import CHANGE_AFTER, Loop, WeightedBatch, gathered, needed, require_equal
 
 
 class OffloadedStates(Loop):
@@ -51,9 +51,34 @@ class RebuiltEngine(Loop):
         engine.destroy()
         rebuilt = self.make_engine()
         _, client_state = rebuilt.load_checkpoint(str(self.folder / "rebuilt"))
-        if client_state["step"] != step:
-            raise RuntimeError(f"the checkpoint's client_state has step {client_state['step']}, and not {step}")
+        require_equal("the step in the checkpoint's client_state", client_state.get("step"), step)
         return rebuilt
+
+
+class ReloadedWeights(Loop):
+    """The engine loads only the weights of a checkpoint that it has just saved, as when the best model is restored."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        if step == CHANGE_AFTER:
+            engine.save_checkpoint(str(self.folder / "weights"), tag="best", save_latest=False)
+            engine.load_checkpoint(str(self.folder / "weights"), tag="best", load_module_only=True)
+        return engine
+
+
+class EngineReports(Loop):
+    """The script logs what the engine says of its progress, which must be true."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        optimizer = engine.optimizer
+        rates = [group["lr"] for group in optimizer.param_groups]
+        require_equal("engine.global_steps", engine.global_steps, step)
+        require_equal("engine.global_samples", engine.global_samples, step * engine.train_batch_size())
+        require_equal("engine.was_step_applied()", engine.was_step_applied(), not getattr(optimizer, "overflow", False))
+        require_equal("engine.get_lr()", engine.get_lr(), rates)
+        require_equal("the scheduler's get_last_lr()", engine.lr_scheduler.get_last_lr(), rates)
+        if hasattr(optimizer, "get_lr"):
+            require_equal("the optimizer's get_lr()", optimizer.get_lr(), rates[0])
+        return engine
 
 
 class ShortLivedEngines(Loop):

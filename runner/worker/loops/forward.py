@@ -64,4 +64,7 @@ class Compiled(Loop):
     """`engine.compile()`, with the backend that traces both passes and needs no C++ compiler."""
 
     def change_engine(self, engine: Any) -> None:
-        needed(engine, "compile")(backend="aot_eager")
+        if engine.config.get("compile", {}).get("deepcompile"):  # which takes no other backend than the default
+            needed(engine, "compile")()
+        else:
+            needed(engine, "compile")(backend="aot_eager")

@@ -36,7 +36,7 @@ class ExtraParameters(Loop):
         norm.register_forward_hook(lambda module, arguments, output: module.temperature(output))
 
 
-class _Scale(torch.nn.Module):
+class _Scale(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
         super().__init__()
         self.weight = torch.nn.Parameter(torch.full((1,), 0.75, dtype=dtype))

@@ -61,7 +61,9 @@ class TiledLoss(Loop):
         def forward(labels: Any, **inputs: Any) -> Any:
             hidden = model.model(**inputs).last_hidden_state
             shifted = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=_IGNORED)
-            total = tiled_loss.apply(loss_of_a_tile, model, hidden, shifted, None, _TILES, [model.lm_head.weight], "sum")
+            total = tiled_loss.apply(
+                loss_of_a_tile, model, hidden, shifted, None, _TILES, [model.lm_head.weight], "sum"
+            )
             return CausalLMOutput(loss=total / (shifted != _IGNORED).sum())
 
         use_in_training(model, forward)

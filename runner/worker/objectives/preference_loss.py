@@ -24,7 +24,10 @@ def _lead_of_the_chosen(model: Any, inputs: Columns, dtype: Any) -> Any:
     for prefix in ("", "rejected_"):
         logits = model(input_ids=inputs[f"{prefix}input_ids"], attention_mask=inputs[f"{prefix}attention_mask"]).logits
         losses = torch.nn.functional.cross_entropy(
-            logits[:, :-1].to(dtype).transpose(1, 2), inputs[f"{prefix}labels"][:, 1:], ignore_index=IGNORED, reduction="none"
+            logits[:, :-1].to(dtype).transpose(1, 2),
+            inputs[f"{prefix}labels"][:, 1:],
+            ignore_index=IGNORED,
+            reduction="none",
         )
         sums.append(-losses.sum(dim=1))
     return sums[0] - sums[1]

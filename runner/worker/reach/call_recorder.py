@@ -21,7 +21,8 @@ def recorded_to(recorder: Recorder) -> Iterator[None]:
     first_lines = defaultdict(set)
     for entry in profile.getstats():
         code = entry.code
-        is_a_function = isinstance(code, CodeType) and not code.co_name.startswith("<")
-        if is_a_function and (path := training_code.relative_path(code.co_filename)):
+        if not isinstance(code, CodeType) or code.co_name.startswith("<"):  # a comprehension, a lambda or a module
+            continue
+        if path := training_code.relative_path(code.co_filename):
             first_lines[path].add(code.co_firstlineno)
     recorder.write("reach", functions={path: sorted(lines) for path, lines in first_lines.items()})

@@ -197,8 +197,9 @@ def _classify(error: BaseException) -> tuple[Status, str]:
         return "unsupported", str(error)
     if isinstance(error, UnusableError):
         return "unusable", str(error)
-    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename).resolve()
-    status: Status = "worker_fault" if raised_in.is_relative_to(_OUR_SOURCE) else "crash"
+    last_frame = traceback.extract_tb(error.__traceback__)[-1]
+    is_ours = Path(last_frame.filename).resolve().is_relative_to(_OUR_SOURCE)
+    status: Status = "worker_fault" if is_ours and last_frame.name != "require_equal" else "crash"
     return status, f"{type(error).__name__}: {error}"
 
 

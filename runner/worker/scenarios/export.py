@@ -55,7 +55,9 @@ def _train_and_save(driver: Driver) -> None:
             for kind, read in (("live", state.live), ("master", state.master))
         }
         if spec.adapter != "none" and spec.driver in ON_TRAINER:  # whose checkpoints leave out the frozen weights
-            sums["master"] = {name: sums["master"][name] for name, parameter in state.parameters() if parameter.requires_grad}
+            sums["master"] = {
+                name: sums["master"][name] for name, parameter in state.parameters() if parameter.requires_grad
+            }
     if context.rank == 0:
         (context.scratch / "checksums.json").write_text(json.dumps(sums))
 

@@ -29,6 +29,8 @@ class DeepSpeedReader(StateReader):
         self._small_tensors_agree: bool | None = None
 
     def live(self, parameter: Any) -> Any:
+        if hasattr(parameter, "ds_id") and hasattr(parameter, "comm_dtype"):  # torch_autocast would gather it rounded
+            return deepspeed_api.gather_shards(parameter, self._device)
         # One at a time: through 0.19.6, a gather of several waits only for its last transfer.
         with deepspeed.zero.GatheredParameters([parameter], enabled=hasattr(parameter, "ds_id")):
             return parameter.detach().clone()

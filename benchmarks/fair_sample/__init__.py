@@ -1,0 +1,1 @@
+"""How a sweep does on fixes that were drawn at random, and that did not shape it."""
