@@ -106,6 +106,34 @@ FAULTS = [
         _TRAINS | {"zero_stage": 2, "grad_accum": 1}, {"signal": "crash", "message": "view"},
     ),
     Fault(
+        "O", "Crash in the all-gather of fp32 adapters", "deepspeed", "0.19.2", "0.19.3",
+        {"defaults": "library", "adapter": "lora", "driver": "engine"}, {"signal": "crash", "message": "type"},
+    ),
+    Fault(
+        "P", "Crash on a tensor larger than the bucket", "deepspeed", "0.18.1", "0.18.2",
+        {"zero_stage": 2, "ds.communication_data_type": "fp32"}, {"signal": "crash", "message": "Error"},
+    ),
+    Fault(
+        "Q", "OneCycle ignores its stairs", "deepspeed", "0.19.3", "0.19.4",
+        {"ds.scheduler.type": "OneCycle"}, {"signal": "lr"},
+    ),
+    Fault(
+        "R", "A second forward past the engine", "deepspeed", "0.19.5", "0.19.6",
+        {"loop": "module_forward", "zero_stage": 3}, {"signal": "grad_norm", "step": 1},
+    ),
+    Fault(
+        "S", "Weights scrambled by offload_states", "deepspeed", "0.16.4", "0.16.5",
+        {"loop": "offloaded_states", "zero_stage": 3}, {"signal": "loss"},
+    ),
+    Fault(
+        "T", "A leak for each engine", "deepspeed", "0.14.4", "0.14.5",
+        {"loop": "short_lived_engines"}, {"signal": "memory"},
+    ),
+    Fault(
+        "U", "Every epoch has one order", "accelerate", "1.6.0", "1.7.0",
+        {"loop": "own_sampler", "driver": "accelerate", "parallel": "ddp"}, {"signal": "loss"},
+    ),
+    Fault(
         "V", "Softmax taken twice in the router loss", "transformers", "5.5.4", "5.6.0",
         _ENGINE | {"router_loss": "true", "precision": "fp32"}, {"signal": "gradients"},
     ),
@@ -134,7 +162,9 @@ def main() -> int:
 def _plainest(cells: list[Cell], fault: Fault) -> Cell:
     condition = conditions.parse(fault.where, fault.name)
     matching = [cell for cell in cells if conditions.holds(condition, cell.axes)]
-    return min(matching, key=lambda cell: sum(value != BUILT_IN.defaults[name] for name, value in cell.axes.items()))
+    return min(
+        matching, key=lambda cell: sum(value != BUILT_IN.defaults.get(name) for name, value in cell.axes.items())
+    )
 
 
 def _run(out: Path, cells: list[tuple[Fault, Cell]], towards_bad: bool) -> dict[str, CellVerdict]:
@@ -158,6 +188,9 @@ def _score(fault: Fault, there: CellVerdict, back: CellVerdict) -> list[str]:
     appears = there.outcome in BLOCKING and any(one.blocks for one in own(there, "candidate"))
     was_there = own(back, "baseline") or fault.symptom["signal"] in OF_COSTS  # only a rise in a cost is a finding
     vanishes = back.stacks["candidate"].status == "ok" and was_there and not own(back, "candidate")
+    if any(finding.of_reference for finding in own(there, "candidate")):
+        # The reference shares the code at fault. It then shows as a difference, in either direction.
+        vanishes = all(finding.of_reference for finding in back.findings)
     versions = ["injected", "as released"] if not fault.good else [f"{fault.package} {fault.bad}", fault.good]
     scores = "yes" if appears and vanishes else "**no**"
     return [f"{fault.name}: {fault.title}", *versions, there.id, there.outcome, back.outcome, scores]

@@ -184,3 +184,88 @@
   when: {zero_stage: 3}
   architectures: [IdeficsFor*]
   symptom: {signal: gradients, shape: frozen, also: [loss, grad_norm, update, optimizer]}
+
+- title: Stage 0 in half precision counts an optimizer step at start-up
+  versions: {deepspeed: ">=0.18.6"}
+  when: {zero_stage: 0, precision: [bf16, fp16]}
+  symptom: {signal: optimizer, step: 1, message: count of steps, also: [loss, grad_norm, gradients, update, optimizer]}
+
+- title: Stage 0 in fp16 divides the gradients by a loss scale that it never applied
+  versions: {deepspeed: ">=0.18.3"}
+  when: {zero_stage: 0, precision: fp16}
+  symptom: {signal: grad_norm, step: 1, shape: factor, also: [loss, grad_norm, gradients, update, optimizer]}
+
+- title: TiledFusedLogitsLoss does not scale the output layer's gradient by what is done to the loss afterwards
+  versions: {deepspeed: ">=0.17.2"}
+  when: {loop: tiled_loss}
+  symptom: {signal: grad_norm, step: 1, also: [loss, grad_norm, gradients, update, optimizer]}
+
+- title: Ulysses, used as its tutorial shows, multiplies the gradients by the number of ranks
+  versions: {deepspeed: ">=0.17.0"}
+  when: {parallel: ulysses}
+  symptom: {signal: grad_norm, factor: world_size, also: [loss, grad_norm, gradients, update, optimizer]}
+
+- title: A pipeline at stage 0 in fp32 clips by the norm of its first stage's gradients alone
+  versions: {deepspeed: ">=0.14.4"}
+  when: {parallel: pipeline, zero_stage: 0, precision: fp32, clipping: active}
+  symptom: {signal: loss, also: [loss, grad_norm, update, optimizer]}
+
+- title: With the optimizer offloaded, gradients set by safe_set_full_grad are clipped by the norm of the old ones
+  versions: {deepspeed: ">=0.15.2"}
+  when: {loop: edited_state, offload: optimizer, zero_stage: [1, 2]}
+  symptom: {signal: grad_norm, step: 3, also: [loss, grad_norm, update, optimizer]}
+
+- title: DeepSpeed's non-reentrant checkpointing finds empty weights in the backward pass under ZeRO-3
+  versions: {deepspeed: ">=0.14.4"}
+  when: {checkpointing: deepspeed_non_reentrant, zero_stage: 3}
+  symptom: {signal: crash, message: The size of tensor a (0)}
+
+- title: zero_to_fp32 cannot read a stage-1 checkpoint in bf16 with gradients accumulated in fp32
+  versions: {deepspeed: ">=0.14.4"}
+  when: {scenario: export, zero_stage: 1, precision: bf16, ds.data_types.grad_accum_dtype: fp32}
+  symptom: {signal: crash, message: is not a zero checkpoint}
+
+- title: An elastic checkpoint at stage 1 or 2 cannot be loaded
+  versions: {deepspeed: ">=0.14.4"}
+  when: {scenario: resume, zero_stage: [1, 2], ds.zero_optimization.elastic_checkpoint: true}
+  symptom: {signal: crash, message: _restore_step_from_elastic_checkpoint}
+
+- title: On the CPU, a step raises once stage3_module_granularity_threshold has made a module a leaf
+  versions: {deepspeed: ">=0.16.0"}
+  when: {zero_stage: 3, ds.zero_optimization.stage3_module_granularity_threshold: ">100000"}
+  symptom: {signal: crash, message: unknown parameter type}
+
+- title: On the CPU, cpu_checkpointing empties the activations that it is to keep
+  versions: {deepspeed: ">=0.14.4"}
+  when: {checkpointing: deepspeed, ds.activation_checkpointing.cpu_checkpointing: true}
+  symptom: {signal: crash, message: Dimension out of range}
+
+- title: On the CPU, AutoEP's async_split_plan raises
+  versions: {deepspeed: ">=0.20.0"}
+  when: {parallel: autoep, ds.expert_parallel.async_split_plan: true}
+  symptom: {signal: crash, message: _start_async_split_plan}
+
+- title: Trainer counts one token too few in each row under prompt tuning and p-tuning
+  versions: {transformers: ">=5.10.1"}
+  when: {driver: trainer, adapter: [prompt_tuning, p_tuning]}
+  symptom: {signal: loss, step: 1, shape: factor, also: [loss, grad_norm, gradients, update, optimizer]}
+
+- title: LoHa reads the shape of a weight that zero.Init has already split
+  versions: {peft: ">=0.6"}
+  when: {adapter: loha, zero_stage: 3}
+  symptom: {signal: crash, message: create_adapter_parameters}
+
+- title: Under ZeRO-3, no engine can be built on a model with LN tuning
+  versions: {peft: ">=0.11"}
+  when: {adapter: ln_tuning, zero_stage: 3}
+  symptom: {signal: crash, message: _create_fp16_partitions_with_defragmentation}
+
+- title: Under ZeRO-3, trainable tokens ask for a CUDA device even on the CPU
+  versions: {peft: ">=0.16"}
+  when: {adapter: trainable_tokens, zero_stage: 3}
+  symptom: {signal: crash, message: Torch not compiled with CUDA enabled}
+
+- title: DPOTrainer's precompute_ref_log_probs looks for a file that only rank 0 has, if the dataset is in memory
+  versions: {trl: ">=1.0"}
+  when: {driver: dpo, trainer.precompute_ref_log_probs: true}
+  symptom: {signal: crash, message: Failed to open local file}

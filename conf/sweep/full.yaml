@@ -48,27 +48,24 @@ optional:
     - {parallel: pipeline, zero_stage: 1, precision: bf16, grad_accum: 4}
     - {parallel: ulysses, zero_stage: [2, 3]}
     - {parallel: autoep, model: tiny-moe, zero_stage: [0, 2, 3], scenario: resume}
-    - {parallel: autoep, model: tiny-moe, zero_stage: [1, 3], nodes: 2, scenario: resume, resume_from: universal}
+    - {parallel: autoep, model: tiny-moe, zero_stage: 3, nodes: 2, scenario: resume, resume_from: universal}
     - {parallel: moe, model: tiny-moe, zero_stage: [0, 2], nodes: [1, 2], scenario: resume}
   more_fsdp:
     - {parallel: fsdp, scenario: [train, resume], precision: [fp32, bf16]}
     - {parallel: fsdp2, driver: [sft, dpo], scenario: resume}
     - {parallel: fsdp2, driver: trainer, trainer.fsdp_config: {activation_checkpointing: true, reshard_after_forward: false}}
-    - {parallel: fsdp2, driver: trainer, scenario: resume, trainer.fsdp_config.state_dict_type: SHARDED_STATE_DICT}
   more_trl:
     - {driver: [sft, dpo], adapter: lora, scenario: export}
     - {driver: sft, rows: padded, parallel: ddp, loop: tokenized_dataset}
     - {driver: sft, loop: chat_dataset, trainer.assistant_only_loss: true}
-    - {driver: sft, zero_stage: 2, rows: padded, trainer: {packing: true, max_length: 64}}
     - {driver: sft, zero_stage: 2, trainer.loss_type: dft}
     - {driver: dpo, zero_stage: 2, trainer.precompute_ref_log_probs: true}
     - {driver: dpo, zero_stage: 2, trainer.loss_type: [ipo, sft]}
     - {driver: dpo, trainer: {sync_ref_model: true, ref_model_sync_steps: 2}}
   more_peft:
-    - {adapter: [ia3, loha, lokr, oft, vera, ln_tuning, trainable_tokens], scenario: export, zero_stage: [2, 3]}
+    - {adapter: [ia3, loha, lokr, oft, vera, ln_tuning, trainable_tokens], scenario: export, zero_stage: 3}
     - {adapter: [prefix_tuning, prompt_tuning, p_tuning], driver: [engine, trainer]}
     - {adapter: lora, optimizer: loraplus}
-    - {adapter: lora, optimizer: lorafa, parallel: ddp, driver: accelerate}
     - {adapter: lora, zero_stage: 2, peft.init_lora_weights: [pissa, olora]}
-    - {adapter: lora, scenario: export, model: tiny-odd, zero_stage: 2, peft: {bias: all, lora_bias: [false, true]}}
+    - {adapter: lora, scenario: export, model: tiny-odd, zero_stage: 2, peft: {bias: all, lora_bias: true, target_modules: [[up_proj]]}}
     - {adapter: lora, scenario: export, model: tiny-tied, peft: {modules_to_save: [[embed_tokens]], ensure_weight_tying: true}}

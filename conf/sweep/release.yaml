@@ -24,6 +24,8 @@ on_gpus:
 include:
   - {model: tiny-deep, zero_stage: 3}
   - {model: tiny-moe, zero_stage: 3, router_loss: true}
+  - {model: tiny-moe, zero_stage: 0, router_loss: true, driver: engine_manual, grad_accum: 4}
+  - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: engine_autograd}
   - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: trainer, grad_accum: 4}
   - {model: tiny-moe, zero_stage: 1, router_loss: true, driver: accelerate, grad_accum: 4}
   - {parallel: tp, scenario: generate}
@@ -102,13 +104,21 @@ optional:
     - zero_stage: 2
       loop: group_rates
       ds.scheduler: {type: WarmupCosineLR, params: {warmup_num_steps: 2, total_num_steps: 6}}
+    - {zero_stage: 1, ds.scheduler: {type: LRRangeTest, params: {lr_range_test_step_size: 2, lr_range_test_staircase: true}}}
+    - {zero_stage: 1, ds.scheduler: {type: WarmupDecayLR, params: {warmup_num_steps: 2, total_num_steps: 6}}}
+    - {zero_stage: 2, offload: optimizer, grad_accum: 2, ds.managed_gradient_accumulation: false}
+    - {zero_stage: 2, checkpointing: deepspeed_non_reentrant, ds: {comms_logger.enabled: true, flops_profiler.enabled: true}}
+    - {zero_stage: 2, scenario: resume, ds.checkpoint.writer.type: python}
   subsystems:
+    - {parallel: autoep, model: tiny-moe, zero_stage: 1, nodes: 2, scenario: resume, resume_from: universal}
     - {parallel: [pipeline, ulysses], model: tiny-tied, zero_stage: 1, grad_accum: 2, scenario: resume}
     - {parallel: [autoep, moe], model: tiny-moe, zero_stage: 1, grad_accum: 2, scenario: resume}
   fsdp:
     - {parallel: fsdp, driver: [trainer, accelerate], grad_accum: 2}
     - {parallel: fsdp2, driver: [trainer, accelerate], adapter: lora, precision: bf16}
+    - {parallel: fsdp2, driver: trainer, scenario: resume, trainer.fsdp_config.state_dict_type: SHARDED_STATE_DICT}
   trl:
+    - {driver: sft, zero_stage: 2, rows: padded, trainer: {packing: true, max_length: 64}}
     - {driver: [sft, dpo], rows: padded, grad_accum: 2}
     - {driver: [sft, dpo], rows: padded, zero_stage: 2, loop: chat_dataset, adapter: lora, scenario: export}
     - {driver: sft, rows: padded, parallel: fsdp2, loop: iterable_dataset, trainer: {padding_free: true, max_length: null}}
@@ -119,4 +129,6 @@ optional:
     - {adapter: lora, scenario: export, zero_stage: 2, model: tiny-tied, peft.trainable_token_indices: [[32, 97]]}
     - {adapter: lora, model: tiny-moe, peft: {target_modules: [[q_proj]], target_parameters: [[mlp.experts.down_proj]]}}
     - {adapter: lora, optimizer: loraplus, zero_stage: 2}
-    - {adapter: [ia3, prefix_tuning, prompt_tuning], scenario: export, zero_stage: 2, rows: padded}
+    - {adapter: lora, optimizer: lorafa, parallel: ddp, driver: accelerate}
+    - {adapter: [ia3, loha, lokr, oft, vera, ln_tuning, trainable_tokens], scenario: export, zero_stage: 2}
+    - {adapter: [prefix_tuning, prompt_tuning], scenario: export, zero_stage: 2, rows: padded}

@@ -99,6 +99,7 @@ class CellMaker:
             point = self.template.control_point(members) | overrides
         elif largest.unfollowed:
             point = _reference_point(self.matrix.axis_set, largest.axes) | _AXES_OF_ANY_CONTROL
+            point["loop"] = largest.axes["loop"]
         else:
             point = _without_risky_options(_reference_point(self.matrix.axis_set, largest.axes))
             point |= overrides

@@ -76,7 +76,7 @@ def _loop(axes: Axes) -> str | None:
     if name == "reloaded_weights":  # in half precision the master weights would be rounded
         allowed["precision"] = ("fp32",)
     if name == "offloaded_states":
-        allowed["offload"] = ("none",)
+        allowed |= {"offload": ("none",), "optimizer": ("adamw", "deepspeed")}
     if name in ("extra_parameters", "tiled_linear", "added_tokens"):  # from_pretrained would not build that model
         allowed["scenario"] = ("train", "resume", "eval_first")
     if name == "uneven_epochs" and axes["driver"] == "engine":

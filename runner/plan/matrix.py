@@ -122,6 +122,7 @@ class Matrix:
         if self._sweep_axes and not self._has_only:
             listed += [self._saved_config_point(name, context) for name in self.configs]
         resolved = [self._resolve(point, context, self.named_axes) for point in points]
+        optional = [point for point in optional if point not in resolved and point not in listed]
         return Expansion([*resolved, *listed, *optional], listed, self._swept_values(points), coverage, optional)
 
     def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:

@@ -63,13 +63,14 @@ def plan(
     if packages_to_test is not None and not template and not settings.only:
         points |= _package_variants(expansion.points, matrix, context, packages_to_test, settings.cells)
     valid_points, skipped = _split_by_validity(points, context)
+    optional_ids = _optional_ids(expansion, matrix)
     if device == "cuda":
-        valid_points = production.with_twins(valid_points, matrix, template)
+        valid_points = production.with_twins(valid_points, matrix, template, without=optional_ids)
 
     global_batch = settings.global_batch or _default_global_batch(valid_points.values(), context)
     maker = CellMaker(settings, context, matrix, device, gpu_limit, global_batch, template)
     cells = [maker.make(valid_points[cell_id]) for cell_id in _select_ids(list(valid_points), settings.cells)]
-    cells = _with_optional_marked(cells, expansion, matrix)
+    cells = [cell.model_copy(update={"optional": True}) if cell.id in optional_ids else cell for cell in cells]
 
     groups = _group_by_reference(cells)
     controls = {name: maker.make_control(members) for name, members in groups.items()}
@@ -133,12 +134,11 @@ def _package_variants(
     return variants
 
 
-def _with_optional_marked(cells: list[Cell], expansion: Expansion, matrix: Matrix) -> list[Cell]:
-    """A cell with an option from the command line is never optional, since the user asked for that key."""
+def _optional_ids(expansion: Expansion, matrix: Matrix) -> set[str]:
+    """No cell is optional where the command line sets an option, since the user has asked for that key."""
     if any(map(options.is_option, matrix.command_line_axes)):
-        return cells
-    optional_ids = set(map(matrix.axis_set.label, expansion.optional))
-    return [cell.model_copy(update={"optional": True}) if cell.id in optional_ids else cell for cell in cells]
+        return set()
+    return set(map(matrix.axis_set.label, expansion.optional))
 
 
 def _split_by_validity(points: dict[str, Point], context: rules.RuleContext) -> tuple[dict[str, Point], list[Skip]]:

@@ -6,6 +6,8 @@ a twin with `run_as=production`.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from runner.dsconfig import keys
 from runner.plan.axes import Point
 from runner.plan.command import CommandTemplate
@@ -13,10 +15,13 @@ from runner.plan.matrix import Matrix
 from runner.protocol.scenarios import SCENARIOS
 
 
-def with_twins(points: dict[str, Point], matrix: Matrix, template: CommandTemplate | None) -> dict[str, Point]:
+def with_twins(
+    points: dict[str, Point], matrix: Matrix, template: CommandTemplate | None, without: Collection[str]
+) -> dict[str, Point]:
     """Returns the points by id, and after each one that overlaps communication with computation, its twin.
 
-    Whether a command overlaps is known only if it takes the cell's DeepSpeed config.
+    Those whose ids are in `without` get none. Whether a command overlaps is known only if it takes the cell's
+    DeepSpeed config.
     """
     if "run_as" in matrix.named_axes or (template and not {"run_as", "overlap_comm"} <= {*template.effective_axes}):
         return points
@@ -25,7 +30,7 @@ def with_twins(points: dict[str, Point], matrix: Matrix, template: CommandTempla
     for cell_id, point in points.items():
         extended[cell_id] = point
         scenario = SCENARIOS[str(point["scenario"])]
-        if (scenario.trains or template) and _overlaps(point, matrix):
+        if cell_id not in without and (scenario.trains or template) and _overlaps(point, matrix):
             # It runs what its reference runs, and so leaves out saving and resuming.
             twin = point | {"run_as": "production", "scenario": scenario.reference, "resume_from": "step"}
             extended[label(twin)] = twin

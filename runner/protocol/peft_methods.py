@@ -30,5 +30,5 @@ def config_of(adapter: str, defaults: str, options: dict[str, Any]) -> dict[str,
 
 
 def keeps_constants(defaults: str, trl: str) -> bool:
-    """Whether weights that begin as a constant, such as LoRA's B, are left so. DPO needs an adapter that adds nothing."""
+    """Whether weights that begin as a constant, such as LoRA's B, are left so. DPO's adapter must add nothing."""
     return defaults == "library" or trl == "dpo"

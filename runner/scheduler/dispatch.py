@@ -31,6 +31,7 @@ _LOAD_S_A_BILLION_PARAMETERS = 60
 # To make a universal checkpoint, one process twice reads and writes 12 bytes a parameter. This allows for 100 MB/s.
 _CONVERT_S_A_BILLION_PARAMETERS = 480
 _SLOW_AND_SILENT_S = 3600  # compiling an op, or reading a large checkpoint through
+_SLOWER_WITH_CUDA = 5  # a forked task's estimate has nothing for starting CUDA and NCCL
 _MOST_CAUTION = 16
 
 
@@ -48,6 +49,8 @@ class Dispatcher:
         exits = [JobExit.read(folder) for folder in self.run.job_folders()]
         timed_out = sum(job_exit is not None and job_exit.cause == "time_limit" for job_exit in exits)
         durations = Durations(self.manifest.plan, evidence, self._spawns, caution=min(_MOST_CAUTION, 2**timed_out))
+        if limit_s and self.manifest.plan.on_gpus and self.manifest.plan.is_built_in and not self._spawns:
+            limit_s /= _SLOWER_WITH_CUDA
         return packing.pack(requests, durations.of, limit_s)
 
     def describe(self, job_plan: JobPlan, name: str, after: Sequence[str] = ()) -> Job:

@@ -1,4 +1,4 @@
-"""On a stack's PYTHONPATH, it prints each line that runs in the functions of $WATCHED_FUNCTIONS, once in each process."""
+"""On a stack's PYTHONPATH, it prints each line that runs in the functions of $WATCHED_FUNCTIONS, once."""
 
 import json
 import linecache

@@ -29,6 +29,7 @@ _CPU_OPTIMIZER_BUILDERS = {
     "adam": "CPUAdamBuilder",
     "adamw": "CPUAdamBuilder",
     "lion": "CPULionBuilder",
+    "muon": "CPUAdamBuilder",  # for the weights that are no matrices
     "adagrad": "CPUAdagradBuilder",
     "lamb": "FusedLambBuilder",  # there is none for the CPU
 }

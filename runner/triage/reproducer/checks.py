@@ -58,6 +58,8 @@ def for_target(target: TargetFinding) -> list[ScriptCheck]:
     has_large_tensors = _may_have_large_tensors(target.manifest.plan.models[target.cell.model])
     by_measure: dict[str, ScriptCheck] = {}
     for finding in (target.finding, *related):
+        if finding.measure == "update" and target.cell.axes["parallel"] == "pipeline":  # one stage holds that weight
+            continue
         if check := _check_for(finding, has_large_tensors):
             by_measure.setdefault(check.name.partition(" of ")[0], check)
     return list(by_measure.values())
@@ -79,7 +81,7 @@ def why_no_script(target: TargetFinding) -> str | None:
     if axes["driver"] == "engine":
         loops += filter(helpers.has_hooks, LOOPS)
     supported = {
-        "parallel": ["zero", "ulysses"],
+        "parallel": ["zero", "ulysses", "pipeline"],
         "adapter": ["none", *PEFT_METHODS],
         "optimizer": ["adamw", "sgd", "deepspeed", "own"],
         "resume_from": ["step"],

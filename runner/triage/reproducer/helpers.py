@@ -1,4 +1,4 @@
-"""The few modules of the worker that a reproducer takes along: a loop pattern, an adapter's weights, or TRL's rows."""
+"""The few modules of the worker that a reproducer takes along, such as the cell's loop pattern."""
 
 from __future__ import annotations
 
@@ -53,6 +53,8 @@ def _imported(spec: dict[str, Any]) -> list[str]:
         sources.append(f"loops/{LOOPS[spec['loop']].hooks.partition('.')[0]}")
     if spec["adapter"] != "none":
         sources.append("loops/adapter_weights")
+    if spec["parallel"] == "pipeline":
+        sources.append("loops/pipeline_layers")
     if spec["trl"]:
         sources.append("inputs/trl_rows")
     return sources

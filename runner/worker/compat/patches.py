@@ -12,6 +12,7 @@ from typing import IO, Any
 NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
 ONE_GLOO_THREAD = "Outside timed runs each gloo group has one worker thread, since two can corrupt the heap."
 FSDP_ON_THE_CPU = "accelerate is made to use FSDP on the CPU, which it offers only on GPUs."
+TORCH_ADAM_OFFLOADED = "With loop=offloaded_states, DeepSpeed is made to offload the state of torch's Adam as its own."
 NO_TF32 = "TF32 is off, even in an image that turns it on, unless a library or site.env or a stack's env asks for it."
 NO_HUB_KERNELS = (
     "transformers' hub kernels are off, since no lock pins them. To test them, set baseline.env.USE_HUB_KERNELS=YES."

@@ -5,12 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
-from deepspeed.pipe import PipelineModule, TiedLayerSpec
-
 from ...protocol.parallelism import PIPELINE_STAGES
 from ..inputs.rows import MicroBatch
-from ..loops.base import next_token_loss
+from ..loops.pipeline_layers import as_a_pipeline
 from ..state.reader import StateReader
 from ..state.renamed_reader import Read, RenamedReader, from_each_rank
 from . import recipe, zero
@@ -24,20 +21,7 @@ class Pipeline(Engine):
     def make_engine(self) -> Any:
         model = recipe.load_base_model(self.spec).train()
         self._loaded = dict(model.named_parameters())
-        decoder = model.model
-        first, last = decoder.embed_tokens, model.lm_head
-        if first.weight is last.weight:
-            first = TiedLayerSpec("embedding", _Built, decoder.embed_tokens, tied_weight_attr=["layer.weight"])
-            last = TiedLayerSpec(
-                "embedding", _Built, decoder.embed_tokens, forward_fn=_Built.logits, tied_weight_attr=["layer.weight"]
-            )
-        module = PipelineModule(
-            [first, *(_Block(layer, decoder.rotary_emb) for layer in decoder.layers), decoder.norm, last],
-            num_stages=PIPELINE_STAGES,
-            loss_fn=next_token_loss,
-            activation_checkpoint_interval=int(self.spec.checkpointing != "none"),
-            checkpointable_layers=[_Block.__name__],
-        )
+        module = as_a_pipeline(model, PIPELINE_STAGES, checkpoints=self.spec.checkpointing != "none")
         held = set(module.parameters())
         of_this_stage = _Named({name: weight for name, weight in self._loaded.items() if weight in held})
         return self.initialize(module, optimizer=self.build_optimizer(of_this_stage))
@@ -74,31 +58,3 @@ class _Named:
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         self.named_parameters = parameters.items
-
-
-class _Block(torch.nn.Module):  # type: ignore[misc]
-    """A decoder layer that takes and returns one tensor. With no mask, its attention is causal."""
-
-    def __init__(self, layer: Any, rotary: Any) -> None:
-        super().__init__()
-        self.layer = layer
-        self.rotary = rotary
-
-    def forward(self, hidden: Any) -> Any:
-        positions = torch.arange(hidden.shape[1], device=hidden.device)[None]
-        output = self.layer(hidden, attention_mask=None, position_embeddings=self.rotary(hidden, positions))
-        return output[0] if isinstance(output, tuple) else output
-
-
-class _Built(torch.nn.Module):  # type: ignore[misc]
-    """An embedding that is already loaded, for a spec that builds its layer."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, tokens: Any) -> Any:
-        return self.layer(tokens)
-
-    def logits(self, hidden: Any) -> Any:
-        return torch.nn.functional.linear(hidden, self.layer.weight)

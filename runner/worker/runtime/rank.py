@@ -155,6 +155,8 @@ def _torchrun_environment(info: RankInfo, world_size: int, ranks_per_node: int) 
         "WORLD_SIZE": world_size,
         "LOCAL_WORLD_SIZE": ranks_per_node,
         "LOCAL_SIZE": ranks_per_node,  # from DeepSpeed's own launcher; without it, old versions need numactl
+        "CROSS_RANK": info.node,  # from the same, as is the next. Its checkpoint writers need them
+        "CROSS_SIZE": world_size // ranks_per_node,
         "MASTER_ADDR": info.host,
         "MASTER_PORT": info.port,
         "TORCHELASTIC_USE_AGENT_STORE": True,  # every rank is a client of the store that `_serve_store` starts

@@ -61,6 +61,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     elif spec.parallel in ("fsdp", "fsdp2") and spec.driver != "engine":
         patches.allow_fsdp_on_the_cpu()
         made.append(patches.FSDP_ON_THE_CPU)
+    if spec.loop == "offloaded_states" and spec.optimizer == "adamw":
+        made.append(patches.TORCH_ADAM_OFFLOADED)
     context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
     try:
         with call_recorder.recorded_to(context.recorder) if spec.records_reach else contextlib.nullcontext():

@@ -13,8 +13,9 @@ TRIPLE_AXES = ("zero_stage", "offload", "grad_accum", "precision", "driver")
 
 
 def cells(*arguments, gpus=0):
-    """Without the shrunk models, which the release sweep has beside its covering array."""
-    return [cell.axes for cell in request.read(arguments, gpus=gpus).plan.cells if not cell.model.startswith("tiny:")]
+    """Without the single cells that the release sweep has beside its covering array."""
+    alone = ("include=[]", "~optional")
+    return [cell.axes for cell in request.read([*arguments, *alone], gpus=gpus).plan.cells]
 
 
 def combinations_in(points, names):
@@ -54,7 +55,7 @@ def test_every_valid_pair_is_covered(release):
     valid = product(**values_of(release, *bound), model=["tiny-llama"])
     for names in itertools.combinations(bound, 2):
         assert combinations_in(release, names) == combinations_in(valid, names), names
-    free = ("precision", "grad_accum", "attention", "optimizer", "checkpointing", "clipping", "schedule", "rows")
+    free = ("precision", "grad_accum", "attention", "optimizer", "checkpointing", "clipping", "rows")
     for first, second in itertools.product(free, (*bound, *free, "model")):
         if first != second:
             every = set(itertools.product(*values_of(release, first, second).values()))
@@ -63,8 +64,14 @@ def test_every_valid_pair_is_covered(release):
             }  # only Adam's state converts
 
 
+def test_a_triple_counts_only_in_a_cell_that_could_show_a_small_fault_in_it(release):
+    plain = {"precision": "fp32", "adapter": "none", "optimizer": "adamw", "scenario": "train", "parallel": "zero"}
+    sensitive = [point for point in release if plain.items() <= point.items()]
+    assert len(combinations_in(sensitive, ("zero_stage", "grad_accum", "driver"))) == 4 * 2 * 5
+
+
 def test_it_is_small_and_compiles_nothing(release):
-    assert len(release) <= 150
+    assert len(release) <= 200
     assert not [point for point in release if point["optimizer"] == "deepspeed" or point["offload"] == "nvme"]
 
 
@@ -77,7 +84,7 @@ def test_it_is_the_same_in_every_process():
 def test_a_narrowed_space_is_covered_anew():
     narrowed = cells("+sweep=release", "matrix.zero_stage=2", "matrix.driver=engine_autograd")
     assert combinations_in(narrowed, ("zero_stage", "driver")) == {(2, "engine_autograd")}
-    assert len(combinations_in(narrowed, ("model", "scenario"))) == 5 * 6
+    assert len(combinations_in(narrowed, ("model", "scenario"))) == 4 * 6
 
 
 def test_fp16_joins_on_gpus_or_when_asked_for():

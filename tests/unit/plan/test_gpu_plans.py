@@ -9,6 +9,7 @@ import pytest
 from runner.errors import UsageError
 from runner.judge.references import ReferenceKey
 from runner.plan import request, sizes
+from runner.plan.axes import BUILT_IN
 from runner.scheduler import forecast, run_setup, workloads
 from runner.store.attempt import Evidence
 from runner.store.folder import RunFolder
@@ -35,7 +36,7 @@ def zero(cell):
 def test_the_release_sweep_holds_tensor_parallel_hpz_and_overlap_cells_that_all_can_run(machine):
     plan = planned("release", machine).plan
     assert plan.runnable() == plan.cells
-    assert {cell.axes["parallel"] for cell in plan.cells} == {"zero", "ddp", "tp", "autotp", "fsdp2"}
+    assert {cell.axes["parallel"] for cell in plan.cells} == set(BUILT_IN["parallel"].choices)
     assert min(cell.ranks for cell in plan.cells) == 2
     assert any(1 < cell.axes["hpz"] < cell.ranks for cell in plan.cells)
     overlapping = {(zero(cell)["stage"], cell.axes["run_as"]) for cell in plan.cells if zero(cell).get("overlap_comm")}
@@ -66,11 +67,11 @@ def test_the_tensor_parallel_sweep_has_cells_on_nodes_with_more_gpus_than_heads(
     assert {(cell.axes["parallel"], cell.ranks) for cell in runnable} == {("tp", 2), ("autotp", 2)}
 
 
-def test_the_release_sweep_forks_and_is_planned_in_half_a_node_hour(tmp_path):
+def test_the_release_sweep_forks_and_is_planned_in_three_quarters_of_a_node_hour(tmp_path):
     asked = planned("release", "2 x 8 GPUs")
     jobs = forecast.jobs(forecast.draft(asked, RunFolder(tmp_path), {}), 7200)
     assert run_setup.isolation(asked) == "fork"
-    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 30 * 60
+    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 45 * 60
 
 
 def test_only_on_gpus_does_an_overlapping_cell_get_a_twin_that_runs_as_production_does():
