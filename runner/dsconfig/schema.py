@@ -17,6 +17,11 @@ class ConfigKey(Record):
     deprecated: bool = False
     alias: str | None = None  # another dotted name for it
 
+    @property
+    def has_a_default(self) -> bool:
+        """Whether its default is known. That may be None."""
+        return "default" in self.model_fields_set
+
 
 class ConfigSchema(Record):
     """All that a config can hold."""

@@ -18,7 +18,10 @@ def changes(evidence: Evidence, baseline: Stack, candidate: Stack) -> list[KeyCh
     found = [
         KeyChange(candidate=label, key=name, change="new default", before=old.keys[name].default, after=key.default)
         for name, key in new.keys.items()
-        if name in old.keys and old.keys[name].default != key.default
+        if name in old.keys
+        and key.has_a_default
+        and old.keys[name].has_a_default
+        and old.keys[name].default != key.default
     ]
     found += [KeyChange(candidate=label, key=name, change="gone") for name in _only_in(old, new)]
     found += [KeyChange(candidate=label, key=name, change="new") for name in _only_in(new, old)]

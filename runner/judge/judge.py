@@ -146,6 +146,8 @@ class _Judge:
         if "candidate" in sides:
             versions["candidate"] = candidate.versions
         verdict = known_issues.apply(verdict, versions, self._issues, self._criteria.waivers)
+        if cell.optional and "candidate" in sides and sides["baseline"].unsupported:
+            verdict = known_issues.in_a_new_feature(verdict)
         if verdict.outcome in BLOCKING and any(ratio.answer == "worse" for ratio in verdict.ratios):
             # A slowdown that blocks settles the cell, so its other ratios are not worth more runs.
             return verdict.model_copy(update={"pairs_wanted": 0})

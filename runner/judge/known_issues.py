@@ -164,6 +164,17 @@ def apply(
     return cell.model_copy(update={"findings": findings, **_changed_outcome(cell, findings)})
 
 
+def in_a_new_feature(cell: CellVerdict) -> CellVerdict:
+    """For an optional cell that the baseline cannot run. No job uses that yet, so a known fault in it breaks none."""
+    blocking = [finding for finding in cell.findings if finding.blocks]
+    if cell.outcome != "fail" or not all(finding.explanations for finding in blocking):
+        return cell
+    reason = (
+        f"The baseline cannot run it, and the candidate has a known issue in it: {blocking[0].explanations[0].title}."
+    )
+    return cell.model_copy(update={"outcome": "skipped", "reason": reason, "findings": []})
+
+
 def apply_to_untested(gap: Untested, versions: Mapping[str, str], waivers: Sequence[KnownIssue]) -> Untested:
     """Marks something untested as accepted, if a waiver names it."""
     for waiver in waivers:

@@ -6,6 +6,7 @@ This file imports nothing of ours, since the controller also runs it by itself i
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import inspect
 import re
@@ -99,13 +100,12 @@ def read() -> dict[str, Any]:
 
     watcher = _Watcher()
     _build_config({}, watcher)
-    # A key with no default may be a section, whose own keys are read only if it is there.
-    for name in [name for name, facts in watcher.keys.items() if "." not in name and facts.get("default") is None]:
-        try:
-            _build_config({name: _Section({}, name, watcher)}, watcher)
-        except Exception as error:  # it is no section, or one that DeepSpeed looks for only to refuse it
-            if _SAYS_IT_IS_GONE.search(str(error)):
-                del watcher.keys[name]
+    removed = _look_into([key for key in watcher.keys if "." not in key], watcher)
+    removed += _look_into([key for key, facts in watcher.keys.items() if key.count(".") == 1 and not facts], watcher)
+    for name in [key.removesuffix(".enabled") for key in watcher.keys if re.fullmatch(r"\w+\.enabled", key)]:
+        for _ in range(2):  # the keys that the first pass finds can lead to more
+            _turn_on(name, watcher)
+    watcher.keys = {key: facts for key, facts in watcher.keys.items() if key not in removed}
     keys = {key.replace("bfloat16.", "bf16."): facts for key, facts in watcher.keys.items()}
     sections = {key[:end] for key in (*keys, *watcher.keys) for end, letter in enumerate(key) if letter == "."}
     return {
@@ -113,6 +113,32 @@ def read() -> dict[str, Any]:
         "optimizers": sorted(config.DEEPSPEED_OPTIMIZERS),
         "schedulers": {name: _parameters(getattr(lr_schedules, name)) for name in lr_schedules.VALID_LR_SCHEDULES},
     }
+
+
+def _look_into(keys: list[str], watcher: _Watcher) -> list[str]:
+    """A key with no default may be a section, whose own keys are read only if it is there.
+
+    Returns the keys that DeepSpeed looks for only to say that it has removed them.
+    """
+    removed = []
+    for key in (key for key in keys if watcher.keys[key].get("default") is None):
+        section, _, name = key.rpartition(".")
+        content = {name: _Section({}, key, watcher)}
+        try:
+            _build_config({section: _Section(content, section, watcher)} if section else content, watcher)
+        except Exception as error:  # most are no sections
+            if _SAYS_IT_IS_GONE.search(str(error)):
+                removed.append(key)
+    return removed
+
+
+def _turn_on(section: str, watcher: _Watcher) -> None:
+    """Some keys are read only once their section is on, and holds others."""
+    prefix = f"{section}."
+    known = {key.removeprefix(prefix): facts for key, facts in watcher.keys.items() if key.startswith(prefix)}
+    content = {name: facts.get("default") or 1 for name, facts in known.items() if "." not in name}
+    with contextlib.suppress(Exception):
+        _build_config({section: _Section(content | {"enabled": True}, section, watcher)}, watcher)
 
 
 def lacks(schema: dict[str, Any], dotted: str) -> bool:

@@ -74,7 +74,7 @@ def require_of_deepspeed(spec: TrainingSpec) -> None:
     if supported and not supported():
         raise UnsupportedError(f"DeepSpeed does not support {spec.precision} on this {accelerator.device_name()}")
     if spec.parallel == "autoep":
-        require("deepspeed.module_inject.auto_ep_layer", "AutoEPMoELayer", "parallel=autoep")
+        require("deepspeed.module_inject.auto_ep_layer", "AutoEPMoELayer", "AutoEP")
     if str((spec.ds_config or {}).get("optimizer", {}).get("type")).lower() in ("muadam", "muadamw", "musgd"):
         require("mup", "MuAdam", "this optimizer")
     if spec.ds_keys:

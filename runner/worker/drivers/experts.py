@@ -26,7 +26,7 @@ class _ExpertParallel(Engine):
         model = self.load_model()
         self._loaded_names = [name for name, _ in model.named_parameters()]
         if model.config.model_type != "mixtral" or "model.layers.0.mlp.experts.down_proj" not in self._loaded_names:
-            raise UnsupportedError(f"parallel={self.spec.parallel} is run only on a Mixtral of transformers 5")
+            raise UnsupportedError(f"a cell with parallel={self.spec.parallel} needs a Mixtral of transformers 5")
         return model
 
     def optimizer_with_expert_groups(self, model: Any) -> Any:

@@ -41,7 +41,9 @@ def build(model: Any, spec: TrainingSpec, loop: Loop, masters: Mapping[Any, Any]
 
 def _from_peft(model: Any, spec: TrainingSpec, masters: Mapping[Any, Any]) -> Any:
     """The reference takes peft's too, so a fault in it shows as a difference between the stacks' references."""
-    create = support.require("peft.optimizers", f"create_{spec.optimizer}_optimizer", f"optimizer={spec.optimizer}")
+    create = support.require(
+        "peft.optimizers", f"create_{spec.optimizer}_optimizer", f"a cell with optimizer={spec.optimizer}"
+    )
     if spec.optimizer == "loraplus":
         settings = {"betas": (spec.beta1, spec.beta2), "eps": spec.eps, "loraplus_weight_decay": spec.weight_decay}
         optimizer = create(model, torch.optim.AdamW, lr=spec.lr, loraplus_lr_ratio=_LORA_PLUS_RATIO, **settings)

@@ -17,7 +17,7 @@ class _TrlTrainer(TransformersTrainer):
     name: str  # as TRL's classes begin
 
     def arguments_class(self) -> Any:
-        return support.require("trl", f"{self.name}Config", f"driver={self.spec.driver}")
+        return support.require("trl", f"{self.name}Config", "TRL's trainer")
 
     def further_arguments(self) -> dict[str, Any]:
         """Those that only this trainer takes."""
@@ -28,7 +28,7 @@ class _TrlTrainer(TransformersTrainer):
         tempfile.tempdir = str(self.context.scratch)  # or datasets would leave its caches behind
         model = recipe.load_without_adapter(spec).train()
         training_set = self._dataset("train", self.rows.training_set(epochs.steps_per_epoch(spec)))
-        trainer = observed(support.require("trl", f"{self.name}Trainer", f"driver={spec.driver}"), self)(
+        trainer = observed(support.require("trl", f"{self.name}Trainer", "TRL's trainer"), self)(
             model=model,
             args=self._arguments,
             train_dataset=training_set.to_iterable_dataset() if spec.loop == "iterable_dataset" else training_set,

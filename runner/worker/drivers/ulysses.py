@@ -25,7 +25,7 @@ class Ulysses(Engine):
     """It follows DeepSpeed's tutorial for transformers' models."""
 
     def make_engine(self) -> Any:
-        attention = support.require(_MODULE, "UlyssesSPAttentionHF", "parallel=ulysses")
+        attention = support.require(_MODULE, "UlyssesSPAttentionHF", "Ulysses")
         length = self.rows.held_out(1).shape[1]
         if length % self.context.world_size:
             raise UnsupportedError(
@@ -73,7 +73,7 @@ class Ulysses(Engine):
         ranks = self.context.world_size
         padded = [*micro_batches, *[micro_batches[0]] * (-len(micro_batches) % ranks)]
         loaded = [_with_positions(micro.inputs) for micro in padded[self.context.rank :: ranks]]
-        adapter = support.require(_MODULE, "UlyssesSPDataLoaderAdapter", "parallel=ulysses")(
+        adapter = support.require(_MODULE, "UlyssesSPDataLoaderAdapter", "Ulysses")(
             loaded, self.context.rank, self._groups.get_sequence_parallel_group(), ranks, self.wrapped.device
         )
         for inputs in itertools.islice(adapter, len(micro_batches)):

@@ -87,6 +87,7 @@ def tokenizer(vocabulary_size: int) -> Any:
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         eos_token=f"<{END}>",
+        pad_token=f"<{END}>",
         chat_template=CHAT_TEMPLATE,
         model_input_names=["input_ids", "attention_mask"],
     )

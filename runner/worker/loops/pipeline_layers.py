@@ -15,10 +15,8 @@ def as_a_pipeline(model: Any, stages: int, checkpoints: bool) -> Any:
     decoder = model.model
     first, last = decoder.embed_tokens, model.lm_head
     if first.weight is last.weight:
-        first = TiedLayerSpec("embedding", _Built, decoder.embed_tokens, tied_weight_attr=["layer.weight"])
-        last = TiedLayerSpec(
-            "embedding", _Built, decoder.embed_tokens, forward_fn=_Built.logits, tied_weight_attr=["layer.weight"]
-        )
+        first = TiedLayerSpec("embedding", _Built, decoder.embed_tokens)
+        last = TiedLayerSpec("embedding", _Built, decoder.embed_tokens, forward_fn=_Built.logits)
     return PipelineModule(
         [first, *(_Block(layer, decoder.rotary_emb) for layer in decoder.layers), decoder.norm, last],
         num_stages=stages,
@@ -47,10 +45,10 @@ class _Built(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
-        self.layer = layer
+        self.weight = layer.weight
 
     def forward(self, tokens: Any) -> Any:
-        return self.layer(tokens)
+        return torch.nn.functional.embedding(tokens, self.weight)
 
     def logits(self, hidden: Any) -> Any:
-        return torch.nn.functional.linear(hidden, self.layer.weight)
+        return torch.nn.functional.linear(hidden, self.weight)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from runner.judge.known_issues import KnownIssue
 from runner.protocol.source_lines import line_digest
 from runner.report import changes
 from runner.store.attempt import STACK_CHECK, Attempt
@@ -80,3 +81,12 @@ def test_a_key_that_is_gone_blocks_only_if_the_user_named_it():
 def test_failing_cells_are_told_apart_by_the_key_that_they_set():
     run = Run("matrix.ds.dump_state=true,default").set("candidate", ended("crash"))
     assert run.verdict().groups[0].condition == "The one cell with ds.dump_state=true fails. The other one passes."
+
+
+def test_a_known_fault_in_an_optional_feature_that_the_baseline_lacks_does_not_block_and_an_unknown_one_does():
+    run = Run("optional={keys:[{ds.dump_state:true}]}")
+    run.set("baseline", ended("unsupported", GONE)).set("candidate", ended("crash"))
+    issue = KnownIssue(title="It breaks", symptom={"signal": "crash", "message": "broke"})
+    assert run.cell().outcome == "fail"
+    assert run.cell([issue]).outcome == "skipped"
+    assert run.cell([issue]).reason.endswith("a known issue in it: It breaks.")
