@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE # the tests start the runner hundreds of times
 ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
-.PHONY: bench bench-timing bench-faults bench-healthy bench-models chromium labs lint test-clusters
+.PHONY: bench bench-timing bench-faults bench-healthy bench-models bench-fair-sample chromium labs lint test-clusters
 .PHONY: gpu-bundle bench-probe-memory bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
@@ -95,6 +95,9 @@ bench-healthy: .venv/installed
 
 bench-models: .venv/installed
 	$(BIN)/python -m benchmarks.models $(TASKS)
+
+bench-fair-sample: .venv/installed
+	$(BIN)/python -m benchmarks.fair_sample
 
 bench-own-job: .venv/installed
 	$(BIN)/python -m benchmarks.own_job $(PARTS)

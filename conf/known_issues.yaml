@@ -194,6 +194,7 @@
   versions: {deepspeed: ">=0.18.3"}
   when: {zero_stage: 0, precision: fp16}
   symptom: {signal: grad_norm, step: 1, shape: factor, also: [loss, grad_norm, gradients, update, optimizer]}
+  link: https://github.com/deepspeedai/DeepSpeed/pull/8393
 
 - title: TiledFusedLogitsLoss does not scale the output layer's gradient by what is done to the loss afterwards
   versions: {deepspeed: ">=0.17.2"}
@@ -204,6 +205,7 @@
   versions: {deepspeed: ">=0.17.0"}
   when: {parallel: ulysses}
   symptom: {signal: grad_norm, factor: world_size, also: [loss, grad_norm, gradients, update, optimizer]}
+  link: https://github.com/deepspeedai/DeepSpeed/issues/5248
 
 - title: A pipeline at stage 0 in fp32 clips by the norm of its first stage's gradients alone
   versions: {deepspeed: ">=0.14.4"}
@@ -219,6 +221,7 @@
   versions: {deepspeed: ">=0.14.4"}
   when: {checkpointing: deepspeed_non_reentrant, zero_stage: 3}
   symptom: {signal: crash, message: The size of tensor a (0)}
+  link: https://github.com/deepspeedai/DeepSpeed/issues/4595
 
 - title: zero_to_fp32 cannot read a stage-1 checkpoint in bf16 with gradients accumulated in fp32
   versions: {deepspeed: ">=0.14.4"}

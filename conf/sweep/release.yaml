@@ -21,17 +21,7 @@ matrix:
 on_gpus:
   precision: [fp16]
   overlap_comm: [true, false]
-include:
-  - {model: tiny-deep, zero_stage: 3}
-  - {model: tiny-moe, zero_stage: 3, router_loss: true}
-  - {model: tiny-moe, zero_stage: 0, router_loss: true, driver: engine_manual, grad_accum: 4}
-  - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: engine_autograd}
-  - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: trainer, grad_accum: 4}
-  - {model: tiny-moe, zero_stage: 1, router_loss: true, driver: accelerate, grad_accum: 4}
-  - {parallel: tp, scenario: generate}
-  - {parallel: tp, scenario: resume, precision: bf16, grad_accum: 4}
-  - {parallel: autotp, zero_stage: 0, scenario: generate}
-  - {parallel: autotp, zero_stage: 2, scenario: resume, grad_accum: 4}
+include:  # models unlike those above
   - {model: "tiny:t5", zero_stage: 3, rows: padded}
   - {model: "tiny:bert", zero_stage: 3, offload: optimizer, driver: accelerate}
   - {model: "tiny:llava", zero_stage: 3, precision: bf16, grad_accum: 4}
@@ -59,6 +49,18 @@ cover:
     - {scenario: two_models, hpz: ">1"}
 # Each item is a small matrix of its own. A stack that lacks what one needs skips it.
 optional:
+  models:
+    - {model: tiny-deep, zero_stage: 3}
+    - {model: tiny-moe, zero_stage: 3, router_loss: true}
+    - {model: tiny-moe, zero_stage: 0, router_loss: true, driver: engine_manual, grad_accum: 4}
+    - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: engine_autograd}
+    - {model: tiny-moe, zero_stage: 2, router_loss: true, driver: trainer, grad_accum: 4}
+    - {model: tiny-moe, zero_stage: 1, router_loss: true, driver: accelerate, grad_accum: 4}
+  tensor_parallel:
+    - {parallel: tp, scenario: generate}
+    - {parallel: tp, scenario: resume, precision: bf16, grad_accum: 4}
+    - {parallel: autotp, zero_stage: 0, scenario: generate}
+    - {parallel: autotp, zero_stage: 2, scenario: resume, grad_accum: 4}
   loops:
     - {loop: [module_forward, two_backwards, edited_state, frozen_layers], zero_stage: [2, 3], grad_accum: 2}
     - {loop: [no_grad_forward, outside_weight, offloaded_states, gathered_weights, late_module], zero_stage: 3}

@@ -32,7 +32,6 @@ _CONTROL_AXES: Point = _AXES_OF_ANY_CONTROL | {
     "quantize": "none",
     "overlap_comm": "default",
 }
-_OPTIONS_THAT_A_REFERENCE_FOLLOWS = ("peft.", "ds.optimizer", "ds.scheduler", "ds.gradient_clipping", "ds.zero_allow")
 
 
 @dataclass(frozen=True)
@@ -230,7 +229,7 @@ def _without_risky_options(point: Point) -> Point:
     control = {
         name: value
         for name, value in point.items()
-        if not options.is_option(name) or name.startswith(_OPTIONS_THAT_A_REFERENCE_FOLLOWS)
+        if not options.is_option(name) or reference_settings.follows_option(name)
     }
     control |= _CONTROL_AXES
     if point["driver"] not in ON_TRL and point["optimizer"] != "lorafa":

@@ -19,6 +19,7 @@ from runner.dsconfig.reader import UserConfig
 from runner.errors import UsageError, choose_from, nearest
 from runner.plan import axes, command_files, command_launchers, options
 from runner.plan.axes import Axis, AxisSet, Point, Value
+from runner.plan.cell_config import reference_settings
 from runner.plan.cells import Cell, PlannedCommand
 from runner.plan.matrix import check_size
 from runner.protocol import templates
@@ -126,10 +127,17 @@ class CommandTemplate:
 
     def as_command_cell(self, cell: Cell) -> Cell:
         """Names and groups a cell by only the axes that reach the command."""
+        neutral = list(_RESULT_NEUTRAL_AXES)
+        as_set = options.applied_to({}, options.of(cell.axes, "ds"))
+        as_set.pop("optimizer", None)
+        if not reference_settings.unsupported_feature(as_set, str(cell.axes["precision"])):
+            neutral += [
+                name for name in filter(options.is_option, cell.axes) if not reference_settings.follows_option(name)
+            ]
         return cell.model_copy(
             update={
                 "id": self.label(cell.axes),
-                "reference_group": self.label(cell.axes, without=_RESULT_NEUTRAL_AXES),
+                "reference_group": self.label(cell.axes, without=neutral),
                 "shown": [*self.effective_axes, *filter(options.is_option, cell.axes)],
             }
         )
@@ -137,9 +145,9 @@ class CommandTemplate:
     def control_point(self, members: list[Cell]) -> Point:
         """Chooses the axes of a reference group's control.
 
-        It keeps a ZeRO stage that the user asked for, since their script may work at no other.
+        It keeps a ZeRO stage that the user asked for, since their script may work at no other, and the fewest options.
         """
-        base = max(members, key=lambda cell: (cell.axes["zero_stage"], cell.axes["offload"] == "none"))
+        base = max(members, key=lambda cell: (cell.axes["zero_stage"], cell.axes["offload"] == "none", -len(cell.axes)))
         point = base.axes | {"run_as": "probed"}
         if len({(cell.axes["hpz"], cell.axes["quantize"]) for cell in members}) > 1:
             point.update(hpz=1, quantize="none")
@@ -148,7 +156,7 @@ class CommandTemplate:
     def label(self, point: Point, without: Collection[str] = ()) -> str:
         """Builds a cell's id from the axes that reach the command."""
         names = [name for name in self.effective_axes if name not in ("scenario", *without)]
-        names += filter(options.is_option, point)
+        names += [name for name in filter(options.is_option, point) if name not in without]
         return f"command-{self.axis_set.label(point, names)}"
 
 

@@ -16,6 +16,7 @@ from runner.protocol.drivers import ON_TRAINER, ON_TRL
 from runner.protocol.loops import LOOPS
 from runner.protocol.scenarios import SCENARIOS
 
+_FEWEST_STEPS_OF_A_LOOP = 4  # some act only in the third, or in a second epoch
 # By subsystem, the values that it takes on the axes where it does not take all.
 _SUBSYSTEMS: dict[str, dict[str, tuple[int | str, ...]]] = {
     "pipeline": {
@@ -40,9 +41,9 @@ _OF_TRL: dict[str, tuple[int | str, ...]] = {
 }
 
 
-def why_invalid(axes: Axes, world_size: Callable[[], int], models: Mapping[str, Model]) -> str | None:
+def why_invalid(axes: Axes, steps: int, world_size: Callable[[], int], models: Mapping[str, Model]) -> str | None:
     """The reason of the first of these rules that the point breaks."""
-    return _loop(axes) or _options(axes) or _trl(axes) or _peft(axes) or _subsystem(axes, world_size, models)
+    return _loop(axes, steps) or _options(axes) or _trl(axes) or _peft(axes) or _subsystem(axes, world_size, models)
 
 
 def _outside(axes: Axes, subject: str, allowed_values: Mapping[str, tuple[int | str, ...]]) -> str | None:
@@ -52,7 +53,7 @@ def _outside(axes: Axes, subject: str, allowed_values: Mapping[str, tuple[int | 
     return None
 
 
-def _loop(axes: Axes) -> str | None:
+def _loop(axes: Axes, steps: int) -> str | None:
     name = str(axes["loop"])
     if name == "plain":
         return None
@@ -60,6 +61,10 @@ def _loop(axes: Axes) -> str | None:
     subject = f"loop={name}"
     if not SCENARIOS[str(axes["scenario"])].trains:
         return f"{subject} does nothing in scenario={axes['scenario']}, which does not train."
+    if steps < _FEWEST_STEPS_OF_A_LOOP:
+        return f"{subject} needs at least steps={_FEWEST_STEPS_OF_A_LOOP}."
+    if name == "group_rates" and "ds.optimizer.type" in axes:
+        return f"{subject} needs the script's own optimizer, since that of a config has one parameter group."
     if loop.needs_accumulation and int(axes["grad_accum"]) % 2:
         return f"{subject} needs an even grad_accum."
     allowed: dict[str, tuple[int | str, ...]] = {"driver": loop.drivers, "resume_from": ("step", "universal")}
@@ -73,6 +78,8 @@ def _loop(axes: Axes) -> str | None:
         allowed["adapter"] = ("none",)
     if name == "edited_state":  # it edits Adam's state, and the gradients as they are without a loss scale
         allowed |= {"optimizer": ("adamw", "deepspeed"), "precision": ("fp32", "bf16")}
+    if name == "group_rates":
+        allowed["optimizer"] = ("adamw", "sgd", "deepspeed")
     if name == "reloaded_weights":  # in half precision the master weights would be rounded
         allowed["precision"] = ("fp32",)
     if name == "offloaded_states":
@@ -91,6 +98,8 @@ def _options(axes: Axes) -> str | None:
         library = name.partition(".")[0]
         if library == "ds" and axes["parallel"] in WITHOUT_DEEPSPEED:
             return f"{name} needs DeepSpeed, which parallel={axes['parallel']} does not use."
+        if name.startswith("ds.optimizer") and axes["optimizer"] not in ("adamw", "own"):
+            return f"{name} would replace optimizer={axes['optimizer']}."
         if library == "trainer" and axes["driver"] not in ON_TRAINER:
             return f"{name} needs driver={listing(ON_TRAINER, 'or')}."
         if library == "peft" and axes["adapter"] == "none":

@@ -128,6 +128,10 @@ class Matrix:
     def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:
         """Moves a point to a candidate's config, which then decides each axis that the user did not name."""
         kept = {name: value for name, value in point.items() if name in self.named_axes or name not in self.axis_set}
+        if baselines := self._base_points.get(str(point["ds_config"])):  # what an optional entry has set stays too
+            kept |= {
+                name: point[name] for name in self.optional_axes & baselines.keys() if point[name] != baselines[name]
+            }
         if self._is_saved_config_point(point, context):
             # The baseline's config as it was saved is compared with the candidate's as it was saved.
             for name in user_axes.from_config(config):
@@ -147,7 +151,7 @@ class Matrix:
         if device != "cuda":
             return unpaired, gpu_values
         for name, values in gpu_values.items():
-            unpaired[name] = unpaired.get(name, [self.axis_set.defaults[name]]) + values
+            unpaired[name] = unpaired.get(name, [axes.value_of(self.axis_set.defaults, name)]) + values
         return unpaired, {}
 
     def _optional_entries(self, optional: Mapping[str, list[dict[str, Any]]]) -> list[Point]:
@@ -194,7 +198,7 @@ class Matrix:
             return {}
         swept = {}
         for name in sorted(self._sweep_axes):
-            not_excluded = {point[name] for point in points}
+            not_excluded = {axes.value_of(point, name) for point in points}
             swept[name] = [value for value in self.values(name) if value in not_excluded]
         return swept
 

@@ -12,6 +12,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from runner.dsconfig import keys
 from runner.errors import UsageError
 from runner.formatting import slug
 
@@ -21,6 +22,10 @@ _NAME = re.compile(rf"({'|'.join(LIBRARIES)})(\.\w+)+", re.ASCII)
 _LEFT_OUT_OF_A_TAG = re.compile(r"^ds\.(zero_optimization\.)?|(?<=\.)params\.|(?<=er)\.type$")
 _LONGEST_TAG = 90
 _LONGEST_VALUE = 1000
+_REACHES_OUTSIDE = re.compile(
+    r"trainer\.(hub_|push_to_hub|report_to|trackio).*|ds\.(wandb|comet|tensorboard|csv_monitor|autotuning)(\..*)?"
+    r"|.*(api_key|password|secret|\.token)"
+)
 # The keys that an axis or a setting decides, each with what to write in its place.
 _DECIDED_BY = {
     r"ds.zero_optimization(.stage)?": "matrix.zero_stage",
@@ -63,17 +68,39 @@ def with_dotted_names(raw: Mapping[str, Any], prefix: str = "") -> dict[str, Any
 
 
 def parse(name: str, raw: object, where: str) -> int | str:
-    """The one way of writing this value. Raises UsageError for an option that the runner decides."""
-    if setting := decided_by(name):
-        raise UsageError(f"{where}.{name} is decided by {setting}. Set that in its place.")
+    """The one way of writing this value. Raises UsageError for an option or a value that a cell cannot have."""
     if len(str(raw)) > _LONGEST_VALUE:
         raise UsageError(f"{where}.{name} is longer than the limit of {_LONGEST_VALUE:,} characters. Use ds_config=.")
     value = _decoded(raw.strip()) if isinstance(raw, str) else raw
     if isinstance(value, float) and value.is_integer():  # such as 5e8
         value = int(value)
+    for key, part in with_dotted_names({name: value}).items():
+        if problem := _why_refused(key, part):
+            raise UsageError(f"{where}.{key} {problem}")
     if isinstance(value, int | str) and not isinstance(value, bool):
         return value
     return json.dumps(value, separators=(",", ":"), sort_keys=True)
+
+
+def _why_refused(name: str, value: object) -> str | None:
+    if setting := decided_by(name):
+        return f"is decided by {setting}. Set that in its place."
+    if _REACHES_OUTSIDE.fullmatch(name):
+        return "would send a test run to your services, or store a secret in the report. Leave it out."
+    if re.fullmatch(r"peft\.\w*dropout", name) and value not in (0, DEFAULT):
+        return "would make two runs differ at random, so that they could not be compared. Leave it out."
+    if not name.startswith("ds.") or value in (DEFAULT, None):
+        return None
+    if value == "auto":
+        return 'cannot be "auto" here. Give the value itself, or use ds_config=.'
+    kind = keys.get(keys.KNOWN, name.removeprefix("ds."))
+    if kind is bool and not isinstance(value, bool):
+        return f"is true or false, and not {value}."
+    if kind in (int, float) and (isinstance(value, bool) or not isinstance(value, int | float)):
+        return f"is a number, and not {value}."
+    if isinstance(kind, dict) and not isinstance(value, dict):
+        return f"is a section. Name one of its keys, as in {name}.KEY."
+    return None
 
 
 def _decoded(text: str) -> Any:
@@ -94,6 +121,9 @@ def of(point: Mapping[str, int | str], library: str) -> dict[str, Any]:
 def applied_to(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the config with these values, by dotted key. Sections are made as they are needed."""
     changed = copy.deepcopy(dict(config))
+    for name in ("optimizer", "scheduler"):  # another type takes other parameters
+        if values.get(f"{name}.type", "") not in ("", keys.get(changed, f"{name}.type")):
+            changed.pop(name, None)
     for dotted, value in sorted(values.items()):
         *sections, key = dotted.split(".")
         section = changed

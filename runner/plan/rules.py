@@ -315,4 +315,4 @@ def _global_batch(axes: Axes, context: RuleContext) -> str | None:
 def _features(axes: Axes, context: RuleContext) -> str | None:
     if axes["scenario"] == "command":
         return None
-    return feature_rules.why_invalid(axes, lambda: context.world_size(axes), context.models)
+    return feature_rules.why_invalid(axes, context.steps, lambda: context.world_size(axes), context.models)

@@ -11,7 +11,7 @@ from typing import Any
 
 from runner.config.document import Document, Keys
 from runner.config.record import digest
-from runner.plan import axes
+from runner.plan import axes, options
 from runner.plan.axes import Value
 from runner.plan.cells import PlannedCommand
 from runner.store.folder import RunFolder
@@ -43,7 +43,7 @@ class CommandSetup(CellSetup):
         config = whole.config if "ds_config" in command.uses and not is_inline else None
         is_yaml = command.config is not None and Path(command.config).suffix in (".yaml", ".yml")
         job_config = Document.load(Path(command.config).expanduser()).text if command.config and is_yaml else ""
-        return cls(whole.axes, config, tuple(cell.relevant_axes), job_config)
+        return cls(whole.axes, config, tuple(name for name in cell.relevant_axes if name in whole.axes), job_config)
 
     def needed_axes(self) -> dict[str, Value]:
         """Leaves out the user's own axes, whose values have no order from simple to complex."""
@@ -109,6 +109,10 @@ class CommandShrinker(Shrinker):
     def _overrides(self, setup: CommandSetup, named: dict[str, Value], steps: int | None) -> list[str]:
         command = _command_of(self.target)
         overrides = [f"matrix.{name}={json.dumps(str(value), ensure_ascii=False)}" for name, value in named.items()]
+        # What these had set is in the config by now.
+        overrides += [
+            f"matrix.{name}=default" for name in filter(options.is_option, self.trials.request.settings.matrix)
+        ]
         overrides += ["paired=[]", "include=[]", "exclude=[]", "cover=null", "cells=[]", "global_batch=null"]
         overrides += [f"micro_batch={self.target.cell.micro_batch}", f"command.repeats={min(command.repeats, 1)}"]
         overrides.append(f"command.run={command.run}")  # in which placeholders have replaced the configs' paths

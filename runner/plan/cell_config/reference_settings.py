@@ -42,10 +42,15 @@ _RESULT_CHANGING_KEYS = (
 )
 # The arguments of Trainer and TRL that are meant to leave the result as it is.
 _NEUTRAL_TRAINER_OPTIONS = re.compile(
-    r"(fsdp_config|accelerator_config|dataloader_|ddp_|eval_|save_|include_|dataset_|torch_compile|torch_empty_cache"
+    r"(fsdp_config|accelerator_config\.(?!split_batches|gradient_acc)|dataloader_|ddp_|eval_|save_|include_|dataset_|torch_compile|torch_empty_cache"
     r"|gradient_checkpointing|activation_|skip_memory_metrics|prediction_loss_only|batch_eval_metrics|padding_free"
     r"|pad_to_multiple_of|precompute_ref_|restore_callback_states|full_determinism|logging_|remove_unused_columns).*"
 )
+
+
+def follows_option(name: str) -> bool:
+    """Whether a reference takes this option from its cells."""
+    return name.startswith(("peft.", "ds.optimizer", "ds.scheduler", "ds.gradient_clipping", "ds.zero_allow"))
 
 
 def from_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from .. import objectives
 from ..compat import support
 from ..errors import UnsupportedError
 from ..loops import adapter_weights
+
+_NO_TARGET = re.compile(r"not found in the base model|Please specify `target_|No modules were targeted|No target_")
 
 
 def loading_options(spec: TrainingSpec, dtype: Any) -> dict[str, Any]:
@@ -62,3 +65,14 @@ def config(spec: TrainingSpec) -> Any:
 def set_initial_weights(model: Any, spec: TrainingSpec) -> None:
     """For a model that has been given the cell's adapter."""
     adapter_weights.set_initial_weights(model, peft_methods.keeps_constants(spec.defaults, spec.trl))
+
+
+def does_not_fit(error: Exception, spec: TrainingSpec) -> bool:
+    """Whether peft has said that the model lacks the layers that were named, or that it knows none for this method."""
+    is_plain_lora = spec.adapter in ("lora", "qlora") and not spec.peft_options and spec.defaults == "recipe"
+    return (
+        spec.adapter != "none"
+        and not is_plain_lora
+        and isinstance(error, ValueError)
+        and bool(_NO_TARGET.search(str(error)))
+    )

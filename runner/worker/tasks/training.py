@@ -17,8 +17,8 @@ from ...protocol.task_specs import TrainingSpec
 from .. import imports
 from ..compat import deepspeed_api, patches, support
 from ..context import Context
-from ..drivers import recipe
-from ..errors import UnsupportedError
+from ..drivers import adapters, recipe
+from ..errors import UnsupportedError, one_line
 from ..inputs.rows import Rows
 from ..loops.base import NotInThisReleaseError
 from ..models import remote_code
@@ -70,6 +70,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     except NotInThisReleaseError as error:
         raise UnsupportedError(f"for loop={spec.loop}, {error}") from error
     except Exception as error:
+        if adapters.does_not_fit(error, spec):
+            raise UnsupportedError(f"this adapter does not fit {facts['architecture']} ({one_line(error)})") from error
         is_refused = deepspeed_api.is_refusal(error) if spec.ds_keys else False
         if is_refused or (spec.ds_config and deepspeed_api.is_config_rejection(error)):
             cause = " ".join(str(error).split())[:300].rstrip(".")

@@ -57,6 +57,7 @@ def test_a_key_is_laid_over_the_users_config_and_reaches_their_command(tmp_path)
     cells = plan(f"ds_config={tmp_path}/ds.json", "command=train {{ds_config}}", f"matrix.{BUCKET}=8,9").cells
     assert [cell.ds_config["zero_optimization"]["reduce_bucket_size"] for cell in cells] == [8, 9]
     assert len({cell.id for cell in cells}) == 2
+    assert len({cell.reference_group for cell in cells}) == 1
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,12 @@ def test_a_key_is_laid_over_the_users_config_and_reaches_their_command(tmp_path)
         ("matrix.ds.zero_optimization.stage=2", "decided by matrix.zero_stage"),
         ("matrix.trainer.bf16=true", "decided by matrix.precision"),
         ("matrix.ds.scheduler.params.warmup_num_steps=2", "Set matrix.ds.scheduler.type too"),
+        ("matrix.trainer.hub_token=hf_secret", "store a secret"),
+        ('matrix.ds.wandb={"enabled": true}', "send a test run to your services"),
+        ("matrix.peft.lora_dropout=0.1", "differ at random"),
+        ("matrix.ds.gradient_clipping=abc", "is a number"),
+        ("matrix.ds.zero_optimization.reduce_scatter=maybe", "is true or false"),
+        ("matrix.ds.optimizer.params=3", "is a section"),
         ("ds.dump_state=true", "Did you mean matrix.ds.dump_state=true"),
     ],
 )
@@ -146,3 +153,34 @@ def test_the_options_sweep_tries_whatever_keys_the_candidate_has():
     assert not [name for name, _ in tried if "dropped" in name or "tracker" in name or "old_name" in name]
     (other_mode,) = (cell for cell in cells if "ds.novel.mode" in cell.axes)
     assert other_mode.ds_config["novel"] == {"enabled": True, "mode": "b"}
+
+
+def test_another_type_of_scheduler_does_not_inherit_the_configs_parameters(tmp_path):
+    scheduler = {"type": "WarmupLR", "params": {"warmup_num_steps": 3}}
+    (tmp_path / "ds.json").write_text(json.dumps({"zero_optimization": {"stage": 2}, "scheduler": scheduler}))
+    same, other = plan(f"ds_config={tmp_path}/ds.json", "matrix.ds.scheduler.type=WarmupLR,LRRangeTest").cells
+    assert same.ds_config["scheduler"] == scheduler
+    assert other.ds_config["scheduler"] == {"type": "LRRangeTest"}
+
+
+def test_an_optional_cell_keeps_its_loop_under_a_candidates_own_config(tmp_path):
+    for name, stage in (("a", 2), ("b", 3)):
+        (tmp_path / f"{name}.json").write_text(json.dumps({"zero_optimization": {"stage": stage}}))
+    configs = (f"ds_config={tmp_path}/a.json", f"candidate.ds_config={tmp_path}/b.json")
+    planned = plan(*configs, "optional={mine:[{loop:frozen_layers}]}")
+    assert {(cell.axes["loop"], cell.axes["zero_stage"]) for cell in planned.changed["candidate"].values()} == {
+        ("frozen_layers", 3)
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["matrix.loop=plain,edited_state", "steps=2"], "needs at least steps=4"),
+        (["matrix.loop=plain,group_rates", "matrix.ds.optimizer.type=AdamW"], "needs the script's own optimizer"),
+        (["matrix.optimizer=adamw,sgd", "matrix.ds.optimizer.type=AdamW"], "would replace optimizer=sgd"),
+    ],
+)
+def test_a_value_that_would_have_no_effect_is_left_out(arguments, reason):
+    (skip,) = plan(*arguments).skipped
+    assert reason in skip.reason
