@@ -197,7 +197,7 @@
   link: https://github.com/deepspeedai/DeepSpeed/pull/8393
 
 - title: TiledFusedLogitsLoss does not scale the output layer's gradient by what is done to the loss afterwards
-  versions: {deepspeed: ">=0.17.2"}
+  versions: {deepspeed: ">=0.17.4"}
   when: {loop: tiled_loss}
   symptom: {signal: grad_norm, step: 1, also: [loss, grad_norm, gradients, update, optimizer]}
 
@@ -213,7 +213,7 @@
   symptom: {signal: loss, also: [loss, grad_norm, update, optimizer]}
 
 - title: With the optimizer offloaded, gradients set by safe_set_full_grad are clipped by the norm of the old ones
-  versions: {deepspeed: ">=0.15.2"}
+  versions: {deepspeed: ">=0.15.3"}
   when: {loop: edited_state, offload: optimizer, zero_stage: [1, 2]}
   symptom: {signal: grad_norm, step: 3, also: [loss, grad_norm, update, optimizer]}
 
@@ -269,6 +269,18 @@
   symptom: {signal: crash, message: Torch not compiled with CUDA enabled}
 
 - title: DPOTrainer's precompute_ref_log_probs looks for a file that only rank 0 has, if the dataset is in memory
-  versions: {trl: ">=1.0"}
+  versions: {trl: ">=0.15"}
   when: {driver: dpo, trainer.precompute_ref_log_probs: true}
   symptom: {signal: crash, message: Failed to open local file}
+
+- title: Without DeepSpeed, Trainer resumes a mixture of experts without its routers' and experts' trained weights
+  versions: {transformers: ">=5.0.0"}
+  when: {driver: trainer, scenario: resume, parallel: ddp}
+  architectures: [Mixtral*, "*Moe*"]
+  symptom: {signal: resume}
+  link: https://github.com/huggingface/transformers/issues/48805
+
+- title: A checkpoint writer with no data_parallel raises as the engine is built
+  versions: {deepspeed: ">=0.17.1"}
+  when: {ds.checkpoint.writer.type: python}
+  symptom: {signal: crash, message: object has no attribute 'dp_rank'}

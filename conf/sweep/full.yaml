@@ -38,7 +38,7 @@ optional:
       ds: {data_types.grad_accum_dtype: fp32, bf16.immediate_grad_update: true}
     - {zero_stage: 1, precision: bf16, scenario: resume, resume_from: universal, ds.data_types.grad_accum_dtype: fp32}
     - {zero_stage: [1, 2, 3], offload: optimizer, grad_accum: 2, ds.managed_gradient_accumulation: false}
-    - {zero_stage: [2, 3], scenario: resume, ds.checkpoint.writer: {type: python, decoupled: [false, true]}}
+    - {zero_stage: [2, 3], scenario: resume, ds.checkpoint.writer: {type: python, data_parallel: [default, replica]}}
     - {zero_stage: [2, 3], checkpointing: [deepspeed, deepspeed_non_reentrant]}
     - zero_stage: [1, 3]
       offload: [none, optimizer]

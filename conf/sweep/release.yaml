@@ -94,7 +94,7 @@ optional:
     - ds.zero_optimization: {stage3_param_persistence_threshold: 1000, stage3_max_reuse_distance: 0, reduce_scatter: false}
       grad_accum: 2
     - {zero_stage: 1, precision: bf16, grad_accum: 2, scenario: resume, ds.data_types.grad_accum_dtype: fp32}
-    - {zero_stage: [0, 2, 3], precision: fp16, ds.fp16: {initial_scale_power: 19, hysteresis: 1}}
+    - {zero_stage: [0, 2, 3], precision: fp16, ds.fp16: {initial_scale_power: "${by_device:17,default}", hysteresis: 1}}
     - {zero_stage: 3, ds.torch_autocast: {enabled: true, dtype: bfloat16}}
     - {zero_stage: 2, checkpointing: deepspeed, ds.activation_checkpointing.partition_activations: true}
     - zero_stage: 1
@@ -110,7 +110,7 @@ optional:
     - {zero_stage: 1, ds.scheduler: {type: WarmupDecayLR, params: {warmup_num_steps: 2, total_num_steps: 6}}}
     - {zero_stage: 2, offload: optimizer, grad_accum: 2, ds.managed_gradient_accumulation: false}
     - {zero_stage: 2, checkpointing: deepspeed_non_reentrant, ds: {comms_logger.enabled: true, flops_profiler.enabled: true}}
-    - {zero_stage: 2, scenario: resume, ds.checkpoint.writer.type: python}
+    - {zero_stage: 2, scenario: resume, ds.checkpoint.writer: {type: python, data_parallel: replica}}
   subsystems:
     - {parallel: autoep, model: tiny-moe, zero_stage: 1, nodes: 2, scenario: resume, resume_from: universal}
     - {parallel: [pipeline, ulysses], model: tiny-tied, zero_stage: 1, grad_accum: 2, scenario: resume}

@@ -75,13 +75,19 @@ def why_no_script(target: TargetFinding) -> str | None:
     scenarios = ["train", "eval_first"]
     if str(axes["driver"]).startswith("engine"):
         scenarios += ["resume", "export"]
+    strategies = ["zero", "ulysses", "pipeline"]
+    if target.finding.signal == "crash":  # the script does not know the names that AutoEP gives to the experts
+        strategies.append("autoep")
+    if axes["driver"] == "trainer":
+        scenarios.append("resume")
+        strategies.append("ddp")
     if target.cell.as_production:
         return "it shows only with run_as=production, and a standalone script delays no streams"
     loops = ["plain", "chat_dataset"]
     if axes["driver"] == "engine":
         loops += filter(helpers.has_hooks, LOOPS)
     supported = {
-        "parallel": ["zero", "ulysses", "pipeline"],
+        "parallel": strategies,
         "adapter": ["none", *PEFT_METHODS],
         "optimizer": ["adamw", "sgd", "deepspeed", "own"],
         "resume_from": ["step"],

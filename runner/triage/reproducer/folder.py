@@ -175,7 +175,7 @@ def render_script(target: TargetFinding, spec: dict[str, Any], facts: dict[str, 
         torchrun=torchrun_command(target),
         shares_a_gpu=target.manifest.plan.ranks_per_gpu > 1,
         checked_tensors=[check.name.removeprefix("update of ") for check in update_checks],
-        auto_keys=[key for key in auto_sizes.of(0) if config["zero_optimization"].get(key) == "auto"],
+        auto_keys=[key for key in auto_sizes.of(0) if config.get("zero_optimization", {}).get(key) == "auto"],
     )
 
 
@@ -200,7 +200,8 @@ def _jinja_environment(**options: Any) -> jinja2.Environment:
 def _run_script(target: TargetFinding, trials: Trials, ends: tuple[Pins, Pins], folder: Path) -> Reproducer:
     """Runs the script as a user's `command=`, so that it uses the same launcher and none of the worker's help."""
     _log.info("Running the reproducer")
-    contents = "".join((folder / name).read_text(encoding="utf-8") for name in ("train.py", "ds_config.json"))
+    files = [folder / "train.py", *folder.glob("ds_config.json")]
+    contents = "".join(file.read_text(encoding="utf-8") for file in files)
     arguments = trials.arguments_for(*ends, *_script_overrides(target, trials, folder), without=_CELL_SETTINGS)
     (trial,) = trials.run([(f"{NAME} {digest(contents)[:4]}", arguments)])
     if trial.verdict is None:

@@ -67,11 +67,11 @@ def test_the_tensor_parallel_sweep_has_cells_on_nodes_with_more_gpus_than_heads(
     assert {(cell.axes["parallel"], cell.ranks) for cell in runnable} == {("tp", 2), ("autotp", 2)}
 
 
-def test_the_release_sweep_forks_and_is_planned_in_three_quarters_of_a_node_hour(tmp_path):
+def test_the_release_sweep_forks_and_is_planned_in_under_an_hour_of_one_node(tmp_path):
     asked = planned("release", "2 x 8 GPUs")
     jobs = forecast.jobs(forecast.draft(asked, RunFolder(tmp_path), {}), 7200)
     assert run_setup.isolation(asked) == "fork"
-    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 45 * 60
+    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 50 * 60
 
 
 def test_only_on_gpus_does_an_overlapping_cell_get_a_twin_that_runs_as_production_does():

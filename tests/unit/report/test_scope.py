@@ -64,7 +64,8 @@ def test_what_is_untested_is_named_with_what_to_do_and_junit_is_not_green(tmp_pa
 
 def test_a_known_issue_that_the_candidate_enters_is_named_with_a_command_that_covers_it(tmp_path):
     run = demo_run("+sweep=hpz", "device=cpu")
-    (_, command), _ = scope.unchecked_issues(run.manifest, run.verdict(known_issues.shipped()), run.manifest.stacks[1])
+    issues = scope.unchecked_issues(run.manifest, run.verdict(known_issues.shipped()), run.manifest.stacks[1])
+    (command,) = (command for issue, command in issues if "divided by the accumulation count twice" in issue)
     for text in every_form(run, tmp_path):
         assert "Gradients are divided by the accumulation count twice" in text
         assert command in text
