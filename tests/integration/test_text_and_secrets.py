@@ -110,7 +110,10 @@ def several(count):
     ("arguments", "message"),
     [
         ([f"matrix.{axis}={several(2000)}" for axis in ("nodes", "hpz", "grad_accum")], "8,000,000,000 points"),
-        (["+sweep=release", *(f"matrix.{axis}={several(2000)}" for axis in ("nodes", "hpz"))], "combinations to cover"),
+        (
+            ["+sweep=release", "~optional", *(f"matrix.{axis}={several(2000)}" for axis in ("nodes", "hpz"))],
+            "combinations to cover",
+        ),
         (["+sweep=hpz", *(f"candidate.{name}={several(50)}" for name in "abcdef")], "15,625,000,000 candidates"),
         (["command=x {{a}} {{b}} {{c}}", *(f"matrix.{name}={several(2000)}" for name in "abc")], "above the limit"),
     ],
