@@ -284,3 +284,8 @@
   versions: {deepspeed: ">=0.17.1"}
   when: {ds.checkpoint.writer.type: python}
   symptom: {signal: crash, message: object has no attribute 'dp_rank'}
+
+- title: What a checkpoint writer has saved cannot be loaded, since torch.load defaults to weights_only
+  versions: {deepspeed: ">=0.17.1", torch: ">=2.6"}
+  when: {scenario: resume, ds.checkpoint.writer.type: python}
+  symptom: {signal: crash, message: Weights only load failed}
