@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from runner.plan.cells import Cell
+from runner.protocol.peft_methods import TRAIN_NO_LAYER
 from runner.store.attempt import Evidence
 
 _LAYERED_PART = re.compile(r"(.*?)\.\d+\.")  # the path of a list of layers
@@ -23,10 +24,7 @@ def _without_gradients(cells: Sequence[Cell], evidence: Evidence, stack: str) ->
     """Whole lists of layers. A single layer, expert or tensor may go unused by design."""
     with_gradient: set[str] = set()
     layered: set[str] = set()
-    # A loop may add to the model, and so may any adapter but LoRA.
-    cells = [
-        cell for cell in cells if cell.axes["loop"] == "plain" and cell.axes["adapter"] in ("none", "lora", "qlora")
-    ]
+    cells = [cell for cell in cells if cell.axes["adapter"] not in TRAIN_NO_LAYER]
     attempts = [attempt for cell in cells for attempt in evidence.of(stack, cell.id) if attempt.status == "ok"]
     for trace in filter(None, (attempt.traces.get("gradients") for attempt in attempts)):
         for tensor, norm in zip(trace.tensors, trace.sizes[0], strict=True):

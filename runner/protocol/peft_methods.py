@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+# These train a prompt or a few embeddings, and leave every layer frozen.
+TRAIN_NO_LAYER = ("trainable_tokens", "prefix_tuning", "prompt_tuning", "p_tuning")
 _RANK = 4
 _EVERY_LAYER = {"target_modules": "all-linear"}
 _PROMPT = {"num_virtual_tokens": 4}

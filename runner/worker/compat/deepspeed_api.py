@@ -41,8 +41,8 @@ def is_refusal(error: Exception) -> bool:
     in_deepspeed = "deepspeed" in Path(last.filename).parts
     if isinstance(error, ImportError):  # of a package that only this feature needs
         return in_deepspeed
-    if type(error).__name__ == "ValidationError":  # pydantic's
-        return True
+    if type(error).__name__ == "ValidationError":  # pydantic's, which other libraries use too
+        return any("deepspeed" in Path(frame.filename).parts for frame in callers)
     on_purpose = in_deepspeed and (last.line or "").startswith(("raise ", "assert "))
     in_initialize = any(frame.name == "initialize" and "deepspeed" in Path(frame.filename).parts for frame in callers)
     return on_purpose and bool(str(error) if in_initialize else _REFUSAL.search(str(error)))
