@@ -70,6 +70,7 @@ def test_a_script_is_python_that_defines_all_it_uses_or_there_is_a_reason(driver
         cell_verdict=finding.cell_verdict.model_copy(update={"id": run.plan.cells[0].id}),
     )
     has_script = scenario in ("train", "eval_first") or (scenario != "generate" and driver.startswith("engine"))
+    has_script |= (driver, scenario) == ("trainer", "resume")
     assert (checks.why_no_script(finding) is None) == has_script
     if has_script:
         script = folder.render_script(
