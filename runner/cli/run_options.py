@@ -33,9 +33,10 @@ def read(options: argparse.Namespace, needs_cells: bool = True, may_fetch: bool 
     request = requests.read(*arguments, may_fetch=may_fetch)
     if needs_cells:
         types = _model_types(request) if models.EVERY_TYPE in request.plan.models else None
-        schemas = _schemas(request) if request.settings.from_schema or _unfamiliar_keys(request) else None
+        unfamiliar = _unfamiliar_keys(request)
+        schemas = _schemas(request) if request.settings.from_schema or unfamiliar else None
         if schemas:
-            _require_keys(_unfamiliar_keys(request), schemas)
+            _require_keys(unfamiliar, schemas)
         if types is not None or request.settings.from_schema:
             request = requests.read(*arguments, may_fetch=may_fetch, model_types=types, schemas=schemas)
     for warning in request.plan.warnings:
@@ -74,11 +75,8 @@ def _require_keys(named: set[str], schemas: list[ConfigSchema]) -> None:
     known = set[str]().union(*(schema.names() for schema in schemas))
     for key in sorted(named):
         if not any(f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.") for name in known):
-            hint = (
-                f"Did you mean matrix.ds.{similar}?"
-                if (similar := nearest(key, sorted(known)))
-                else "Check its section."
-            )
+            similar = nearest(key, sorted(known))
+            hint = f"Did you mean matrix.ds.{similar}?" if similar else "Check its section."
             raise UsageError(f"matrix.ds.{key}: no stack's DeepSpeed has that key. {hint}")
 
 

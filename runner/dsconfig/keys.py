@@ -72,6 +72,11 @@ KNOWN: dict[str, Any] = {
 STRICT = ("zero_optimization", "bf16", "fp16")
 
 
+def sections_of(dotted: str) -> list[str]:
+    """The sections in which a key stands: `a` and `a.b` for `a.b.c`."""
+    return [dotted[:end] for end, letter in enumerate(dotted) if letter == "."]
+
+
 def get(config: Any, dotted: str, default: Any = None) -> Any:
     """Look up a dotted key such as "bf16.enabled", or return `default` if it is absent."""
     for key in dotted.split("."):

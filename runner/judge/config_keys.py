@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runner.dsconfig.keys import sections_of
 from runner.dsconfig.schema import ConfigSchema
 from runner.judge.verdict import KeyChange
 from runner.store.attempt import Evidence
@@ -31,11 +32,10 @@ def changes(evidence: Evidence, baseline: Stack, candidate: Stack) -> list[KeyCh
 def _only_in(schema: ConfigSchema, other: ConfigSchema) -> list[str]:
     """A section that the other lacks altogether stands for all its keys. So do optimizers and schedulers."""
     others = other.names()
-    sections = {name[:end] for name in others for end, letter in enumerate(name) if letter == "."}
+    sections = {section for name in others for section in sections_of(name)}
     found = []
     for name in schema.keys:
-        parts = name.split(".")
-        prefixes = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        prefixes = [*sections_of(name), name]
         if others.isdisjoint(prefixes) and name not in sections:
             found.append(next(prefix for prefix in prefixes if prefix not in sections))
     found += [f"optimizer.type={name}" for name in schema.optimizers if name not in other.optimizers]

@@ -128,10 +128,8 @@ class Matrix:
     def with_config(self, config: UserConfig, point: Point, context: rules.RuleContext) -> Point:
         """Moves a point to a candidate's config, which then decides each axis that the user did not name."""
         kept = {name: value for name, value in point.items() if name in self.named_axes or name not in self.axis_set}
-        if baselines := self._base_points.get(str(point["ds_config"])):  # what an optional entry has set stays too
-            kept |= {
-                name: point[name] for name in self.optional_axes & baselines.keys() if point[name] != baselines[name]
-            }
+        if base := self._base_points.get(str(point["ds_config"])):  # what an optional entry has set stays too
+            kept |= {name: point[name] for name in self.optional_axes & base.keys() if point[name] != base[name]}
         if self._is_saved_config_point(point, context):
             # The baseline's config as it was saved is compared with the candidate's as it was saved.
             for name in user_axes.from_config(config):
@@ -157,10 +155,11 @@ class Matrix:
     def _optional_entries(self, optional: Mapping[str, list[dict[str, Any]]]) -> list[Point]:
         """Each item is a small matrix of its own. It takes the command line's values for the axes that it lacks."""
         entries: list[Point] = []
-        for name, item in ((name, item) for name, items in optional.items() for item in items):
-            values = self._overrides | _parse_axes(self.axis_set, item, f"optional.{name}")
-            check_size(len(entries) + math.prod(map(len, values.values())))
-            entries += [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
+        for name, items in optional.items():
+            for item in items:
+                values = self._overrides | _parse_axes(self.axis_set, item, f"optional.{name}")
+                check_size(len(entries) + math.prod(map(len, values.values())))
+                entries += [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
         return entries
 
     def _complete_entries(self, entries: list[Point]) -> list[Point]:

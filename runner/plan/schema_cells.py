@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runner.config.settings import Settings
+from runner.dsconfig.keys import sections_of
 from runner.dsconfig.schema import ConfigKey, ConfigSchema
 from runner.plan import options
 
@@ -122,8 +123,7 @@ def _needed_by(name: str, schema: ConfigSchema) -> _Entry:
 
 def _switches_of(name: str, schema: ConfigSchema) -> list[str]:
     """The flags that turn on the sections in which a key stands, where those are off by default."""
-    sections = [name[:end] for end, letter in enumerate(name) if letter == "."]
-    flags = [_SWITCHES.get(section, f"{section}.enabled") for section in sections]
+    flags = [_SWITCHES.get(section, f"{section}.enabled") for section in sections_of(name)]
     off = [flag for flag in flags if flag in schema.keys and not schema.keys[flag].default]
     return [flag for flag in off if flag != name and not options.decided_by(f"ds.{flag}")]
 

@@ -201,7 +201,8 @@ def _classify(error: BaseException) -> tuple[Status, str]:
         return "unusable", str(error)
     last_frame = traceback.extract_tb(error.__traceback__)[-1]
     is_ours = Path(last_frame.filename).resolve().is_relative_to(_OUR_SOURCE)
-    status: Status = "worker_fault" if is_ours and last_frame.name != "require_equal" else "crash"
+    library_gave_a_wrong_value = last_frame.name == "require_equal"  # in loops/base.py
+    status: Status = "worker_fault" if is_ours and not library_gave_a_wrong_value else "crash"
     return status, f"{type(error).__name__}: {error}"
 
 
