@@ -210,7 +210,7 @@
 - title: A pipeline at stage 0 in fp32 clips by the norm of its first stage's gradients alone
   versions: {deepspeed: ">=0.14.4"}
   when: {parallel: pipeline, zero_stage: 0, precision: fp32, clipping: active}
-  symptom: {signal: loss, also: [loss, grad_norm, update, optimizer]}
+  symptom: {signal: loss, shape: drift, also: [loss, grad_norm, update, optimizer]}
 
 - title: With the optimizer offloaded, gradients set by safe_set_full_grad are clipped by the norm of the old ones
   versions: {deepspeed: ">=0.15.3"}

@@ -41,10 +41,9 @@ class Fix:
             found |= {(file, function.rpartition(".")[2], digest) for digest in digests.split()}
         return found
 
-    def nearness(self, ran: set[_Line]) -> tuple[int, int]:
-        """How many of its lines ran, and then how many other lines of its functions."""
+    def in_its_functions(self, ran: set[_Line]) -> set[_Line]:
         functions = {line[:2] for line in self.fixed_lines}
-        return len(self.fixed_lines & ran), sum(line[:2] in functions for line in ran)
+        return {line for line in ran if line[:2] in functions}
 
 
 def main() -> None:
@@ -62,12 +61,11 @@ def main() -> None:
     rows = []
     for fix in (Fix(**fields) for fields in halves[options.half]):
         ran = set[_Line]().union(*by_cell.values())
-        near = [cell for cell in by_cell if any(fix.nearness(by_cell[cell]))]
-        nearest = sorted(near, key=lambda cell: (fix.nearness(by_cell[cell]), -len(cell)), reverse=True)
+        nearest = _nearest_cells(fix, by_cell)
         caught = "no" if not nearest else "not tried"
         if nearest and not options.lines_only:
             out = options.out / fix.commit
-            caught = _from_the_pins(out, fix, [*options.overrides, *watching], nearest[:_CELLS_FOR_A_FIX])
+            caught = _from_the_pins(out, fix, [*options.overrides, *watching], nearest)
             ran = ran.union(*_lines_by_cell(out).values())
         rows.append([f"{fix.package} {fix.commit}", len(fix.fixed_lines & ran), len(fix.fixed_lines), caught])
     print_table(["Fix", "Lines run", "Lines", "Caught"], rows)
@@ -96,6 +94,21 @@ def _lines_by_cell(out: Path) -> dict[str, set[_Line]]:
             file, function, text = json.loads(printed)
             by_cell[cell].add((file, function, line_digest(text.encode())))
     return by_cell
+
+
+def _nearest_cells(fix: Fix, by_cell: dict[str, set[_Line]]) -> list[str]:
+    """Cells that call the fix's functions. Each adds the most of its lines, and then of their other lines."""
+    left = {cell: near for cell, ran in sorted(by_cell.items()) if (near := fix.in_its_functions(ran))}
+    chosen: list[str] = []
+    covered: set[_Line] = set()
+    while left and len(chosen) < _CELLS_FOR_A_FIX:
+        gains = {
+            cell: (len((near - covered) & fix.fixed_lines), len(near - covered), len(near & fix.fixed_lines))
+            for cell, near in left.items()
+        }
+        chosen.append(max(gains, key=gains.__getitem__))
+        covered |= left.pop(chosen[-1])
+    return chosen
 
 
 def _from_the_pins(out: Path, fix: Fix, overrides: list[str], cells: list[str]) -> str:

@@ -1,15 +1,37 @@
-"""Finds the keys of DeepSpeed's config that a candidate adds, drops, or gives another default."""
+"""Finds the keys of the libraries' configs that a candidate adds, drops, or gives another default."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+
 from runner.dsconfig.keys import sections_of
 from runner.dsconfig.schema import ConfigSchema
-from runner.judge.verdict import KeyChange
+from runner.judge.verdict import CellVerdict, KeyChange
+from runner.protocol.messages import HAS_NO_KEY
 from runner.store.attempt import Evidence
 from runner.store.manifest import Stack
 
+_LACKS_A_KEY = re.compile(rf"this (?P<config>\w+) {HAS_NO_KEY} (?P<key>\S+)")
 
-def changes(evidence: Evidence, baseline: Stack, candidate: Stack) -> list[KeyChange]:
+
+def changes(evidence: Evidence, baseline: Stack, candidate: Stack, cells: Iterable[CellVerdict]) -> list[KeyChange]:
+    """All of DeepSpeed's, and those of Trainer, TRL and peft that a cell sets."""
+    return [*_of_deepspeed(evidence, baseline, candidate), *_gone_from_a_class(evidence, baseline, candidate, cells)]
+
+
+def _gone_from_a_class(
+    evidence: Evidence, baseline: Stack, candidate: Stack, cells: Iterable[CellVerdict]
+) -> list[KeyChange]:
+    gone = set()
+    for cell in cells:
+        if any(attempt.status == "ok" for attempt in evidence.of(baseline.name, cell.id)):
+            matches = (_LACKS_A_KEY.fullmatch(attempt.summary) for attempt in evidence.of(candidate.name, cell.id))
+            gone |= {(match["config"], match["key"]) for match in matches if match and match["config"] != "DeepSpeed"}
+    return [KeyChange(candidate=candidate.label, config=config, key=key, change="gone") for config, key in sorted(gone)]
+
+
+def _of_deepspeed(evidence: Evidence, baseline: Stack, candidate: Stack) -> list[KeyChange]:
     """New defaults come first, since they change a job whose config is left as it is."""
     stored = [evidence.stack_facts(stack.name).get("config_schema") for stack in (baseline, candidate)]
     if None in stored:

@@ -95,7 +95,7 @@ class _Judge:
                 self._issues, self._manifest.baseline, candidate, its_cells
             )
             reaches.append(reach.of_candidate(self._evidence, self._manifest.baseline, candidate, its_cells))
-            key_changes += config_keys.changes(self._evidence, self._manifest.baseline, candidate)
+            key_changes += config_keys.changes(self._evidence, self._manifest.baseline, candidate, its_cells)
         return Verdict(
             qualified=qualified(cells, untested),
             cells=cells,

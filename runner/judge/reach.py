@@ -55,7 +55,7 @@ def of_candidate(evidence: Evidence, baseline: Stack, candidate: Stack, cells: I
     functions = functions_of(evidence, candidate.name)
     if not functions:
         return None
-    answered = [cell.id for cell in cells if cell.outcome != "incomplete"]
+    answered = [cell.id for cell in cells if cell.outcome not in ("incomplete", "skipped")]
     attempts = [attempt for cell_id in answered for attempt in evidence.of(candidate.name, cell_id)]
     reached = {place for attempt in attempts if attempt.status == "ok" for place in attempt.reached}
     changed = _changed_lines(functions_of(evidence, baseline.name), functions)

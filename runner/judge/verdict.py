@@ -229,10 +229,14 @@ class Reach(Record):
     largest_not_run: list[ChangedFunction]
 
 
+DEEPSPEED_CONFIG = "DeepSpeed's config"
+
+
 class KeyChange(Record):
-    """How one key of DeepSpeed's config differs in a candidate."""
+    """How one key of a library's config differs in a candidate."""
 
     candidate: str
+    config: str = DEEPSPEED_CONFIG  # or the name of a class, such as LoraConfig
     key: str
     change: Literal["new default", "gone", "new"]
     before: Any = None  # the defaults, where they differ

@@ -72,20 +72,7 @@ def _loop(axes: Axes, steps: int) -> str | None:
         allowed |= {"parallel": ("zero",), "zero_stage": loop.stages}
     else:
         allowed["parallel"] = ("zero", "ddp", "fsdp", "fsdp2")
-    if name == "second_adapter":
-        allowed |= {"adapter": ("lora", "ia3"), "parallel": ("zero", "ddp")}
-    elif loop.hooks.startswith(("model_changes", "tiling", "edited_state")) or name == "outside_weight":
-        allowed["adapter"] = ("none",)
-    if name == "edited_state":  # it edits Adam's state, and the gradients as they are without a loss scale
-        allowed |= {"optimizer": ("adamw", "deepspeed"), "precision": ("fp32", "bf16")}
-    if name == "group_rates":
-        allowed["optimizer"] = ("adamw", "sgd", "deepspeed")
-    if name == "reloaded_weights":  # in half precision the master weights would be rounded
-        allowed["precision"] = ("fp32",)
-    if name == "offloaded_states":
-        allowed |= {"offload": ("none",), "optimizer": ("adamw", "deepspeed")}
-    if name in ("extra_parameters", "tiled_linear", "added_tokens"):  # from_pretrained would not build that model
-        allowed["scenario"] = ("train", "resume", "eval_first")
+    allowed.update(loop.only_with)
     if name == "uneven_epochs" and axes["driver"] == "engine":
         allowed["parallel"] = ("zero",)
     return _outside(axes, subject, allowed)

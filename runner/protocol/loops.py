@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .drivers import ON_TRAINER, ON_TRL
 
@@ -23,16 +23,22 @@ class LoopPattern:
     needs_accumulation: bool = False  # of an even number of micro-batches
     marks_the_last: bool = False  # it tells the engine which micro-batch ends a step, and steps only there
     needs_a_plain_decoder: bool = False  # it knows where such a model keeps its layers
+    only_with: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values of other axes that it can take
 
 
 _ALL_STAGES = (0, 1, 2, 3)
+_ADAMS = ("adamw", "deepspeed")
+_NO_ADAPTER = {"adapter": ("none",)}
+_NOT_EXPORTED = {"scenario": ("train", "resume", "eval_first")}  # from_pretrained would not build the changed model
 LOOPS = {
     "plain": LoopPattern((*_ANY_BUT_TRL, *ON_TRL)),
     "two_forwards": LoopPattern(_HAND_WRITTEN, "forward.TwoForwards", stages=_ALL_STAGES),
     "module_forward": LoopPattern(_HAND_WRITTEN, "forward.ModuleForward", stages=_ALL_STAGES),
     "no_grad_forward": LoopPattern(_HAND_WRITTEN, "forward.NoGradForward", stages=_ALL_STAGES),
     "own_loss": LoopPattern((*_HAND_WRITTEN, "trainer"), "forward.OwnLoss", needs_a_plain_decoder=True),
-    "outside_weight": LoopPattern(_ENGINE, "forward.OutsideWeight", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "outside_weight": LoopPattern(
+        _ENGINE, "forward.OutsideWeight", stages=_ALL_STAGES, needs_a_plain_decoder=True, only_with=_NO_ADAPTER
+    ),
     "compiled": LoopPattern(_ENGINE, "forward.Compiled", stages=_ALL_STAGES),
     "two_backwards": LoopPattern(_ENGINE, "backward.TwoBackwards", stages=_ALL_STAGES, marks_the_last=True),
     "output_backward": LoopPattern(_ENGINE, "backward.OutputBackward", stages=_ALL_STAGES, needs_a_plain_decoder=True),
@@ -40,10 +46,20 @@ LOOPS = {
     "coalesced": LoopPattern(
         _ENGINE, "backward.Coalesced", stages=(1, 2, 3), needs_accumulation=True, marks_the_last=True
     ),
-    "offloaded_states": LoopPattern(_ENGINE, "between_steps.OffloadedStates", stages=(1, 2, 3)),
+    "offloaded_states": LoopPattern(
+        _ENGINE,
+        "between_steps.OffloadedStates",
+        stages=(1, 2, 3),
+        only_with={"offload": ("none",), "optimizer": _ADAMS},
+    ),
     "gathered_weights": LoopPattern(_ENGINE, "between_steps.GatheredWeights", stages=_ALL_STAGES),
     "rebuilt_engine": LoopPattern(_ENGINE, "between_steps.RebuiltEngine", stages=_ALL_STAGES),
-    "reloaded_weights": LoopPattern(_ENGINE, "between_steps.ReloadedWeights", stages=_ALL_STAGES),
+    "reloaded_weights": LoopPattern(
+        _ENGINE,
+        "between_steps.ReloadedWeights",
+        stages=_ALL_STAGES,
+        only_with={"precision": ("fp32",)},  # in half precision the master weights would be rounded
+    ),
     "engine_reports": LoopPattern(_ENGINE, "between_steps.EngineReports", stages=_ALL_STAGES),
     "short_lived_engines": LoopPattern(_ENGINE, "between_steps.ShortLivedEngines", stages=_ALL_STAGES),
     "larger_micro_batches": LoopPattern(
@@ -53,21 +69,58 @@ LOOPS = {
         needs_accumulation=True,
         needs_a_plain_decoder=True,
     ),
-    "edited_state": LoopPattern(_ENGINE, "edited_state.EditedState", changes_result=True, stages=(1, 2, 3)),
-    "frozen_layers": LoopPattern(_ANY_BUT_TRL, "model_changes.FrozenLayers", changes_result=True),
+    "edited_state": LoopPattern(
+        _ENGINE,
+        "edited_state.EditedState",
+        changes_result=True,
+        stages=(1, 2, 3),
+        only_with=_NO_ADAPTER | {"optimizer": _ADAMS, "precision": ("fp32", "bf16")},  # it knows no loss scale
+    ),
+    "frozen_layers": LoopPattern(
+        _ANY_BUT_TRL, "model_changes.FrozenLayers", changes_result=True, only_with=_NO_ADAPTER
+    ),
     "extra_parameters": LoopPattern(
-        _ANY_BUT_TRL, "model_changes.ExtraParameters", changes_result=True, needs_a_plain_decoder=True
+        _ANY_BUT_TRL,
+        "model_changes.ExtraParameters",
+        changes_result=True,
+        needs_a_plain_decoder=True,
+        only_with=_NO_ADAPTER | _NOT_EXPORTED,
     ),
     "added_tokens": LoopPattern(
-        _ANY_BUT_TRL, "model_changes.AddedTokens", changes_result=True, needs_a_plain_decoder=True
+        _ANY_BUT_TRL,
+        "model_changes.AddedTokens",
+        changes_result=True,
+        needs_a_plain_decoder=True,
+        only_with=_NO_ADAPTER | _NOT_EXPORTED,
     ),
-    "late_module": LoopPattern(_ENGINE, "model_changes.LateModule", stages=_ALL_STAGES, needs_a_plain_decoder=True),
-    "second_adapter": LoopPattern(_HAND_WRITTEN, "model_changes.SecondAdapter", changes_result=True),
-    "group_rates": LoopPattern(_HAND_WRITTEN, "model_changes.GroupRates", changes_result=True),
-    "tiled_mlp": LoopPattern(_ENGINE, "tiling.TiledMlp", stages=_ALL_STAGES, needs_a_plain_decoder=True),
-    "tiled_loss": LoopPattern(_ENGINE, "tiling.TiledLoss", stages=_ALL_STAGES, needs_a_plain_decoder=True),
+    "late_module": LoopPattern(
+        _ENGINE, "model_changes.LateModule", stages=_ALL_STAGES, needs_a_plain_decoder=True, only_with=_NO_ADAPTER
+    ),
+    "second_adapter": LoopPattern(
+        _HAND_WRITTEN,
+        "model_changes.SecondAdapter",
+        changes_result=True,
+        only_with={"adapter": ("lora", "ia3"), "parallel": ("zero", "ddp")},
+    ),
+    "group_rates": LoopPattern(
+        _HAND_WRITTEN,
+        "model_changes.GroupRates",
+        changes_result=True,
+        only_with=_NO_ADAPTER | {"optimizer": (*_ADAMS, "sgd")},
+    ),
+    "tiled_mlp": LoopPattern(
+        _ENGINE, "tiling.TiledMlp", stages=_ALL_STAGES, needs_a_plain_decoder=True, only_with=_NO_ADAPTER
+    ),
+    "tiled_loss": LoopPattern(
+        _ENGINE, "tiling.TiledLoss", stages=_ALL_STAGES, needs_a_plain_decoder=True, only_with=_NO_ADAPTER
+    ),
     "tiled_linear": LoopPattern(
-        _ENGINE, "tiling.TiledLinear", changes_result=True, stages=_ALL_STAGES, needs_a_plain_decoder=True
+        _ENGINE,
+        "tiling.TiledLinear",
+        changes_result=True,
+        stages=_ALL_STAGES,
+        needs_a_plain_decoder=True,
+        only_with=_NO_ADAPTER | _NOT_EXPORTED,
     ),
     "own_sampler": LoopPattern(_WITH_A_LOADER),
     "iterable_dataset": LoopPattern((*ON_TRAINER, "accelerate"), needs_a_plain_decoder=True),

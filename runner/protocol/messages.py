@@ -18,7 +18,7 @@ RESUMED = "resumed_"  # begins the name of each measure taken again after a resu
 LOG_ENDING = "The rank's log ends:"  # begins the traceback of an abort. A blank line parts that from the stack
 NO_RACE_PROVOKED = "No race between streams was provoked"  # begins the note of a twin that could delay nothing
 CONFIG_REFUSED = "DeepSpeed refuses"  # begins the reason for a cell whose config it does not accept
-HAS_NO_KEY = "has no key"  # in the reason for a cell that sets an option which its library lacks
+HAS_NO_KEY = "has no key"  # as in "this LoraConfig has no key use_dora", the reason why a cell is unsupported
 TaskKind = Literal["survey", "doctor", "ops", "weights", "batches", "training", "command"]
 Status = Literal[
     "ok",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 
 from runner.formatting import count, listing
 from runner.judge.verdict import KeyChange, PackageReach, Reach, Verdict
@@ -11,6 +12,7 @@ from runner.store.manifest import Stack
 
 _MOST_KEYS_NAMED = 6
 _MOST_FUNCTIONS_NAMED = 3
+_TITLES = {"new default": "New defaults in", "gone": "Gone from", "new": "New in"}
 _HOW_IT_IS_COUNTED = "A function counts as run if any cell called it, though not every line of it need have run."
 
 
@@ -27,12 +29,13 @@ def sentences(verdict: Verdict, candidate: Stack) -> list[str]:
     if reach and (largest := reach.largest_not_run[:_MOST_FUNCTIONS_NAMED]):
         named = listing(f"{function.name} ({count(function.lines, 'line')})" for function in largest)
         found.append(f"The largest {'changes' if largest[1:] else 'change'} that no cell ran: {named}.")
-    key_changes = _key_changes(verdict, candidate)
-    for kind, title in (("new default", "New defaults in"), ("gone", "Gone from"), ("new", "New in")):
-        if described := [_describe(change) for change in key_changes if change.change == kind]:
-            if described[_MOST_KEYS_NAMED:]:
-                described[_MOST_KEYS_NAMED:] = [f"{len(described) - _MOST_KEYS_NAMED} more"]
-            found.append(f"{title} DeepSpeed's config: {listing(described)}.")
+    by_title = defaultdict(list)
+    for change in _key_changes(verdict, candidate):
+        by_title[f"{_TITLES[change.change]} {change.config}"].append(_describe(change))
+    for title, described in by_title.items():
+        if described[_MOST_KEYS_NAMED:]:
+            described[_MOST_KEYS_NAMED:] = [f"{len(described) - _MOST_KEYS_NAMED} more"]
+        found.append(f"{title}: {listing(described)}.")
     return found
 
 
@@ -54,10 +57,10 @@ def tables(verdict: Verdict, candidate: Stack) -> list[Table]:
             [[function.name, f"{function.file}:{function.line}", f"{function.lines:,}"] for function in not_run],
         ),
         Table(
-            "Changes to the keys of DeepSpeed's config",
-            ["Key", "Change"],
-            [[_describe(change), change.change] for change in _key_changes(verdict, candidate)],
-            "+sweep=options tries each of the candidate's keys.",
+            "Changes to config keys",
+            ["Key", "Of", "Change"],
+            [[_describe(change), change.config, change.change] for change in _key_changes(verdict, candidate)],
+            "+sweep=options tries each key of the candidate's DeepSpeed.",
         ),
     ]
 

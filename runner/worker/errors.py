@@ -15,6 +15,10 @@ class UnusableError(Exception):
     """The stack or an input is not what the user asked for. The message names the cure."""
 
 
+class LibraryError(Exception):
+    """Our own code has found a library at fault, as if that had crashed."""
+
+
 class CommandError(Exception):
     """The user's command failed."""
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import inspect
-import re
-import traceback
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,37 +13,6 @@ import torch
 
 from ...protocol import model_loading
 from ..errors import UnsupportedError
-
-# The functions in which DeepSpeed checks a config against itself, in each release from 0.14.4 on.
-_CHECKS_OF_A_CONFIG = re.compile(r"_do_(\w+_)?(sanity|error)_check|_assert_valid_\w+_config")
-_REFUSAL = re.compile(
-    r"\bnot (\w+ ){0,2}(support|compatible|implemented|allowed|available)|unsupported|incompatible|\brequires?\b"
-    r"|\bonly (\w+ )?(support|available|work)|supported only|cannot be (\w+ )?(used|enabled|combined)",
-    re.IGNORECASE,
-)
-
-
-def is_config_rejection(error: Exception) -> bool:
-    """Whether one of DeepSpeed's checks raised it on purpose. Any other error in a check is a crash."""
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    on_purpose = isinstance(error, (AssertionError, NotImplementedError, ValueError))
-    return on_purpose and "deepspeed" in Path(last.filename).parts and bool(_CHECKS_OF_A_CONFIG.fullmatch(last.name))
-
-
-def is_refusal(error: Exception) -> bool:
-    """Whether DeepSpeed stopped on purpose: with any reason as it built the engine, or later by saying so.
-
-    That is too loose for a plain cell, which must work, and right for one that tries an unusual key.
-    """
-    *callers, last = traceback.extract_tb(error.__traceback__)
-    in_deepspeed = "deepspeed" in Path(last.filename).parts
-    if isinstance(error, ImportError):  # of a package that only this feature needs
-        return in_deepspeed
-    if type(error).__name__ == "ValidationError":  # pydantic's, which other libraries use too
-        return any("deepspeed" in Path(frame.filename).parts for frame in callers)
-    on_purpose = in_deepspeed and (last.line or "").startswith(("raise ", "assert "))
-    in_initialize = any(frame.name == "initialize" and "deepspeed" in Path(frame.filename).parts for frame in callers)
-    return on_purpose and bool(str(error) if in_initialize else _REFUSAL.search(str(error)))
 
 
 def default_clipping() -> float:

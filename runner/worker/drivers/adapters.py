@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from typing import Any
 
 import torch
@@ -16,8 +15,6 @@ from .. import objectives
 from ..compat import support
 from ..errors import UnsupportedError
 from ..loops import adapter_weights
-
-_NO_TARGET = re.compile(r"not found in the base model|Please specify `target_|No modules were targeted|No target_")
 
 
 def loading_options(spec: TrainingSpec, dtype: Any) -> dict[str, Any]:
@@ -58,7 +55,7 @@ def config(spec: TrainingSpec) -> Any:
     if config_class is None:
         raise UnsupportedError(f"this peft has no method {kind}")
     if unknown := sorted(arguments.keys() - inspect.signature(config_class).parameters.keys()):
-        raise UnsupportedError(f"this peft's {config_class.__name__} {HAS_NO_KEY} {unknown[0]}")
+        raise UnsupportedError(f"this {config_class.__name__} {HAS_NO_KEY} {unknown[0]}")
     return config_class(**arguments, task_type=objectives.of(spec.weights).peft_task_type)
 
 
@@ -67,12 +64,7 @@ def set_initial_weights(model: Any, spec: TrainingSpec) -> None:
     adapter_weights.set_initial_weights(model, peft_methods.keeps_constants(spec.defaults, spec.trl))
 
 
-def does_not_fit(error: Exception, spec: TrainingSpec) -> bool:
-    """Whether peft has said that the model lacks the layers that were named, or that it knows none for this method."""
+def may_not_fit(spec: TrainingSpec) -> bool:
+    """Whether the adapter needs layers that a model may lack. The recipe's LoRA finds its own in any model."""
     is_plain_lora = spec.adapter in ("lora", "qlora") and not spec.peft_options and spec.defaults == "recipe"
-    return (
-        spec.adapter != "none"
-        and not is_plain_lora
-        and isinstance(error, ValueError)
-        and bool(_NO_TARGET.search(str(error)))
-    )
+    return spec.adapter != "none" and not is_plain_lora

@@ -18,7 +18,7 @@ def build(arguments_class: Any, context: Context, spec: TrainingSpec, rows: Rows
     """Raises `UnsupportedError` if the class lacks one of the cell's options."""
     known = inspect.signature(arguments_class).parameters
     if unknown := sorted(spec.trainer_options.keys() - known.keys()):
-        raise UnsupportedError(f"this release's {arguments_class.__name__} {HAS_NO_KEY} {unknown[0]}")
+        raise UnsupportedError(f"this {arguments_class.__name__} {HAS_NO_KEY} {unknown[0]}")
     values = _of_any_cell(context, spec, rows)
     if spec.defaults == "recipe":
         values |= {name: value for name, value in _of_the_recipe(context, spec).items() if name in known}

@@ -19,6 +19,10 @@ class NotInThisReleaseError(Exception):
     """The library lacks what the loop calls."""
 
 
+class WrongValueError(Exception):
+    """The library has returned a wrong value. That counts as its crash, where any other error of ours does not."""
+
+
 class Loop:
     """The plain loop. Every rank calls each method, in the order in which they stand here.
 
@@ -77,9 +81,9 @@ def needed(owner: Any, name: str) -> Any:
 
 
 def require_equal(what: str, found: Any, expected: Any) -> None:
-    """An AssertionError from here counts as the library's crash, where any other error of ours does not."""
+    """Raises `WrongValueError` unless the two are equal."""
     if found != expected:
-        raise AssertionError(f"{what} is {found}, and should be {expected}")
+        raise WrongValueError(f"{what} is {found}, and should be {expected}")
 
 
 def fixed_noise(name: str, shape: Any) -> Any:

@@ -26,7 +26,7 @@ from ...protocol.task_specs import COMMAND_PHASES
 from ...protocol.version import FORMAT
 from .. import devices, network
 from ..context import Context
-from ..errors import CommandError, UnsupportedError, UnusableError
+from ..errors import CommandError, LibraryError, UnsupportedError, UnusableError
 from . import child_reaper, import_progress, version_check
 
 DUMP_STACK = signal.SIGUSR1
@@ -199,10 +199,11 @@ def _classify(error: BaseException) -> tuple[Status, str]:
         return "unsupported", str(error)
     if isinstance(error, UnusableError):
         return "unusable", str(error)
+    if isinstance(error, LibraryError):
+        return "crash", str(error)
     last_frame = traceback.extract_tb(error.__traceback__)[-1]
     is_ours = Path(last_frame.filename).resolve().is_relative_to(_OUR_SOURCE)
-    library_gave_a_wrong_value = last_frame.name == "require_equal"  # in loops/base.py
-    status: Status = "worker_fault" if is_ours and not library_gave_a_wrong_value else "crash"
+    status: Status = "worker_fault" if is_ours else "crash"
     return status, f"{type(error).__name__}: {error}"
 
 

@@ -15,12 +15,12 @@ import torch
 from ...protocol.messages import CONFIG_REFUSED
 from ...protocol.task_specs import TrainingSpec
 from .. import imports
-from ..compat import deepspeed_api, patches, support
+from ..compat import deepspeed_api, patches, refusals, support
 from ..context import Context
 from ..drivers import adapters, recipe
-from ..errors import UnsupportedError, one_line
+from ..errors import LibraryError, UnsupportedError, one_line
 from ..inputs.rows import Rows
-from ..loops.base import NotInThisReleaseError
+from ..loops.base import NotInThisReleaseError, WrongValueError
 from ..models import remote_code
 from ..reach import call_recorder
 
@@ -69,11 +69,12 @@ def run(context: Context, fields: dict[str, Any]) -> None:
             import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
     except NotInThisReleaseError as error:
         raise UnsupportedError(f"for loop={spec.loop}, {error}") from error
+    except WrongValueError as error:
+        raise LibraryError(str(error)) from error
     except Exception as error:
-        if adapters.does_not_fit(error, spec):
+        if adapters.may_not_fit(spec) and refusals.peft_finds_no_layer(error):
             raise UnsupportedError(f"this adapter does not fit {facts['architecture']} ({one_line(error)})") from error
-        is_refused = deepspeed_api.is_refusal(error) if spec.ds_keys else False
-        if is_refused or (spec.ds_config and deepspeed_api.is_config_rejection(error)):
+        if spec.ds_config and (refusals.is_config_rejection(error) or refusals.is_refusal_of_keys(error, spec.ds_keys)):
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise UnsupportedError(f"{CONFIG_REFUSED} this config ({type(error).__name__}: {cause})") from error
         raise

@@ -7,7 +7,7 @@ from runner.judge.known_issues import KnownIssue
 from runner.protocol.source_lines import line_digest
 from runner.report import changes
 from runner.store.attempt import STACK_CHECK, Attempt
-from tests.support.fake_evidence import Run, ended, healthy
+from tests.support.fake_evidence import Run, ended, healthy, scaled
 
 FILE = "deepspeed/runtime/engine.py"
 GONE = "this DeepSpeed has no key dump_state"
@@ -90,3 +90,22 @@ def test_a_known_fault_in_an_optional_feature_that_the_baseline_lacks_does_not_b
     assert run.cell().outcome == "fail"
     assert run.cell([issue]).outcome == "skipped"
     assert run.cell([issue]).reason.endswith("a known issue in it: It breaks.")
+
+
+def test_a_cell_that_is_skipped_reaches_nothing():
+    run = Run("optional={keys:[{ds.dump_state:true}]}")
+    with_stack_facts(run, {"functions": listing(step="a")}, {"functions": listing(step="b")})
+    run.set("baseline", ended("unsupported", GONE))
+    run.set("candidate", replace(scaled(healthy(11), 2, "loss"), reached=(f"{FILE}:10",)))
+    issue = KnownIssue(title="It is wrong", symptom={"signal": "loss"})
+    assert run.verdict().reach[0].packages[0].functions_run == 1
+    assert run.cell([issue]).outcome == "skipped"
+    assert run.verdict([issue]).reach[0].packages[0].functions_run == 0
+
+
+def test_an_argument_that_only_the_baseline_has_is_reported_though_its_optional_cell_is_skipped():
+    lacks_it = ended("unsupported", "this LoraConfig has no key use_dora")
+    run = Run("optional={peft:[{adapter:lora,peft.use_dora:true}]}").set("candidate", lacks_it)
+    assert run.cell().outcome == "skipped"
+    assert changes.sentences(run.verdict(), run.manifest.candidates[0]) == ["Gone from LoraConfig: use_dora."]
+    assert run.set("baseline", lacks_it).verdict().key_changes == []
