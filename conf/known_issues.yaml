@@ -289,3 +289,21 @@
   versions: {deepspeed: ">=0.17.1", torch: ">=2.6"}
   when: {scenario: resume, ds.checkpoint.writer.type: python}
   symptom: {signal: crash, message: Weights only load failed}
+  link: https://github.com/deepspeedai/DeepSpeed/issues/8500
+
+- title: On the CPU, a decoupled checkpoint writer cannot send the master weights to its process
+  versions: {deepspeed: ">=0.17.1"}
+  when: {zero_stage: [1, 2], ds.checkpoint.writer.decoupled: true}
+  symptom: {signal: crash, message: refusing to serialize non-leaf tensor}
+
+- title: A resume from NVMe offload loses the optimizer's step count and rate
+  versions: {deepspeed: ">=0.14.4"}
+  when: {scenario: resume, offload: nvme}
+  symptom: {signal: resume, message: the learning rate of parameter group, also: [resume]}
+
+- title: Trainer's scheduler raises once DeepSpeed has dropped a parameter group that an adapter leaves empty
+  versions: {transformers: "<5.1.0", torch: ">=2.10"}
+  when: {driver: [trainer, sft, dpo], adapter: "!=none", parallel: zero}
+  symptom: {signal: crash, message: zip() argument 2 is longer than argument 1}
+  fixed_in: transformers 5.1.0
+  link: https://github.com/huggingface/transformers/pull/43711

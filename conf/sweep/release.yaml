@@ -63,17 +63,19 @@ optional:
     - {parallel: autotp, zero_stage: 2, scenario: resume, grad_accum: 4}
   loops:
     - {loop: [module_forward, two_backwards, edited_state, frozen_layers], zero_stage: [2, 3], grad_accum: 2}
-    - {loop: [no_grad_forward, outside_weight, offloaded_states, gathered_weights, late_module], zero_stage: 3}
+    - {loop: [no_grad_forward, outside_weight, offloaded_states, gathered_weights, late_module, generation], zero_stage: 3}
     - {loop: [extra_parameters, added_tokens, tiled_linear], zero_stage: 3, scenario: resume}
     - {loop: [rebuilt_engine, reloaded_weights, coalesced, tiled_mlp, larger_micro_batches], grad_accum: 2}
     - {loop: [two_forwards, output_backward, no_sync, deepspeed_loader, uneven_epochs], zero_stage: 1, grad_accum: 2}
-    - {loop: [offloaded_states, extra_parameters, engine_reports, tiled_loss], zero_stage: 2}
+    - {loop: [offloaded_states, extra_parameters, engine_reports, tiled_loss, own_rate], zero_stage: 2}
     - {loop: short_lived_engines, zero_stage: 2, precision: bf16}
     - {loop: two_backwards, zero_stage: 2, offload: optimizer}
     - {loop: compiled, zero_stage: 1}
     - {loop: [own_sampler, uneven_epochs], driver: [trainer, accelerate], zero_stage: 2, grad_accum: 2}
     - {loop: [own_loss, iterable_dataset], driver: trainer, zero_stage: 1, grad_accum: 2, rows: padded}
     - {loop: [own_sampler, iterable_dataset, split_batches], driver: accelerate, parallel: ddp, scenario: resume}
+    - {loop: own_metrics, driver: trainer, rows: padded}
+    - {loop: plugin_arguments, driver: accelerate, grad_accum: 2, scenario: export}
   defaults:
     - {defaults: library, driver: [engine, trainer], zero_stage: [2, 3], grad_accum: 2}
     - {defaults: library, driver: accelerate, parallel: [zero, ddp], grad_accum: 2}
@@ -102,6 +104,11 @@ optional:
       ds.scheduler:
         type: OneCycle
         params: {cycle_min_lr: 0.0005, cycle_max_lr: 0.002, cycle_first_step_size: 4, cycle_first_stair_count: 2}
+    - driver: [trainer, accelerate]
+      zero_stage: 2
+      scenario: resume
+      ds.optimizer: {type: AdamW, params: {lr: 0.001, torch_adam: true}}
+      ds.scheduler: {type: WarmupLR, params.warmup_num_steps: 4}
     - {zero_stage: 2, loop: group_rates, scenario: resume, ds.scheduler: {type: WarmupLR, params.warmup_num_steps: 4}}
     - zero_stage: 2
       loop: group_rates
@@ -119,17 +126,39 @@ optional:
     - {parallel: fsdp, driver: [trainer, accelerate], grad_accum: 2}
     - {parallel: fsdp2, driver: [trainer, accelerate], adapter: lora, precision: bf16}
     - {parallel: fsdp2, driver: trainer, scenario: resume, trainer.fsdp_config.state_dict_type: SHARDED_STATE_DICT}
+    - {parallel: fsdp, driver: trainer, adapter: lora}
+    - parallel: fsdp2
+      driver: trainer
+      model: tiny-tied
+      scenario: export
+      trainer.fsdp_config: {cpu_ram_efficient_loading: true, activation_checkpointing: true}
   trl:
     - {driver: sft, zero_stage: 2, rows: padded, trainer: {packing: true, max_length: 64}}
     - {driver: [sft, dpo], rows: padded, grad_accum: 2}
     - {driver: [sft, dpo], rows: padded, zero_stage: 2, loop: chat_dataset, adapter: lora, scenario: export}
     - {driver: sft, rows: padded, parallel: fsdp2, loop: iterable_dataset, trainer: {padding_free: true, max_length: null}}
     - {driver: dpo, rows: padded, loop: chat_dataset, trainer.precompute_ref_log_probs: true}
+    - {driver: sft, model: ["tiny:llava", tiny-moe], rows: padded, zero_stage: 2}
+    - {driver: sft, loop: [formatted_dataset, training_arguments], zero_stage: 2}
+    - {driver: [sft, dpo], rows: padded, loop: model_path}
+    - {driver: [sft, dpo], rows: padded, zero_stage: 2, loop: peft_model, adapter: lora}
+    - {driver: dpo, rows: padded, parallel: fsdp2, loop: implicit_prompt}
   peft:
     - {adapter: lora, scenario: export, loop: second_adapter, peft.modules_to_save: [[lm_head]]}
+    - {adapter: lora, loop: merged_adapter}
     - {adapter: lora, scenario: export, peft: {use_dora: true, use_rslora: true, target_modules: [[embed_tokens, v_proj]]}}
     - {adapter: lora, scenario: export, zero_stage: 2, model: tiny-tied, peft.trainable_token_indices: [[32, 97]]}
     - {adapter: lora, model: tiny-moe, peft: {target_modules: [[q_proj]], target_parameters: [[mlp.experts.down_proj]]}}
+    - adapter: lora
+      scenario: export
+      zero_stage: 2
+      peft: {rank_pattern.q_proj: 2, alpha_pattern.v_proj: 3, modules_to_save: [[norm, input_layernorm]]}
+    - {adapter: lora, scenario: export, zero_stage: 2, task: sequence_classification}
+    - {adapter: lora, scenario: export, zero_stage: 2, model: "tiny:t5", rows: padded}
+    - {adapter: lora, scenario: export, zero_stage: 2, model: "tiny:llava", peft.target_modules: [[patch_embedding, q_proj]]}
+    - {adapter: lora, zero_stage: 2, model: "tiny:gemma3_text", peft.target_modules: [[embed_tokens, q_proj]]}
+    - {adapter: lora, scenario: resume, zero_stage: 2, driver: trainer, checkpointing: reentrant}
+    - {adapter: prefix_tuning, scenario: generate, zero_stage: 2}
     - {adapter: lora, optimizer: loraplus, zero_stage: 2}
     - {adapter: lora, optimizer: lorafa, parallel: ddp, driver: accelerate}
     - {adapter: [ia3, loha, lokr, oft, vera, ln_tuning, trainable_tokens], scenario: export, zero_stage: 2}

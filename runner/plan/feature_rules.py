@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from runner.dsconfig.reader import NO_CONFIG
 from runner.formatting import listing
 from runner.plan import model_config, options
 from runner.plan.axes import PEFT_OPTIMIZERS, WITHOUT_DEEPSPEED, Axes
@@ -65,6 +66,8 @@ def _loop(axes: Axes, steps: int) -> str | None:
         return f"{subject} needs at least steps={_FEWEST_STEPS_OF_A_LOOP}."
     if name == "group_rates" and "ds.optimizer.type" in axes:
         return f"{subject} needs the script's own optimizer, since that of a config has one parameter group."
+    if name == "plugin_arguments" and (axes["ds_config"] != NO_CONFIG or any(key.startswith("ds.") for key in axes)):
+        return f"{subject} has accelerate write DeepSpeed's config, so it takes no ds_config= and no matrix.ds.*."
     if loop.needs_accumulation and int(axes["grad_accum"]) % 2:
         return f"{subject} needs an even grad_accum."
     allowed: dict[str, tuple[int | str, ...]] = {"driver": loop.drivers, "resume_from": ("step", "universal")}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from .drivers import ON_TRAINER, ON_TRL
 
+_Values = dict[str, tuple[int | str, ...]]  # by axis
 _ENGINE = ("engine",)
 _HAND_WRITTEN = ("engine", "accelerate")
 _WITH_A_LOADER = ("trainer", "accelerate")
@@ -23,13 +24,15 @@ class LoopPattern:
     needs_accumulation: bool = False  # of an even number of micro-batches
     marks_the_last: bool = False  # it tells the engine which micro-batch ends a step, and steps only there
     needs_a_plain_decoder: bool = False  # it knows where such a model keeps its layers
-    only_with: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the values of other axes that it can take
+    only_with: _Values = field(default_factory=dict)  # the values of other axes that it can take
 
 
 _ALL_STAGES = (0, 1, 2, 3)
 _ADAMS = ("adamw", "deepspeed")
-_NO_ADAPTER = {"adapter": ("none",)}
-_NOT_EXPORTED = {"scenario": ("train", "resume", "eval_first")}  # from_pretrained would not build the changed model
+_NO_ADAPTER: _Values = {"adapter": ("none",)}
+_NOT_EXPORTED: _Values = {
+    "scenario": ("train", "resume", "eval_first")
+}  # from_pretrained would not build the changed model
 LOOPS = {
     "plain": LoopPattern((*_ANY_BUT_TRL, *ON_TRL)),
     "two_forwards": LoopPattern(_HAND_WRITTEN, "forward.TwoForwards", stages=_ALL_STAGES),
@@ -53,6 +56,7 @@ LOOPS = {
         only_with={"offload": ("none",), "optimizer": _ADAMS},
     ),
     "gathered_weights": LoopPattern(_ENGINE, "between_steps.GatheredWeights", stages=_ALL_STAGES),
+    "generation": LoopPattern(_ENGINE, "between_steps.Generation", stages=_ALL_STAGES, needs_a_plain_decoder=True),
     "rebuilt_engine": LoopPattern(_ENGINE, "between_steps.RebuiltEngine", stages=_ALL_STAGES),
     "reloaded_weights": LoopPattern(
         _ENGINE,
@@ -102,6 +106,13 @@ LOOPS = {
         changes_result=True,
         only_with={"adapter": ("lora", "ia3"), "parallel": ("zero", "ddp")},
     ),
+    "merged_adapter": LoopPattern(
+        _ENGINE,
+        "model_changes.MergedAdapter",
+        stages=_ALL_STAGES,
+        only_with={"adapter": ("lora", "ia3", "loha", "lokr"), "precision": ("fp32",)},
+    ),
+    "own_rate": LoopPattern(_ENGINE, "model_changes.OwnRate", changes_result=True, stages=_ALL_STAGES),
     "group_rates": LoopPattern(
         _HAND_WRITTEN,
         "model_changes.GroupRates",
@@ -129,6 +140,17 @@ LOOPS = {
     "uneven_epochs": LoopPattern(
         ("engine", *_WITH_A_LOADER), changes_result=True, needs_accumulation=True, marks_the_last=True
     ),
+    "own_metrics": LoopPattern(("trainer",), needs_a_plain_decoder=True, only_with={"rows": ("even", "padded")}),
+    "plugin_arguments": LoopPattern(("accelerate",), stages=_ALL_STAGES, only_with={"offload": ("none",), "hpz": (1,)}),
     "chat_dataset": LoopPattern(ON_TRL),
     "tokenized_dataset": LoopPattern(("sft",)),
+    "formatted_dataset": LoopPattern(("sft",), only_with={"rows": ("even",)}),
+    "implicit_prompt": LoopPattern(("dpo",)),
+    "training_arguments": LoopPattern(("sft",), needs_a_plain_decoder=True),
+    "model_path": LoopPattern(
+        ON_TRL,
+        needs_a_plain_decoder=True,
+        only_with={"attention": ("sdpa",), "checkpointing": ("none",), "adapter": ("none", "lora")},
+    ),
+    "peft_model": LoopPattern(ON_TRL, only_with={"adapter": ("lora", "qlora")}),
 }

@@ -16,6 +16,11 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "lokr": _EVERY_LAYER | {"r": _RANK},
     "oft": _EVERY_LAYER,
     "vera": {"r": _RANK},
+    # The defaults of these are too large for a tiny model.
+    "c3a": {"block_size": 16},
+    "road": {"group_size": 16},
+    "shira": {"r": _RANK},
+    "vblora": {"r": _RANK, "vector_length": 16, "num_vectors": 16},
     "trainable_tokens": {"token_indices": [32, 97, 101]},  # a space, a and e, where tokens are bytes
     "prefix_tuning": _PROMPT,
     "prompt_tuning": _PROMPT,

@@ -84,7 +84,7 @@ class TrainingSpec:
     records_reach: bool = False  # which of the libraries' functions it calls
     row_order: int = 0  # above 0, seeds a shuffle of the rows within each global batch
     keeps_micro_batches: bool = False  # the loss may depend on which rows share one, so a shuffle keeps them together
-    noise_seed: int = 0  # above 0, it is a repeat of the reference that is made to round differently
+    noise_seed: int = 0  # above 0, it is a repeat of a reference or a control that is made to round differently
     wider: bool = False  # the reference's repeat in higher precision
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
     timed_steps: int = 0  # above 0, it is a timed run: no probes, and no deterministic mode

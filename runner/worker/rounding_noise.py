@@ -33,6 +33,17 @@ def add(output: Any, seed: int) -> Any:
     return noisy
 
 
+def add_to_layers(model: Any, seed: int) -> None:
+    """Has every linear layer and layer norm of a model round differently."""
+
+    def add_to_output(layer: Any, arguments: Any, output: Any) -> Any:
+        return add(output, seed) if isinstance(output, torch.Tensor) else output
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
+            module.register_forward_hook(add_to_output)
+
+
 def _move(values: Any, seed: int) -> None:
     bits = values.view(_INTEGERS[values.element_size()])
     mixed = (bits.int() + 7919 * seed) * _ODD_MULTIPLIER

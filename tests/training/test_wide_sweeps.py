@@ -18,6 +18,8 @@ optional:
     - {driver: dpo, rows: padded}
     - {parallel: pipeline, zero_stage: 1, grad_accum: 2}
     - {ds.zero_optimization.sub_group_size: 1000}
+    - {driver: sft, model: tiny-moe, zero_stage: 2}
+    - {driver: trainer, zero_stage: 2, ds.scheduler: {type: WarmupLR, params.warmup_num_steps: 2}}
   refused:
     - {ds.prescale_gradients: true}
     - {ds.no_such_key: true}
@@ -34,7 +36,7 @@ def wide(tmp_path_factory):
 
 
 def test_healthy_loops_frameworks_and_keys_match_plain_pytorch(wide):
-    assert [cell["outcome"] for cell in wide.cells] == ["pass"] * 7 + ["skipped"] * 2, wide.stdout
+    assert [cell["outcome"] for cell in wide.cells] == ["pass"] * 9 + ["skipped"] * 2, wide.stdout
     assert wide.status == 0
 
 

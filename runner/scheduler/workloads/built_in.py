@@ -142,6 +142,8 @@ def _ranks_in_each_phase(cell: Cell) -> tuple[int, ...]:
 
 def _control_spec(plan: Plan, control: Cell, members: list[Cell], repeat: int) -> dict[str, Any]:
     spec = _training(plan, control, row_order=repeat)
+    if spec["trainer_options"].get("packing"):  # in another order, other rows would be packed together
+        spec |= {"row_order": 0, "noise_seed": repeat}
     if repeat == 1 and any(member.axes["attention"] == "eager" for member in members):
         spec["attention"] = "eager"  # which rounds the scores, where the fused kernels do not
     if repeat == WIDER_REPEAT:  # in fp32, since no reordering changes how the first forward pass rounds

@@ -12,6 +12,7 @@ from ...protocol.messages import HAS_NO_KEY
 from ...protocol.task_specs import TrainingSpec
 from .. import objectives
 from ..errors import UnsupportedError
+from ..inputs.trl_rows import IMAGE
 from . import config_schema
 
 _PLAIN_DECODERS = ("llama", "mistral", "qwen2", "qwen3")
@@ -40,11 +41,22 @@ def require_the_model(facts: dict[str, Any], spec: TrainingSpec) -> None:
         setting = f"parallel={spec.parallel}" if spec.loop == "plain" else f"loop={spec.loop}"
         raise UnsupportedError(f"a cell with {setting} needs a decoder like Llama, unlike {facts['architecture']}")
     if spec.trl and not objective.generates:
-        raise UnsupportedError(
-            f"TRL's {spec.trl.upper()} trainer takes a causal language model, which {facts['architecture']} is not"
-        )
+        _require_images_in_trl(facts, spec)
     if spec.scenario == "generate" and not objective.generates:
         raise UnsupportedError(f"scenario=generate continues a prompt of text, which {facts['architecture']} does not")
+
+
+def _require_images_in_trl(facts: dict[str, Any], spec: TrainingSpec) -> None:
+    row_format = objectives.of(spec.weights).row_format
+    if list(row_format.media) != [IMAGE] or row_format.has_decoder or not row_format.placeholders:
+        raise UnsupportedError(
+            f"TRL's {spec.trl.upper()} trainer is run on causal language models, and on those whose one other input "
+            f"is {IMAGE}. {facts['architecture']} is neither"
+        )
+    if spec.loop not in ("plain", "chat_dataset"):
+        raise UnsupportedError(f"a cell with loop={spec.loop} has no images, which {facts['architecture']} needs")
+    collator = {"sft": "DataCollatorForVisionLanguageModeling", "dpo": "DataCollatorForVisionPreference"}[spec.trl]
+    require(f"trl.trainer.{spec.trl}_trainer", collator, "training on images")
 
 
 def require_of_the_device(spec: TrainingSpec, on_gpus: bool) -> None:

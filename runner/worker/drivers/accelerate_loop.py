@@ -30,10 +30,7 @@ class AccelerateLoop(Driver):
     def __init__(self, context: Context, spec: TrainingSpec, rows: Rows) -> None:
         super().__init__(context, spec, rows)
         self._on_deepspeed = spec.parallel == "zero"
-        plugin = None
-        if self._on_deepspeed:
-            config = zero.set_up(context, spec)
-            plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=config["zero_optimization"]["stage"] == 3)
+        plugin = _deepspeed_plugin(zero.set_up(context, spec), spec, rows) if self._on_deepspeed else None
         if not context.placement.on_gpus:
             PartialState(cpu=True)  # `Accelerator(cpu=True)` would drop DeepSpeed, and with neither it is one process
         loader_options = {
@@ -147,6 +144,19 @@ class AccelerateLoop(Driver):
         self.observer.step_ends(
             step, total, self.wrapped.get_global_grad_norm() if self._on_deepspeed else norm, applied
         )
+
+
+def _deepspeed_plugin(config: dict[str, Any], spec: TrainingSpec, rows: Rows) -> Any:
+    stage = config["zero_optimization"]["stage"]
+    if spec.loop != "plugin_arguments":
+        return DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=stage == 3)
+    return DeepSpeedPlugin(
+        zero_stage=stage,
+        gradient_accumulation_steps=rows.accumulation,
+        gradient_clipping=spec.max_grad_norm,
+        zero3_init_flag=stage == 3,
+        zero3_save_16bit_model=True,
+    )
 
 
 def _fsdp_plugin(spec: TrainingSpec) -> Any:

@@ -39,7 +39,7 @@ class ReferenceDriver(Driver):
     def start(self) -> None:
         self.model = self.wrapped = self._widen(self.load_model().to(self.context.device))
         if self.spec.noise_seed:
-            _round_differently(self.model, self.spec.noise_seed)
+            rounding_noise.add_to_layers(self.model, self.spec.noise_seed)
         if self.spec.trl == "dpo":
             self._untrained = self.load_frozen()
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
@@ -132,12 +132,3 @@ class ReferenceDriver(Driver):
         for parameter, master in self._masters.items():
             parameter.copy_(master.to(self._weights_dtype))
         return float(norm)
-
-
-def _round_differently(model: Any, seed: int) -> None:
-    def add_noise(layer: Any, arguments: Any, output: Any) -> Any:
-        return rounding_noise.add(output, seed) if isinstance(output, torch.Tensor) else output
-
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
-            module.register_forward_hook(add_noise)

@@ -19,6 +19,7 @@ from . import epochs, loaders, optimizers, torch_state, trainer_arguments, zero
 from .driver import AfterStep, Driver, unread
 
 _PLAINLY_NOT_DECAYED = re.compile(r"bias|layernorm|rmsnorm|(^|[._])norm($|\.)", re.IGNORECASE)
+_UNEVEN_EVAL_BATCH = 3  # so that accelerate must fill the last batch, and Trainer drop those rows again
 _Base: Any = object  # it is mixed into Trainer or a subclass of that
 
 
@@ -44,7 +45,10 @@ class TransformersTrainer(Driver):
             and not (spec.keeps_micro_batches or epochs.shuffles(spec))
         ):
             dataset = loaders.OneStepAnEpoch(dataset, spec.global_batch)
-        options = {}
+        options: dict[str, Any] = {}
+        if spec.loop == "own_metrics":
+            self._arguments.per_device_eval_batch_size = _UNEVEN_EVAL_BATCH
+            options["compute_metrics"] = _own_metrics
         if spec.loop == "own_loss":
             if "compute_loss_func" not in inspect.signature(transformers.Trainer).parameters:
                 raise UnsupportedError("this Trainer has no compute_loss_func")
@@ -67,7 +71,7 @@ class TransformersTrainer(Driver):
         self._trainer.train(resume_from_checkpoint=str(self.checkpoint(resume_at)) if resume_at else None)
 
     def evaluate(self) -> float:
-        return float(self._trainer.evaluate()["eval_loss"])
+        return float(self._trainer.evaluate()["eval_own_loss" if self.spec.loop == "own_metrics" else "eval_loss"])
 
     def save_checkpoint(self, step: int) -> None:
         self._trainer.control.should_save = True
@@ -85,6 +89,13 @@ def _own_loss(outputs: Any, labels: Any, num_items_in_batch: Any = None) -> Any:
     if num_items_in_batch is None:
         return next_token_loss(outputs.logits, labels)
     return next_token_loss(outputs.logits, labels, reduction="sum") / num_items_in_batch
+
+
+def _own_metrics(prediction: Any) -> dict[str, float]:
+    """The loss over all held-out rows, from the logits that Trainer has gathered. A row too many or too few shows."""
+    outputs = prediction.predictions
+    logits = outputs[0] if isinstance(outputs, tuple) else outputs
+    return {"own_loss": next_token_loss(torch.as_tensor(logits), torch.as_tensor(prediction.label_ids)).item()}
 
 
 def observed(trainer_class: type, driver: Driver) -> type:
@@ -121,7 +132,8 @@ class _Observed(_Base):  # type: ignore[misc]
         spec = self._driver.spec
         if spec.schedule == "linear" or "lr_scheduler_type" in spec.trainer_options:
             return super().create_scheduler(num_training_steps, optimizer)
-        self.lr_scheduler = optimizers.build_schedule(optimizer or self.optimizer, spec)
+        if self.lr_scheduler is None:  # DeepSpeed has already built one if its config has an optimizer or a scheduler
+            self.lr_scheduler: Any = optimizers.build_schedule(optimizer or self.optimizer, spec)
         return self.lr_scheduler
 
     def training_step(self, *arguments: Any, **options: Any) -> Any:

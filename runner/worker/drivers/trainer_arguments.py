@@ -11,6 +11,7 @@ from ..compat import transformers_api
 from ..context import Context
 from ..errors import UnsupportedError
 from ..inputs.rows import Rows
+from ..objectives import router_loss
 from . import recipe, zero
 
 
@@ -22,6 +23,8 @@ def build(arguments_class: Any, context: Context, spec: TrainingSpec, rows: Rows
     values = _of_any_cell(context, spec, rows)
     if spec.defaults == "recipe":
         values |= {name: value for name, value in _of_the_recipe(context, spec).items() if name in known}
+    if "router_aux_loss_coef" in known and not _reference_has_a_router_loss(spec):
+        values["router_aux_loss_coef"] = 0.0  # or TRL would add one to any mixture of experts
     if spec.parallel in ("fsdp", "fsdp2"):
         values |= transformers_api.fsdp_arguments(2 if spec.parallel == "fsdp2" else 1, context.placement.on_gpus)
     for name, value in spec.trainer_options.items():
@@ -32,6 +35,10 @@ def build(arguments_class: Any, context: Context, spec: TrainingSpec, rows: Rows
         integration.mismatches = []
         integration.fill_match = integration.fill_only
     return arguments
+
+
+def _reference_has_a_router_loss(spec: TrainingSpec) -> bool:
+    return spec.trl != "dpo" and router_loss.is_asked_for(recipe.load_config(spec))
 
 
 def _of_any_cell(context: Context, spec: TrainingSpec, rows: Rows) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from typing import Any
 from unittest import mock
@@ -37,6 +38,20 @@ class GatheredWeights(Loop):
         if step == CHANGE_AFTER:
             engine.save_16bit_model(str(self.folder / "weights"))
         engine.empty_partition_cache()
+        return engine
+
+
+class Generation(Loop):
+    """The model generates between steps, as in RLHF. At stage 3 that takes ZeRO's hooks off, and puts them back."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        from deepspeed.runtime.zero import stage3
+
+        is_split = engine.zero_optimization_stage() == 3
+        prompt = torch.arange(1, 5, device=engine.device).unsqueeze(0)
+        with needed(stage3, "unwrap_model_for_generation")(engine) if is_split else contextlib.nullcontext():
+            engine.module.eval().generate(input_ids=prompt, max_new_tokens=3, do_sample=False, pad_token_id=0)
+        engine.module.train()
         return engine
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from .base import CHANGE_AFTER, Loop, fixed_noise, gathered
+from .base import CHANGE_AFTER, Loop, fixed_noise, gathered, require_equal
 
 _ADDED_TOKENS = 5
+_ROUNDING_OF_A_MERGE = 1e-6  # in fp32, for weights of up to about 8
 
 
 class FrozenLayers(Loop):
@@ -88,6 +89,34 @@ class SecondAdapter(Loop):
             wrapped(**inputs)
             self._model.set_adapter("default")
         return wrapped(**inputs).loss
+
+
+class MergedAdapter(Loop):
+    """After each step the adapter is merged and taken out again, as RLHF does to hand the weights to a generator."""
+
+    def after_step(self, engine: Any, step: int) -> Any:
+        model = engine.module
+        frozen = [parameter for parameter in model.parameters() if not parameter.requires_grad]
+        with gathered(list(model.parameters())):
+            before = [parameter.clone() for parameter in frozen]
+            model.merge_adapter()
+            model.unmerge_adapter()
+            for parameter, original in zip(frozen, before, strict=True):
+                is_restored = torch.allclose(parameter, original, rtol=0, atol=_ROUNDING_OF_A_MERGE)
+                require_equal("whether unmerge_adapter() restored a weight", is_restored, True)
+                parameter.data.copy_(original)  # or the rounding would add up
+        return engine
+
+
+class OwnRate(Loop):
+    """The script sets the learning rate itself, in the parameter groups of the optimizer that it was handed back."""
+
+    def before_update(self, engine: Any, step: int) -> None:
+        self.twin_before_update({}, engine.optimizer, step)
+
+    def twin_before_update(self, masters: dict[str, Any], optimizer: Any, step: int) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = group["initial_lr"] / step
 
 
 class GroupRates(Loop):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..inputs.layouts import IGNORED, Columns
+from ..inputs.trl_rows import IMAGE
 
 _BETA = 0.1  # TRL's default
 
@@ -20,9 +21,11 @@ def dpo(model: Any, untrained: Any, inputs: Columns, dtype: Any) -> Any:
 
 def _lead_of_the_chosen(model: Any, inputs: Columns, dtype: Any) -> Any:
     """For each pair, how much likelier its chosen answer is than its rejected one, as a logarithm."""
+    image = {IMAGE: inputs[IMAGE]} if IMAGE in inputs else {}
     sums = []
     for prefix in ("", "rejected_"):
-        logits = model(input_ids=inputs[f"{prefix}input_ids"], attention_mask=inputs[f"{prefix}attention_mask"]).logits
+        text = {name: inputs[prefix + name] for name in ("input_ids", "attention_mask")}
+        logits = model(**text, **image).logits
         losses = torch.nn.functional.cross_entropy(
             logits[:, :-1].to(dtype).transpose(1, 2),
             inputs[f"{prefix}labels"][:, 1:],

@@ -31,7 +31,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     # This also fills fresh memory with NaN, so a read of it shows at once and not by luck. On a GPU, the strict mode
     # would replace the attention kernel that users train with.
     torch.use_deterministic_algorithms(not spec.is_undisturbed, warn_only=context.placement.on_gpus)
-    if spec.defaults == "library":  # DeepSpeed's default buckets would take gigabytes, and seconds to fill
+    if spec.defaults == "library" or spec.loop == "plugin_arguments":
+        # DeepSpeed's default buckets would take gigabytes, and seconds to fill
         torch.utils.deterministic.fill_uninitialized_memory = False
     if not spec.timed_steps:
         patches.disable_flight_recorder()

@@ -42,3 +42,11 @@ def test_a_cell_skipped_for_its_op_runs_once_the_op_builds(cell_order):
 @pytest.mark.parametrize(("status", "again"), [("lost", True), ("unusable", True), ("crash", False), ("ok", False)])
 def test_only_an_attempt_that_says_nothing_of_the_stack_is_repeated(cell_order, status, again):
     assert (cell_order(op=[("ok",)], cell=[(status,)]) is not None) == again
+
+
+def test_the_repeats_of_a_control_that_packs_rows_keep_their_order_and_round_differently(tmp_path):
+    draft = forecast.draft(request.read(["matrix.driver=sft", "matrix.trainer.packing=true"]), RunFolder(tmp_path), {})
+    evidence = forecast.evidence(draft.manifest, Evidence({}), draft.settings.site)
+    specs = [one.spec for one in pending.measurements(draft.manifest, evidence) if one.task.startswith("control")]
+    assert {spec["row_order"] for spec in specs} == {0}
+    assert len({spec["noise_seed"] for spec in specs}) == len(specs) > 1
