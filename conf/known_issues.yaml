@@ -301,6 +301,12 @@
   when: {scenario: resume, offload: nvme}
   symptom: {signal: resume, message: the learning rate of parameter group, also: [resume]}
 
+- title: With NVMe offload, Trainer saves DeepSpeed's checkpoint twice, and the second time raises
+  versions: {deepspeed: ">=0.14.4"}
+  when: {driver: trainer, scenario: resume, offload: nvme}
+  symptom: {signal: crash, message: FileExistsError}
+  link: https://github.com/deepspeedai/DeepSpeed/issues/7549
+
 - title: Trainer's scheduler raises once DeepSpeed has dropped a parameter group that an adapter leaves empty
   versions: {transformers: "<5.1.0", torch: ">=2.10"}
   when: {driver: [trainer, sft, dpo], adapter: "!=none", parallel: zero}

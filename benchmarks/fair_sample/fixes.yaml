@@ -1,4 +1,4 @@
-# Fixes drawn at random from the histories of DeepSpeed, accelerate, peft and TRL. docs/regressions.md says how.
+# Fixes drawn at random from the histories of DeepSpeed, accelerate, peft and TRL. docs/reach.md says how.
 # The labels and the triggers are model-labelled. `lines` has, by function, a digest of each line that the fix wrote.
 # `beside` has releases of about the fix's date. Do not shape a sweep by those that are set aside.
 read:

@@ -11,6 +11,9 @@ on_gpus:
   adapter: [qlora]
   attention: [flash]
   quantize: [weights, gradients]
+exclude:
+  - {overlap_comm: false, zero_stage: "<3"}  # as in release
+  - {offload: nvme, resume_from: universal}  # DeepSpeed does not convert the swapped files
 from_schema: true
 optional:
   more_loops:
@@ -86,3 +89,13 @@ optional:
     - {adapter: lora, zero_stage: 2, peft.init_lora_weights: [pissa, olora]}
     - {adapter: lora, scenario: export, model: tiny-odd, zero_stage: 2, peft: {bias: all, lora_bias: true, target_modules: [[up_proj]]}}
     - {adapter: lora, scenario: export, model: tiny-tied, peft: {modules_to_save: [[embed_tokens]], ensure_weight_tying: true}}
+  adapters_elsewhere:
+    - {driver: sft, zero_stage: 2, rows: padded, adapter: [prefix_tuning, prompt_tuning, ia3, trainable_tokens]}
+    - {driver: trainer, parallel: fsdp2, scenario: resume, adapter: [lora, trainable_tokens]}
+    - driver: dpo
+      zero_stage: 2
+      model: tiny-moe
+      adapter: lora
+      loop: peft_model
+      peft: {target_modules: [[q_proj]], target_parameters: [[mlp.experts.down_proj]]}
+    - {adapter: lora, zero_stage: 2, model: tiny-moe, peft: {layers_to_transform: [[1]], target_modules: [[q_proj]]}}

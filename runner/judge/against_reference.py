@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from runner.dsconfig import keys
 from runner.judge import deviation, deviation_findings, findings, measures, tokens
 from runner.judge.assessment import EVERYTHING, Assessment
 from runner.judge.findings import Subject
 from runner.judge.noise import Band
 from runner.protocol.measures import Measure
 from runner.store.attempt import Attempt, Trace
+
+_HALF_PRECISION_STATE = (
+    "fp16.fp16_master_weights_and_grads",
+    "bf16.bf16_master_weights_and_grads",
+    "bf16.bf16_optimizer_states",
+)
 
 
 def compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
@@ -48,6 +55,8 @@ def _compare_checks(assessment: Assessment, subject: Subject, reference: Attempt
         if name not in assessment.checks:
             assessment.missing[name] = {EVERYTHING}
     for name, check in assessment.checks.items():
+        if name == "state_precision" and _asks_for_half_precision_state(subject):
+            continue
         broken = set(check.broken)
         if assessment.reference_key.kind == "reference" and name in reference.checks:
             broken -= set(reference.checks[name].broken)  # what plain PyTorch does too is no fault
@@ -91,3 +100,9 @@ def _from_the_same_attempt(
         expected = expected.select([step for step in expected.steps if step >= first_step], expected.tensors)
     band = bands[against].at_least(measure.least_band) if against in bands else None
     return _Expectation(measure, expected, band)
+
+
+def _asks_for_half_precision_state(subject: Subject) -> bool:
+    config = subject.cell.ds_config or {}
+    in_half_precision = any(keys.get(config, key) for key in _HALF_PRECISION_STATE)
+    return in_half_precision or keys.get(config, "optimizer.params.fp32_optimizer_states") is False
