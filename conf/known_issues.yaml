@@ -296,7 +296,7 @@
   when: {zero_stage: [1, 2], ds.checkpoint.writer.decoupled: true}
   symptom: {signal: crash, message: refusing to serialize non-leaf tensor}
 
-- title: A resume from NVMe offload loses the optimizer's step count and rate
+- title: A resume from NVMe offload loses the trained weights, and the optimizer's step count and rate
   versions: {deepspeed: ">=0.14.4"}
   when: {scenario: resume, offload: nvme}
   symptom: {signal: resume, message: the learning rate of parameter group, also: [resume]}

@@ -66,7 +66,7 @@ def require_of_the_device(spec: TrainingSpec, on_gpus: bool) -> None:
         raise UnsupportedError("DeepCompile needs a GPU")
     for section in ("zenflow", "reflow"):  # on the CPU the first updates to NaN, and the second asks for a stream
         if (spec.ds_config or {}).get("zero_optimization", {}).get(section) is not None and not on_gpus:
-            raise UnsupportedError(f"zero_optimization.{section} needs a GPU")
+            raise UnsupportedError(f"a config with zero_optimization.{section} needs a GPU")
     if spec.parallel == "fsdp" and saves_whole_weights and not on_gpus:
         raise UnsupportedError("on the CPU, FSDP's first version frees the whole weights that it is about to save")
 
