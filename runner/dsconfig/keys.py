@@ -70,6 +70,12 @@ KNOWN: dict[str, Any] = {
 }
 # The sections in which DeepSpeed rejects an unknown key. Elsewhere it ignores one.
 STRICT = ("zero_optimization", "bf16", "fp16")
+# Each asks for master weights or optimizer state in half precision.
+HALF_PRECISION_STATE = (
+    "fp16.fp16_master_weights_and_grads",
+    "bf16.bf16_master_weights_and_grads",
+    "bf16.bf16_optimizer_states",
+)
 
 
 def sections_of(dotted: str) -> list[str]:

@@ -12,12 +12,6 @@ from runner.judge.noise import Band
 from runner.protocol.measures import Measure
 from runner.store.attempt import Attempt, Trace
 
-_HALF_PRECISION_STATE = (
-    "fp16.fp16_master_weights_and_grads",
-    "bf16.bf16_master_weights_and_grads",
-    "bf16.bf16_optimizer_states",
-)
-
 
 def compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
     """Fills in the assessment's deviations, checks, findings and what is missing."""
@@ -104,5 +98,5 @@ def _from_the_same_attempt(
 
 def _asks_for_half_precision_state(subject: Subject) -> bool:
     config = subject.cell.ds_config or {}
-    in_half_precision = any(keys.get(config, key) for key in _HALF_PRECISION_STATE)
+    in_half_precision = any(keys.get(config, key) for key in keys.HALF_PRECISION_STATE)
     return in_half_precision or keys.get(config, "optimizer.params.fp32_optimizer_states") is False

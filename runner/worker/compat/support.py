@@ -64,9 +64,10 @@ def require_of_the_device(spec: TrainingSpec, on_gpus: bool) -> None:
     saves_whole_weights = spec.scenario == "export" or (spec.scenario == "resume" and spec.driver != "engine")
     if (spec.ds_config or {}).get("compile", {}).get("deepcompile") and not on_gpus:
         raise UnsupportedError("DeepCompile needs a GPU")
-    for section in ("zenflow", "reflow"):  # on the CPU the first updates to NaN, and the second asks for a stream
+    # On the CPU, Reflow crashes, and ZenFlow's loss is NaN after its first update. Why that is NaN is not known.
+    for section in ("zenflow", "reflow"):
         if (spec.ds_config or {}).get("zero_optimization", {}).get(section) is not None and not on_gpus:
-            raise UnsupportedError(f"a config with zero_optimization.{section} needs a GPU")
+            raise UnsupportedError(f"a config with zero_optimization.{section} is run only on GPUs")
     if spec.parallel == "fsdp" and saves_whole_weights and not on_gpus:
         raise UnsupportedError("on the CPU, FSDP's first version frees the whole weights that it is about to save")
 
