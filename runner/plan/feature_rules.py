@@ -66,7 +66,7 @@ def _loop(axes: Axes, steps: int) -> str | None:
         return f"{subject} needs at least steps={_FEWEST_STEPS_OF_A_LOOP}."
     if name == "group_rates" and "ds.optimizer.type" in axes:
         return f"{subject} needs the script's own optimizer, since that of a config has one parameter group."
-    if name == "plugin_arguments" and (axes["ds_config"] != NO_CONFIG or any(key.startswith("ds.") for key in axes)):
+    if name == "plugin_arguments" and (axes["ds_config"] != NO_CONFIG or options.of(axes, "ds")):
         return f"{subject} has accelerate write DeepSpeed's config, so it takes no ds_config= and no matrix.ds.*."
     if loop.needs_accumulation and int(axes["grad_accum"]) % 2:
         return f"{subject} needs an even grad_accum."

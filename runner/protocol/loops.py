@@ -141,7 +141,11 @@ LOOPS = {
         ("engine", *_WITH_A_LOADER), changes_result=True, needs_accumulation=True, marks_the_last=True
     ),
     "own_metrics": LoopPattern(("trainer",), needs_a_plain_decoder=True, only_with={"rows": ("even", "padded")}),
-    "plugin_arguments": LoopPattern(("accelerate",), stages=_ALL_STAGES, only_with={"offload": ("none",), "hpz": (1,)}),
+    "plugin_arguments": LoopPattern(
+        ("accelerate",),
+        stages=_ALL_STAGES,
+        only_with={"offload": ("none",), "hpz": (1,), "overlap_comm": ("default",), "quantize": ("none",)},
+    ),
     "chat_dataset": LoopPattern(ON_TRL),
     "tokenized_dataset": LoopPattern(("sft",)),
     "formatted_dataset": LoopPattern(("sft",), only_with={"rows": ("even",)}),

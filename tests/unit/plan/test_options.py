@@ -179,6 +179,10 @@ def test_an_optional_cell_keeps_its_loop_under_a_candidates_own_config(tmp_path)
         (["matrix.loop=plain,edited_state", "steps=2"], "needs at least steps=4"),
         (["matrix.loop=plain,group_rates", "matrix.ds.optimizer.type=AdamW"], "needs the script's own optimizer"),
         (["matrix.loop=plain,plugin_arguments", "matrix.driver=accelerate", "matrix.ds.dump_state=true"], "takes no"),
+        (
+            ["matrix.loop=plain,plugin_arguments", "matrix.driver=accelerate", "matrix.overlap_comm=true"],
+            "overlap_comm=default",
+        ),
         (["matrix.loop=plain,merged_adapter"], "It needs adapter=lora"),
         (["matrix.optimizer=adamw,sgd", "matrix.ds.optimizer.type=AdamW"], "would replace optimizer=sgd"),
     ],
