@@ -24,6 +24,7 @@ from runner.triage.trials import Trials
 
 _FILE = "bisect.json"
 _DEFAULT_PARALLEL_TRIALS = 3
+_MOST_UNTESTED_NAMED = 8
 
 
 def main(options: argparse.Namespace) -> int:
@@ -99,7 +100,10 @@ def _describe(change: ChangePoint) -> Iterator[str]:
     verb = "BEGAN" if change.begins else "FIXED"
     if change.untested:
         yield f"{verb} in {change.package} after {change.early.name}, and by {change.late.name}"
-        yield f"  It is that one, or one of these, which could not be judged: {listing(change.untested)}."
+        untested = change.untested[:_MOST_UNTESTED_NAMED]
+        if change.untested[_MOST_UNTESTED_NAMED:]:
+            untested.append(f"{len(change.untested) - _MOST_UNTESTED_NAMED} more")
+        yield f"  It is that one, or one of these, which could not be judged: {listing(untested)}."
     else:
         subject = f" ({change.subject})" if change.subject else ""
         earlier_state = "good" if change.begins else "bad"

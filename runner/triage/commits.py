@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import mimetypes
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from runner.config.record import digest
@@ -13,6 +16,13 @@ from runner.config.secrets import without_credentials
 from runner.errors import UsageError
 from runner.stacks import pins
 from runner.stacks.pins import Pin
+
+# Fixed, so that a command that is repeated makes the same commits, and finds its trials again.
+_SIGNATURE = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "bisect"), ("EMAIL", "bisect@localhost"), ("DATE", "2000-01-01T00:00:00Z"))
+}
 
 
 class Repository:
@@ -45,6 +55,8 @@ class Repository:
 
     def pin(self, commit: str) -> str:
         """Returns a pin that installs this commit from the mirror."""
+        if self._missing_objects:
+            commit = self._copy_without_history(commit)
         return f"git+{self._path.as_uri()}@{commit}{self._fragment}"
 
     def is_before(self, first: str, second: str) -> bool:
@@ -74,6 +86,28 @@ class Repository:
         """Returns the first line of a commit's message."""
         return self._git("show", "--no-patch", "--format=%s", commit)
 
+    @functools.cached_property
+    def _missing_objects(self) -> set[str]:
+        """Those that the history names and the repository lacks, as in a clone that left out large files."""
+        listed = self._git("rev-list", "--quiet", "--objects", "--missing=print", "--all")
+        return {line.removeprefix("?") for line in listed.splitlines()}
+
+    def _copy_without_history(self, commit: str) -> str:
+        """Makes a commit of the same files, less any missing pictures. uv cannot fetch one whose history has gaps."""
+        index = {"GIT_INDEX_FILE": str(self._path / "bisect-index"), "GIT_WORK_TREE": str(self._path)}
+        self._git("read-tree", commit, variables=index)
+        for entry in filter(None, self._git("ls-tree", "-r", "-z", commit).split("\0")):
+            details, _, path = entry.partition("\t")
+            if details.split()[2] not in self._missing_objects:
+                continue
+            if not _is_a_picture(path):
+                raise UsageError(f"{self._address} lacks {path} at {commit[:10]}. Give a full clone, or its URL.")
+            self._git("update-index", "--force-remove", "--", path, variables=index)
+        tree = self._git("write-tree", variables=index)
+        copy = self._git("commit-tree", "--no-gpg-sign", "-m", f"The files of {commit}", tree, variables=_SIGNATURE)
+        self._git("update-ref", f"refs/heads/files-of-{commit}", copy)
+        return copy
+
     def _clone(self) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         partial = self._path.with_suffix(".partial")
@@ -94,12 +128,12 @@ class Repository:
     def _commit_time(self, commit: str) -> int:
         return int(self._git("show", "--no-patch", "--format=%ct", commit))
 
-    def _git(self, *arguments: str, cwd: Path | None = None) -> str:
-        variables = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    def _git(self, *arguments: str, cwd: Path | None = None, variables: Mapping[str, str] | None = None) -> str:
+        inherited = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
         result = subprocess.run(
             ["git", *arguments],
             cwd=cwd or self._path,
-            env=variables | self._credentials | {"GIT_TERMINAL_PROMPT": "0"},
+            env={**inherited, **self._credentials, "GIT_TERMINAL_PROMPT": "0", **(variables or {})},
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -118,6 +152,11 @@ def source_of(pin: Pin) -> str | None:
         return None
     address, _ = _split_url(pin.value)
     return address
+
+
+def _is_a_picture(path: str) -> bool:
+    kind, _ = mimetypes.guess_type(path)
+    return kind is not None and kind.startswith(("image/", "video/"))
 
 
 def _split_url(url: str) -> tuple[str, str]:
