@@ -7,7 +7,7 @@ ARGS ?= +sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3
 
 .PHONY: run test test-slow test-slurm test-k8s test-browser test-gpu test-long test-regressions test-hunts test-chaos
 .PHONY: bench bench-timing bench-faults bench-healthy bench-models bench-fair-sample chromium labs lint test-clusters
-.PHONY: gpu-bundle bench-probe-memory bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
+.PHONY: bench-locating gpu-bundle bench-probe-memory bench-own-job bench-logs bench-gpu-logs test-quick test-smoke test-all
 
 run: .venv/installed
 	$(BIN)/python -m runner $(ARGS)
@@ -90,6 +90,8 @@ test-chaos: .venv/installed
 bench-faults: .venv/installed
 	$(BIN)/python -m benchmarks.faults
 
+bench-locating: .venv/installed
+	$(BIN)/python -m benchmarks.locating
 bench-healthy: .venv/installed
 	$(BIN)/python -m benchmarks.healthy
 

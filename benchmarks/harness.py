@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.cli.main import BAD_USAGE
+from runner.errors import BAD_USAGE
 from runner.judge.verdict import Verdict
 
 INJECTOR = Path(__file__).parent / "injected-faults"

@@ -21,6 +21,7 @@ command: null
 baseline: {}
 candidate: {}
 allow_same: false
+also_test: []
 
 steps: 12
 seq_len: 32
@@ -47,6 +48,7 @@ timeouts:
   step: 30
 tries: 3
 confirm: true
+diagnose: true
 
 timing:
   enabled: false

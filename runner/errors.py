@@ -6,6 +6,8 @@ import difflib
 import fnmatch
 from collections.abc import Iterable
 
+BAD_USAGE = 2  # the exit status of a UsageError
+
 
 class UsageError(Exception):
     """Bad usage or config. The message says what, why and what to do, and is shown without a traceback."""

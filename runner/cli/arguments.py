@@ -30,6 +30,7 @@ _DONE = "0 done, 2 bad usage, 3 interrupted"
 _STATUSES = {
     **dict.fromkeys(("run", "report", "status", "compare"), "0 qualified, 1 not qualified, 2 bad usage, 3 undecided"),
     **dict.fromkeys(("bisect", "minimize"), "0 found, 2 bad usage, 3 no finding, or no answer"),
+    "upgrade": "0 an answer, which may be to stay put, 2 bad usage, 3 no answer",
     "doctor": "0 the site works, 1 it does not, 2 bad usage, 3 interrupted",
 }
 _PINS = "+sweep=hpz baseline.deepspeed=0.18.2 candidate.deepspeed=0.18.3"
@@ -45,6 +46,10 @@ class _Verb:
 # Each is the module of that name, imported on demand so that help and mistakes answer at once.
 VERBS = {
     "run": _Verb("Plans, launches, judges and reports. The same command with the same out= carries on.", _PINS),
+    "upgrade": _Verb(
+        "Finds the newest versions that qualify for a job, a config or a sweep.",
+        "ds_config=mine.json baseline.python=venv/bin/python candidate.deepspeed='<0.21'",
+    ),
     "plan": _Verb("Shows the cells, skips and jobs of a run, and starts nothing.", "+sweep=offload --json"),
     "build": _Verb("Builds the stacks' environments or images ahead of time.", _PINS.partition(" ")[2]),
     "bundle": _Verb("Gathers the runner and the stacks' wheels, for a machine with no network.", f"offline {_PINS}"),
@@ -148,8 +153,9 @@ def _add_options(parser: argparse.ArgumentParser, verb: str) -> None:
         parser.add_argument("--repeats", type=_count, metavar="N", help="clean runs that clear a point (1; 5 if flaky)")
     if verb == "bisect":
         parser.add_argument("--repo", metavar="URL_OR_DIR", help="go on to the commits between the two releases")
+    if verb in ("bisect", "upgrade"):
         parser.add_argument("--pre", action="store_true", help="try pre-releases too")
-        parser.add_argument("--jobs", type=_count, metavar="N", help="points to try at once")
+        parser.add_argument("--jobs", type=_count, metavar="N", help="versions to try at once")
     if verb == "report":
         parser.add_argument("--csv", action="store_true", help="also write cells, findings, ratios and metrics as CSV")
         parser.add_argument("--draw", default="", metavar="PATTERN", help="cells that report.html must have charts for")

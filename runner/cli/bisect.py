@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from runner.cli import run_options, triage
 from runner.cli.console import show
 from runner.errors import UsageError
 from runner.formatting import count, listing
-from runner.plan.request import RunRequest
 from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
 from runner.triage.bisection import Bisection, ChangePoint
@@ -23,7 +21,6 @@ from runner.triage.target import TargetFinding
 from runner.triage.trials import Trials
 
 _FILE = "bisect.json"
-_DEFAULT_PARALLEL_TRIALS = 3
 _MOST_UNTESTED_NAMED = 8
 
 
@@ -39,7 +36,7 @@ def main(options: argparse.Namespace) -> int:
 
 def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, trials: Trials) -> int:
     stack_trials = StackTrials(target, trials, options.repeats)
-    parallel_trials = options.jobs or _default_parallel_trials(trials.request, target)
+    parallel_trials = options.jobs or triage.parallel_trials(trials.request, target.cell.ranks, target.timed)
     bisection = Bisection(target, stack_trials, trials.home, parallel_trials, options.pre, options.repo)
     changes = bisection.run()
     if stack_trials.repeats > 1:
@@ -68,15 +65,6 @@ def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, 
         show(f"Note: {note}")
     show(f"\n{count(len(stack_trials.records), 'trial')}: {run.path / _FILE}")
     return 0
-
-
-def _default_parallel_trials(request: RunRequest, target: TargetFinding) -> int:
-    """Runs trials one at a time where they would take the same GPUs, or disturb each other's timing."""
-    if run_options.launcher(request.settings).queues:
-        return 1 if target.timed else _DEFAULT_PARALLEL_TRIALS
-    if target.timed or request.plan.on_gpus:
-        return 1
-    return max(1, min(_DEFAULT_PARALLEL_TRIALS, len(os.sched_getaffinity(0)) // target.cell.ranks))
 
 
 def _json_fields(change: ChangePoint) -> dict[str, Any]:

@@ -17,9 +17,8 @@ from importlib import import_module
 
 from runner.cli.arguments import parse
 from runner.cli.arguments import program as program
-from runner.errors import MachineError, UsageError
+from runner.errors import BAD_USAGE, MachineError, UsageError
 
-BAD_USAGE = 2
 UNDECIDED = 3
 
 

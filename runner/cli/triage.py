@@ -1,8 +1,9 @@
-"""What `bisect` and `minimize` share: the first run, which also checks both ends, and the choice of a finding."""
+"""What `bisect`, `minimize` and `upgrade` share. The first two begin with a run, and choose a finding in it."""
 
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable
 
 from runner.cli import run, run_options
@@ -15,6 +16,7 @@ from runner.triage.target import NoFindingError, TargetFinding, check_selection,
 from runner.triage.trials import Trials
 
 TRIALS = "trials"
+_PARALLEL_TRIALS = 3
 
 
 def investigate(
@@ -28,14 +30,27 @@ def investigate(
     if verdict is None or verdict.unfinished:
         show(f"\nThe first run is unfinished. To carry on, repeat the command with out={folder.path}")
         return UNDECIDED
-    arguments = [*(f"--config-dir={config_dir}" for config_dir in options.config_dir), *options.overrides]
     try:
         target = choose(folder.manifest(), verdict, options.cell, options.signal)
         say(f"\nInvestigating {target.cell.id} on the {target.finding.stack}: {target.finding.summary}")
         with folder.owned():
-            return action(folder, target, Trials(request, folder.path / TRIALS, arguments))
+            return action(folder, target, Trials(request, folder.path / TRIALS, typed_arguments(options)))
     except NoFindingError as error:
         show(f"\n{error}")
     except KeyboardInterrupt:
         say(f"Interrupted. To carry on, repeat the command with out={folder.path}")
     return UNDECIDED
+
+
+def typed_arguments(options: argparse.Namespace) -> list[str]:
+    """Those of the command line that each trial's run takes too."""
+    return [*(f"--config-dir={config_dir}" for config_dir in options.config_dir), *options.overrides]
+
+
+def parallel_trials(request: RunRequest, ranks: int, timed: bool) -> int:
+    """How many run at once by default: one, where they would take the same GPUs or disturb each other's times."""
+    if run_options.launcher(request.settings).queues:
+        return 1 if timed else _PARALLEL_TRIALS
+    if timed or request.plan.on_gpus:
+        return 1
+    return max(1, min(_PARALLEL_TRIALS, len(os.sched_getaffinity(0)) // ranks))

@@ -144,6 +144,8 @@ class Settings(Record):
     timeouts: Timeouts
     tries: Count
     confirm: bool = True
+    diagnose: bool = True
+    also_test: list[str] = Field(default_factory=list)
 
     reference: Annotated[Literal["auto", "process", "control"], ANY_CASE]
     control: dict[str, Any]

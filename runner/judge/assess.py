@@ -70,6 +70,14 @@ class Assessor:
         subject = Subject(attempt, cell, f"the baseline's {key.kind}", of_reference=True)
         return self._assess(subject, key, baseline, lossy=False)
 
+    def as_if_on_the_baseline(self, cell: Cell, attempt: Attempt) -> Assessment:
+        """A candidate's run of a cell against the baseline's reference, since its own may follow a new default."""
+        key = self.references.key_of(cell, attempt)
+        reference = self.references.reference("baseline", key)
+        if reference and not reference.facts.get("logged"):
+            reference = renamed_tensors.as_in(attempt, reference)
+        return self._assess(Subject(attempt, cell, "the baseline"), key, reference, cell.lossy)
+
     def of_a_log(self, subject: Subject, key: ReferenceKey, reference: Attempt) -> Assessment:
         """One log against another, with the noise of that reference's repeats."""
         if "loss" not in subject.attempt.traces:  # it failed before its log was read

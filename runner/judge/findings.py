@@ -55,10 +55,15 @@ def in_order(findings: list[Finding]) -> list[Finding]:
     return sorted(findings, key=_rank)
 
 
-def _rank(finding: Finding) -> tuple[int, int]:
-    """A few tensors without a gradient explain a norm that is a little off."""
-    explains_the_loss = finding.measure == "gradients" and finding.observed == 0
-    return finding.step, measures.precedence("loss") - 1 if explains_the_loss else measures.precedence(finding.measure)
+def _rank(finding: Finding) -> tuple[int, float]:
+    """A finding that names a few tensors says more than the loss or the norm that they have moved."""
+    if finding.measure == "gradients" and finding.observed == 0:
+        return finding.step, measures.precedence("loss") - 1
+    if finding.measure == "gradients" and len(finding.tensors) < WORST_TENSORS:
+        return finding.step, measures.precedence("grad_norm") - 0.5
+    if finding.measure == "update" and finding.shape == "frozen":  # it is measured late, and counts from the first step
+        return 1, measures.precedence("update")
+    return finding.step, measures.precedence(finding.measure)
 
 
 def of_failure(subject: Subject, steps: int) -> Finding:

@@ -11,6 +11,7 @@ from runner.judge import (
     cell_notes,
     config_keys,
     costs,
+    diagnosis,
     false_overflows,
     groups,
     known_issues,
@@ -23,6 +24,7 @@ from runner.judge.assess import Assessor
 from runner.judge.known_issues import KnownIssue
 from runner.judge.logs import cell_series
 from runner.judge.logs.cell_series import CellSeries
+from runner.judge.newest import newest_qualified
 from runner.judge.outcomes import CellAttempts, Ruling
 from runner.judge.probed import between_stacks, gross_costs, setup
 from runner.judge.references import References, is_sound
@@ -59,7 +61,7 @@ def unfinished(verdict: Verdict, plan: Plan, left: str) -> Verdict:
         cells = [cell if cell.outcome == "skipped" else cell.model_copy(update=undecided) for cell in verdict.cells]
         regrouped = groups.gather(cells, {cell.id: cell for cell in plan.cells})
         verdict = verdict.model_copy(update={"qualified": None, "cells": cells, "groups": regrouped})
-    return verdict.model_copy(update={"unfinished": left})
+    return verdict.model_copy(update={"unfinished": left, "newest_qualified": None})
 
 
 class _Judge:
@@ -96,7 +98,7 @@ class _Judge:
             )
             reaches.append(reach.of_candidate(self._evidence, self._manifest.baseline, candidate, its_cells))
             key_changes += config_keys.changes(self._evidence, self._manifest.baseline, candidate, its_cells)
-        return Verdict(
+        verdict = Verdict(
             qualified=qualified(cells, untested),
             cells=cells,
             skipped=self._plan.skipped,
@@ -111,6 +113,8 @@ class _Judge:
             reach=[found for found in reaches if found],
             key_changes=key_changes,
         )
+        verdict = verdict.model_copy(update={"newest_qualified": newest_qualified(self._manifest, verdict)})
+        return diagnosis.add(self._manifest, self._evidence, self._assessor, verdict)
 
     def _judge_cells(self) -> list[CellVerdict]:
         """A verdict for each cell and candidate."""

@@ -15,6 +15,7 @@ from runner.protocol.version import FORMAT
 
 Outcome = Literal["regression", "fail", "flaky", "incomplete", "known", "preexisting", "fixed", "skipped", "pass"]
 Shape = Literal["nan", "factor", "frozen", "spike", "drift", "offset"]
+Phase = Literal["loading", "forward", "backward", "reduction", "update", "save"]
 BLOCKING: tuple[Outcome, ...] = ("regression", "fail", "flaky")
 
 
@@ -25,6 +26,31 @@ class Explanation(Record):
     link: str | None
     fixed_in: str | None
     waiver: bool
+
+
+class Location(Record):
+    """Where a cell first goes wrong."""
+
+    step: int
+    phase: Phase
+    module: str  # as `named_modules` names it, so the model itself is ""
+    ranks: list[int]  # empty where they cannot be told
+    summary: str
+
+
+class ChangedSetting(Record):
+    """A library's setting whose value in use differs between the stacks."""
+
+    name: str  # `ds.KEY` or `trainer.KEY`
+    before: Any
+    after: Any
+
+
+class Cause(Record):
+    """Settings that explain a cell's findings. The candidate was right once they had their old values."""
+
+    settings: list[ChangedSetting]
+    summary: str
 
 
 class Finding(Record):
@@ -51,6 +77,8 @@ class Finding(Record):
     traceback: str | None = None
     blocks: bool = False
     explanations: list[Explanation] = Field(default_factory=list)
+    location: Location | None = None  # these two only on the first finding of a group's cheapest cell
+    cause: Cause | None = None
 
     @property
     def relative(self) -> bool:
@@ -173,6 +201,16 @@ class CellVerdict(Record):
         side = "baseline" if self.outcome == "fixed" else "candidate"
         return min(self.findings, key=lambda finding: (not finding.blocks, finding.stack != side), default=None)
 
+    def with_lead(self, **changes: Any) -> CellVerdict:
+        """A copy in which those fields of the first finding are changed."""
+        lead = self.lead
+        findings = [finding.model_copy(update=changes) if finding is lead else finding for finding in self.findings]
+        return self.model_copy(update={"findings": findings})
+
+    def with_note(self, note: str) -> CellVerdict:
+        """A copy with one more note."""
+        return self.model_copy(update={"notes": [*self.notes, note]})
+
 
 class Group(Record):
     """Cells that went wrong alike."""
@@ -259,6 +297,7 @@ class Verdict(Record):
     unchecked_issues: list[UncheckedIssue] = Field(default_factory=list)
     reach: list[Reach] = Field(default_factory=list)
     key_changes: list[KeyChange] = Field(default_factory=list)
+    newest_qualified: str | None = None  # its label, among several candidates that differ in their versions
 
     @property
     def exit_status(self) -> int:

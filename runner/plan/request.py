@@ -147,7 +147,7 @@ def read(
         data_digest=digest(documents) if documents else None,
         template=template,
         candidate_configs=candidate_configs,
-        packages_to_test=None if sweep_was_named else packages.may_change(all_sides),
+        packages_to_test=None if sweep_was_named else {*packages.may_change(all_sides), *settings.also_test},
         optional_models=set() if settings.cells else optional_models,
     )
     return RunRequest(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 VARIABLE = "QUALIFY_PROBES"  # holds the request, as JSON
 RECORDS_SUFFIX = ".jsonl"
@@ -23,3 +24,5 @@ class ProbeRequest:
     timed_steps: int = 0  # above 0, it is a timed run
     will_resume: bool = False
     as_production: bool = False  # after the first step, the probes never wait for the device
+    traced_steps: list[int] = field(default_factory=list)  # these two are as in `TrainingSpec`
+    old_settings: dict[str, Any] = field(default_factory=dict)

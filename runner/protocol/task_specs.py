@@ -91,6 +91,10 @@ class TrainingSpec:
     message_bytes: list[int] = field(default_factory=list)  # for the network scenario
     # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
     follows: dict[str, Any] = field(default_factory=dict)
+    traced_steps: list[int] = field(default_factory=list)  # with any, it records those steps module by module
+    traced_noise: bool = False  # it is the traced run that is made to round differently
+    last_step: int | None = None  # a traced run ends after it
+    old_settings: dict[str, Any] = field(default_factory=dict)  # by `ds.KEY` or `trainer.KEY`, the baseline's values
 
     @property
     def is_undisturbed(self) -> bool:
@@ -121,3 +125,5 @@ class CommandSpec:
     noise_seed: int = 0  # above 0, it is a repeat that is made to round differently
     as_production: bool = False
     timed_steps: int = 0  # above 0, it is a timed run
+    traced_steps: list[int] = field(default_factory=list)  # these two are as in `TrainingSpec`
+    old_settings: dict[str, Any] = field(default_factory=dict)

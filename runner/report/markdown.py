@@ -8,7 +8,17 @@ from pathlib import Path
 import jinja2
 
 from runner.judge.verdict import Verdict
-from runner.report import architectures, changes, costs, coverage, logged_series, rerun_commands, scope, wording
+from runner.report import (
+    architectures,
+    changes,
+    costs,
+    coverage,
+    logged_series,
+    next_step,
+    rerun_commands,
+    scope,
+    wording,
+)
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
 
@@ -46,6 +56,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> str:
         "coverage": coverage,
         "costs": costs,
         "logged_series": logged_series,
+        "next_step": next_step,
         "rerun_commands": rerun_commands,
         "scope": scope,
     }

@@ -20,11 +20,12 @@ _STACK_AND_SITE_KEYS = (
 _LIBRARIES = ("torch", "deepspeed", "transformers", "accelerate")
 
 
-def for_cell(manifest: Manifest, candidate: Stack, cell_id: str) -> str | None:
+def for_cell(manifest: Manifest, candidate: Stack, cell_id: str, verb: str = "") -> str | None:
     """Builds the command that runs one cell of a run again. None if the run did not store its command line."""
     if not manifest.arguments:
         return None
-    return _command_line(manifest.arguments, _resolved_pins(manifest, candidate) | {"cells": cell_id})
+    arguments = [verb, *manifest.arguments] if verb else manifest.arguments
+    return _command_line(arguments, _resolved_pins(manifest, candidate) | {"cells": cell_id})
 
 
 def for_axes(manifest: Manifest, candidate: Stack, axes: Axes) -> str:

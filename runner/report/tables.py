@@ -46,7 +46,7 @@ class Run:
     @functools.cached_property
     def findings(self) -> pd.DataFrame:
         """A row for each finding."""
-        rows = [(cell, finding.model_dump()) for cell in self.verdict.cells for finding in cell.findings]
+        rows = [(cell, _finding_row(finding)) for cell in self.verdict.cells for finding in cell.findings]
         return _frame(rows, [name for name in Finding.model_fields if name != "explanations"])
 
     @functools.cached_property
@@ -91,6 +91,12 @@ def _escape_formula(value: Any) -> Any:
     if isinstance(value, str) and _FORMULA_START.match(value):
         return f"'{value}"
     return value
+
+
+def _finding_row(finding: Finding) -> dict[str, Any]:
+    location = finding.location.summary if finding.location else None
+    cause = finding.cause.summary if finding.cause else None
+    return finding.model_dump() | {"location": location, "cause": cause}
 
 
 def _cell_row(cell: CellVerdict) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
-from runner.report import architectures, changes, costs, logged_series, scope, wording
+from runner.report import architectures, changes, costs, logged_series, next_step, scope, wording
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest, Stack
 
@@ -29,6 +29,7 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
         parts += _headline(manifest, verdict, evidence, candidate)
         parts += _untested(verdict, candidate)
         parts += _groups(verdict, candidate)
+        parts += _next_step(manifest, verdict, candidate)
         parts += _tables(manifest, wording.cells_of(verdict, candidate))
         parts += _architectures(manifest, evidence, wording.cells_of(verdict, candidate))
         parts += _unchecked_issues(manifest, verdict, candidate)
@@ -41,15 +42,19 @@ def render(manifest: Manifest, verdict: Verdict, evidence: Evidence) -> Group:
         parts += [Text(f"Note: {caveat}") for caveat in caveats[:_MAX_NOTES]]
         if caveats[_MAX_NOTES:]:
             parts.append(Text(f"And {len(caveats) - _MAX_NOTES} more notes, which the reports have."))
+    if verdict.newest_qualified:
+        parts += ["", Text(f"{wording.title(manifest, verdict)}. {wording.newest_qualified(verdict)}", "bold")]
     return Group(*parts)
 
 
 def _headline(manifest: Manifest, verdict: Verdict, evidence: Evidence, candidate: Stack) -> list[RenderableType]:
     answer = wording.answer(verdict, candidate)
     subject = wording.subject(manifest, candidate) + wording.reservations(verdict, candidate)
+    finding = wording.headline_finding(verdict, candidate)
     return [
         "",
         Text.assemble((answer, _STYLES[answer]), ": ", subject),
+        *([Text(finding, "bold")] if finding else []),
         Text(wording.tally(wording.cells_of(verdict, candidate))),
         Text(scope.sentence(manifest, evidence, wording.cells_of(verdict, candidate))),
     ]
@@ -58,6 +63,7 @@ def _headline(manifest: Manifest, verdict: Verdict, evidence: Evidence, candidat
 def _groups(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
     parts: list[RenderableType] = []
     summaries = wording.group_summaries(verdict, candidate)
+    headline = wording.headline_finding(verdict, candidate)
     for summary in summaries:
         group = summary.group
         affects_verdict = summary.blocks or group.outcome == "incomplete"
@@ -68,7 +74,18 @@ def _groups(verdict: Verdict, candidate: Stack) -> list[RenderableType]:
         if len(group.cells) > _MAX_CELLS_NAMED:
             cell_ids += f" and {len(group.cells) - _MAX_CELLS_NAMED} more"
         parts += ["", Text.assemble(_outcome(group.outcome), ": ", group.condition)]
-        parts += [_indented(sentence) for sentence in (*summary.sentences, f"Cells: {cell_ids}")]
+        sentences = [sentence for sentence in summary.sentences if sentence != headline or summaries[1:]]
+        parts += [_indented(sentence) for sentence in (*sentences, f"Cells: {cell_ids}")]
+    return parts
+
+
+def _next_step(manifest: Manifest, verdict: Verdict, candidate: Stack) -> list[RenderableType]:
+    step = next_step.of(manifest, verdict, candidate)
+    if step is None:
+        return []
+    parts: list[RenderableType] = ["", Text(f"Next: {step.sentence}")]
+    if step.command:
+        parts.append(Text(f"    {step.command}", overflow="ignore", no_wrap=True))
     return parts
 
 

@@ -40,9 +40,15 @@ class GroupSummary:
         return lead.summary
 
     @property
+    def diagnosis(self) -> list[str]:
+        """Its cause and where it first goes wrong, as far as those are known."""
+        lead = self.example.lead
+        return [found.summary for found in (lead.cause, lead.location) if found] if lead else []
+
+    @property
     def sentences(self) -> list[str]:
-        """The full description: the main finding, the other signals that are off, and any known issues."""
-        sentences = []
+        """The full description: the diagnosis, the main finding, the other signals that are off, and known issues."""
+        sentences = list(self.diagnosis)
         if self.example.reason:
             sentences.append(self.example.reason)
         lead = self.example.lead
@@ -70,6 +76,11 @@ def group_summaries(verdict: Verdict, candidate: Stack) -> list[GroupSummary]:
     """Lists one candidate's groups, the worst first."""
     groups = [group for group in verdict.groups if group.candidate == candidate.label]
     return [GroupSummary(group, verdict.cell(group.candidate, group.cells[0])) for group in groups]
+
+
+def headline_finding(verdict: Verdict, candidate: Stack) -> str:
+    """The cause or the location of the worst group that has one. Empty if none has."""
+    return next((summary.diagnosis[0] for summary in group_summaries(verdict, candidate) if summary.diagnosis), "")
 
 
 def cells_of(verdict: Verdict, candidate: Stack) -> list[CellVerdict]:
@@ -115,6 +126,21 @@ def answer(verdict: Verdict, candidate: Stack | None = None) -> str:
     """Gives QUALIFIED, NOT QUALIFIED or UNDECIDED, for a candidate or for the whole run."""
     qualified = verdict.qualifies(candidate.label) if candidate else verdict.qualified
     return {True: "QUALIFIED", False: "NOT QUALIFIED", None: "UNDECIDED"}[qualified]
+
+
+def title(manifest: Manifest, verdict: Verdict) -> str:
+    """The answer for the whole run. Where only some candidates qualify, it says how many."""
+    qualified = sum(bool(verdict.qualifies(candidate.label)) for candidate in manifest.candidates)
+    if verdict.unfinished:
+        return f"{answer(verdict).capitalize()} so far"
+    if 0 < qualified < len(manifest.candidates):
+        return f"{qualified} of {len(manifest.candidates)} candidates {'qualifies' if qualified == 1 else 'qualify'}"
+    return answer(verdict).capitalize()
+
+
+def newest_qualified(verdict: Verdict) -> str:
+    """A sentence, or nothing where there is no such candidate."""
+    return f"The newest that qualifies is {verdict.newest_qualified}." if verdict.newest_qualified else ""
 
 
 def reservations(verdict: Verdict, candidate: Stack | None = None) -> str:

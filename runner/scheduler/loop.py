@@ -119,7 +119,8 @@ class Scheduler:
     def _pending_stages(self, evidence: Evidence) -> Iterator[tuple[str, list[TaskRequest]]]:
         """The title and tasks of each stage after training that has any."""
         verdict = self._judge(evidence)
-        for stage in stages.AFTER_TRAINING:
+        optional = [stages.DIAGNOSIS] if self._dispatcher.settings.diagnose else []
+        for stage in (*stages.AFTER_TRAINING, *optional):
             requests = stage.pending(self._manifest, evidence, verdict)
             for request in requests:
                 if stage.renews_tries and evidence.of(request.stack, request.task)[-1].has_ended:

@@ -22,6 +22,7 @@ from runner.store.manifest import Manifest, Stack
 
 # The fp64 repeat holds weights, masters, two gradients and two moments, and leaves a fifth for activations.
 _REFERENCE_BYTES_A_PARAMETER = 60
+UNUSABLE = "stack cannot be used"
 
 
 def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> list[TaskRequest]:
@@ -38,7 +39,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
         if check is None:
             requests.append(task_requests.stack_check(stack.name, manifest.plan.is_built_in, deepspeed_changes))
         elif check.status == "unusable":
-            raise UsageError(f"The {stack.name} stack cannot be used: {check.summary}")
+            raise UsageError(f"The {stack.name} {UNUSABLE}: {check.summary}")
     for stack in manifest.stacks:
         for builder in compiled_ops(manifest.plan):
             request = task_requests.op(stack.name, builder)

@@ -92,7 +92,7 @@ class ResultCache:
         return digest([software, site, task, spec, ranks, inputs])
 
     def _must_run_afresh(self, stack: Stack, task: str, spec: dict[str, Any]) -> bool:
-        if not self._settings.cache or spec.get("timed_steps"):
+        if not self._settings.cache or any(map(spec.get, ("timed_steps", "traced_steps", "old_settings"))):
             return True
         cell = self._cells.get(task)
         if cell and stack in self._manifest.candidates:  # it is what is being judged

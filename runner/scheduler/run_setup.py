@@ -30,7 +30,7 @@ _DIFFERENCES_SHOWN = 3
 def identity(request: RunRequest, specs: list[StackSpec]) -> dict[str, Any]:
     """All that decides what is measured. A command resumes a run only if this is the same.
 
-    Bands, waivers and time limits are not part of it, so they may change as a run goes on.
+    Bands, waivers, time limits and `diagnose` are not part of it, so they may change as a run goes on.
     """
     plan = request.plan
     return {

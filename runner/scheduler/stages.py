@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from runner.errors import UsageError
 from runner.judge.verdict import Verdict
-from runner.scheduler import pending
+from runner.scheduler import diagnosis, pending
 from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
@@ -19,7 +19,7 @@ class Stage:
 
     title: str  # shown while its tasks run
     pending: Callable[[Manifest, Evidence, Verdict], list[TaskRequest]]  # pure; empty once the stage is done
-    unfinished: str  # ends the sentence that says what an interrupted run lacks
+    unfinished: str = ""  # ends the sentence that says what an interrupted run lacks
     renews_tries: bool = False  # it repeats a task on purpose, so each attempt that ends gives the task all its tries
 
 
@@ -38,6 +38,8 @@ AFTER_TRAINING = (
     ),
     Stage("Timing", pending.timings, "more timed runs are needed."),
 )
+# It follows those. No outcome depends on it, so a run is finished without it.
+DIAGNOSIS = Stage("Finding where and why failing cells go wrong", diagnosis.pending)
 
 
 def remaining(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> str | None:

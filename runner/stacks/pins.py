@@ -38,6 +38,8 @@ def parse(package: str, typed: str, role: str) -> Pin:
         return Pin(package, "version", version.removeprefix("v"), key)
     if url := _url(text):
         return Pin(package, "url", url, key)
+    if text.startswith(("<", ">", "~=", "!=")):
+        raise UsageError(f"{key}={typed} is a range. Only `upgrade` takes one, for a candidate. {_FORMS}")
     path = Path(text.removeprefix("file://")).expanduser().absolute()
     if path.is_dir() and not any((path / name).exists() for name in ("pyproject.toml", "setup.py")):
         raise UsageError(f"{key}={typed} has no pyproject.toml or setup.py. Name the top folder of a checkout.")

@@ -27,6 +27,7 @@ from runner.stacks.specs import StackSpec
 from runner.store.manifest import Lock, Stack
 
 Say = Callable[[str], None]
+_UNMET = ", and gets "  # in a warning, between a requirement and the version that does not meet it
 
 
 @dataclass(frozen=True)
@@ -165,6 +166,13 @@ def _stack_record(
     )
 
 
+def new_conflicts(baseline: Stack, candidate: Stack) -> list[str]:
+    """The candidate's warnings about a requirement that is unmet, and that was not unmet on the baseline."""
+    unmet_before = {warning.partition(_UNMET)[0] for warning in baseline.warnings}
+    conflicts = [warning for warning in candidate.warnings if _UNMET in warning]
+    return [warning for warning in conflicts if warning.partition(_UNMET)[0] not in unmet_before]
+
+
 def _overridden_requirements(lock: Lock, installed: Interpreter) -> list[str]:
     """Word a warning for each unmet requirement that involves a package that we installed."""
     versions = installed.versions
@@ -173,7 +181,7 @@ def _overridden_requirements(lock: Lock, installed: Interpreter) -> list[str]:
         name = canonicalize_name(demand.name)
         if name in lock.install or dependant in lock.install:
             wanted = f"{name}{demand.specifier}"
-            warnings.append(f"{dependant} {versions[dependant]} asks for {wanted}, and gets {versions[name]}.")
+            warnings.append(f"{dependant} {versions[dependant]} asks for {wanted}{_UNMET}{versions[name]}.")
     return warnings
 
 

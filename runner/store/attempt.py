@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.protocol.messages import Status
+from runner.protocol.module_points import Point
 from runner.store.folder import weights_folder
 
 Array = NDArray[np.float64]
+TracedStep = list[dict[Point, Array]]  # by rank, its points in the order in which they were computed
 SCALAR = ("",)
 STACK_CHECK = "survey"  # the name of that task
 
@@ -87,6 +89,8 @@ class Attempt:
     job: str = ""  # its folder
     rank_facts: tuple[dict[str, Any], ...] = ()  # by rank: its machine, hardware, transport and libraries
     reached: tuple[str, ...] = ()  # the libraries' functions that any rank called, each as FILE:FIRST_LINE
+    modules: dict[int, TracedStep] = field(default_factory=dict)  # by step, in a traced run
+    resumed_modules: dict[int, TracedStep] = field(default_factory=dict)
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
     had_failed: bool = False  # its records are damaged, except for its result, which is a crash or a hang

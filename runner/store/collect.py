@@ -96,6 +96,8 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
         reached=merging.reached(attempt.reached, records["reach"]),
+        modules=attempt.modules | merging.modules(records["modules"], ranks, resumed=False),
+        resumed_modules=merging.modules(records["modules"], ranks, resumed=True),
         rank_facts=attempt.rank_facts or tuple(records["seat"]),
         failed_probes=attempt.failed_probes
         | {failure["probe"]: failure["reason"] for failure in records["probe_failed"]},

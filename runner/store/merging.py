@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.store.attempt import SCALAR, Array, Check, Trace
+from runner.protocol.module_points import Point
+from runner.store.attempt import SCALAR, Array, Check, Trace, TracedStep
 
 Record = dict[str, Any]
 Records = dict[str, list[Record]]  # by kind, from every rank
@@ -105,6 +106,16 @@ def tensors(records: list[Record], ranks: int) -> dict[str, Trace]:
         values = np.array([[by_name[name] for name in names] for by_name in by_step.values()], dtype=np.float64)
         traces[measure] = Trace(tuple(by_step), tuple(names), values)
     return traces
+
+
+def modules(records: list[Record], ranks: int, resumed: bool) -> dict[int, TracedStep]:
+    """The traced steps that every rank recorded, before a resume or after it."""
+    by_step: dict[int, TracedStep] = defaultdict(list)
+    for record in records:
+        if record["resumed"] == resumed:
+            points = {Point(*row[:3]): np.array(row[3:], dtype=np.float64) for row in record["points"]}
+            by_step[record["step"]].append(points)
+    return {step: by_rank for step, by_rank in sorted(by_step.items()) if len(by_rank) == ranks}
 
 
 def _steps_of_a_curve(stored: list[int] | str) -> tuple[int, ...]:

@@ -17,8 +17,13 @@ def between(package: str, low: Version, high: Version, pre: bool, index: str | N
 
     Builds of one release, such as 2.13.0+cpu, count once. `index` is a further index URL or a folder of wheels.
     """
+    return [name for name in after(package, low, pre, index) if Version(name) < _without_build(high)]
+
+
+def after(package: str, low: Version, pre: bool, index: str | None = None) -> list[str]:
+    """Lists the releases that are newer than `low`, as `between` does."""
     versions = {_without_build(Version(text)) for text in _available_versions(package, pre, index)}
-    return [str(version) for version in sorted(versions) if _without_build(low) < version < _without_build(high)]
+    return [str(version) for version in sorted(versions) if version > _without_build(low)]
 
 
 def _available_versions(package: str, pre: bool, index: str | None) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from runner.config.record import Record, digest
 from runner.config.secrets import mask_override
 from runner.triage.target import Observation, TargetFinding
-from runner.triage.trials import Pins, Trial, Trials
+from runner.triage.trials import UNCHANGED, Pins, Trial, Trials
 
 _REPEATS_IF_FLAKY = 5
 _log = logging.getLogger(__name__)
@@ -102,9 +102,7 @@ class StackTrials:
             overrides.append("timing.enabled=false")
         if not self._target.needs_baseline:
             return self._trials.arguments_for({**self.baseline, **changes}, {}, *overrides)
-        if not changes:  # a run has a candidate only if something is named for it
-            changes = {"env.QUALIFY_UNCHANGED": "1"}
-        return self._trials.arguments_for(self.baseline, changes, *overrides)
+        return self._trials.arguments_for(self.baseline, changes or UNCHANGED, *overrides)
 
 
 def repeats_for(target: TargetFinding, requested: int | None) -> int:

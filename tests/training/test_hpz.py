@@ -47,6 +47,15 @@ def test_the_verdict_leads_with_what_broke_and_names_the_fix(downgrade):
     assert "\x1b" not in downgrade.stdout + downgrade.stderr
 
 
+def test_the_fault_is_placed_in_the_first_gathered_weight_and_that_is_the_headline(downgrade):
+    location = blocking(downgrade.cell(hpz=2, nodes=1))[0]["location"]
+    assert (location["step"], location["phase"], location["module"]) == (1, "forward", "model.embed_tokens")
+    assert location["ranks"] == [0, 1]
+    assert "whose gathered weight differs from the loaded one" in location["summary"]
+    assert downgrade.stdout.strip().splitlines()[1] == location["summary"]
+    assert "python -m runner bisect +sweep=hpz" in downgrade.stdout
+
+
 def test_two_ranks_and_four_train_the_same_trained_model_on_the_same_batches(downgrade):
     metrics = pd.read_parquet(downgrade.out / "metrics.parquet").query("stack == 'baseline' and measure == 'loss'")
     two, four = (metrics.query(f"task == 'tiny-llama-z3-n{nodes}-fp32'")["value"].tolist() for nodes in (1, 2))

@@ -1,6 +1,7 @@
 """Breaks DeepSpeed or transformers from inside a stack, as a bad release would. It knows nothing of the runner.
 
-Python runs `install` at start-up, through a .pth file. INJECTED_FAULT names the faults, joined by `+`.
+Python runs `install` at start-up, through a .pth file. INJECTED_FAULT names the faults, joined by `+`. A fault's
+settings follow its name, each after an `@`.
 """
 
 from __future__ import annotations

@@ -37,10 +37,11 @@ def step_of(engine: Any) -> int:
 
 
 def apply(names: list[str]) -> None:
-    for module in ("dear", "harmless", "in_a_script", "silent", "staged"):
+    for module in ("dear", "harmless", "in_a_script", "in_one_module", "silent", "staged"):
         import_module(f"injected_faults.{module}")
-    for name in names:
+    for name, *settings in (text.split("@") for text in names):
         place, hook = FAULTS[name]
+        hook = functools.partial(hook, *settings)
         if place == "import":
             hook()
         else:

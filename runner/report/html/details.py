@@ -36,6 +36,7 @@ class Details:
     config_changes: Table  # how DeepSpeed's effective config differs between the stacks
     given_config: str  # the cell's config, as JSON
     effective_config: dict[str, str]  # as the engine held it, on the last stack that recorded one
+    modules: Chart | None = None  # of a cell that was traced
 
 
 def for_cell(

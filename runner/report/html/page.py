@@ -8,6 +8,7 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -18,9 +19,9 @@ from runner.judge.judge import Criteria
 from runner.judge.references import References
 from runner.judge.verdict import BLOCKING, CellVerdict, Verdict
 from runner.launch import jobs as job_files
-from runner.report import architectures, changes, costs, logged_series, rerun_commands, scope, wording
+from runner.report import architectures, changes, costs, logged_series, next_step, rerun_commands, scope, wording
 from runner.report.costs import Table
-from runner.report.html import charts, details, grid
+from runner.report.html import charts, details, grid, module_chart
 from runner.report.html.charts import Chart
 from runner.store.attempt import Evidence
 from runner.store.folder import RunFolder
@@ -59,9 +60,10 @@ def render(
 
     def details_of(cell: CellVerdict) -> details.Details:
         sides = {side: "baseline" if side == "baseline" else stacks[cell.candidate].name for side in cell.stacks}
-        return details.for_cell(cell, planned_cells[cell.id], sides, evidence, assessor)
+        modules = module_chart.for_cell(manifest, evidence, stacks[cell.candidate], cell)
+        return replace(details.for_cell(cell, planned_cells[cell.id], sides, evidence, assessor), modules=modules)
 
-    environment = _jinja_environment()
+    environment = jinja_environment()
     environment.filters["anchor"] = anchor
     environment.globals |= {
         "manifest": manifest,
@@ -80,7 +82,7 @@ def render(
     return environment.get_template("page.html.jinja").render()
 
 
-def _jinja_environment() -> jinja2.Environment:
+def jinja_environment() -> jinja2.Environment:
     """Sets up the templates with all that is the same for every run."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
@@ -98,6 +100,7 @@ def _jinja_environment() -> jinja2.Environment:
         "costs": costs,
         "logged_series": logged_series,
         "grid": grid,
+        "next_step": next_step,
         "rerun_commands": rerun_commands,
         "marks": _MARKS,
         "cost_charts": _cost_charts,

@@ -38,6 +38,10 @@ class Workload(ABC):
         """The task that times a cell's steps, as its part of the pair with that number."""
 
     @abstractmethod
+    def cut_short(self, traced: TaskRequest, last_step: int, with_noise: bool) -> TaskRequest:
+        """A traced run that ends after that step, and is not resumed. `with_noise` makes it round differently."""
+
+    @abstractmethod
     def unfollowed(self, cell: Cell) -> str | None:
         """What keeps plain PyTorch from being this cell's reference, if anything does."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from runner.judge import timed_runs
@@ -100,6 +100,10 @@ class BuiltInTraining(Workload):
         )
         name = timed_runs.task(cell.id, number)
         return TaskRequest(stack, name, "training", spec, cell.nodes, (cell.procs_per_node,), pair=number)
+
+    def cut_short(self, traced: TaskRequest, last_step: int, with_noise: bool) -> TaskRequest:
+        spec = traced.spec | {"last_step": last_step, "traced_noise": with_noise, "records_reach": False}
+        return replace(traced, spec=spec, ranks_per_node=traced.ranks_per_node[:1])
 
     def unfollowed(self, cell: Cell) -> str | None:
         return cell.unfollowed

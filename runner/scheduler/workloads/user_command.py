@@ -53,6 +53,10 @@ class UserCommand(Workload):
         spec = replace(spec, values=values, last_step=steps, timed_steps=self.plan.timed.steps, resume=None)
         return replace(self._request(stack, timed_runs.task(cell.id, number), cell, spec), pair=number)
 
+    def cut_short(self, traced: TaskRequest, last_step: int, with_noise: bool) -> TaskRequest:
+        spec = traced.spec | {"last_step": last_step, "noise_seed": int(with_noise), "resume": None}
+        return replace(traced, spec=spec, ranks_per_node=traced.ranks_per_node[:3])
+
     def unfollowed(self, cell: Cell) -> str | None:
         return cell.unfollowed or "the command"
 

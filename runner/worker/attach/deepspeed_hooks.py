@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .. import old_settings
 from .job import current
 from .torch_hooks import Updates
 from .wrapping import replaces
@@ -19,6 +20,7 @@ def install(module: Any) -> None:
     """Wraps the class of every engine."""
     job = current()
     engine_class = module.DeepSpeedEngine
+    old_settings.give_to_deepspeed(job.request.old_settings)
 
     @replaces(engine_class, "backward")
     def backward(original: Callable[..., Any], engine: Any, loss: Any, *arguments: Any, **options: Any) -> Any:

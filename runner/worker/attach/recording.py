@@ -19,6 +19,7 @@ from ...protocol.records import Recorder
 from .. import host_memory
 from ..context import Context
 from ..probes.base import ProbeConfig
+from ..recording.module_observer import ModuleObserver
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
 from ..recording.production_observer import ProductionObserver
@@ -114,6 +115,8 @@ def _observer(request: ProbeRequest, context: Context) -> TrainingObserver:
     if request.timed_steps:
         assert request.last_step is not None
         return StepTimer(context, request.last_step, request.timed_steps)
+    if request.traced_steps:
+        return ModuleObserver(context, request.traced_steps)
     if request.as_production:  # attaching has waited for the device already, so the first step may be probed
         return ProductionObserver(context, ProbeConfig(request.last_step, checks_files=True), probed_steps=1)
     steps_with_costs = 0 if request.first_step else _STEPS_WITH_COSTS

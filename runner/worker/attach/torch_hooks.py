@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ..compat import patches
+from ..recording import module_hooks
 from .job import ObservedJob, current
 from .wrapping import replaces
 
@@ -21,6 +22,8 @@ def install(_: Any) -> None:
     """Seeds the process, and wraps what every training loop calls."""
     job = current()
     _watch_forward_passes(job)
+    if job.request.traced_steps:
+        module_hooks.install()
     _watch_backward_passes(job)
     _watch_updates(job)
     _seed(job.request.seed + int(os.environ.get("RANK", 0)))

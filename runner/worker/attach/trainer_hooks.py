@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .. import old_settings
+from ..recording import effective_config
 from .job import current
 from .wrapping import replaces
 
@@ -12,9 +14,11 @@ from .wrapping import replaces
 def install(module: Any) -> None:
     """The updates themselves are seen by the hooks on DeepSpeed and on torch."""
     job = current()
+    old_settings.give_to_trainer(job.request.old_settings)
 
     @replaces(module.Trainer, "train")
     def train(original: Callable[..., Any], trainer: Any, *arguments: Any, **options: Any) -> Any:
+        job.note("trainer_settings", effective_config.of_trainer(trainer.args))
         own_step = vars(trainer).get("training_step")
 
         # What goes backward is scaled differently from version to version. What this returns is what Trainer logs.

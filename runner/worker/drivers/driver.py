@@ -15,6 +15,7 @@ from ..compat import support
 from ..context import Context
 from ..inputs.rows import MicroBatch, Rows
 from ..probes.base import ProbeConfig
+from ..recording.module_observer import ModuleObserver
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
 from ..recording.production_observer import ProductionObserver
@@ -126,6 +127,8 @@ def unread(loss: Any) -> Any:
 def _observer(context: Context, spec: TrainingSpec) -> TrainingObserver:
     if spec.timed_steps:
         return StepTimer(context, spec.steps, spec.timed_steps)
+    if spec.traced_steps:
+        return ModuleObserver(context, spec.traced_steps, spec.last_step, spec.traced_noise)
     if spec.run_as == "production":
         return ProductionObserver(context, ProbeConfig(spec.steps))
     measures_costs = context.phase == 1 and spec.driver != "reference"

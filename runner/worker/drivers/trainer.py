@@ -15,6 +15,7 @@ from ..context import Context
 from ..errors import UnsupportedError
 from ..inputs.rows import Rows
 from ..loops.base import next_token_loss
+from ..recording import effective_config
 from . import epochs, loaders, optimizers, torch_state, trainer_arguments, zero
 from .driver import AfterStep, Driver, unread
 
@@ -155,6 +156,8 @@ class _ObserverCallback(transformers.TrainerCallback):  # type: ignore[misc]
         driver = self._driver
         trainer = self._trainer
         driver.wrapped = trainer.model_wrapped
+        if driver.context.rank == 0 and driver.context.phase == 1:
+            driver.context.recorder.write("facts", trainer_settings=effective_config.of_trainer(args))
         if trainer.is_deepspeed_enabled:
             zero.observe(trainer.model_wrapped, driver.observer, driver.context, driver.spec, args.world_size)
         else:

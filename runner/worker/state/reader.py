@@ -31,6 +31,12 @@ class StateReader:
         """The parameters with their names, except quantised ones, whose stored bits are not numbers."""
         return self._parameters
 
+    def modules(self) -> Iterator[tuple[str, Any]]:
+        """The modules with their names. A wrapper is left out, and what it wraps takes its name."""
+        for name, module in self.model.named_modules():
+            if not any(_WRAPPERS.fullmatch(f"{child}.") for child, _ in module.named_children()):
+                yield _WRAPPERS.sub("", f"{name}.").removesuffix("."), module
+
     def live(self, parameter: Any) -> Any:
         """The weights that the next forward pass would compute with."""
         return parameter.detach()

@@ -42,6 +42,8 @@ def variables(context: Context, spec: CommandSpec, resumes: bool) -> dict[str, s
         timed_steps=spec.timed_steps,
         will_resume=bool(spec.resume) and not resumes,
         as_production=spec.as_production,
+        traced_steps=spec.traced_steps,
+        old_settings=spec.old_settings,
     )
     if not spec.timed_steps:
         patches.disable_flight_recorder()

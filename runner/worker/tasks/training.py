@@ -14,7 +14,7 @@ import torch
 
 from ...protocol.messages import CONFIG_REFUSED
 from ...protocol.task_specs import TrainingSpec
-from .. import imports
+from .. import imports, old_settings
 from ..compat import deepspeed_api, patches, refusals, support
 from ..context import Context
 from ..drivers import adapters, recipe
@@ -23,6 +23,7 @@ from ..inputs.rows import Rows
 from ..loops.base import NotInThisReleaseError, WrongValueError
 from ..models import remote_code
 from ..reach import call_recorder
+from ..recording.module_observer import LastStepTaken
 
 
 def run(context: Context, fields: dict[str, Any]) -> None:
@@ -65,9 +66,13 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     if spec.loop == "offloaded_states" and spec.optimizer == "adamw":
         made.append(patches.TORCH_ADAM_OFFLOADED)
     context.recorder.write("facts", changes=[*made, patches.NO_RECORDER, patches.ONE_GLOO_THREAD])
+    old_settings.give_to_deepspeed(spec.old_settings)
+    old_settings.give_to_trainer(spec.old_settings)
     try:
         with call_recorder.recorded_to(context.recorder) if spec.records_reach else contextlib.nullcontext():
             import_module(f"..scenarios.{spec.scenario}", __package__).run(context, spec, rows)
+    except LastStepTaken:
+        return
     except NotInThisReleaseError as error:
         raise UnsupportedError(f"for loop={spec.loop}, {error}") from error
     except WrongValueError as error:

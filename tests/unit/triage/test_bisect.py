@@ -187,6 +187,32 @@ def test_the_search_goes_on_from_releases_to_commits_and_into_a_merge_and_leaves
     assert (git(repo, "status", "--porcelain"), git(repo, "show-ref")) == before
 
 
+@pytest.mark.parametrize("missing", ["large.gif", "large.py"])
+def test_a_clone_may_lack_a_picture_and_no_other_file(index, tmp_path, missing):
+    repo = checkout(tmp_path / "repo", "0")
+    git(repo, "tag", "v1.4")
+    (repo / missing).write_text("large")
+    commits = [commit(repo, code) for code in ("1", "2 bad", "3 bad")]
+    git(repo, "tag", "v1.9")
+    blob = git(repo, "rev-parse", f"HEAD:{missing}")
+    (repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+
+    def shows(pins):
+        if not pins["engine"].startswith("git+"):
+            return Version(pins["engine"]) >= Version("1.9")
+        address, _, revision = pins["engine"].removeprefix("git+").rpartition("@")
+        git(tmp_path, "init", "--bare", revision)
+        git(tmp_path / revision, "fetch", address, revision)  # as uv does
+        return "bad" in git(tmp_path / revision, "show", f"{revision}:code.txt")
+
+    (change,), notes = bisected(tmp_path, {"engine": "1.4"}, {"engine": "1.9"}, shows, repo=str(repo))
+    if missing == "large.gif":
+        assert change.late.name == commits[1]
+    else:
+        assert change.late.name == "1.9"
+        assert "lacks large.py" in notes[0]
+
+
 def test_a_fault_in_unsaved_changes_blames_no_commit(index, tmp_path):
     repo = checkout(tmp_path / "repo", "0")
     git(repo, "tag", "1.0")

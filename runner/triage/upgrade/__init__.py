@@ -1,0 +1,1 @@
+"""Finds the newest set of versions that qualifies for a job."""
