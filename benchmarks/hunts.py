@@ -1,4 +1,4 @@
-"""bisect and minimize on real releases and on a planted commit, with what each costs."""
+"""bisect, minimize and upgrade on real releases and on a planted commit, with what each costs."""
 
 from __future__ import annotations
 
@@ -16,6 +16,10 @@ from benchmarks.harness import INJECTOR, OFF_THE_NETWORK, print_table
 
 _CLUTTERED = Path(__file__).parents[1] / "tests/own_job/cluttered.json"
 _F = ("bisect", "matrix.zero_stage=2", "matrix.grad_accum=4")
+_UPGRADE = (
+    *("upgrade", "matrix.zero_stage=2", "matrix.grad_accum=4", "baseline.deepspeed=0.17.5"),
+    *("candidate.transformers=<=5.27.1", "candidate.accelerate=<=1.16.0"),
+)
 _HUNTS: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
     "F": (
         "Lost gradients, from deepspeed 0.17.2 to 0.18.2",
@@ -37,6 +41,16 @@ _HUNTS: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
             "candidate.deepspeed=0.18.0",
         ),
         {"package": "deepspeed", "first_bad": "0.17.6", "together_with": []},
+    ),
+    "stay": (
+        "An upgrade from deepspeed 0.17.5, up to 0.18.4",
+        (*_UPGRADE, "candidate.deepspeed=<=0.18.4"),
+        {"pins": {"deepspeed": "0.17.5", "transformers": "5.27.1", "accelerate": "1.16.0"}},
+    ),
+    "newest": (
+        "An upgrade from deepspeed 0.17.5, up to 0.20.3",
+        (*_UPGRADE, "candidate.deepspeed=<=0.20.3"),
+        {"pins": {"deepspeed": "0.20.3", "transformers": "5.27.1", "accelerate": "1.16.0"}},
     ),
     "minimize": (
         "hpZ, from 4 ranks with offload, accumulation and 15 needless keys",

@@ -46,7 +46,12 @@ def headline(upgrade: Upgrade) -> tuple[str, str]:
     parts = []
     for package, version in upgrade.pins.items():
         before = upgrade.baseline.get(package, "absent")
-        parts.append(f"{package} {version}" if version == before else f"{package} {before} -> {version}")
+        if version != before:
+            parts.append(f"{package} {before} -> {version}")
+        elif upgrade.recommended.moves:
+            parts.append(f"{package} stays at {version}")
+        else:
+            parts.append(f"{package} {version}")
     return "Upgrade" if upgrade.recommended.moves else "Stay put", ", ".join(parts)
 
 
@@ -94,8 +99,8 @@ def _chart(upgrade: Upgrade, package: str) -> ReleaseChart:
     has_moved = package in upgrade.recommended.moves
     if has_moved:
         columns.append(Column(upgrade.baseline.get(package, "absent"), "yours"))
-    if passed_over := upgrade.not_needed.get(package):
-        columns.append(Column(_span(passed_over), "not needed"))
+    if passed_over := upgrade.passed_over.get(package):
+        columns.append(Column(_span(passed_over), "not tried"))
     remark = "move here" if has_moved else "stay here"
     columns.append(Column(upgrade.pins[package], remark, upgrade.recommended, is_chosen=True))
     newer = [release for release in upgrade.held_back if release.package == package]

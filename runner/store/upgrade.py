@@ -38,7 +38,7 @@ class Upgrade(Record):
     pins: dict[str, str] = Field(default_factory=dict)  # their recommended versions. Empty without an answer
     install: str = ""  # the command that leads there from the baseline
     held_back: list[HeldBack] = Field(default_factory=list)
-    not_needed: dict[str, list[str]] = Field(default_factory=dict)  # the releases between the baseline and the answer
+    passed_over: dict[str, list[str]] = Field(default_factory=dict)  # the releases between the baseline and the answer
     out_of_range: dict[str, list[str]] = Field(default_factory=dict)
     recommended: TriedSet | None = None
     scope: list[str] = Field(default_factory=list)  # what the recommended set's run did not cover

@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from runner.report.upgrade import render_page
+from runner.store.upgrade import HeldBack, TriedSet, Upgrade
 from tests.support.fake_costs import noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
 from tests.support.logs import as_json_lines, training
@@ -76,6 +78,33 @@ def test_a_real_report_answers_on_its_first_screen_filters_and_links_to_each_cel
             page.evaluate("[...document.links].filter(link => !document.getElementById(link.hash.slice(1))).length")
             == 0
         )
+
+
+@pytest.mark.smoke
+def test_a_real_report_places_the_fault_in_its_header_and_draws_modules_against_steps(browser, bug_a_locally):
+    with opened(browser, bug_a_locally.out) as page:
+        expect(page.locator("header")).to_contain_text("Step 1, forward: the first wrong output is that of model.embed")
+        chart = page.get_by_alt_text("Each module's distance from the baseline")
+        assert chart.evaluate("image => image.naturalWidth") > 600
+        svg = base64.b64decode(chart.get_attribute("src").partition(",")[2]).decode()
+        for word in ("model.layers.1.mlp.up_proj", "reduction", "The ring marks"):
+            assert word in svg
+
+
+@pytest.mark.smoke
+def test_an_upgrade_is_drawn_as_releases_against_outcomes_and_a_reason_stays_text(browser, tmp_path):
+    good = TriedSet(moves={"deepspeed": "1.2"}, outcome="qualified", cells={"a": "pass"}, folder="trials/good")
+    failed = {"moves": {"deepspeed": "1.3"}, "cells": {"a": "regression"}, "folder": "trials/bad one"}
+    bad = HeldBack(package="deepspeed", version="1.3", outcome="not qualified", reason=HOSTILE, **failed)
+    versions = {"baseline": {"deepspeed": "1.0"}, "pins": {"deepspeed": "1.2"}, "passed_over": {"deepspeed": ["1.1"]}}
+    (tmp_path / "report.html").write_text(render_page(Upgrade(recommended=good, held_back=[bad], **versions)))
+    with opened(browser, tmp_path, width=375) as page:
+        titles = page.locator(".releases tr:first-child th").all_inner_texts()
+        assert titles == ["1.0\nyours", "1.1\nnot tried", "1.2\nmove here", "1.3\nnot qualified"]
+        assert page.locator(".releases .tile").all_inner_texts() == ["✓", "✕", "✓", "✕"]
+        assert page.locator(".releases .tile").last.get_attribute("href") == "trials/bad%20one/report.html"
+        expect(page.get_by_text("<script>alert(1)</script>")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
 def test_it_fits_a_phone_and_reads_without_its_script(browser, bug_a_locally):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import signal
 import time
@@ -148,3 +149,26 @@ def reduction_waits_for_no_other_stream(engine: Any) -> None:
     """A race at stages 1 and 2 with overlap_comm, on a GPU: gradients may be reduced before they are written."""
     stream = engine.optimizer.reduction_stream
     stream.wait_stream = stream.wait_event = lambda other: None
+
+
+@on_engine
+def optimizer_state_not_loaded(engine: Any) -> None:
+    load = engine.load_checkpoint
+
+    def load_and_lose_the_momentum(*arguments: Any, **options: Any) -> Any:
+        loaded = load(*arguments, **options)
+        for state in engine.optimizer.optimizer.state.values():
+            state["exp_avg"].zero_()
+        return loaded
+
+    engine.load_checkpoint = load_and_lose_the_momentum
+
+
+@at_import
+def trainer_smooths_labels_by_default() -> None:
+    from transformers import TrainingArguments
+
+    initialise = TrainingArguments.__init__
+    TrainingArguments.__init__ = functools.wraps(initialise)(
+        lambda arguments, **given: initialise(arguments, **{"label_smoothing_factor": 0.1, **given})
+    )

@@ -29,7 +29,12 @@ PHASE_OF: dict[Kind, Phase] = {
 LOSS = Point("loss", "")
 _ROUNDING = {"fp32": 2e-6, "fp16": 2.0**-11, "bf16": 2.0**-8}  # of one operation, relative
 _UPDATE_ROUNDING = 1e-4
+_ALL_NOISE = 0.5  # a value that the repeat moves by this much is what rounding leaves of a sum that cancels
+_CANCELLED_BAND = 100.0
 _MASTER_ROUNDING = float(np.finfo(np.float32).eps)
+# Adam magnifies the rounding of near-zero gradients, rarely enough for one repeat to miss it.
+_FLOORS = {"start": _MASTER_ROUNDING, "updated": 4e-4}
+_POOLED_STEPS = 2  # on each side. A rare event, such as a token's going to another expert, may miss one step's repeat
 _TYPICAL = 0.9  # the quantile of a kind's noise below which no point is held
 
 
@@ -38,6 +43,7 @@ class Distance:
     """One point at one step."""
 
     point: Point
+    apart: float
     relative: float  # to the expected value's size
     excess: float  # above 1 is wrong; infinite if the value is not finite
     ranks: tuple[int, ...]  # those that are wrong, where they can be told
@@ -92,16 +98,18 @@ def between(failing: Attempt, expected: Attempt, noisy: Attempt, resumed: bool =
     noisy_steps = _with_losses(noisy, resumed=False)
     comparison = _Comparison(_ROUNDING.get(failing.facts.get("precision", ""), _ROUNDING["fp32"]))
     applied = failing.series("applied")
+    steps = sorted(observed_steps.keys() & expected_steps.keys() & usual_steps.keys() & noisy_steps.keys())
     compared = []
     with np.errstate(all="ignore"):
-        for step in sorted(observed_steps.keys() & expected_steps.keys() & usual_steps.keys() & noisy_steps.keys()):
+        noise = {step: _noise(noisy_steps[step], usual_steps[step]) for step in steps}
+        for step in steps:
             phases = set(typing.get_args(Phase))
             if step - 1 in observed_steps:  # whose update has been compared
                 phases.remove("loading")
             if failing.facts.get("precision") == "fp16" and not applied.get(step, True):
                 phases &= {"loading", "forward"}
-            noise = _pairs(noisy_steps[step], usual_steps[step])
-            compared.append(comparison.of_step(step, observed_steps[step], expected_steps[step], noise, phases))
+            pooled = _pooled(noise, step)
+            compared.append(comparison.of_step(step, observed_steps[step], expected_steps[step], pooled, phases))
     return compared
 
 
@@ -113,39 +121,66 @@ class _Comparison:
         self._equal_so_far = True
 
     def of_step(
-        self, step: int, observed: TracedStep, expected: TracedStep, noise: dict[Point, _Pair], phases: set[Phase]
+        self, step: int, observed: TracedStep, expected: TracedStep, noise: dict[Point, float], phases: set[Phase]
     ) -> StepDistances:
         pairs = {point: pair for point, pair in _pairs(observed, expected).items() if PHASE_OF[point.kind] in phases}
         scale = _backward_scale(pairs)
-        own_noise = {point: pair.apart() / max(pair.size(pair.expected), TINY) for point, pair in noise.items()}
-        typical_noise = _typical(own_noise)
+        typical_noise = _typical(noise)
         distances = []
         for point, unscaled in pairs.items():
             pair = replace(unscaled, observed=unscaled.observed / scale) if _is_backward(point) else unscaled
             size = pair.size(pair.expected)
             if not math.isfinite(size):
                 continue
-            band = max(size, TINY) * self._relative_band(point, own_noise.get(point, 0), typical_noise[point.kind])
+            band = max(size, TINY) * self._relative_band(point, noise.get(point, 0), typical_noise[point.kind])
             if point.kind == "updated":
                 band += ALARM * _MASTER_ROUNDING * _size(expected[0][point][1:])
             apart = pair.apart()
             self._equal_so_far &= apart == 0
-            # One rank's wrong scale moves the sum, so the other ranks are right only without the sum's scale.
-            ranks = np.flatnonzero(np.minimum(pair.apart_by_rank(), unscaled.apart_by_rank()) > band / len(observed))
+            ranks = () if point == LOSS else _wrong_ranks(pair, unscaled, band)
             factor = pair.size(pair.observed) / max(size, TINY)
-            distances.append(Distance(point, apart / max(size, TINY), apart / band, tuple(ranks.tolist()), factor))
+            distances.append(Distance(point, apart, apart / max(size, TINY), apart / band, ranks, factor))
         return StepDistances(step, distances, _unseen(pairs, expected), scale)
 
     def _relative_band(self, point: Point, own_noise: float, typical_noise: float) -> float:
         """While the runs are equal, a point's inputs are too, and only its own rounding can differ."""
-        own_noise = own_noise if math.isfinite(own_noise) else 0.0
-        if point.kind == "updated":
-            return ALARM * (_UPDATE_ROUNDING if self._equal_so_far else max(own_noise, typical_noise, _UPDATE_ROUNDING))
-        if point.kind == "start":
-            return ALARM * max(own_noise, typical_noise, _MASTER_ROUNDING)
+        if point.kind == "updated" and self._equal_so_far:
+            return ALARM * _UPDATE_ROUNDING
+        if own_noise > _ALL_NOISE:  # as the gradient of attention's keys, summed over the tokens
+            return _CANCELLED_BAND * own_noise
+        if point.kind in _FLOORS:
+            return ALARM * max(own_noise, typical_noise, _FLOORS[point.kind])
         if self._equal_so_far and typical_noise:  # a sum that nearly cancels has more than the typical rounding
             return ALARM * self._rounding * max(1.0, own_noise / typical_noise)
         return ALARM * max(own_noise, typical_noise, self._rounding)
+
+
+def _noise(noisy: TracedStep, usual: TracedStep) -> dict[Point, float]:
+    """How far the repeat has moved each point, relative to its size. It is zero where that is not finite."""
+    noise = {}
+    for point, pair in _pairs(noisy, usual).items():
+        relative = pair.apart() / max(pair.size(pair.expected), TINY)
+        noise[point] = relative if math.isfinite(relative) else 0.0
+    return noise
+
+
+def _pooled(noise: dict[int, dict[Point, float]], step: int) -> dict[Point, float]:
+    """The most of each point's noise near that step. A weight whose gradient is all noise takes that gradient's."""
+    nearby = [noise[other] for other in noise if abs(other - step) <= _POOLED_STEPS]
+    pooled = {point: max(of_a_step.get(point, 0) for of_a_step in nearby) for point in noise[step]}
+    for point in pooled:
+        of_its_gradient = pooled.get(Point("reduced_gradient", point.name), 0)
+        if point.kind == "start":  # which at step 1 has none
+            pooled[point] = noise[step][point]
+        elif point.kind in ("weight", "updated") and of_its_gradient > _ALL_NOISE:
+            pooled[point] = of_its_gradient
+    return pooled
+
+
+def _wrong_ranks(pair: _Pair, unscaled: _Pair, band: float) -> tuple[int, ...]:
+    """One rank's wrong scale moves the sum's, so a rank is right if it is so either with that scale or without."""
+    apart = np.minimum(pair.apart_by_rank(), unscaled.apart_by_rank())
+    return tuple(np.flatnonzero(apart > (band if pair.is_whole else band / len(apart))).tolist())
 
 
 def _with_losses(attempt: Attempt, resumed: bool) -> dict[int, TracedStep]:
@@ -162,12 +197,13 @@ def _pairs(observed: TracedStep, expected: TracedStep) -> dict[Point, _Pair]:
     """The points that cover the same elements in both runs, by phase and then in the order of the expected run."""
     phases = typing.get_args(Phase)
     points = dict.fromkeys(point for points in expected for point in points)
+    unused = _unused(observed, expected)
     pairs = {}
     for point in sorted(points, key=lambda point: (phases.index(PHASE_OF[point.kind]), point == LOSS)):
         width = next(len(points[point]) for points in expected if point in points)
         first = _values(observed, point, width)
         second = _values(expected, point, width)
-        if _cover_the_same(point, first[:, 0], second[:, 0], observed) and not _is_idle(point, observed, expected):
+        if _cover_the_same(point, first[:, 0], second[:, 0], observed) and point not in unused:
             pairs[point] = _Pair(first[:, 1:], second[:, 1:], point.kind in WHOLE)
     return pairs
 
@@ -191,11 +227,21 @@ def _cover_the_same(point: Point, counts: Array, expected_counts: Array, observe
     return bool(counts.max() == expected_counts.max())
 
 
-def _is_idle(point: Point, observed: TracedStep, expected: TracedStep) -> bool:
-    """ZeRO decays a weight that has no gradient, and plain PyTorch passes it over. Both are right."""
-    gradient = Point("reduced_gradient", point.name)
-    gradients = [by_rank[0][gradient] for by_rank in (observed, expected) if gradient in by_rank[0]]
-    return point.kind == "updated" and not any(values[1:].any() for values in gradients)
+def _unused(observed: TracedStep, expected: TracedStep) -> set[Point]:
+    """The points that may rightly differ, since ZeRO decays a weight that has no gradient and plain PyTorch does not.
+
+    They are the updates of those weights. Once any has moved, they include all that the loss does not depend on.
+    """
+    first = observed[0]
+    second = expected[0]
+    gradients = [point for point in first.keys() & second.keys() if point.kind == "reduced_gradient"]
+    idle = [point.name for point in gradients if not (first[point][1:].any() or second[point][1:].any())]
+    unused = {Point("updated", name) for name in idle}
+    if any(not np.array_equal(first[start], second[start]) for start in (Point("start", name) for name in idle)):
+        with_a_gradient = {point.module for point in second if point.kind == "output_gradient"}
+        of_the_forward_pass = [point for point in second if point.kind in ("input", "weight", "output")]
+        unused.update(point for point in of_the_forward_pass if point.module not in with_a_gradient)
+    return unused
 
 
 def _backward_scale(pairs: dict[Point, _Pair]) -> float:
@@ -208,7 +254,7 @@ def _backward_scale(pairs: dict[Point, _Pair]) -> float:
 def _typical(noise: dict[Point, float]) -> dict[Kind, float]:
     by_kind = defaultdict(list)
     for point, relative in noise.items():
-        if 0 < relative < math.inf:
+        if 0 < relative <= _ALL_NOISE:
             by_kind[point.kind].append(relative)
     typical = {kind: float(np.quantile(by_kind[kind] or [0], _TYPICAL)) for kind in PHASE_OF}
     return typical | {"loss": typical["output"]}  # one number's noise can be near zero by chance

@@ -39,11 +39,14 @@ def add(judged: CellVerdict, runs: TracedRuns, evidence: Evidence) -> CellVerdic
     steps = [step for step in steps if step.step <= judged.lead.step]
     for step in steps:
         first = next((distance for distance in step.distances if distance.excess > 1), None)
-        if first and _PHASE_BEFORE.get(first.phase) in step.unseen:
+        if first is None:
+            continue
+        if first.point.kind == "weight":
+            step, first = _its_update(steps, step, first)
+        if not step.unseen.isdisjoint({first.phase, _PHASE_BEFORE.get(first.phase)}):
             why = "the modules are compiled or split, or their batches differ in size"
             return judged.with_note(_NOT_COMPARED.format(why=why))
-        if first:
-            return judged.with_lead(location=_location(step, first, runs, is_first_step=step is steps[0]))
+        return judged.with_lead(location=_location(step, first, runs, is_first_step=step is steps[0]))
     if not steps:
         return judged.with_note(_NOT_COMPARED.format(why=f"attempts/*/traced.* recorded no step of {judged.id}"))
     return judged.with_note(_ALL_RIGHT.format(step=steps[-1].step))
@@ -58,6 +61,22 @@ def of_saved_weights(finding: Finding) -> Location | None:
     return Location(step=finding.step, phase="save", module=module, ranks=[], summary=summary)
 
 
+def _its_update(steps: list[StepDistances], step: StepDistances, weight: Distance) -> tuple[StepDistances, Distance]:
+    """A weight in use may be wrong only because updates, each inside its band, have moved its master.
+
+    Returns the furthest of those if so, and otherwise what it was given.
+    """
+    updates = [
+        (earlier, distance)
+        for earlier in steps
+        for distance in earlier.distances
+        if earlier.step < step.step and distance.point == Point("updated", weight.point.name)
+    ]
+    if sum(distance.apart for _, distance in updates) < weight.apart / 2:
+        return step, weight
+    return max(updates, key=lambda update: update[1].excess)
+
+
 def _location(step: StepDistances, first: Distance, runs: TracedRuns, is_first_step: bool) -> Location:
     when = f"Step {step.step}"
     phase = first.phase
@@ -66,7 +85,7 @@ def _location(step: StepDistances, first: Distance, runs: TracedRuns, is_first_s
     else:
         # These come in no order, so the furthest stands for all.
         of_the_phase = [distance for distance in step.distances if distance.phase == phase]
-        wrong = [distance for distance in of_the_phase if distance.excess > 1]
+        wrong = [distance for distance in of_the_phase if distance.excess > 1] or [first]
         first = max(wrong, key=lambda distance: distance.relative)
         module = first.point.module
         claim = _of_weights(first, wrong, of_the_phase)

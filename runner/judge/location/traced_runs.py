@@ -15,8 +15,9 @@ from runner.store.manifest import Manifest, Stack
 # A crash has its traceback, and the other signals are not about the arithmetic of a training step.
 _TRACED_SIGNALS = (
     *("weights", "loss", "grad_norm", "gradients", "update"),
-    *("optimizer", "lr", "replicas", "tied", "resume"),
+    *("optimizer", "lr", "applied", "replicas", "tied", "resume"),
 )
+_SPLIT_LAYERS = ("tp", "autotp")  # whose activations the reference does not have
 _FIRST_STEPS = 4
 _LAST_STEPS = 12
 
@@ -91,7 +92,8 @@ def of(manifest: Manifest, evidence: Evidence, candidate: Stack, judged: CellVer
     key = None
     if not _baseline_is_right(judged):
         references = References(evidence, [stack.name for stack in manifest.stacks], plan)
-        if references.is_the_control(cell) or cell.lossy or (cell.shuffles and not failing.resumes):
+        differs_by_design = cell.lossy or cell.shuffles or cell.axes["parallel"] in _SPLIT_LAYERS
+        if references.is_the_control(cell) or (differs_by_design and not failing.resumes):
             return None
         key = references.key_of(cell, attempts[0])
         stack = stack if lead.of_reference else candidate.name

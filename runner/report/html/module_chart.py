@@ -22,16 +22,17 @@ if TYPE_CHECKING:
 _PANELS: tuple[Phase, ...] = ("loading", "forward", "backward", "reduction", "update")
 _MOST_ROWS = 48
 _LONGEST_LABEL = 44
-# Each step is lighter than the next, so that the order holds in grey too.
+# Each colour is lighter than the next, so that the order holds in grey too.
 _LEVELS = {
     "within the noise": "#dbe9f6",
-    "under 0.01%": "#fed98e",
-    "under 1%": "#fe9929",
+    "under 0.01%": "#fee391",
+    "under 1%": "#fec44f",
+    "under 10%": "#f98a1f",
     "under 100%": "#d7480e",
     "100% or more": "#8c1d04",
     "not finite": "#1f2328",
 }
-_LIMITS = (1e-4, 1e-2, 1.0, math.inf)
+_LIMITS = (1e-4, 1e-2, 0.1, 1.0, math.inf)
 
 
 def for_cell(manifest: Manifest, evidence: Evidence, candidate: Stack, judged: CellVerdict) -> Chart | None:
@@ -68,9 +69,9 @@ def draw(steps: Sequence[StepDistances], location: Location | None, against: str
                 label.set(fontweight="bold", color="#0550ae")
         figure.supxlabel("step", x=0.64, fontsize=10)
         handles = [Patch(color=colour, label=name) for name, colour in _LEVELS.items()]
-        title = f"Distance from {against}. A blank was not compared" + (
-            ", and the ring is the first" if location else ""
-        )
+        title = f"Distance from {against}. A blank was not compared."
+        if location:
+            title += " The ring marks where it first goes wrong."
         figure.legend(handles=handles, title=title, loc="upper right", ncols=len(handles), frameon=False, fontsize=9)
         description = f"Each module's distance from {against}, by step and phase."
         return to_chart(figure, f"{description} {location.summary}" if location else description)

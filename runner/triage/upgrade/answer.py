@@ -68,7 +68,7 @@ def find(trials: Trials, baseline: Stack, ranges: Ranges, build: Build, pre: boo
         "pins": {package: stack.versions[package] for package in releases if package in stack.versions},
         "install": _install_line(manifest.baseline, stack),
         "held_back": held_back,
-        "not_needed": {name: releases[name][releases[name].index(moves[name]) + 1 :] for name in moves},
+        "passed_over": {name: releases[name][releases[name].index(moves[name]) + 1 :] for name in moves},
         "recommended": recommended,
         "scope": [*issues, *scope.not_covered(manifest, verdict)],
         "trials": set_trials.tried,

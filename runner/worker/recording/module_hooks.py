@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -51,7 +52,8 @@ class ModuleHooks:
         self._depth = 0
         self._is_training = False  # the outermost call computes gradients, and so is no evaluation
         self._calls: Counter[int] = Counter()
-        self._hooked_weights: dict[int, Any] = {}
+        # By id. FSDP makes new views of its weights for each forward pass.
+        self._hooked_weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def take(self) -> dict[Key, list[float]]:
         """What has been recorded since the last call, in the order in which it was first computed."""
@@ -87,8 +89,7 @@ class ModuleHooks:
                 self._values[key] = [weight.numel(), *fingerprint(weight)[1:]]
             if weight.requires_grad and id(weight) not in self._hooked_weights:
                 weight.register_hook(functools.partial(self._add_weight_gradient, key._replace(kind="weight_gradient")))
-                if weight.is_leaf:  # FSDP makes new views for each forward pass
-                    self._hooked_weights[id(weight)] = weight
+                self._hooked_weights[id(weight)] = weight
 
     def _watch_output(self, key: Key, output: Any) -> Any:
         if type(output) is tuple and output:

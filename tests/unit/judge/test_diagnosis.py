@@ -66,6 +66,21 @@ def test_a_fault_inside_the_noise_is_placed_only_while_the_runs_are_bitwise_equa
     assert run.cell().lead.location.module == module
 
 
+def test_a_gradient_that_cancels_to_rounding_is_not_blamed():
+    cancelled = Point("output_gradient", "block.up")
+    failing = wrong_from(traced(noise=1e-7, seed=2), Point("updated", "block.down.weight"))
+    noisy = wrong_from(traced(noise=1e-6, seed=1), cancelled, 2, alone=True)
+    run = with_traces(failing_at(2), wrong_from(failing, cancelled, 10, alone=True), noisy=noisy)
+    assert run.cell().lead.location.phase == "update"
+
+
+def test_a_weight_that_an_update_inside_its_band_has_moved_is_that_updates_fault():
+    failing = wrong_from(traced(noise=1e-7, seed=2), Point("updated", "block.up.weight"), 1.001, alone=True)
+    wrong_from(failing, Point("weight", "block.up.weight"), 1.001, step=2)
+    location = with_traces(failing_at(2), failing).cell().lead.location
+    assert (location.step, location.phase, location.module) == (1, "update", "block.up")
+
+
 def test_a_weight_with_no_gradient_at_all_is_placed_in_its_backward_pass():
     failing = traced()
     for points in failing.modules[1]:
