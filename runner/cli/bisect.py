@@ -15,6 +15,7 @@ from runner.errors import UsageError
 from runner.formatting import count, listing
 from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
+from runner.triage import releases
 from runner.triage.bisection import Bisection, ChangePoint
 from runner.triage.stack_trials import StackTrials
 from runner.triage.target import TargetFinding
@@ -37,7 +38,9 @@ def main(options: argparse.Namespace) -> int:
 def _bisect(options: argparse.Namespace, run: RunFolder, target: TargetFinding, trials: Trials) -> int:
     stack_trials = StackTrials(target, trials, options.repeats)
     parallel_trials = options.jobs or triage.parallel_trials(trials.request, target.cell.ranks, target.timed)
-    bisection = Bisection(target, stack_trials, trials.home, parallel_trials, options.pre, options.repo)
+    spec = next(spec for spec in run_options.stacks(trials.request) if spec.name == target.candidate.name)
+    places = releases.places_of(spec)
+    bisection = Bisection(target, stack_trials, trials.home, parallel_trials, options.pre, options.repo, places)
     changes = bisection.run()
     if stack_trials.repeats > 1:
         bisection.notes.append(f"A point counted as clear only after {stack_trials.repeats} clean runs.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import json
 from dataclasses import replace
 
 from runner.cli import arguments, plan, report, run_options, triage
@@ -21,9 +22,10 @@ from runner.store import upgrade as upgrade_file
 from runner.store.folder import RunFolder
 from runner.store.manifest import Stack
 from runner.store.upgrade import Upgrade
+from runner.triage import releases
 from runner.triage.trials import UNCHANGED, Pins, Trials, with_stacks
-from runner.triage.upgrade import answer, ranges
-from runner.triage.upgrade.answer import Answer
+from runner.triage.upgrade import ranges
+from runner.triage.upgrade.answer import Answer, UpgradeSearch
 from runner.triage.upgrade.ranges import Ranges
 
 _REQUIREMENTS = "requirements.txt"
@@ -41,18 +43,22 @@ def main(options: argparse.Namespace) -> int:
     with folder.owned():
         baseline = _build(request, {}).model_copy(update={"named": request.sides[0].named})
         _write(folder, Answer(Upgrade(no_answer=_UNFINISHED)))
-        trials = Trials(request, folder.path / triage.TRIALS, triage.typed_arguments(options))
+        trials = Trials(request, folder.path / triage.TRIALS, triage.typed_arguments(options), baseline.lock)
         ranks = max(cell.ranks for cell in request.plan.cells)
         width = options.jobs or triage.parallel_trials(request, ranks, timed=request.plan.timed is not None)
+        places = releases.places_of(run_options.stacks(request)[-1])
+        search = UpgradeSearch(
+            trials, baseline, allowed, functools.partial(_build, request), places, options.pre, width
+        )
         try:
-            found = answer.find(trials, baseline, allowed, functools.partial(_build, request), options.pre, width)
+            found = search.run()
         except KeyboardInterrupt:
             say(f"Interrupted. To carry on, repeat the command with out={folder.path}")
             return UNDECIDED
         _write(folder, found)
 
     show(upgrade_report.render_text(found.upgrade))
-    if found.stack is None:
+    if found.requirements is None:
         show(f"\nOnce that is mended, repeat the command. With out={folder.path}, it keeps the runs that still hold.")
         return UNDECIDED
     show(f"\nReport: {folder.path / files.PAGE}, with {_REQUIREMENTS} and {upgrade_file.FILE} beside it")
@@ -65,6 +71,9 @@ def _read(options: argparse.Namespace) -> tuple[Ranges, RunRequest]:
     typed = requests.read(options.overrides, folders, lambda settings: run_options.launcher(settings).gpus(), False)
     allowed = ranges.read(typed.sides[1:])
     unmoved = with_stacks(triage.typed_arguments(options), typed.sides[0].named, allowed.fixed or UNCHANGED)
+    # A stack has these only if a cell runs them, and the baseline must be the one that the trials have.
+    on_demand = [package for package in requests.ADDED_ON_DEMAND if package in allowed.named]
+    unmoved.append(f"also_test={json.dumps([*typed.settings.also_test, *on_demand])}")
     _, unmoved_options = arguments.parse(["run", *unmoved])
     request = run_options.read(unmoved_options, may_fetch=True)
     if not request.plan.cells:
@@ -88,9 +97,9 @@ def _build(request: RunRequest, candidate: Pins) -> Stack:
 
 def _write(folder: RunFolder, found: Answer) -> None:
     """An earlier command's requirements.txt must not outlive its answer."""
-    if found.stack is None:
+    if found.requirements is None:
         (folder.path / _REQUIREMENTS).unlink(missing_ok=True)
     else:
-        folder.write(_REQUIREMENTS, found.requirements())
+        folder.write(_REQUIREMENTS, found.requirements)
     folder.write(upgrade_file.FILE, found.upgrade.model_dump_json(indent=1))
     folder.write(files.PAGE, f"{upgrade_report.render_page(found.upgrade)}\n<!-- format {FORMAT} -->\n")

@@ -41,7 +41,7 @@ from runner.protocol import templates
 
 _UNSET = "unset"  # in place of an axis's values, it leaves the axis out
 _DEFAULT_SWEEP = "smoke"
-_ADDED_ON_DEMAND = ("peft", "bitsandbytes", "trl")  # to the stacks, when a cell runs them
+ADDED_ON_DEMAND = ("peft", "bitsandbytes", "trl")  # to the stacks, when a cell runs them
 
 
 @dataclass(frozen=True)
@@ -286,7 +286,7 @@ def _build_matrix(
 
 def _default_pins(settings: Settings, plan: Plan) -> dict[str, str]:
     pins = {}
-    for package in _ADDED_ON_DEMAND:
+    for package in ADDED_ON_DEMAND:
         if any(packages.USAGE[package].holds(cell.axes) for cell in plan.runnable()):
             pins[package] = ""
     return pins | sides.default_pins(settings.stack)

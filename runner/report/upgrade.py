@@ -48,11 +48,12 @@ def headline(upgrade: Upgrade) -> tuple[str, str]:
         before = upgrade.baseline.get(package, "absent")
         if version != before:
             parts.append(f"{package} {before} -> {version}")
-        elif upgrade.recommended.moves:
+        elif upgrade.recommended.moves or upgrade.fixed:
             parts.append(f"{package} stays at {version}")
         else:
             parts.append(f"{package} {version}")
-    return "Upgrade" if upgrade.recommended.moves else "Stay put", ", ".join(parts)
+    parts += [f"{key}={value}" for key, value in upgrade.fixed.items()]
+    return "Upgrade" if upgrade.recommended.moves or upgrade.fixed else "Stay put", ", ".join(parts)
 
 
 def held_back(upgrade: Upgrade) -> list[tuple[str, HeldBack]]:

@@ -35,7 +35,8 @@ class Upgrade(Record):
 
     format: int = FORMAT
     baseline: dict[str, str] = Field(default_factory=dict)  # the versions of the packages that were free to move
-    pins: dict[str, str] = Field(default_factory=dict)  # their recommended versions. Empty without an answer
+    fixed: dict[str, str] = Field(default_factory=dict)  # the other `candidate.` keys, which every set had
+    pins: dict[str, str] = Field(default_factory=dict)  # the recommended versions. Empty without an answer
     install: str = ""  # the command that leads there from the baseline
     held_back: list[HeldBack] = Field(default_factory=list)
     passed_over: dict[str, list[str]] = Field(default_factory=dict)  # the releases between the baseline and the answer
@@ -44,3 +45,9 @@ class Upgrade(Record):
     scope: list[str] = Field(default_factory=list)  # what the recommended set's run did not cover
     no_answer: str = ""
     trials: list[TriedSet] = Field(default_factory=list)
+
+    @property
+    def condition(self) -> str:
+        """A sentence on what else the answer was run with. Empty if nothing."""
+        keys = " ".join(f"{key}={value}" for key, value in self.fixed.items())
+        return f"It holds only with {keys}." if keys else ""

@@ -72,6 +72,7 @@ class Bisection:
         parallel_trials: How many revisions are tried at once.
         pre: Whether pre-releases are searched too.
         repo: The repository whose commits are searched, if no pin names one.
+        places: Where releases are listed, besides pip's own indexes.
         notes: Remarks for the user, which `run` adds to.
     """
 
@@ -81,6 +82,7 @@ class Bisection:
     parallel_trials: int = 1
     pre: bool = False
     repo: str | None = None
+    places: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
 
     def run(self) -> list[ChangePoint]:
@@ -188,10 +190,8 @@ class Bisection:
     ) -> ChangePoint:
         if baseline >= candidate:
             change = change.swapped()
-        index = None
-        if change.package == "torch":
-            index = {**self.stack_trials.baseline, **other_changes}.get("torch_index")
-        names = releases.between(change.package, min(baseline, candidate), max(baseline, candidate), self.pre, index)
+        low, high = sorted((baseline, candidate))
+        names = releases.between(change.package, low, high, self.pre, self.places)
         _log.info(
             f"{count(len(names), 'release')} of {change.package} between {change.early.name} and {change.late.name}"
         )

@@ -21,7 +21,7 @@ from runner.plan.request import RunRequest
 from runner.protocol.files import read_tail
 from runner.report import files, rerun_commands
 from runner.store.folder import RunFolder
-from runner.store.manifest import Manifest, Stack
+from runner.store.manifest import Lock, Manifest, Stack
 
 Pins = Mapping[str, str]  # the keys of one side, as on the command line
 UNCHANGED = {"env.QUALIFY_UNCHANGED": "1"}  # a run has a candidate only if something is named for it
@@ -45,6 +45,7 @@ class Trials:
     request: RunRequest
     home: Path
     arguments: Sequence[str]  # as the user typed them
+    baseline_lock: Lock | None = None  # with one, trials that were run from another baseline are not carried on
 
     def ends(self, manifest: Manifest, candidate: Stack) -> tuple[Pins, Pins]:
         """Returns the baseline's pins, and what the candidate changes."""
@@ -82,7 +83,9 @@ class Trials:
         return [_read_trial(run, status) for run, status in zip(runs, statuses, strict=True)]
 
     def _folder(self, name: str, arguments: Sequence[str]) -> RunFolder:
-        return RunFolder(self.home / f"{slug(name.replace('.', '_'))}-{digest([name, arguments])[:6]}")
+        return RunFolder(
+            self.home / f"{slug(name.replace('.', '_'))}-{digest([name, arguments, self.baseline_lock])[:6]}"
+        )
 
     def frozen_pins(self, stack: Stack) -> dict[str, str]:
         """Returns a side's pins, with `latest` and branches replaced by what the first run resolved them to."""

@@ -33,14 +33,14 @@ def add(output: Any, seed: int) -> Any:
     return noisy
 
 
-def add_to_layers(model: Any, seed: int) -> None:
-    """Has every linear layer and layer norm of a model round differently."""
+def add_to_layers(model: Any, seed: int, of_any_class: bool = False) -> None:
+    """Has every linear layer and layer norm of a model round differently, or every module that has weights."""
 
     def add_to_output(layer: Any, arguments: Any, output: Any) -> Any:
         return add(output, seed) if isinstance(output, torch.Tensor) else output
 
     for module in model.modules():
-        if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm):
+        if isinstance(module, torch.nn.Linear | torch.nn.LayerNorm) or (of_any_class and module._parameters):
             module.register_forward_hook(add_to_output)
 
 

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.light_runs import holding
 from tests.support.package_index import wheel
 from tests.support.real_runs import eventually, qualify, started
 
@@ -86,6 +87,38 @@ def test_it_stays_put_carries_on_after_a_kill_and_trusts_no_run_of_an_edited_scr
     assert refused.status == 2
     assert "train.py" in refused.stderr
     assert not (out / "requirements.txt").exists()
+
+
+def test_a_requirements_files_own_index_is_searched_and_a_baseline_that_has_moved_is_run_again(job, tmp_path):
+    (tmp_path / "own").mkdir()
+    wheel(tmp_path / "own", "deepspeed", "1.4", code="SCALE = 1")
+    (tmp_path / "mine.txt").write_text(f"--find-links {tmp_path}/own\n-r base.txt\ntransformers==1.0\naccelerate==1.0")
+    (tmp_path / "base.txt").write_text("deepspeed==1.0")
+    arguments = (*job, *ONLY_DEEPSPEED, "candidate.deepspeed=>1.3", "candidate.env.HF_TOKEN=hf_private")
+    finished = qualify(tmp_path / "out", *arguments)
+    assert answer_in(finished.out)["pins"]["deepspeed"] == "1.4"
+    requirements = (finished.out / "requirements.txt").read_text()
+    assert f"{tmp_path}/own" in requirements
+    assert "It holds only with env.HF_TOKEN" in requirements
+    assert "hf_private" not in finished.stdout + finished.stderr
+    assert holding(finished.out, "hf_private") == []
+
+    (tmp_path / "base.txt").write_text("deepspeed==1.1")
+    assert answer_in(qualify(tmp_path / "out", *arguments).out)["pins"]["deepspeed"] == "1.1"
+
+
+@pytest.mark.parametrize("typed", ["1.20", "<1.0"])
+def test_a_range_with_neither_the_present_release_nor_a_newer_is_refused(job, tmp_path, typed):
+    finished = qualify(tmp_path / "out", *job, f"candidate.deepspeed={typed}")
+    assert finished.status == 2
+    assert "allows no release from the baseline's 1.0 on" in finished.stderr
+
+
+def test_a_wheel_is_part_of_every_set_and_is_installed_from_where_it_lies(job, tmp_path):
+    mine = wheel(tmp_path, "deepspeed", "1.5", code="SCALE = 1")
+    finished = qualify(tmp_path / "out", *job, *ONLY_DEEPSPEED, f"candidate.deepspeed={mine}")
+    assert f"UPGRADE: transformers stays at 1.0, accelerate stays at 1.0, deepspeed={mine}" in finished.stdout
+    assert answer_in(finished.out)["install"] == f"pip install 'deepspeed @ {mine.as_uri()}'"
 
 
 def test_a_job_that_fails_on_every_version_has_no_answer(job, tmp_path):

@@ -21,6 +21,7 @@ _ALL_RIGHT = (
     "lies outside the training steps, or does not repeat."
 )
 _NOT_COMPARED = "Hooks could not tell where it first goes wrong, since {why}."
+_UNSEEN = _NOT_COMPARED.format(why="the modules are compiled or split, or their batches differ in size")
 
 
 def compare(runs: TracedRuns, evidence: Evidence) -> list[StepDistances] | None:
@@ -44,11 +45,12 @@ def add(judged: CellVerdict, runs: TracedRuns, evidence: Evidence) -> CellVerdic
         if first.point.kind == "weight":
             step, first = _its_update(steps, step, first)
         if not step.unseen.isdisjoint({first.phase, _PHASE_BEFORE.get(first.phase)}):
-            why = "the modules are compiled or split, or their batches differ in size"
-            return judged.with_note(_NOT_COMPARED.format(why=why))
+            return judged.with_note(_UNSEEN)
         return judged.with_lead(location=_location(step, first, runs, is_first_step=step is steps[0]))
     if not steps:
         return judged.with_note(_NOT_COMPARED.format(why=f"attempts/*/traced.* recorded no step of {judged.id}"))
+    if all("forward" in step.unseen for step in steps):
+        return judged.with_note(_UNSEEN)
     return judged.with_note(_ALL_RIGHT.format(step=steps[-1].step))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from runner.config.secrets import mask_override
 from runner.errors import UsageError
 from runner.plan.sides import Side
 
@@ -28,6 +29,14 @@ class Ranges:
     def allows(self, package: str, release: str) -> bool:
         """Whether the package may move to that release."""
         return any(specifiers.contains(release, prereleases=True) for specifiers in self.allowed[package])
+
+    def fixed_as_shown(self) -> dict[str, str]:
+        """`fixed`, without secrets."""
+        return {key: mask_override(f"candidate.{key}", value) for key, value in self.fixed.items()}
+
+    def names_a_pre_release(self, package: str) -> bool:
+        """Such a range takes pre-releases, as it does for pip."""
+        return any(specifiers.prereleases for specifiers in self.allowed[package])
 
 
 def read(candidates: Sequence[Side]) -> Ranges:
@@ -58,7 +67,8 @@ def _specifiers(package: str, values: list[str]) -> list[SpecifierSet]:
         if [value.lower() for value in values] == ["latest"]:
             return [SpecifierSet()]
         if all(_VERSION.fullmatch(value.lstrip("=")) for value in values):
-            return [SpecifierSet(f"=={value.lstrip('=')}") for value in values]
+            releases = [value.lstrip("=").partition("+")[0] for value in values]  # its build is the index's choice
+            return [SpecifierSet(f"=={release}") for release in releases]
         if any(value.startswith(_OPERATORS) for value in values):
             return [SpecifierSet(",".join(values))]
     except InvalidSpecifier:

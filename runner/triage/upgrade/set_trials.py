@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from runner.errors import UsageError
+from runner.formatting import listing
 from runner.judge.verdict import Verdict
 from runner.report import scope, wording
 from runner.report.wording import GroupSummary
@@ -49,7 +50,7 @@ class SetTrials:
         self._movable = movable
         self._tried: dict[str, TriedSet] = {}
         self._failing_cells: list[str] = []  # the latest first
-        self._diagnoses: dict[str, str] = {}  # by the summary of a finding
+        self._diagnoses: dict[str, str] = {}  # by the summary of a finding, the reason to give when it comes again
 
     @property
     def tried(self) -> list[TriedSet]:
@@ -60,7 +61,7 @@ class SetTrials:
         """Raises NoAnswerError, UntestedPackagesError, or UsageError if the run itself is refused."""
         new = [moves for moves in sets if _name(moves) not in self._tried]
         if new:
-            _log.info(f"Trying {'; '.join(map(_name, new))}")
+            _log.info(f"Trying with {'; '.join(map(_name, new))}")
         new = [moves for moves in new if self._installs(moves)]
         if self._failing_cells and len(self._trials.request.plan.runnable()) > _FEW_CELLS:
             new = self._those_that_pass_the_failing_cells(new)
@@ -80,7 +81,11 @@ class SetTrials:
         staying = self.result({})
         if staying.outcome != "qualified":
             where = f" Its run is in {self._trials.home.parent / staying.folder}." if staying.folder else ""
-            raise NoAnswerError(f"Your present versions do not qualify against themselves. {staying.reason}{where}")
+            problem = "Your present versions do not qualify against themselves."
+            if self._ranges.fixed:
+                keys = listing(f"candidate.{key}" for key in self._ranges.fixed)
+                problem = f"No set qualifies with your {keys}, which fails with no package moved too."
+            raise NoAnswerError(f"{problem} {staying.reason}{where}")
 
     def _installs(self, moves: Moves) -> bool:
         """pip must be able to install the answer, so no requirement may be overridden, and nothing else may move."""
@@ -132,7 +137,7 @@ class SetTrials:
         if verdict is None and trial.was_refused:
             raise UsageError(trial.problem)
         if verdict is None:
-            raise NoAnswerError(f"The run of {_name(moves)} did not finish. {trial.problem}")
+            raise NoAnswerError(f"The run with {_name(moves)} did not finish. {trial.problem}")
         if verdict.qualified is False:
             return self._failure(moves, trial, self._trials.request.settings.cells)
         if verdict.qualified:
@@ -152,14 +157,20 @@ class SetTrials:
         cell = worst.example
         assert cell.lead is not None
         self._failing_cells = list(dict.fromkeys([cell.id, *self._failing_cells]))
-        summary = cell.lead.summary
+        reason = cell.lead.summary
         if cell.lead.explanations:
-            summary = wording.issue_with_label(cell.lead.explanations[0])
-        elif summary not in self._diagnoses and self._trials.request.settings.diagnose:
+            reason = wording.issue_with_label(cell.lead.explanations[0])
+        elif reason in self._diagnoses:
+            reason = self._diagnoses[reason]
+        elif self._trials.request.settings.diagnose:
             (again,) = self._run([moves], cells, "diagnose=true")
             diagnosis = _worst_group(again.run.manifest(), again.verdict).diagnosis if again.verdict else []
-            self._diagnoses[summary] = next(iter(diagnosis), summary)
-        return self._of_a_run(moves, trial, "not qualified", f"In {cell.id}: {self._diagnoses.get(summary, summary)}")
+            if diagnosis:
+                self._diagnoses[reason] = f"The finding is the same as with {_name(moves)}, where: {diagnosis[0]}"
+                reason = diagnosis[0]
+            else:
+                self._diagnoses[reason] = reason
+        return self._of_a_run(moves, trial, "not qualified", f"In {cell.id}: {reason}")
 
     def _of_a_run(self, moves: Moves, trial: Trial, outcome: SetOutcome, reason: str) -> TriedSet:
         assert trial.verdict is not None
@@ -177,4 +188,4 @@ def _worst_group(manifest: Manifest, verdict: Verdict) -> GroupSummary:
 
 
 def _name(moves: Moves) -> str:
-    return " ".join(f"{package}={moves[package]}" for package in sorted(moves)) or "the present versions"
+    return " ".join(f"{package}={moves[package]}" for package in sorted(moves)) or "no package moved"

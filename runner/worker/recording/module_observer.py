@@ -38,7 +38,7 @@ class ModuleObserver(ProbeRunner):
         super().loaded(state, world_size)
         self._masters = self._read_masters()
         if self._adds_noise:
-            rounding_noise.add_to_layers(state.model, seed=1)
+            rounding_noise.add_to_layers(state.model, seed=1, of_any_class=True)
 
     def before_update(self) -> None:
         if self._hooks.enabled:
