@@ -28,7 +28,7 @@ def main() -> int:
         "matrix": {"model": ["tiny-tied"], "zero_stage": [2, 3], "precision": _PRECISIONS, "grad_accum": [4]},
         "candidate": {"injected-faults": str(INJECTOR), "env": {"INJECTED_FAULT": faults}},
     }
-    verdict = run_sweep(options.out, sweep, f"seed={options.seed}")
+    verdict = run_sweep(options.out, sweep, f"seed={options.seed}", "diagnose=false")
     metrics = pd.read_parquet(options.out / "metrics.parquet").query("measure == 'loss' and status == 'ok'")
     metrics = metrics.drop_duplicates(["stack", "task", "step"])  # the first attempt that ran through
     losses = metrics.pivot_table(index="step", columns=["stack", "task"], values="value", observed=True, dropna=False)

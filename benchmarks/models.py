@@ -21,7 +21,14 @@ from runner.protocol.model_tasks import TASKS
 from runner.stacks import prepare, specs
 from runner.store.folder import RunFolder, batches_folder, weights_folder
 
-_SETTINGS = ("matrix.model=tiny:all", "matrix.zero_stage=3", "steps=4", "global_batch=4", "confirm=false")
+_SETTINGS = (
+    "matrix.model=tiny:all",
+    "matrix.zero_stage=3",
+    "steps=4",
+    "global_batch=4",
+    "confirm=false",
+    "diagnose=false",
+)
 _PLAIN_SCRIPT = Path(__file__).with_name("plain_zero3.py")
 _VERDICTS = ("pass", "fail")
 

@@ -39,7 +39,13 @@ def main() -> int:
 
 def _faults(out: Path, seed: int) -> bool:
     names = faults.silent_faults()
-    settings = ("matrix.precision=fp32,bf16", _INJECTED, _variables({"INJECTED_FAULT": names}), "confirm=false")
+    settings = (
+        "matrix.precision=fp32,bf16",
+        _INJECTED,
+        _variables({"INJECTED_FAULT": names}),
+        "confirm=false",
+        "diagnose=false",
+    )
     verdict = run(out, *recipes.TRAINER, *settings, f"seed={seed}", cwd=recipes.SCRIPTS)
     rows = []
     caught = {"fp32": 0, "bf16": 0}
@@ -69,7 +75,7 @@ def _healthy(out: Path, seed: int) -> bool:
         ),
         "llamafactory-fp32": (*llamafactory, "baseline.deepspeed=0.20.2", "candidate.deepspeed=0.20.3"),
     }
-    settings = ("steps=12", f"seed={seed}", "confirm=false", _INJECTED, _variables(_OTHER_KERNELS))
+    settings = ("steps=12", f"seed={seed}", "confirm=false", "diagnose=false", _INJECTED, _variables(_OTHER_KERNELS))
     rows = []
     alarms = []
     for name, arguments in runs.items():

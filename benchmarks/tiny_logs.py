@@ -36,7 +36,7 @@ def main() -> int:
     for seed in options.seeds:
         out = options.out / f"seed-{seed}"
         if not options.judge_only:
-            run_sweep(out, _sweep(seed), f"steps={_STEPS}", "confirm=false")
+            run_sweep(out, _sweep(seed), f"steps={_STEPS}", "confirm=false", "diagnose=false")
         for pair, (last_step, interval) in itertools.product(itertools.combinations(_logs(out), 2), _CUTS):
             first, second = (log[(log.index <= last_step) & (log.index % interval == 0)] for log in pair)
             outcome, why = outcome_of(first, second)

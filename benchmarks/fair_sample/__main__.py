@@ -56,7 +56,7 @@ def main() -> None:
 
     halves = yaml.safe_load((_HERE / "fixes.yaml").read_text(encoding="utf-8"))
     watching = _watching([Fix(**fields) for half in halves.values() for fields in half])
-    run(options.out / "default", *options.overrides, *watching, "confirm=false")
+    run(options.out / "default", *options.overrides, *watching, "confirm=false", "diagnose=false")
     by_cell = _lines_by_cell(options.out / "default")
     rows = []
     for fix in (Fix(**fields) for fields in halves[options.half]):
@@ -115,7 +115,7 @@ def _from_the_pins(out: Path, fix: Fix, overrides: list[str], cells: list[str]) 
     pins = [f"baseline.{package}={version}" for package, version in fix.beside.items()]
     pins += [f"baseline.{fix.package}={fix.good or 'latest'}", f"candidate.{fix.package}={fix.bad}"]
     try:
-        verdict = run(out, *overrides, *pins, f"cells={','.join(cells)}", "confirm=false")
+        verdict = run(out, *overrides, *pins, f"cells={','.join(cells)}", "confirm=false", "diagnose=false")
     except SystemExit:
         return "its releases do not install"
     blocking = [cell.lead.summary for cell in verdict.cells if cell.outcome in BLOCKING and cell.lead]

@@ -61,6 +61,7 @@ def describe(subject: Subject, name: str, measure: Measure, deviation: Deviation
         factor=recognised.factor,
         factor_names=list(recognised.factor_names),
         tensors=tensors[:WORST_TENSORS],
+        share_of_tensors=len(tensors) / len(deviation.observed.tensors) if tensors else None,
     )
 
 

@@ -14,6 +14,7 @@ from runner.plan.cells import Cell
 from runner.store.attempt import Attempt, Check
 
 WORST_TENSORS = 5  # how many a finding lists
+_FEW_TENSORS = 1 / 3  # as a share of all
 _MAX_MESSAGE_LENGTH = 500
 _NAMES_IN_A_SENTENCE = 3
 
@@ -59,9 +60,10 @@ def _rank(finding: Finding) -> tuple[int, float]:
     """A finding that names a few tensors says more than the loss or the norm that they have moved."""
     if finding.measure == "gradients" and finding.observed == 0:
         return finding.step, measures.precedence("loss") - 1
-    if finding.measure == "gradients" and len(finding.tensors) < WORST_TENSORS:
+    names_a_few = (finding.share_of_tensors or 1) <= _FEW_TENSORS
+    if finding.measure == "gradients" and names_a_few:
         return finding.step, measures.precedence("grad_norm") - 0.5
-    if finding.measure == "update" and finding.shape == "frozen":  # it is measured late, and counts from the first step
+    if finding.measure == "update" and finding.shape == "frozen" and names_a_few:  # measured late, but so from step 1
         return 1, measures.precedence("update")
     return finding.step, measures.precedence(finding.measure)
 

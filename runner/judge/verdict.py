@@ -73,6 +73,7 @@ class Finding(Record):
     factor: float | None = None
     factor_names: list[str] = Field(default_factory=list)
     tensors: list[str] = Field(default_factory=list)  # the worst first
+    share_of_tensors: float | None = None  # that are outside their band
     signature: str | None = None  # of a crash, without what differs from run to run
     traceback: str | None = None
     blocks: bool = False

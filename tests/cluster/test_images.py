@@ -40,7 +40,14 @@ def test_pins_go_over_a_local_sif_which_keeps_its_torch_and_is_not_altered(image
     sif = Path(Images(Containers(runtime="apptainer")).container(images[0]).image)
     mine = shutil.copy(sif, tmp_path / "vendor.sif")
     before = mine.stat().st_mtime_ns
-    arguments = ("matrix.hpz=2", "steps=4", f"baseline.image={mine}", "candidate.deepspeed=0.18.2", "confirm=false")
+    arguments = (
+        "matrix.hpz=2",
+        "steps=4",
+        f"baseline.image={mine}",
+        "candidate.deepspeed=0.18.2",
+        "confirm=false",
+        "diagnose=false",
+    )
     finished = qualify(tmp_path / "run", *arguments)
     assert finished.status == 1, finished.stderr
     assert list(finished.outcomes.values()) == ["regression"], finished.stderr

@@ -43,7 +43,15 @@ def test_a_cuda_image_is_read_on_a_login_node_without_gpus(
 
 
 def test_a_regression_is_caught_with_pins_over_a_cuda_image(images, slurm, pyxis, containers, tmp_path):
-    arguments = ("matrix.hpz=2", "matrix.nodes=2", "procs_per_node=2", "steps=4", "confirm=false", "launcher=slurm")
+    arguments = (
+        "matrix.hpz=2",
+        "matrix.nodes=2",
+        "procs_per_node=2",
+        "steps=4",
+        "confirm=false",
+        "diagnose=false",
+        "launcher=slurm",
+    )
     stacks = (f"baseline.image={images[0]}", "candidate.deepspeed=0.18.2", "site.containers.runtime=pyxis")
     finished = qualify(tmp_path / "run", *arguments, *stacks, "device=cpu")
     assert finished.status == 1, finished.stderr

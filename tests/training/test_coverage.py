@@ -23,7 +23,12 @@ def untested(finished):
 @pytest.fixture
 def round_robin(tmp_path):
     zero = {"stage": 2, "round_robin_gradients": True, **BUCKETS}
-    return saved(tmp_path, gradient_accumulation_steps=4, zero_optimization=zero), "steps=4", "confirm=false"
+    return (
+        saved(tmp_path, gradient_accumulation_steps=4, zero_optimization=zero),
+        "steps=4",
+        "confirm=false",
+        "diagnose=false",
+    )
 
 
 def test_round_robin_gradients_are_judged_in_full_and_qualify(round_robin, tmp_path):
@@ -58,7 +63,7 @@ def test_a_sweep_finds_the_fault_in_a_configs_own_scheduler(config_dir, tmp_path
     config = saved(tmp_path, scheduler=scheduler, zero_optimization={"stage": 1, **BUCKETS})
     sweep = ("--config-dir", config_dir(sweep__rates="steps: 4\nmatrix: {schedule: [constant]}"), "+sweep=rates")
     pins = ("baseline.deepspeed=0.19.4", "candidate.deepspeed=0.19.3")
-    finished = qualify(tmp_path / "run", *sweep, config, *pins, "confirm=false")
+    finished = qualify(tmp_path / "run", *sweep, config, *pins, "confirm=false", "diagnose=false")
     assert finished.cell(schedule="constant")["outcome"] == "pass"
     assert blocking(finished.cell(schedule="own"))[0]["signal"] == "lr"
 

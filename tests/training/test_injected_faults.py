@@ -95,6 +95,7 @@ def test_a_control_cell_finds_the_stale_shard_with_no_reference(tmp_path):
         "matrix.scenario=eval_first",
         "reference=control",
         "confirm=false",
+        "diagnose=false",
     )
     finished = qualify(tmp_path / "run", *matrix, "baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
     assert list(finished.outcomes.values()) == ["pass", "regression"]

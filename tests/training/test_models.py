@@ -8,7 +8,7 @@ from tests.support.model_configs import LLAMA_70B
 from tests.support.real_runs import blocking, qualify, verb, with_faults
 
 pytestmark = pytest.mark.training
-SHORT = ("steps=4", "global_batch=4", "confirm=false")
+SHORT = ("steps=4", "global_batch=4", "confirm=false", "diagnose=false")
 TASKS = {
     "causal_lm": "tiny:qwen2",
     "seq2seq": "tiny:t5",

@@ -9,7 +9,7 @@ from benchmarks import recipes
 from tests.support.real_runs import INJECTOR, blocking, qualify
 
 pytestmark = pytest.mark.training
-FEW_RUNS = ("command.repeats=1", "confirm=false")
+FEW_RUNS = ("command.repeats=1", "confirm=false", "diagnose=false")
 OTHER_KERNELS = "candidate.env.ATEN_CPU_CAPABILITY=default"
 DS_CONFIG = {"train_micro_batch_size_per_gpu": 8, "zero_optimization": {"reduce_bucket_size": 5000}}
 
@@ -128,7 +128,9 @@ def test_faults_that_trls_log_hides_are_named_under_accelerate_launch(job):
         ],
         "deepspeed_silently_off": ["DeepSpeed is off: it ran DDP"],
     }
-    finished = job(*recipes.ACCELERATE, *recipes.TRL_PINS, "steps=12", *faults(*expected), "confirm=false")
+    finished = job(
+        *recipes.ACCELERATE, *recipes.TRL_PINS, "steps=12", *faults(*expected), "confirm=false", "diagnose=false"
+    )
     for cell, texts in zip(finished.cells, expected.values(), strict=True):
         assert cell["outcome"] == "regression"
         assert texts[0] in blocking(cell)[0]["summary"]

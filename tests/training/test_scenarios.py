@@ -64,6 +64,7 @@ def test_a_second_zero_3_engine_crashes_with_kernels_on_the_release_that_has_the
         *pins,
         "candidate.transformers=5.5.3",
         "confirm=false",
+        "diagnose=false",
     )
     assert_only_the_candidate_crashes(finished.cell(), "pop from an empty deque")
 
@@ -78,7 +79,12 @@ def test_loss_backward_crashes_on_the_release_that_has_the_fault(tmp_path):
 @pytest.mark.slow
 def test_a_checkpoint_loaded_onto_the_meta_device_fails_at_stage_3_alone(tmp_path):
     finished = with_faults(
-        tmp_path, "checkpoint_loaded_onto_the_meta_device", "+sweep=loading", "matrix.scenario=train", "confirm=false"
+        tmp_path,
+        "checkpoint_loaded_onto_the_meta_device",
+        "+sweep=loading",
+        "matrix.scenario=train",
+        "confirm=false",
+        "diagnose=false",
     )
     assert list(finished.outcomes.values()) == ["pass", "pass", "regression"]
     assert_only_the_candidate_crashes(finished.cell(zero_stage=3), "Cannot copy out of meta tensor")
@@ -87,7 +93,12 @@ def test_a_checkpoint_loaded_onto_the_meta_device_fails_at_stage_3_alone(tmp_pat
 @pytest.mark.slow
 def test_logits_left_sharded_show_in_generation_alone(tmp_path):
     finished = with_faults(
-        tmp_path, "logits_left_sharded_in_generation", "+sweep=tensor-parallel", "matrix.parallel=tp", "confirm=false"
+        tmp_path,
+        "logits_left_sharded_in_generation",
+        "+sweep=tensor-parallel",
+        "matrix.parallel=tp",
+        "confirm=false",
+        "diagnose=false",
     )
     assert list(finished.outcomes.values()) == ["pass", "regression"]
     assert {finding["signal"] for finding in finished.cell(scenario="generate")["findings"]} == {"generate"}
