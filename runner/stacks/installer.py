@@ -31,7 +31,7 @@ class InstallerError(Exception):
 
 
 class NetworkError(UsageError):
-    """uv could not reach an index, which says nothing about the pins."""
+    """uv could not reach an index, or got no steady answer from it, which says nothing about the pins."""
 
 
 @dataclass(frozen=True)
@@ -126,14 +126,31 @@ class Installer:
             script.unlink()
 
     def _install(self, requirements: str, *where: str) -> None:
+        """The servers of one index can disagree for a while on a new release, which says nothing about the pins."""
         if not requirements:
             return
+        problem = ""
+        for refresh in ((), ("--refresh",), ("--refresh",)):
+            try:
+                self._install_once(requirements, *where, *refresh)
+            except InstallerError as error:
+                problem = str(error)
+                if "there is no version of" not in problem:
+                    raise
+            else:
+                return
+        raise NetworkError(
+            "The index no longer lists a release that it had. Repeat the command, and if it stays so use a new "
+            f"out=:\n{problem}"
+        )
+
+    def _install_once(self, requirements: str, *options: str) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             wanted = Path(scratch, "wanted.txt")
             # `==2.13.0` also matches 2.13.0+cpu, and `===` does not.
             wanted.write_text(re.sub(r"(?m)^([\w.-]+)==", r"\1===", requirements), encoding="utf-8")
             pool = self._pool_indexes(_versions(requirements), Path(scratch).resolve())
-            self._run("pip", "install", "--no-deps", *where, "-r", str(wanted), *pool, *self._sources())
+            self._run("pip", "install", "--no-deps", *options, "-r", str(wanted), *pool, *self._sources())
 
     def _pool_indexes(self, versions: Mapping[str, str], scratch: Path) -> list[str]:
         """The option that lets uv choose among the wheels of every index. It must come before the other indexes."""

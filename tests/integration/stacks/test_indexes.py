@@ -12,7 +12,7 @@ import pytest
 
 from runner.errors import UsageError
 from runner.stacks import interpreter, pip_settings
-from runner.stacks.installer import Installer
+from runner.stacks.installer import Installer, NetworkError
 from tests.support.package_index import checkout, simple_index, wheel
 from tests.support.stack_builds import build, value
 
@@ -116,3 +116,32 @@ def test_pips_variables_win_over_its_files():
         "--extra-index-url=https://d.example",
     ]
     assert settings.environment == {"SSL_CERT_FILE": "/etc/ca.pem"}
+
+
+@pytest.mark.parametrize("stale_listings", [1, 3])
+def test_a_release_that_the_index_lists_only_at_times_is_asked_for_again(tmp_path, monkeypatch, stale_listings):
+    old, new = (wheel(tmp_path, "pools", version).name for version in ("1.0", "2.0"))
+    listings = [old] * stale_listings
+
+    class WithAStaleServer(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.path == "/pools/":
+                name = listings.pop() if listings else new
+                (tmp_path / "listing.html").write_text(f'<a href="/{name}">{name}</a>')
+                self.path = "/listing.html"
+            del self.headers["If-Modified-Since"]
+            return super().send_head()
+
+    handler = functools.partial(WithAStaleServer, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        use_indexes(monkeypatch, f"http://127.0.0.1:{server.server_port}")
+        installer = Installer(pip_settings.read(), sys.executable)
+        if stale_listings == 1:
+            installer.create(tmp_path / "venv", "pools==2.0")
+            assert list(tmp_path.glob("venv/lib/*/site-packages/pools-2.0.dist-info"))
+        else:
+            with pytest.raises(NetworkError, match="no longer lists"):
+                installer.create(tmp_path / "venv", "pools==2.0")
+        server.shutdown()
+    assert listings == []
