@@ -36,8 +36,10 @@ def main() -> int:
     totals: Counter[tuple[Phase, str]] = Counter()
     for seed in range(options.seed, options.seed + options.trials):
         totals.update(_one_trial_of_each_phase(options.out / str(seed), seed))
-    columns = ("found", "placed", "right rank")
-    rows = [[phase, options.trials, *(totals[phase, column] for column in columns)] for phase in _PHASES]
+    rows = []
+    for phase in _PHASES:
+        right_rank = totals[phase, "right rank"] if phase in _ON_ONE_RANK else "-"
+        rows.append([phase, options.trials, totals[phase, "found"], totals[phase, "placed"], right_rank])
     print_table(["Phase", "Trials", "The cell fails", "Right module and phase", "Right rank too"], rows)
     return int(any(totals[phase, "placed"] < _MUST_PLACE * options.trials for phase in _PHASES))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from runner.cli import run, run_options
 from runner.cli.console import say, show
@@ -25,7 +26,7 @@ def investigate(
     """Does the first run, chooses a finding in it, and calls `action` with that. Returns the exit status."""
     folder = run_options.folder(request.settings)
     check_selection(request.plan, options.cell, options.signal)
-    run.execute(request, folder)
+    run.execute(replace(request, settings=request.settings.model_copy(update={"diagnose": False})), folder)
     verdict = files.stored_verdict(folder)
     if verdict is None or verdict.unfinished:
         show(f"\nThe first run is unfinished. To carry on, repeat the command with out={folder.path}")

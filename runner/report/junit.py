@@ -39,7 +39,7 @@ def _add_cell(
     if cell.outcome in _RESULT_TAGS:
         message = cell.reason
         if not message and cell.lead:
-            message = cell.lead.summary
+            message = " ".join([*wording.diagnosis(cell), cell.lead.summary])
         _add(case, _RESULT_TAGS[cell.outcome], text, type=cell.outcome, message=message)
     elif cell.outcome != "pass":
         _add(case, "system-out", text)

@@ -42,8 +42,7 @@ class GroupSummary:
     @property
     def diagnosis(self) -> list[str]:
         """Its cause and where it first goes wrong, as far as those are known."""
-        lead = self.example.lead
-        return [found.summary for found in (lead.cause, lead.location) if found] if lead else []
+        return diagnosis(self.example)
 
     @property
     def sentences(self) -> list[str]:
@@ -76,6 +75,12 @@ def group_summaries(verdict: Verdict, candidate: Stack) -> list[GroupSummary]:
     """Lists one candidate's groups, the worst first."""
     groups = [group for group in verdict.groups if group.candidate == candidate.label]
     return [GroupSummary(group, verdict.cell(group.candidate, group.cells[0])) for group in groups]
+
+
+def diagnosis(cell: CellVerdict) -> list[str]:
+    """A sentence on the cell's cause, and one on where it first goes wrong, for each that is known."""
+    lead = cell.lead
+    return [found.summary for found in (lead.cause, lead.location) if found] if lead else []
 
 
 def headline_finding(verdict: Verdict, candidate: Stack) -> str:

@@ -23,6 +23,15 @@ def on_two_nodes(request):
     return (*site, f"baseline.image={image}", "matrix.nodes=2", "procs_per_node=1")
 
 
+@pytest.mark.parametrize("on_two_nodes", ["slurm"], indirect=True)
+def test_upgrade_moves_on_from_an_image(on_two_nodes, tmp_path):
+    ranges = ("candidate.deepspeed=<=0.18.4", "candidate.transformers=<=5.27.1", "candidate.accelerate=<=1.16.0")
+    finished = qualify(tmp_path / "run", "upgrade", "matrix.zero_stage=3", "steps=4", *ranges, *on_two_nodes)
+    assert finished.status == 0, finished.stdout + finished.stderr
+    answer = json.loads((finished.out / "upgrade.json").read_text())
+    assert answer["install"] == "pip install deepspeed==0.18.4"
+
+
 @pytest.mark.parametrize(
     "on_two_nodes", ["slurm", pytest.param("k8s", marks=[pytest.mark.k8s, pytest.mark.long])], indirect=True
 )
