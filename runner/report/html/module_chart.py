@@ -30,7 +30,7 @@ _LEVELS = {
     "under 10%": "#f98a1f",
     "under 100%": "#d7480e",
     "100% or more": "#8c1d04",
-    "not finite": "#1f2328",
+    "not finite": "#3d2a56",
 }
 _LIMITS = (1e-4, 1e-2, 0.1, 1.0, math.inf)
 
@@ -61,7 +61,7 @@ def draw(steps: Sequence[StepDistances], location: Location | None, against: str
             _draw_panel(axes, phase, numbers, _levels(columns[phase], phase, row_of, rows))
             if location and location.phase == phase and location.step in numbers and location.module in row_of:
                 centre = numbers.index(location.step), rows.index(row_of[location.module])
-                axes.plot(*centre, "o", markersize=15, markerfacecolor="none", color="#0550ae", mew=2, clip_on=False)
+                axes.plot(*centre, "o", markersize=15, markerfacecolor="none", color="#218bff", mew=3, clip_on=False)
         panels[0].set_yticks(range(len(rows)), map(_label, rows), fontsize=8)
         panels[0].set_ylim(len(rows) - 0.5, -0.5)
         for label, row in zip(panels[0].get_yticklabels(), rows, strict=True):
@@ -82,6 +82,9 @@ def _draw_panel(axes: Axes, phase: Phase, steps: list[int], levels: Array) -> No
 
     colours = ListedColormap(list(_LEVELS.values()))
     axes.imshow(levels, cmap=colours, vmin=-0.5, vmax=len(_LEVELS) - 0.5, aspect="auto", interpolation="none")
+    rows, columns = levels.shape
+    axes.hlines(np.arange(rows) - 0.5, -0.5, columns - 0.5, color="white", linewidth=0.6)
+    axes.vlines(np.arange(columns) - 0.5, -0.5, rows - 0.5, color="white", linewidth=0.6)
     stride = math.ceil(len(steps) / (6 if steps[-1] < 100 else 3))
     axes.set_xticks(range(0, len(steps), stride), map(str, steps[::stride]), fontsize=8)
     axes.set_title(phase, fontsize=10, loc="right" if phase == "loading" else "center")
