@@ -139,7 +139,7 @@ def test_a_thousand_cells_stay_small_and_usable(browser, tmp_path):
     assert (tmp_path / "report.html").stat().st_size < 15_000_000
     with opened(browser, tmp_path) as page:
         expect(page.locator("output")).to_have_text("1080 of 1080 cells")
-        page.get_by_role("searchbox").fill("zero_stage=3 driver=trainer flash grad_accum=8 offload=none")
+        page.get_by_role("searchbox").fill("zero_stage=3 driver=trainer overlap_true grad_accum=8 offload=none")
         assert len(visible_cell_ids(page)) == 3
         page.locator("#cells tbody tr:visible a").last.click()
         expect(page.locator(".cell:target")).to_be_in_viewport()
