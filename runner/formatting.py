@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 _CONTROL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1a\x1c-\x1f\x7f-\x9f]+|\x1b")
@@ -16,6 +16,13 @@ def listing(items: Iterable[object], last: str = "and") -> str:
     if len(words) <= 1:
         return "".join(words)
     return f"{', '.join(words[:-1])} {last} {words[-1]}"
+
+
+def short_listing(items: Sequence[object], most: int) -> str:
+    """Join at most so many items, and count the rest: "a, b and 3 more"."""
+    if len(items) <= most:
+        return listing(items)
+    return listing([*items[:most], f"{len(items) - most} more"])
 
 
 def count(number: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from runner.cli import run_options, triage
 from runner.cli.console import show
 from runner.errors import UsageError
-from runner.formatting import count, listing
+from runner.formatting import count, listing, short_listing
 from runner.protocol.version import FORMAT
 from runner.store.folder import RunFolder
 from runner.triage import releases
@@ -91,10 +91,8 @@ def _describe(change: ChangePoint) -> Iterator[str]:
     verb = "BEGAN" if change.begins else "FIXED"
     if change.untested:
         yield f"{verb} in {change.package} after {change.early.name}, and by {change.late.name}"
-        untested = change.untested[:_MOST_UNTESTED_NAMED]
-        if change.untested[_MOST_UNTESTED_NAMED:]:
-            untested.append(f"{len(change.untested) - _MOST_UNTESTED_NAMED} more")
-        yield f"  It is that one, or one of these, which could not be judged: {listing(untested)}."
+        untested = short_listing(change.untested, _MOST_UNTESTED_NAMED)
+        yield f"  It is that one, or one of these, which could not be judged: {untested}."
     else:
         subject = f" ({change.subject})" if change.subject else ""
         earlier_state = "good" if change.begins else "bad"

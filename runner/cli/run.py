@@ -32,8 +32,7 @@ def execute(request: RunRequest, run: RunFolder, detached: argparse.Namespace | 
     `detached` is the command line of a run that is to go on without this process.
     """
     settings = request.settings
-    if not request.plan.cells:
-        raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
+    run_options.require_cells(request)
     waivers = report.read_waivers(settings.waivers)
     criteria = Criteria(bands=settings.bands.by_signal(), waivers=waivers, repeats=settings.timing.repeats)
     specs = run_options.stacks(request)
@@ -67,7 +66,7 @@ def execute(request: RunRequest, run: RunFolder, detached: argparse.Namespace | 
                 return _run_and_report(dispatcher, launcher, criteria, detach=bool(detached))
             finally:
                 launcher.close(run)
-    background.start(run, [*(f"--config-dir={folder}" for folder in detached.config_dir), *detached.overrides])
+    background.start(run, run_options.as_typed(detached))
     say(f"The run goes on in the background.\n{status.ways_back(run)}")
     return UNDECIDED
 

@@ -44,6 +44,17 @@ def read(options: argparse.Namespace, needs_cells: bool = True, may_fetch: bool 
     return request
 
 
+def as_typed(options: argparse.Namespace) -> list[str]:
+    """The arguments with which another process runs the same job."""
+    return [*(f"--config-dir={config_dir}" for config_dir in options.config_dir), *options.overrides]
+
+
+def require_cells(request: RunRequest) -> None:
+    """Raises `UsageError` if the plan has left out every cell."""
+    if not request.plan.cells:
+        raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
+
+
 def _model_types(request: RunRequest) -> list[str]:
     """Those that any stack has for any of the plan's tasks."""
     tasks = {cell.task for cell in request.plan.cells}

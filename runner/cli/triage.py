@@ -35,17 +35,12 @@ def investigate(
         target = choose(folder.manifest(), verdict, options.cell, options.signal)
         say(f"\nInvestigating {target.cell.id} on the {target.finding.stack}: {target.finding.summary}")
         with folder.owned():
-            return action(folder, target, Trials(request, folder.path / TRIALS, typed_arguments(options)))
+            return action(folder, target, Trials(request, folder.path / TRIALS, run_options.as_typed(options)))
     except NoFindingError as error:
         show(f"\n{error}")
     except KeyboardInterrupt:
         say(f"Interrupted. To carry on, repeat the command with out={folder.path}")
     return UNDECIDED
-
-
-def typed_arguments(options: argparse.Namespace) -> list[str]:
-    """Those of the command line that each trial's run takes too."""
-    return [*(f"--config-dir={config_dir}" for config_dir in options.config_dir), *options.overrides]
 
 
 def parallel_trials(request: RunRequest, ranks: int, timed: bool) -> int:

@@ -43,7 +43,7 @@ def main(options: argparse.Namespace) -> int:
     with folder.owned():
         baseline = _build(request, {}).model_copy(update={"named": request.sides[0].named})
         _write(folder, Answer(Upgrade(no_answer=_UNFINISHED)))
-        trials = Trials(request, folder.path / triage.TRIALS, triage.typed_arguments(options), baseline.lock)
+        trials = Trials(request, folder.path / triage.TRIALS, run_options.as_typed(options), baseline.lock)
         ranks = max(cell.ranks for cell in request.plan.cells)
         width = options.jobs or triage.parallel_trials(request, ranks, timed=request.plan.timed is not None)
         places = releases.places_of(run_options.stacks(request)[-1])
@@ -70,14 +70,13 @@ def _read(options: argparse.Namespace) -> tuple[Ranges, RunRequest]:
     folders = [folder.expanduser() for folder in options.config_dir]
     typed = requests.read(options.overrides, folders, lambda settings: run_options.launcher(settings).gpus(), False)
     allowed = ranges.read(typed.sides[1:])
-    unmoved = with_stacks(triage.typed_arguments(options), typed.sides[0].named, allowed.fixed or UNCHANGED)
+    unmoved = with_stacks(run_options.as_typed(options), typed.sides[0].named, allowed.fixed or UNCHANGED)
     # A stack has these only if a cell runs them, and the baseline must be the one that the trials have.
     on_demand = [package for package in requests.ADDED_ON_DEMAND if package in allowed.named]
     unmoved.append(f"also_test={json.dumps([*typed.settings.also_test, *on_demand])}")
     _, unmoved_options = arguments.parse(["run", *unmoved])
     request = run_options.read(unmoved_options, may_fetch=True)
-    if not request.plan.cells:
-        raise UsageError(f"No cell of this matrix can run. {request.plan.skipped[0].reason}")
+    run_options.require_cells(request)
     return allowed, request
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from runner.formatting import listing, strip_control_codes
+from runner.formatting import short_listing, strip_control_codes
 from runner.judge import measures
 from runner.judge.verdict import Finding
 from runner.plan.cells import Cell
@@ -63,7 +63,8 @@ def _rank(finding: Finding) -> tuple[int, float]:
     names_a_few = (finding.share_of_tensors or 1) <= _FEW_TENSORS
     if finding.measure == "gradients" and names_a_few:
         return finding.step, measures.precedence("grad_norm") - 0.5
-    if finding.measure == "update" and finding.shape == "frozen" and names_a_few:  # measured late, but so from step 1
+    if finding.measure == "update" and finding.shape == "frozen" and names_a_few:
+        # Updates are first measured at step 4, but such a tensor has stood still since step 1.
         return 1, measures.precedence("update")
     return finding.step, measures.precedence(finding.measure)
 
@@ -109,10 +110,7 @@ def of_extra_skips(
 
 def first_few_names(names: list[str]) -> str:
     """The first few names for a sentence, and how many more there are."""
-    shown = names[:_NAMES_IN_A_SENTENCE]
-    if len(names) > len(shown):
-        shown.append(f"{len(names) - len(shown)} more")
-    return listing(shown)
+    return short_listing(names, _NAMES_IN_A_SENTENCE)
 
 
 def _when_it_failed(steps_done: int, steps: int, activity: str | None) -> str:

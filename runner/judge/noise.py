@@ -20,9 +20,9 @@ _FLOOR = 4 * float(np.finfo(np.float32).eps)
 _UPDATE_FLOOR = 1e-4  # Adam magnifies the rounding of near-zero gradients, rarely enough for repeats to miss it
 _FLIP = 3.0  # twice a full step, in units of a typical element's update, which is about two thirds of one
 _REROUTED = 0.4
-_ALL_NOISE = 0.5  # a repeat lies this far from a gradient, relative to its size
+ALL_NOISE = 0.5  # a repeat lies this far from a gradient, relative to its size
 _NEGLIGIBLE = 1e-3  # of the largest gradient
-_CANCELLED_BAND = 100.0
+CANCELLED_BAND = 100.0
 _ONE_EXPERT = re.compile(r"experts\.\d+\.")
 _UNBOUNDED = 1e8 / TINY
 _EXACT_BAND = 1e-6
@@ -129,8 +129,8 @@ def allow_cancelled_gradients(
     others = _comparable("gradients", expected, repeats)
     furthest = np.max([np.maximum(*distances(other, expected))[0] for other in others], axis=0)
     sizes = expected.sizes[0]
-    is_cancelled = (sizes > 0) & (furthest > _ALL_NOISE * sizes) & (sizes < _NEGLIGIBLE * sizes.max())
-    least = _CANCELLED_BAND * is_cancelled
+    is_cancelled = (sizes > 0) & (furthest > ALL_NOISE * sizes) & (sizes < _NEGLIGIBLE * sizes.max())
+    least = CANCELLED_BAND * is_cancelled
     band = bands["gradients"]
     allowed["gradients"] = replace(band, size=band.size.clip(min=least), direction=band.direction.clip(min=least))
     cancelled = set(itertools.compress(expected.tensors, is_cancelled))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runner.formatting import listing
 from runner.plan.axes import PEFT_METHODS, WITH_DEEPSPEED, Axes, Point, Value
-from runner.plan.sides import Side
+from runner.plan.sides import WHOLE_STACK_KEYS, Side
 from runner.protocol.drivers import ON_TRL
 
 _MOST_VALUES_NAMED = 4
@@ -67,7 +67,7 @@ def may_change(sides: Sequence[Side]) -> set[str]:
     changing = set()
     for candidate in candidates:
         changing |= {name for name, pin in candidate.pins.items() if pin != baseline.pins.get(name)}
-        if candidate.sources.keys() & {"image", "python", "requirements"}:
+        if candidate.sources.keys() & WHOLE_STACK_KEYS:
             changing.update(_IN_EVERY_STACK)
         if file := candidate.sources.get("requirements"):
             changing |= _listed_in(Path(file).expanduser())

@@ -18,7 +18,8 @@ from runner.errors import UsageError
 from runner.plan.overrides import split_values
 
 BASELINE = "baseline"
-_SOURCES = ("image", "python", "requirements", "torch_index", "ds_config")
+WHOLE_STACK_KEYS = ("image", "python", "requirements")  # each can change any number of packages
+_SOURCES = (*WHOLE_STACK_KEYS, "torch_index", "ds_config")
 MAX_CANDIDATES = 100
 
 

@@ -21,7 +21,7 @@ WHOLE = ("start", "weight", "reduced_gradient", "updated")
 OF_A_PARAMETER = (*WHOLE, "weight_gradient")
 
 
-class Point(NamedTuple):
+class ModulePoint(NamedTuple):
     """Its recorded value is a count of elements, and then the projections of a fingerprint."""
 
     kind: Kind

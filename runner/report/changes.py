@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 
-from runner.formatting import count, listing
+from runner.formatting import count, listing, short_listing
 from runner.judge.verdict import KeyChange, PackageReach, Reach, Verdict
 from runner.report.costs import Table
 from runner.store.manifest import Stack
@@ -33,9 +33,7 @@ def sentences(verdict: Verdict, candidate: Stack) -> list[str]:
     for change in _key_changes(verdict, candidate):
         by_title[f"{_TITLES[change.change]} {change.config}"].append(_describe(change))
     for title, described in by_title.items():
-        if described[_MOST_KEYS_NAMED:]:
-            described[_MOST_KEYS_NAMED:] = [f"{len(described) - _MOST_KEYS_NAMED} more"]
-        found.append(f"{title}: {listing(described)}.")
+        found.append(f"{title}: {short_listing(described, _MOST_KEYS_NAMED)}.")
     return found
 
 

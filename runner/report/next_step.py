@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from runner.formatting import listing
 from runner.judge.verdict import Verdict
+from runner.plan.sides import WHOLE_STACK_KEYS
 from runner.report import rerun_commands, wording
 from runner.store.manifest import Manifest, Stack
-
-_WHOLE_STACKS = ("image", "python", "requirements")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def of(manifest: Manifest, verdict: Verdict, candidate: Stack) -> NextStep | Non
     if cell.stacks["baseline"].status == "unsupported":
         return None
     command = rerun_commands.for_cell(manifest, candidate, cell.id, verb="bisect")
-    named = [key for key in candidate.named if key in _WHOLE_STACKS or key.replace("env.", "$") in differences]
+    named = [key for key in candidate.named if key in WHOLE_STACK_KEYS or key.replace("env.", "$") in differences]
     if len(differences) == 1:
         (changed,) = differences
         blame = f"The change of {changed} is to blame, since nothing else differs."

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.protocol.messages import Status
-from runner.protocol.module_points import Point
+from runner.protocol.module_points import ModulePoint
 from runner.store.folder import weights_folder
 
 Array = NDArray[np.float64]
-TracedStep = list[dict[Point, Array]]  # by rank, its points in the order in which they were computed
+TracedStep = list[dict[ModulePoint, Array]]  # by rank, its points in the order in which they were computed
 SCALAR = ("",)
 STACK_CHECK = "survey"  # the name of that task
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.protocol.module_points import Point
+from runner.protocol.module_points import ModulePoint
 from runner.store.attempt import SCALAR, Array, Check, Trace, TracedStep
 
 Record = dict[str, Any]
@@ -113,7 +113,7 @@ def modules(records: list[Record], ranks: int, resumed: bool) -> dict[int, Trace
     by_step: dict[int, TracedStep] = defaultdict(list)
     for record in records:
         if record["resumed"] == resumed:
-            points = {Point(*row[:3]): np.array(row[3:], dtype=np.float64) for row in record["points"]}
+            points = {ModulePoint(*row[:3]): np.array(row[3:], dtype=np.float64) for row in record["points"]}
             by_step[record["step"]].append(points)
     return {step: by_rank for step, by_rank in sorted(by_step.items()) if len(by_rank) == ranks}
 

@@ -12,6 +12,7 @@ from packaging.version import Version
 from runner.config.secrets import mask_override
 from runner.errors import UsageError
 from runner.formatting import count, listing
+from runner.plan.sides import WHOLE_STACK_KEYS
 from runner.stacks import pins
 from runner.stacks.pins import Pin
 from runner.triage import commits, releases, search
@@ -20,8 +21,7 @@ from runner.triage.stack_trials import StackTrials, describe_changes
 from runner.triage.target import NoFindingError, TargetFinding
 from runner.triage.trials import Pins
 
-_WHOLE_STACK_KEYS = ("image", "python", "requirements")
-_NON_PACKAGE_KEYS = (*_WHOLE_STACK_KEYS, "torch_index", "ds_config")
+_NON_PACKAGE_KEYS = (*WHOLE_STACK_KEYS, "torch_index", "ds_config")
 _log = logging.getLogger(__name__)
 
 
@@ -94,7 +94,7 @@ class Bisection:
         if self.stack_trials.like_the_candidate(ends) != [False, True]:
             raise NoFindingError("Both ends are alike: when repeated, the end that looked clear is not.")
         needed = self._needed_changes(self.stack_trials.changes)
-        if any(key in _WHOLE_STACK_KEYS for key in needed):
+        if any(key in WHOLE_STACK_KEYS for key in needed):
             needed = self._narrow_to_packages(needed)
         return [self._locate(key, needed) for key in needed]
 
@@ -120,7 +120,7 @@ class Bisection:
 
         A vendor's builds are on no index, so if the versions cannot all be tried, the pinned public ones are.
         """
-        other_changes = {key: value for key, value in needed.items() if key not in _WHOLE_STACK_KEYS}
+        other_changes = {key: value for key, value in needed.items() if key not in WHOLE_STACK_KEYS}
 
         def try_versions(versions: dict[str, str]) -> bool | None:
             return self._try_changes(f"the candidate's {count(len(versions), 'version')}", other_changes | versions)
@@ -137,7 +137,7 @@ class Bisection:
             result = "could not all be tried on the baseline"
         else:
             result = "do not cause the difference on the baseline"
-        whole_stack_keys = [key for key in needed if key in _WHOLE_STACK_KEYS]
+        whole_stack_keys = [key for key in needed if key in WHOLE_STACK_KEYS]
         self.notes.append(f"The package versions of the candidate's {listing(whole_stack_keys)} {result}.")
         return needed
 

@@ -6,8 +6,10 @@ They are set inside the library, since a user's script may keep its config anywh
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from .attach.wrapping import replaces
 
 
 def give_to_deepspeed(settings: Mapping[str, Any]) -> None:
@@ -17,9 +19,8 @@ def give_to_deepspeed(settings: Mapping[str, Any]) -> None:
         return
     from deepspeed.runtime.config import DeepSpeedConfig
 
-    original = DeepSpeedConfig._initialize_params
-
-    def initialize_params(config: Any, given: dict[str, Any]) -> None:
+    @replaces(DeepSpeedConfig, "_initialize_params")
+    def initialize_params(original: Callable[..., Any], config: Any, given: dict[str, Any]) -> None:
         changed = copy.deepcopy(given)
         for dotted, value in values.items():
             *sections, key = dotted.split(".")
@@ -30,8 +31,6 @@ def give_to_deepspeed(settings: Mapping[str, Any]) -> None:
         config._param_dict = changed
         original(config, changed)
 
-    DeepSpeedConfig._initialize_params = initialize_params
-
 
 def give_to_trainer(settings: Mapping[str, Any]) -> None:
     """Sets each `trainer.KEY` in all `TrainingArguments` that are made from now on, TRL's included."""
@@ -40,14 +39,11 @@ def give_to_trainer(settings: Mapping[str, Any]) -> None:
         return
     from transformers import TrainingArguments
 
-    original = TrainingArguments.__post_init__
-
-    def post_init(arguments: Any) -> None:
+    @replaces(TrainingArguments, "__post_init__")
+    def post_init(original: Callable[..., Any], arguments: Any) -> None:
         for key, value in values.items():
             setattr(arguments, key, value)
         original(arguments)
-
-    TrainingArguments.__post_init__ = post_init
 
 
 def _with_prefix(prefix: str, settings: Mapping[str, Any]) -> dict[str, Any]:

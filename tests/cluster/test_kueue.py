@@ -8,7 +8,7 @@ import pytest
 from runner.config.site import Site
 from runner.launch.k8s.launcher import KubernetesLauncher
 from tests.support.kueue_stand_in import FLAVOR, Kueue
-from tests.support.labs import causes
+from tests.support.labs import ONE_HPZ_CELL, causes
 from tests.support.launcher_rig import AWKWARD, rig_in_pods
 from tests.support.real_runs import eventually, qualify, verb
 
@@ -101,15 +101,7 @@ def test_a_part_that_fails_ends_its_job_and_the_next_job_runs(rig, kueue, k8s, o
 
 def test_a_detached_run_in_two_images_goes_through_the_queue_to_its_verdict(pod_images, k8s, kueue, tmp_path):
     kueue.timeout_s = 240  # the nodes may have to pull the images
-    arguments = (
-        "matrix.hpz=2",
-        "matrix.nodes=2",
-        "procs_per_node=2",
-        "steps=4",
-        "confirm=false",
-        "diagnose=false",
-        *k8s.site["runs"],
-    )
+    arguments = (*ONE_HPZ_CELL, *k8s.site["runs"])
     arguments += (f"baseline.image={pod_images[0]}", f"candidate.image={pod_images[1]}", "site.k8s.queue=my-team")
     out = tmp_path / "run"
     detached = qualify(out, *arguments, "matrix.driver=engine", "--detach")

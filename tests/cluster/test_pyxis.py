@@ -6,7 +6,7 @@ import pytest
 
 from runner.config.site import Containers
 from runner.stacks.images.provider import Images
-from tests.support.labs import queue, sh
+from tests.support.labs import ONE_HPZ_CELL, queue, sh
 from tests.support.launcher_rig import Rig
 from tests.support.real_runs import blocking, eventually, qualify
 
@@ -43,15 +43,7 @@ def test_a_cuda_image_is_read_on_a_login_node_without_gpus(
 
 
 def test_a_regression_is_caught_with_pins_over_a_cuda_image(images, slurm, pyxis, containers, tmp_path):
-    arguments = (
-        "matrix.hpz=2",
-        "matrix.nodes=2",
-        "procs_per_node=2",
-        "steps=4",
-        "confirm=false",
-        "diagnose=false",
-        "launcher=slurm",
-    )
+    arguments = (*ONE_HPZ_CELL, "launcher=slurm")
     stacks = (f"baseline.image={images[0]}", "candidate.deepspeed=0.18.2", "site.containers.runtime=pyxis")
     finished = qualify(tmp_path / "run", *arguments, *stacks, "device=cpu")
     assert finished.status == 1, finished.stderr

@@ -5,30 +5,34 @@ from dataclasses import replace
 import numpy as np
 
 from runner.judge.location import traced_runs
-from runner.protocol.module_points import WHOLE, Point
+from runner.protocol.module_points import WHOLE, ModulePoint
 from tests.support.fake_evidence import healthy
 
 _LAYERS = ("block.up", "block.down")
 _WEIGHTS = [f"{layer}.weight" for layer in _LAYERS]
 POINTS = [
-    *(Point("start", name) for name in _WEIGHTS),
-    Point("input", "block"),
+    *(ModulePoint("start", name) for name in _WEIGHTS),
+    ModulePoint("input", "block"),
     *(
         point
         for layer in _LAYERS
-        for point in (Point("input", layer), Point("weight", f"{layer}.weight"), Point("output", layer))
+        for point in (
+            ModulePoint("input", layer),
+            ModulePoint("weight", f"{layer}.weight"),
+            ModulePoint("output", layer),
+        )
     ),
-    Point("output", "block"),
+    ModulePoint("output", "block"),
     *(
         point
         for layer in reversed(_LAYERS)
         for point in (
-            Point("output_gradient", layer),
-            Point("weight_gradient", f"{layer}.weight"),
-            Point("input_gradient", layer),
+            ModulePoint("output_gradient", layer),
+            ModulePoint("weight_gradient", f"{layer}.weight"),
+            ModulePoint("input_gradient", layer),
         )
     ),
-    *(Point(kind, name) for kind in ("reduced_gradient", "updated") for name in _WEIGHTS),
+    *(ModulePoint(kind, name) for kind in ("reduced_gradient", "updated") for name in _WEIGHTS),
 ]
 
 

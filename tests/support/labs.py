@@ -12,6 +12,7 @@ import pytest
 from tests.support.real_runs import ROOT, eventually, qualify, verb
 
 BUG_A = ("baseline.deepspeed=0.18.3", "candidate.deepspeed=0.18.2")
+ONE_HPZ_CELL = ("matrix.hpz=2", "matrix.nodes=2", "procs_per_node=2", "steps=4", "confirm=false", "diagnose=false")
 ACROSS_NODES = ("+sweep=hpz", "procs_per_node=2", "steps=4", *BUG_A)
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from runner.judge.noise import ALARM, TINY
+from runner.judge.noise import ALARM, ALL_NOISE, CANCELLED_BAND, TINY
 from runner.judge.verdict import Phase
-from runner.protocol.module_points import OF_A_PARAMETER, WHOLE, Kind, Point
+from runner.protocol.module_points import OF_A_PARAMETER, WHOLE, Kind, ModulePoint
 from runner.store.attempt import Array, Attempt, TracedStep
 
 PHASE_OF: dict[Kind, Phase] = {
@@ -26,11 +26,10 @@ PHASE_OF: dict[Kind, Phase] = {
     "reduced_gradient": "reduction",
     "updated": "update",
 }
-LOSS = Point("loss", "")
+_WEIGHT_OF: dict[Kind, Kind] = {"weight_gradient": "weight", "reduced_gradient": "start"}
+LOSS = ModulePoint("loss", "")
 _ROUNDING = {"fp32": 2e-6, "fp16": 2.0**-11, "bf16": 2.0**-8}  # of one operation, relative
 _UPDATE_ROUNDING = 1e-4
-_ALL_NOISE = 0.5  # a value that the repeat moves by this much is what rounding leaves of a sum that cancels
-_CANCELLED_BAND = 100.0
 _MASTER_ROUNDING = float(np.finfo(np.float32).eps)
 # Adam magnifies the rounding of near-zero gradients, rarely enough for one repeat to miss it.
 _FLOORS = {"start": _MASTER_ROUNDING, "updated": 4e-4}
@@ -42,7 +41,7 @@ _TYPICAL = 0.9  # the quantile of a kind's noise below which no point is held
 class Distance:
     """One point at one step."""
 
-    point: Point
+    point: ModulePoint
     apart: float
     relative: float  # to the expected value's size
     excess: float  # above 1 is wrong; infinite if the value is not finite
@@ -121,7 +120,7 @@ class _Comparison:
         self._equal_so_far = True
 
     def of_step(
-        self, step: int, observed: TracedStep, expected: TracedStep, noise: dict[Point, float], phases: set[Phase]
+        self, step: int, observed: TracedStep, expected: TracedStep, noise: dict[ModulePoint, float], phases: set[Phase]
     ) -> StepDistances:
         pairs = {point: pair for point, pair in _pairs(observed, expected).items() if PHASE_OF[point.kind] in phases}
         scale = _backward_scale(pairs)
@@ -142,12 +141,12 @@ class _Comparison:
             distances.append(Distance(point, apart, apart / max(size, TINY), apart / band, ranks, factor))
         return StepDistances(step, distances, _unseen(pairs, expected), scale)
 
-    def _relative_band(self, point: Point, own_noise: float, typical_noise: float) -> float:
+    def _relative_band(self, point: ModulePoint, own_noise: float, typical_noise: float) -> float:
         """While the runs are equal, a point's inputs are too, and only its own rounding can differ."""
         if point.kind == "updated" and self._equal_so_far:
             return ALARM * _UPDATE_ROUNDING
-        if own_noise > _ALL_NOISE:  # as the gradient of attention's keys, summed over the tokens
-            return _CANCELLED_BAND * own_noise
+        if own_noise > ALL_NOISE:  # as the gradient of attention's keys, summed over the tokens
+            return CANCELLED_BAND * own_noise
         if point.kind in _FLOORS:
             return ALARM * max(own_noise, typical_noise, _FLOORS[point.kind])
         if self._equal_so_far and typical_noise:  # a sum that nearly cancels has more than the typical rounding
@@ -155,7 +154,7 @@ class _Comparison:
         return ALARM * max(own_noise, typical_noise, self._rounding)
 
 
-def _noise(noisy: TracedStep, usual: TracedStep) -> dict[Point, float]:
+def _noise(noisy: TracedStep, usual: TracedStep) -> dict[ModulePoint, float]:
     """How far the repeat has moved each point, relative to its size. It is zero where that is not finite."""
     noise = {}
     for point, pair in _pairs(noisy, usual).items():
@@ -164,15 +163,15 @@ def _noise(noisy: TracedStep, usual: TracedStep) -> dict[Point, float]:
     return noise
 
 
-def _pooled(noise: dict[int, dict[Point, float]], step: int) -> dict[Point, float]:
+def _pooled(noise: dict[int, dict[ModulePoint, float]], step: int) -> dict[ModulePoint, float]:
     """The most of each point's noise near that step. A weight whose gradient is all noise takes that gradient's."""
     nearby = [noise[other] for other in noise if abs(other - step) <= _POOLED_STEPS]
     pooled = {point: max(of_a_step.get(point, 0) for of_a_step in nearby) for point in noise[step]}
     for point in pooled:
-        of_its_gradient = pooled.get(Point("reduced_gradient", point.name), 0)
+        of_its_gradient = pooled.get(ModulePoint("reduced_gradient", point.name), 0)
         if point.kind == "start":  # which at step 1 has none
             pooled[point] = noise[step][point]
-        elif point.kind in ("weight", "updated") and of_its_gradient > _ALL_NOISE:
+        elif point.kind in ("weight", "updated") and of_its_gradient > ALL_NOISE:
             pooled[point] = of_its_gradient
     return pooled
 
@@ -193,7 +192,7 @@ def _with_losses(attempt: Attempt, resumed: bool) -> dict[int, TracedStep]:
     return steps
 
 
-def _pairs(observed: TracedStep, expected: TracedStep) -> dict[Point, _Pair]:
+def _pairs(observed: TracedStep, expected: TracedStep) -> dict[ModulePoint, _Pair]:
     """The points that cover the same elements in both runs, by phase and then in the order of the expected run."""
     phases = typing.get_args(Phase)
     points = dict.fromkeys(point for points in expected for point in points)
@@ -208,26 +207,25 @@ def _pairs(observed: TracedStep, expected: TracedStep) -> dict[Point, _Pair]:
     return pairs
 
 
-def _values(by_rank: TracedStep, point: Point, width: int) -> Array:
+def _values(by_rank: TracedStep, point: ModulePoint, width: int) -> Array:
     """By rank, the count of elements and the projections. For an update, those are of the change."""
     values = np.array([points.get(point, np.zeros(width)) for points in by_rank])
     if point.kind == "updated":
-        values[:, 1:] -= _values(by_rank, Point("start", point.name), width)[:, 1:]
+        values[:, 1:] -= _values(by_rank, ModulePoint("start", point.name), width)[:, 1:]
     return values
 
 
-def _cover_the_same(point: Point, counts: Array, expected_counts: Array, observed: TracedStep) -> bool:
+def _cover_the_same(point: ModulePoint, counts: Array, expected_counts: Array, observed: TracedStep) -> bool:
     if point.kind not in OF_A_PARAMETER:
         return bool(counts.sum() == expected_counts.sum())
     if not counts.any():  # a weight that gets no gradient at all is compared as one that gets zero
-        has_the_weight = {"weight_gradient": "weight", "reduced_gradient": "start"}.get(point.kind)
-        return (has_the_weight, point.name, 1) in observed[0]
+        return point.kind in _WEIGHT_OF and ModulePoint(_WEIGHT_OF[point.kind], point.name) in observed[0]
     if point.kind == "weight":  # an expert may get no token on some rank
         return bool((counts == expected_counts[0]).all() and expected_counts.all())
     return bool(counts.max() == expected_counts.max())
 
 
-def _unused(observed: TracedStep, expected: TracedStep) -> set[Point]:
+def _unused(observed: TracedStep, expected: TracedStep) -> set[ModulePoint]:
     """The points that may rightly differ, since ZeRO decays a weight that has no gradient and plain PyTorch does not.
 
     They are the updates of those weights. Once any has moved, they include all that the loss does not depend on.
@@ -236,31 +234,31 @@ def _unused(observed: TracedStep, expected: TracedStep) -> set[Point]:
     second = expected[0]
     gradients = [point for point in first.keys() & second.keys() if point.kind == "reduced_gradient"]
     idle = [point.name for point in gradients if not (first[point][1:].any() or second[point][1:].any())]
-    unused = {Point("updated", name) for name in idle}
-    if any(not np.array_equal(first[start], second[start]) for start in (Point("start", name) for name in idle)):
+    unused = {ModulePoint("updated", name) for name in idle}
+    if any(not np.array_equal(first[start], second[start]) for start in (ModulePoint("start", name) for name in idle)):
         with_a_gradient = {point.module for point in second if point.kind == "output_gradient"}
         of_the_forward_pass = [point for point in second if point.kind in ("input", "weight", "output")]
         unused.update(point for point in of_the_forward_pass if point.module not in with_a_gradient)
     return unused
 
 
-def _backward_scale(pairs: dict[Point, _Pair]) -> float:
+def _backward_scale(pairs: dict[ModulePoint, _Pair]) -> float:
     """Libraries divide by the accumulation, the ranks and fp16's scale at different times, all of them rightly."""
     first = next((pair for point, pair in pairs.items() if _is_backward(point)), None)
     scale = first.size(first.observed) / max(first.size(first.expected), TINY) if first else 1.0
     return scale if 0 < scale < math.inf else 1.0
 
 
-def _typical(noise: dict[Point, float]) -> dict[Kind, float]:
+def _typical(noise: dict[ModulePoint, float]) -> dict[Kind, float]:
     by_kind = defaultdict(list)
     for point, relative in noise.items():
-        if 0 < relative <= _ALL_NOISE:
+        if 0 < relative <= ALL_NOISE:
             by_kind[point.kind].append(relative)
     typical = {kind: float(np.quantile(by_kind[kind] or [0], _TYPICAL)) for kind in PHASE_OF}
     return typical | {"loss": typical["output"]}  # one number's noise can be near zero by chance
 
 
-def _unseen(pairs: dict[Point, _Pair], expected: TracedStep) -> set[Phase]:
+def _unseen(pairs: dict[ModulePoint, _Pair], expected: TracedStep) -> set[Phase]:
     """As where the stacks pad their batches differently, or the model is compiled."""
     needed: dict[Phase, Kind] = {"forward": "output", "backward": "weight_gradient", "reduction": "reduced_gradient"}
     unseen = set()
@@ -271,7 +269,7 @@ def _unseen(pairs: dict[Point, _Pair], expected: TracedStep) -> set[Phase]:
     return unseen
 
 
-def _is_backward(point: Point) -> bool:
+def _is_backward(point: ModulePoint) -> bool:
     return PHASE_OF[point.kind] == "backward"
 
 

@@ -10,7 +10,7 @@ from runner.judge.location import distances
 from runner.judge.location.distances import Distance, StepDistances
 from runner.judge.location.traced_runs import TracedRuns
 from runner.judge.verdict import CellVerdict, Finding, Location, Phase
-from runner.protocol.module_points import Point
+from runner.protocol.module_points import ModulePoint
 from runner.store.attempt import Evidence
 
 # A wrong value is that phase's own fault only if the phase before it was seen to be right.
@@ -72,7 +72,7 @@ def _its_update(steps: list[StepDistances], step: StepDistances, weight: Distanc
         (earlier, distance)
         for earlier in steps
         for distance in earlier.distances
-        if earlier.step < step.step and distance.point == Point("updated", weight.point.name)
+        if earlier.step < step.step and distance.point == ModulePoint("updated", weight.point.name)
     ]
     if sum(distance.apart for _, distance in updates) < weight.apart / 2:
         return step, weight
@@ -109,7 +109,7 @@ def _in_a_pass(step: StepDistances, first: Distance) -> tuple[str, str]:
     name = _name(point.module)
     if point.kind == "weight":
         usual = "the loaded one" if step.step == 1 else "the optimizer's"
-        its_output = Point("output", point.module)
+        its_output = ModulePoint("output", point.module)
         if any(distance.point == its_output and distance.excess > 1 for distance in step.distances):
             return point.module, f"the first wrong output is that of {name}, whose gathered weight differs from {usual}"
         return point.module, f"the gathered weight of {name} differs from {usual}"

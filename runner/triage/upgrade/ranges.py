@@ -10,10 +10,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from runner.config.secrets import mask_override
 from runner.errors import UsageError
-from runner.plan.sides import Side
+from runner.plan.sides import WHOLE_STACK_KEYS, Side
 
 _ALWAYS_FREE = ("deepspeed", "transformers", "accelerate")
-_OF_THE_BASELINE = ("image", "python", "requirements")
 _VERSION = re.compile(r"v?\d+(\.\d+)*([.+-]?[a-z]+[\w.]*)?(\.\*)?")
 _OPERATORS = ("<", ">", "=", "~=", "!=")
 
@@ -24,7 +23,7 @@ class Ranges:
 
     allowed: dict[str, list[SpecifierSet]]  # by package, the most important first. A release must be in any one
     fixed: dict[str, str]  # the other keys, which every set gets as they are
-    named: frozenset[str] = frozenset()  # the packages that the user gave a range
+    named: frozenset[str] = frozenset()  # the packages that the user named
 
     def allows(self, package: str, release: str) -> bool:
         """Whether the package may move to that release."""
@@ -45,7 +44,7 @@ def read(candidates: Sequence[Side]) -> Ranges:
     fixed = {}
     for key in candidates[0].named if candidates else ():
         values = list(dict.fromkeys(side.named[key].strip() for side in candidates))
-        if key in _OF_THE_BASELINE:
+        if key in WHOLE_STACK_KEYS:
             raise UsageError(
                 f"upgrade moves on from what you have, so it takes no candidate.{key}. Use baseline.{key}=."
             )

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from ..compat import patches
-from ..recording import module_hooks
 from .job import ObservedJob, current
 from .wrapping import replaces
 
@@ -23,6 +22,8 @@ def install(_: Any) -> None:
     job = current()
     _watch_forward_passes(job)
     if job.request.traced_steps:
+        from ..recording import module_hooks  # only now, since every process of every command comes here
+
         module_hooks.install()
     _watch_backward_passes(job)
     _watch_updates(job)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...protocol.module_points import Kind, Point
+from ...protocol.module_points import Kind, ModulePoint
 from .. import rounding_noise
 from ..context import Context
 from ..probes.base import ProbeConfig
@@ -61,14 +61,14 @@ class ModuleObserver(ProbeRunner):
         if step == self._config.last_step:
             raise LastStepTaken
 
-    def _take_from_the_hooks(self) -> dict[Point, list[float]]:
+    def _take_from_the_hooks(self) -> dict[ModulePoint, list[float]]:
         """Those of the trained model. Any other model's, and the wrappers' around it, are dropped."""
         module_names = {id(module): name for name, module in self.state.modules()}
         points = {}
         for key, value in self._hooks.take().items():
             if key.module_id in module_names:
                 name = ".".join(filter(None, (module_names[key.module_id], key.parameter)))
-                points[Point(key.kind, name, key.call)] = value
+                points[ModulePoint(key.kind, name, key.call)] = value
         return points
 
     def _read_masters(self) -> dict[str, list[float]]:
@@ -81,5 +81,5 @@ class ModuleObserver(ProbeRunner):
         return [0.0] * (1 + PROJECTIONS) if tensor is None else [tensor.numel(), *fingerprint(tensor)[1:]]
 
 
-def _points(kind: Kind, values: dict[str, list[float]]) -> dict[Point, list[float]]:
-    return {Point(kind, name): value for name, value in values.items()}
+def _points(kind: Kind, values: dict[str, list[float]]) -> dict[ModulePoint, list[float]]:
+    return {ModulePoint(kind, name): value for name, value in values.items()}

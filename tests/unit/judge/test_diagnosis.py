@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from runner.judge.judge import Criteria
-from runner.protocol.module_points import Point
+from runner.protocol.module_points import ModulePoint
 from runner.report import next_step
 from runner.scheduler import diagnosis, run_verdict
 from tests.support.fake_evidence import Run, ended, healthy, scaled
@@ -28,17 +28,17 @@ def pending(run):
 @pytest.mark.parametrize(
     ("first", "phase", "module"),
     [
-        (Point("start", "block.down.weight"), "loading", "block.down"),
-        (Point("input", "block"), "forward", ""),
-        (Point("weight", "block.down.weight"), "forward", "block.down"),
-        (Point("output", "block.up"), "forward", "block.up"),
-        (Point("input", "block.down"), "forward", "block"),  # as by an activation that is no module
-        (Point("output", "block"), "forward", "block"),
-        (Point("weight_gradient", "block.down.weight"), "backward", "block.down"),
-        (Point("input_gradient", "block.down"), "backward", "block.down"),
-        (Point("output_gradient", "block.up"), "backward", "block"),
-        (Point("reduced_gradient", "block.down.weight"), "reduction", "block.down"),
-        (Point("updated", "block.down.weight"), "update", "block.down"),
+        (ModulePoint("start", "block.down.weight"), "loading", "block.down"),
+        (ModulePoint("input", "block"), "forward", ""),
+        (ModulePoint("weight", "block.down.weight"), "forward", "block.down"),
+        (ModulePoint("output", "block.up"), "forward", "block.up"),
+        (ModulePoint("input", "block.down"), "forward", "block"),  # as by an activation that is no module
+        (ModulePoint("output", "block"), "forward", "block"),
+        (ModulePoint("weight_gradient", "block.down.weight"), "backward", "block.down"),
+        (ModulePoint("input_gradient", "block.down"), "backward", "block.down"),
+        (ModulePoint("output_gradient", "block.up"), "backward", "block"),
+        (ModulePoint("reduced_gradient", "block.down.weight"), "reduction", "block.down"),
+        (ModulePoint("updated", "block.down.weight"), "update", "block.down"),
     ],
 )
 def test_the_first_wrong_point_gives_the_phase_and_the_module_though_later_ones_are_worse(first, phase, module):
@@ -48,7 +48,7 @@ def test_the_first_wrong_point_gives_the_phase_and_the_module_though_later_ones_
 
 
 def test_against_the_reference_the_sums_and_another_scale_of_the_backward_pass_are_right():
-    failing = wrong_from(traced(noise=1e-6, seed=2), Point("reduced_gradient", "block.down.weight"), step=3)
+    failing = wrong_from(traced(noise=1e-6, seed=2), ModulePoint("reduced_gradient", "block.down.weight"), step=3)
     for by_rank in failing.modules.values():
         for point, values in (item for points in by_rank for item in points.items()):
             if point.kind in ("output_gradient", "weight_gradient", "input_gradient"):
@@ -61,22 +61,22 @@ def test_against_the_reference_the_sums_and_another_scale_of_the_backward_pass_a
 
 @pytest.mark.parametrize(("own_noise", "module"), [(0, "block.up"), (0.01, "block")])
 def test_a_fault_inside_the_noise_is_placed_only_while_the_runs_are_bitwise_equal(own_noise, module):
-    failing = wrong_from(traced(noise=own_noise, seed=3, precision="bf16"), Point("output", "block.up"), 1.04)
+    failing = wrong_from(traced(noise=own_noise, seed=3, precision="bf16"), ModulePoint("output", "block.up"), 1.04)
     run = with_traces(failing_at(), failing, noisy=traced(noise=0.02, seed=1))
     assert run.cell().lead.location.module == module
 
 
 def test_a_gradient_that_cancels_to_rounding_is_not_blamed():
-    cancelled = Point("output_gradient", "block.up")
-    failing = wrong_from(traced(noise=1e-7, seed=2), Point("updated", "block.down.weight"))
+    cancelled = ModulePoint("output_gradient", "block.up")
+    failing = wrong_from(traced(noise=1e-7, seed=2), ModulePoint("updated", "block.down.weight"))
     noisy = wrong_from(traced(noise=1e-6, seed=1), cancelled, 2, alone=True)
     run = with_traces(failing_at(2), wrong_from(failing, cancelled, 10, alone=True), noisy=noisy)
     assert run.cell().lead.location.phase == "update"
 
 
 def test_a_weight_that_an_update_inside_its_band_has_moved_is_that_updates_fault():
-    failing = wrong_from(traced(noise=1e-7, seed=2), Point("updated", "block.up.weight"), 1.001, alone=True)
-    wrong_from(failing, Point("weight", "block.up.weight"), 1.001, step=2)
+    failing = wrong_from(traced(noise=1e-7, seed=2), ModulePoint("updated", "block.up.weight"), 1.001, alone=True)
+    wrong_from(failing, ModulePoint("weight", "block.up.weight"), 1.001, step=2)
     location = with_traces(failing_at(2), failing).cell().lead.location
     assert (location.step, location.phase, location.module) == (1, "update", "block.up")
 
@@ -84,19 +84,21 @@ def test_a_weight_that_an_update_inside_its_band_has_moved_is_that_updates_fault
 def test_a_weight_with_no_gradient_at_all_is_placed_in_its_backward_pass():
     failing = traced()
     for points in failing.modules[1]:
-        del points[Point("weight_gradient", "block.up.weight")]
+        del points[ModulePoint("weight_gradient", "block.up.weight")]
     location = with_traces(failing_at(), failing).cell().lead.location
     assert (location.phase, location.module) == ("backward", "block.up")
     assert location.summary.endswith("The value is zero.")
 
 
 def test_a_value_that_is_not_finite_names_its_rank_even_against_one_process():
-    failing = wrong_from(traced(), Point("output", "block.down"), np.nan, ranks=[1])
+    failing = wrong_from(traced(), ModulePoint("output", "block.down"), np.nan, ranks=[1])
     run = with_traces(failing_at(stacks=["baseline"]), failing, traced(ranks=1), traced(ranks=1, noise=1e-6))
     assert run.cell().lead.location.ranks == [1]
 
 
-@pytest.mark.parametrize("failing", [traced(noise=1e-6, seed=2), wrong_from(traced(), Point("input", "block"), step=5)])
+@pytest.mark.parametrize(
+    "failing", [traced(noise=1e-6, seed=2), wrong_from(traced(), ModulePoint("input", "block"), step=5)]
+)
 def test_noise_and_what_comes_after_the_finding_are_no_location(failing):
     cell = with_traces(failing_at(), failing).cell()
     assert cell.lead.location is None
@@ -104,7 +106,7 @@ def test_noise_and_what_comes_after_the_finding_are_no_location(failing):
 
 
 def test_no_phase_is_blamed_where_the_one_before_it_could_not_be_compared():
-    failing = wrong_from(traced(), Point("weight_gradient", "block.down.weight"))
+    failing = wrong_from(traced(), ModulePoint("weight_gradient", "block.down.weight"))
     for points in failing.modules[1]:
         for point in [point for point in points if point.kind == "output"]:
             points[point][0] += 8  # padded to another length
