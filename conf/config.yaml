@@ -51,7 +51,9 @@ confirm: true
 diagnose: true
 
 timing:
-  enabled: false
+  enabled: null
+  spot_checks: []
+  interleave: true
   steps: 20
   warm_up: 3
   repeats: null

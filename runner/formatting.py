@@ -60,3 +60,8 @@ def slug(text: str) -> str:
     readable = re.sub(r"[^A-Za-z0-9-]+", "_", last_part).strip("_-")[:32]
     short_hash = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
     return f"{readable}_{short_hash}".lstrip("_")
+
+
+def duration(seconds: float) -> str:
+    """A time such as `12.3 ms` or `4.5 s`."""
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"

@@ -1,5 +1,10 @@
 # The one sweep to run before an upgrade. It needs no compiler. docs/sweeps.md says what it covers.
 steps: 6
+timing:
+  spot_checks:  # the plainest cell that meets each is timed
+    - {zero_stage: 2, scenario: train, parallel: zero, driver: [engine, trainer]}
+    - {zero_stage: 3, scenario: train, parallel: zero, driver: trainer}
+    - {zero_stage: 3, scenario: train, parallel: zero, model: tiny-deep}
 matrix:
   model: [tiny-llama, tiny-tied, tiny-moe, tiny-odd]
   zero_stage: [0, 1, 2, 3]

@@ -68,7 +68,7 @@ def forecast_jobs(
     containers = {
         spec.name: images.placeholder(spec.image, f"IMAGE_OF_{spec.name.upper()}") for spec in specs if spec.image
     }
-    return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s())
+    return forecast.jobs(forecast.draft(request, run, containers), launcher.time_limit_s(), launcher.overlaps_steps())
 
 
 def summary(request: RunRequest) -> str:

@@ -59,7 +59,9 @@ class BandSettings(Record):
 class TimingSettings(Record):
     """Whether and how the speeds of the stacks are compared."""
 
-    enabled: bool = False
+    enabled: bool | None = None  # with neither true nor false, only the spot checks are timed
+    spot_checks: list[dict[str, Any]] = Field(default_factory=list)  # conditions, each of which picks one cell
+    interleave: bool = True
     steps: Annotated[Whole, Field(ge=3)] = 20
     warm_up: Count = 3
     repeats: Annotated[Whole, Field(ge=3)] | None = None  # the budget; with none, it follows a run's length

@@ -10,7 +10,7 @@ from runner.judge.assessment import EVERYTHING, Assessment
 from runner.judge.findings import Subject
 from runner.judge.noise import Band
 from runner.protocol.measures import Measure
-from runner.store.attempt import Attempt, Trace
+from runner.store.attempt import Attempt, Trace, are_equal
 
 
 def compare(assessment: Assessment, subject: Subject, reference: Attempt) -> None:
@@ -29,7 +29,8 @@ def _compare_traces(assessment: Assessment, subject: Subject, reference: Attempt
             continue
         assessment.bands[name] = band
         assessment.deviations[name] = deviation.compare(observed, expected, band)
-        missing = {(step, "") for step in set(expected.steps) - set(observed.steps)}
+        lacked_steps = () if are_equal(expected.steps, observed.steps) else set(expected.steps) - set(observed.steps)
+        missing = {(step, "") for step in lacked_steps}
         missing |= {(0, tensor) for tensor in set(expected.tensors) - set(observed.tensors)}
         if missing:
             assessment.missing[name] = missing

@@ -30,7 +30,8 @@ def result(attempts: CellAttempts, cell: Cell, plan: Plan, evidence: Evidence) -
         losses = log.curves["loss"].difference.observed[[0, -1]].tolist()
     timed = [run for run in timed_runs.all_attempts(evidence, attempt.stack, cell.id) if run.status == "ok"]
     shape = evidence.model_facts(cell.model, cell.task).get("shape", {})
-    costs = cost_figures.costs(cell, plan, attempt.measured, timed, shape)
+    profiled = timed_runs.profiled(evidence, attempt.stack, cell.id)
+    costs = cost_figures.costs(cell, plan, attempt.measured, timed, profiled, shape)
     return StackResult(
         status=attempt.status,
         attempts=len(attempts.assessments),

@@ -7,10 +7,11 @@ from collections import Counter
 
 import numpy as np
 
+from runner.judge import profiles
 from runner.judge.verdict import Costs
 from runner.plan import flops
 from runner.plan.cells import Cell, Plan
-from runner.store.attempt import Attempt
+from runner.store.attempt import Array, Attempt
 
 GROWTH_FROM = 3  # the optimizer's state and ZeRO's buffers come before
 GROWTH_STEPS = 6
@@ -19,12 +20,14 @@ _MEDIANS = ("forward_time", "backward_time", "optimizer_time", "start_time", "lo
 _PEAKS = ("peak_device_bytes", "peak_host_bytes")
 
 
-def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape: dict[str, float]) -> Costs:
+def costs(
+    cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], profiled: Attempt | None, shape: dict[str, float]
+) -> Costs:
     """The costs from the timed runs. Where there are none, they are those of `checked`, the run with probes."""
     runs = timed or [checked]
     first_step = 0 if timed else _WARM_UP_STEPS  # a timed run does not record its warm-up
-    steps = [list(run.series("step_time").values())[first_step:] for run in runs]
-    step_s = _median([statistics.median(times) for times in steps if times])
+    steps = [run.columns("step_time")[1][first_step:] for run in runs]
+    step_s = _median([float(np.median(times)) for times in steps if len(times)])
     tokens = checked.facts.get("tokens_per_step")  # not known of a user's command
     speed = tokens / step_s if tokens and step_s else None
     hardware = sorted({facts["hardware"] for run in runs for facts in run.rank_facts})
@@ -36,9 +39,11 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
             "timed_runs": len(timed),
             "tokens_per_second": speed,
             "tokens_per_second_per_device": speed and speed / cell.ranks,
-            "step_time": _distribution([time for times in steps for time in times]),
+            "step_time": _distribution(np.concatenate(steps)),
             "flop_utilisation": speed and flops.utilisation(cell, plan, shape, hardware, speed),
             "slowest_rank": slowest.most_common(1)[0][0] if slowest and speed else None,
+            "python_calls": profiles.calls(profiled, "functions"),
+            "operator_calls": profiles.calls(profiled, "operators"),
             "bus_bandwidth": _bus_bandwidth(timed, cell.ranks),
             "hardware": hardware,
             "transports": transports(checked),
@@ -52,10 +57,11 @@ def costs(cell: Cell, plan: Plan, checked: Attempt, timed: list[Attempt], shape:
 
 def per_step(attempt: Attempt, measure: str) -> float | None:
     """The mean over the steps, except the first, at which ZeRO-3 only traces, and any that fp16 skipped."""
-    applied = attempt.series("applied")
-    values = attempt.series(measure)
-    steps = [step for step in attempt.series("collectives") if step > 1 and applied.get(step)]
-    return statistics.fmean(values.get(step, 0.0) for step in steps) if steps else None
+    counted, _ = attempt.columns("collectives")
+    steps_taken, applied = attempt.columns("applied")
+    steps = counted[(counted > 1) & np.isin(counted, steps_taken[applied != 0])]
+    recorded, values = attempt.columns(measure)  # a kind of collective is absent from a step that has none
+    return float(values[np.isin(recorded, steps)].sum() / len(steps)) if len(steps) else None
 
 
 def growth(attempt: Attempt, measure: str) -> float | None:
@@ -63,8 +69,9 @@ def growth(attempt: Attempt, measure: str) -> float | None:
 
     It is the lower median, since a leak shows at every step, and a cache that fills only at some.
     """
-    changes = [change for step, change in attempt.series(measure).items() if step >= GROWTH_FROM]
-    return statistics.median_low(changes) if len(changes) > GROWTH_STEPS - GROWTH_FROM else None
+    steps, changes = attempt.columns(measure)
+    changes = np.sort(changes[steps >= GROWTH_FROM])
+    return float(changes[(len(changes) - 1) // 2]) if len(changes) > GROWTH_STEPS - GROWTH_FROM else None
 
 
 def transports(attempt: Attempt) -> list[str]:
@@ -88,11 +95,11 @@ def _bus_bandwidth(timed: list[Attempt], ranks: int) -> dict[str, dict[int, floa
     return table
 
 
-def _distribution(times: list[float]) -> dict[str, float]:
-    if not times:
+def _distribution(times: Array) -> dict[str, float]:
+    if not len(times):
         return {}
     points = np.quantile(times, [0, 0.1, 0.5, 0.9, 1]).tolist()
-    return dict(zip(("min", "p10", "median", "p90", "max"), points, strict=True)) | {"mean": statistics.fmean(times)}
+    return dict(zip(("min", "p10", "median", "p90", "max"), points, strict=True)) | {"mean": float(times.mean())}
 
 
 def _typical(runs: list[Attempt], measure: str) -> float | None:

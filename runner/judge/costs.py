@@ -70,7 +70,7 @@ def _against_the_baseline(
         communicates_more = any(finding.signal == "collectives" for found in by_attempt for finding in found)
         if not is_fixed and (timing.findings or communicates_more):
             timing = replace(timing, gap=_OF_A_WRONG_BASELINE)
-        timing = replace(timing, findings=[])
+        timing = replace(timing, findings=[], growth=[])
         by_attempt = [[finding for finding in found if finding.signal != "collectives"] for found in by_attempt]
     if missing := cost_counts.only_the_baseline_has(first, baseline):
         timing = replace(timing, gap=timing.gap or f"Only the baseline recorded {listing(missing)}.")
@@ -79,7 +79,7 @@ def _against_the_baseline(
     in_every_attempt = all(by_attempt)
     sometimes = not in_every_attempt and (not timing.findings or timing.sometimes)
     notes = [_UNTIMED] if timer and is_fixed else []
-    notes += [*cost_counts.notes(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
+    notes += [*timing.notes, *cost_counts.notes(first, baseline), *_notes_on_the_nodes(baseline, first, timing)]
     return RulingWithCosts(
         with_findings(ruling, [*counted, *timing.findings], sometimes, timing.gap, "regression"),
         timing,

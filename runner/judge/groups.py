@@ -32,7 +32,7 @@ def gather(verdicts: list[CellVerdict], cells: Mapping[str, Cell]) -> list[Group
     for (candidate, outcome, _), members in alike.items():
         ids = {member.id for member in members}
         others = [verdict for verdict in verdicts if verdict.candidate == candidate and verdict.id not in ids]
-        cheapest_first = sorted((member.id for member in members), key=lambda name: _cost(cells[name]))
+        cheapest_first = [member.id for member in sorted(members, key=lambda member: _cost(member, cells[member.id]))]
         groups.append(
             Group(candidate=candidate, outcome=outcome, cells=cheapest_first, condition=_describe(members, others))
         )
@@ -123,5 +123,7 @@ def _symptom(verdict: CellVerdict) -> tuple[object, ...]:
     return lead.stack, lead.of_reference, lead.signal, shape, lead.signature, known_as, verdict.reason
 
 
-def _cost(cell: Cell) -> tuple[int, int, int]:
-    return cell.ranks, cell.global_batch // cell.micro_batch, int(cell.axes["zero_stage"])
+def _cost(verdict: CellVerdict, cell: Cell) -> tuple[int, int, int, int]:
+    """A slowdown costs most in the pairs of runs that it takes to show."""
+    pairs = max((ratio.pairs for ratio in verdict.ratios if ratio.answer == "worse"), default=0)
+    return pairs, cell.ranks, cell.global_batch // cell.micro_batch, int(cell.axes["zero_stage"])

@@ -75,8 +75,7 @@ class _Judge:
         self._issues = issues
         self._references = References(evidence, [stack.name for stack in manifest.stacks], self._plan)
         self._assessor = Assessor(self._references, self._plan.steps, criteria.bands)
-        comparisons = len(self._plan.runnable()) * len(manifest.candidates)
-        self._timer = TimingJudge(evidence, comparisons, criteria.repeats, criteria.bands) if self._plan.timed else None
+        self._timer = TimingJudge(manifest, evidence, criteria.repeats, criteria.bands)
 
     def verdict(self) -> Verdict:
         cells = self._judge_cells()
@@ -163,7 +162,8 @@ class _Judge:
         judged = candidate or baseline
         ruling = between_stacks.add(self._rule(cell, baseline, candidate), self._plan, cell, baseline, candidate)
         ruling = false_overflows.add(ruling, self._plan, self._evidence, cell, stack.name, self._manifest.baseline.name)
-        result = costs.add(ruling, cell, sides, self._timer, self._criteria.bands)
+        timer = self._timer if self._plan.is_timed(cell) else None
+        result = costs.add(ruling, cell, sides, timer, self._criteria.bands)
 
         series = self._logged_series(cell, baseline, candidate)
         ruling = outcomes.with_findings(result.ruling, series.cost_findings)
@@ -189,6 +189,7 @@ class _Judge:
             confirmed=result.confirmed or series.confirmed or judged.failed_again_when_spawned,
             ran=setup.describe(shown.attempt.measured.facts["ran"]) if shown and shown.is_probed else "",
             ratios=result.timing.ratios,
+            growth=result.timing.growth,
             series=series.judged,
             unjudged_series=series.unjudged,
             timing_gap=result.timing.gap,

@@ -11,7 +11,7 @@ import numpy as np
 
 from runner.judge import measures
 from runner.protocol.measures import SKETCH_ELEMENTS, SKETCH_ERROR, Measure
-from runner.store.attempt import SCALAR, Array, Attempt, Trace
+from runner.store.attempt import SCALAR, Array, Attempt, Trace, are_equal
 
 ALARM = 5.0  # a band is this many times the noise
 TINY = 1e-30
@@ -45,6 +45,8 @@ class Band:
 
         A tensor that the repeats did not have, as when a release renames it, gets the typical width.
         """
+        if are_equal(steps, self.steps) and are_equal(tensors, self.tensors):
+            return self.size, self.direction
         rows = np.searchsorted(self.steps, steps).clip(max=len(self.steps) - 1).astype(int)
         position = {name: index for index, name in enumerate(self.tensors)}
         columns = [position.get(name, -1) for name in tensors]

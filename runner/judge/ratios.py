@@ -1,4 +1,4 @@
-"""A ratio of costs with its interval, from pairs of whole runs. docs/performance.md gives the reasons."""
+"""A ratio of costs with its interval, from pairs of runs. docs/performance.md gives the reasons."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ _TRIMMED = 0.15  # of the pairs at each end, since a burst of load spoils a pair
 _LARGEST_LOG = 20.0
 _BUDGETS = (24, 48, 96, 192)  # pairs
 _BUDGET_S = 300
+_SPOT_CHECK_BUDGETS = (6, 12, 24)
+_SPOT_CHECK_BUDGET_S = 30
 
 
-def interval(pairs: Sequence[tuple[float, float]], comparisons: int) -> tuple[float, float, float]:
-    """The second of each pair over the first: Tukey and McLaughlin's trimmed t interval, on the logarithms."""
+def interval(of_each_pair: Sequence[float], comparisons: int) -> tuple[float, float, float]:
+    """The ratio and its two ends: Tukey and McLaughlin's trimmed t interval, on the logarithms."""
     from scipy.special import stdtrit
 
-    logs = np.sort([math.log(after / before) for before, after in pairs])
+    logs = np.sort(np.log(of_each_pair))
     cut = int(_TRIMMED * len(logs))
     kept = logs[cut : len(logs) - cut]
     winsorised = logs.clip(kept[0], kept[-1])
@@ -42,8 +44,17 @@ def answer(
 
 def default_budget(seconds_a_pair: float) -> int:
     """The most pairs for one cell. Short runs get more: they feel every passing load, and are cheap to repeat."""
-    fitting = [pairs for pairs in _BUDGETS if pairs * seconds_a_pair <= _BUDGET_S]
-    return max(fitting if seconds_a_pair else [], default=_BUDGETS[0])
+    return _most_that_fit(_BUDGETS, _BUDGET_S, seconds_a_pair)
+
+
+def spot_check_budget(seconds_a_pair: float) -> int:
+    """The most pairs for a spot check that shows no sign of a slowdown."""
+    return _most_that_fit(_SPOT_CHECK_BUDGETS, _SPOT_CHECK_BUDGET_S, seconds_a_pair)
+
+
+def _most_that_fit(budgets: Sequence[int], limit_s: float, seconds_a_pair: float) -> int:
+    fitting = [pairs for pairs in budgets if pairs * seconds_a_pair <= limit_s]
+    return max(fitting if seconds_a_pair else [], default=budgets[0])
 
 
 def next_test(pairs: int, budget: int | None) -> int:

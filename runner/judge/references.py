@@ -71,7 +71,10 @@ def skipped_steps(cell: Cell, attempt: Attempt) -> tuple[int, ...]:
 
 def first_loss_not_finite(attempt: Attempt) -> int | None:
     """The first step whose loss is NaN or infinite."""
-    return next((step for step, loss in attempt.series("loss").items() if not np.isfinite(loss)), None)
+    loss = attempt.traces.get("loss")
+    if loss is None or (is_finite := np.isfinite(loss.sizes[:, 0])).all():
+        return None
+    return loss.steps[int(is_finite.argmin())]
 
 
 def is_sound(attempt: Attempt | None) -> bool:

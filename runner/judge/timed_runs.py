@@ -5,14 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from runner.judge import interleaving
 from runner.store.attempt import Attempt, Evidence
 
 ALONE = 3  # runs of a stack that is compared with none
+PROFILED = 0  # in place of a pair's number, for the run that is profiled
 
 
 def task(cell_id: str, number: int) -> str:
     """The name of the task of a cell's timed run."""
-    return f"timed.{cell_id}.{number}"
+    return f"timed.{cell_id}.{'profiled' if number == PROFILED else number}"
 
 
 def is_timed_run(attempt_folder: str) -> bool:
@@ -21,25 +23,44 @@ def is_timed_run(attempt_folder: str) -> bool:
 
 
 def all_attempts(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
-    """All attempts at a cell's timed runs on one stack."""
-    return [
-        attempt for number in _numbers(evidence, cell_id) for attempt in _attempts(evidence, stack, cell_id, number)
-    ]
+    """The attempts at a cell's timed runs on one stack, without any that may have failed for want of room."""
+    attempts = _every_attempt(evidence, stack, cell_id)
+    return [attempt for attempt in attempts if not interleaving.may_have_caused_the_failure(attempt)]
+
+
+def profiled(evidence: Evidence, stack: str, cell_id: str) -> Attempt | None:
+    """The cell's profiled run on that stack, if one got to the end."""
+    attempts = _attempts(evidence, stack, cell_id, PROFILED)
+    return next((run for run in reversed(attempts) if run.status == "ok" and "operators" in run.profile), None)
+
+
+def why_interleaving_failed(evidence: Evidence, stack: str, cell_id: str) -> str | None:
+    """What the interleaved runs of this stack and the baseline have shown against interleaving, if anything."""
+    return interleaving.why_it_failed([_every_attempt(evidence, name, cell_id) for name in ("baseline", stack)])
 
 
 def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
     """By number, the baseline's run and this stack's. Runs of different jobs, or on other machines, make no pair."""
+    interleaving_failed = why_interleaving_failed(evidence, stack, cell_id)
+
+    def counts(run: Attempt) -> bool:
+        is_unfair = run.interleaved and (interleaving_failed or interleaving.missed_a_turn(run))
+        return run.status == "ok" and not is_unfair
+
     by_number = {}
     for number in _numbers(evidence, cell_id):
-        runs = [
-            [attempt for attempt in _attempts(evidence, name, cell_id, number) if attempt.status == "ok"]
-            for name in ("baseline", stack)
-        ]
+        runs = [filter(counts, _attempts(evidence, name, cell_id, number)) for name in ("baseline", stack)]
         for of_baseline, of_stack in itertools.product(*runs):
             if _place(of_baseline) == _place(of_stack):
                 by_number[number] = of_baseline, of_stack
                 break
     return by_number
+
+
+def _every_attempt(evidence: Evidence, stack: str, cell_id: str) -> list[Attempt]:
+    return [
+        attempt for number in _numbers(evidence, cell_id) for attempt in _attempts(evidence, stack, cell_id, number)
+    ]
 
 
 def _attempts(evidence: Evidence, stack: str, cell_id: str, number: int) -> list[Attempt]:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.formatting import count, size
-from runner.judge import cost_figures, findings, ratios, timed_runs
+from runner.judge import cost_figures, findings, interleaving, profiles, ratios, timed_runs
 from runner.judge.findings import Subject
 from runner.judge.references import first_loss_not_finite
-from runner.judge.verdict import Finding, Ratio
+from runner.judge.verdict import Finding, Growth, Ratio
 from runner.plan.cells import Cell
 from runner.store.attempt import Attempt, Evidence
+from runner.store.manifest import Manifest
 
 _MEAN = "The mean step time"
 _IN_A_TIMED_RUN = "In a timed run, without deterministic mode"
 THRESHOLDS = {"step_time": 0.05, "bandwidth": 0.05, "memory": 0.10}
 # Below this, a change of the peak is the allocator's rounding, whatever share of a tiny model it is.
 _LEAST_PEAK = {"peak_device_bytes": 2**24, "peak_host_bytes": 2**28}
+_NOISIEST_SPOT_CHECK = 0.25  # the slowdown that it must at least rule out, in order to pass
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class TimingResult:
     gap: str = ""
     pairs_wanted: int = 0
     sometimes: bool = False  # what was found showed in some runs only
+    growth: list[Growth] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def _typical(values: list[float]) -> float:
@@ -50,15 +56,29 @@ class _Quantity:
         values = list(attempt.series(self.measure).values())
         return max(self.floor, self.summarise(values)) if values else None
 
+    def in_pair(self, baseline: Attempt, candidate: Attempt) -> float:
+        """The candidate's over the baseline's. Steps that were taken in turn met the same load, so they are paired."""
+        before, after = baseline.series(self.measure), candidate.series(self.measure)
+        steps = [step for step in before if before[step] > 0 and after.get(step, 0) > 0]
+        if baseline.interleaved and steps and self.summarise is _typical and not self.floor:
+            return math.exp(_typical([math.log(after[step] / before[step]) for step in steps]))
+        return (self.of(candidate) or 0.0) / (self.of(baseline) or 0.0)
+
 
 @dataclass(frozen=True)
 class TimingJudge:
     """Judges the timed runs of one run. `budget` is the most pairs for one cell, where the user has set it."""
 
+    manifest: Manifest
     evidence: Evidence
-    comparisons: int  # of cells in the run, over all candidates
     budget: int | None
     bands: Mapping[str, float]
+
+    @functools.cached_property
+    def _comparisons(self) -> int:
+        """Of timed cells in the run, over all candidates."""
+        plan = self.manifest.plan
+        return sum(map(plan.is_timed, plan.runnable())) * len(self.manifest.candidates)
 
     def alone(self, cell: Cell) -> TimingResult:
         """With one stack, the timed runs only have to finish."""
@@ -76,11 +96,35 @@ class TimingJudge:
             return failed
 
         seconds = [baseline.seconds + candidate.seconds for baseline, candidate in pairs[: ratios.FIRST_TEST]]
-        budget = self.budget or ratios.default_budget(statistics.median(seconds or [0]))
+        seconds_a_pair = statistics.median(seconds or [0])
+        if pairs and pairs[0][0].interleaved:  # each run's time holds its waits for the other
+            seconds_a_pair /= 2
+        budget = self.budget or ratios.default_budget(seconds_a_pair)
         if len(pairs) < min(ratios.FIRST_TEST, budget):
             gap = "Too few of its timed runs have ended in pairs, on the same nodes."
             return TimingResult(gap=gap, pairs_wanted=ratios.next_test(len(pairs), budget))
-        return self._compare_pairs(cell, pairs, budget)
+        result = self._compare_pairs(cell, pairs, budget)
+        if not self.manifest.plan.times_every_cell:
+            result = _as_a_spot_check(result, self.budget or ratios.spot_check_budget(seconds_a_pair))
+        result = self._with_profiles(result, cell, pairs)
+        if not pairs[-1][0].interleaved and (why := why_not_interleaved(self.manifest, self.evidence, cell, stack)):
+            note = f"The stacks took whole runs in turn, which is noisier than steps in turn, since {why}."
+            result = replace(result, notes=[*result.notes, note])
+        return result
+
+    def _with_profiles(self, result: TimingResult, cell: Cell, pairs: list[tuple[Attempt, Attempt]]) -> TimingResult:
+        """Adds to a slowdown of the steps where the time went. No outcome depends on that."""
+        slowdown = next((finding for finding in result.findings if finding.measure == "step_time"), None)
+        if slowdown is None or slowdown.factor is None:
+            return result
+        baseline, candidate = (timed_runs.profiled(self.evidence, run.stack, cell.id) for run in pairs[0])
+        grown = []
+        if baseline and candidate:
+            step_s = statistics.median(pairs[0][0].series("step_time").values())
+            grown = profiles.growth(baseline, candidate, (slowdown.factor - 1) * step_s)
+        explained = slowdown.model_copy(update={"slower_in": profiles.describe(pairs, grown)})
+        found = [explained if finding is slowdown else finding for finding in result.findings]
+        return replace(result, findings=found, growth=grown)
 
     def _failed_runs(self, cell: Cell, stack: str, has_pairs: bool) -> TimingResult | None:
         """The result where failures among the timed runs keep them from being compared."""
@@ -122,9 +166,8 @@ class TimingJudge:
         return TimingResult(measured, list(worse.values()), _too_noisy(undecided[0]), pairs_wanted)
 
     def _ratio(self, quantity: _Quantity, pairs: list[tuple[Attempt, Attempt]], quantities: int) -> Ratio:
-        values = [(quantity.of(baseline) or 0.0, quantity.of(candidate) or 0.0) for baseline, candidate in pairs]
-        comparisons = self.comparisons * quantities if quantity.signal == "bandwidth" else self.comparisons
-        ratio, low, high = ratios.interval(values, comparisons)
+        comparisons = self._comparisons * quantities if quantity.signal == "bandwidth" else self._comparisons
+        ratio, low, high = ratios.interval([quantity.in_pair(*pair) for pair in pairs], comparisons)
         threshold = self.bands.get(quantity.signal, THRESHOLDS[quantity.signal])
         return Ratio(
             signal=quantity.signal,
@@ -136,7 +179,31 @@ class TimingJudge:
             high=high,
             threshold=threshold,
             answer=ratios.answer(ratio, low, high, threshold),
+            interleaved=all(baseline.interleaved for baseline, _ in pairs),
         )
+
+
+def why_not_interleaved(manifest: Manifest, evidence: Evidence, cell: Cell, stack: str) -> str | None:
+    """What keeps that stack and the baseline from taking this cell's steps in turn, in words that follow "since"."""
+    if not interleaving.fits_in_memory(manifest, evidence, cell):
+        return "they may not fit in memory together"
+    return timed_runs.why_interleaving_failed(evidence, stack, cell.id)
+
+
+def _as_a_spot_check(result: TimingResult, budget: int) -> TimingResult:
+    """Nobody asked for these times, so noise alone holds the verdict up only if it could hide a gross slowdown.
+
+    `budget` is the pairs after which a ratio that does not look worse is left at that.
+    """
+    undecided = [ratio for ratio in result.ratios if _is_undecided(ratio)]
+    if not undecided or any(ratio.visible > _NOISIEST_SPOT_CHECK for ratio in undecided):
+        return result
+    pairs = undecided[0].pairs
+    if result.pairs_wanted and any(ratio.ratio > 1 + ratio.threshold for ratio in undecided):
+        return result
+    if result.pairs_wanted and pairs < budget:
+        return replace(result, pairs_wanted=min(result.pairs_wanted, budget))
+    return replace(result, gap="", pairs_wanted=0)
 
 
 def _pairs_to_decide(ratio: Ratio, budget: int) -> int:
@@ -173,9 +240,10 @@ def _too_noisy(ratio: Ratio) -> str:
 
 
 def _finding(subject: Subject, ratio: Ratio) -> Finding:
+    in_turn = "that took their steps in turn" if ratio.interleaved else "in turn"
     summary = (
         f"{ratio.title} is {ratio.ratio:.2f}x the baseline's ({ratio.low:.2f} to {ratio.high:.2f}), over "
-        f"{count(ratio.pairs, 'pair')} of runs in turn on the same nodes."
+        f"{count(ratio.pairs, 'pair')} of runs {in_turn} on the same nodes."
     )
     step = subject.attempt.traces[ratio.measure].steps[0]
     return subject.finding(ratio.signal, ratio.measure, step, summary, factor=ratio.ratio)

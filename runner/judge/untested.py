@@ -171,6 +171,6 @@ class Coverage:
 
     def _speed(self) -> Iterator[tuple[str, str]]:
         cells = self._verdicts.values()
-        compared = self._plan.timed and self._candidate is not self._manifest.baseline
+        compared = self._plan.times_every_cell and self._candidate is not self._manifest.baseline
         if compared and all(cell.outcome in ("fixed", "preexisting", "skipped") and not cell.ratios for cell in cells):
             yield "timing", "No cell was timed, since none trains rightly on both stacks. Try another baseline."

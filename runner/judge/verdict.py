@@ -16,6 +16,7 @@ from runner.protocol.version import FORMAT
 Outcome = Literal["regression", "fail", "flaky", "incomplete", "known", "preexisting", "fixed", "skipped", "pass"]
 Shape = Literal["nan", "factor", "frozen", "spike", "drift", "offset"]
 Phase = Literal["loading", "forward", "backward", "reduction", "update", "save"]
+GrowthKind = Literal["function", "operator", "kernel"]
 BLOCKING: tuple[Outcome, ...] = ("regression", "fail", "flaky")
 
 
@@ -80,6 +81,7 @@ class Finding(Record):
     explanations: list[Explanation] = Field(default_factory=list)
     location: Location | None = None  # these two only on the first finding of a group's cheapest cell
     cause: Cause | None = None
+    slower_in: str = ""  # of a slowdown, sentences on the phase and the function that grew most
 
     @property
     def relative(self) -> bool:
@@ -109,6 +111,8 @@ class Costs(Record):
     host_growth: float | None = None
     collectives: float | None = None  # a step
     collective_bytes: float | None = None
+    python_calls: float | None = None  # these two a step, in the profiled run
+    operator_calls: float | None = None
     bus_bandwidth: dict[str, dict[int, float]] = Field(default_factory=dict)  # bytes a second, by collective and size
     hardware: list[str] = Field(default_factory=list)
     transports: list[str] = Field(default_factory=list)
@@ -127,14 +131,32 @@ class Ratio(Record):
     high: float
     threshold: float
     answer: Literal["worse", "better", "no worse", "too noisy"]
+    interleaved: bool = False  # in every pair, the stacks took their steps in turn
 
     @property
     def visible(self) -> float:
-        """The smallest change that this many pairs would have shown."""
-        return max(self.threshold, self.high / self.ratio - 1)
+        """The smallest slowdown that this many pairs would have shown, and that the interval rules out."""
+        return max(self.threshold, self.high / min(self.ratio, 1) - 1)
 
     def __str__(self) -> str:
         return f"{self.ratio:.3f}x ({self.low:.3f} to {self.high:.3f})"
+
+
+class Growth(Record):
+    """A function, an operator or a kernel that takes the candidate longer. The figures are for one profiled step."""
+
+    kind: GrowthKind
+    name: str
+    caller: str
+    calls_before: float
+    calls_after: float
+    seconds_before: float
+    seconds_after: float
+
+    @property
+    def added_seconds(self) -> float:
+        """How much longer it takes."""
+        return self.seconds_after - self.seconds_before
 
 
 class SeriesResult(Record):
@@ -182,6 +204,7 @@ class CellVerdict(Record):
     confirmed: bool = False  # it went wrong again in spawned processes
     ran: str = ""  # what a command's probes saw it run, on the last stack. Empty where it rests on its logs alone
     ratios: list[Ratio] = Field(default_factory=list)
+    growth: list[Growth] = Field(default_factory=list)  # where its steps are slower, what grew most
     series: list[SeriesResult] = Field(default_factory=list)  # of a command or a log, those that were judged
     unjudged_series: list[str] = Field(default_factory=list)  # the others, as the logs name them
     timing_gap: str = ""  # why its costs have no answer, which no waiver hides

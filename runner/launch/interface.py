@@ -53,6 +53,9 @@ class Launcher(Protocol):
     def time_limit_s(self) -> float | None:
         """Return the longest that one job may run, or None if there is no limit."""
 
+    def overlaps_steps(self) -> bool:
+        """Tell whether the steps of one job can be up at once, on the same cores and GPUs."""
+
     def check(self, jobs: Collection[Job]) -> None:
         """Raise UsageError if any of the jobs could never run. Submits nothing and leaves nothing behind."""
 

@@ -57,7 +57,7 @@ class Job(Record):
         seconds: An estimate of its run time.
         after: Names of jobs that must end first, however they end.
         timed: It measures speed, so it shares its cores and GPUs with no other job.
-        together: All its job steps run at once, and their tasks alternate. Never set for a cluster's queue.
+        together: All its job steps run at once, and their tasks alternate. Only where the launcher `overlaps_steps`.
     """
 
     format: int = FORMAT

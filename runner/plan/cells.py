@@ -148,11 +148,15 @@ class TimingPlan(Record):
         steps: The steps that are measured in a timed run.
         warm_up: The steps before those, which are not measured.
         message_bytes: The message sizes at which `scenario=network` times collectives.
+        interleave: Whether the stacks take their steps in turn, where they can.
+        spot_checks: The ids of the few cells that are timed, or None if all are.
     """
 
     steps: int
     warm_up: int
     message_bytes: list[int]
+    interleave: bool = True
+    spot_checks: list[str] | None = None
 
     @property
     def all_steps(self) -> int:
@@ -268,6 +272,17 @@ class Plan(Record):
     def steps_to_log(self) -> int | None:
         """The step that a log must reach, where the job is told how many to take."""
         return self.steps if self.command and "steps" in self.command.uses else None
+
+    @property
+    def times_every_cell(self) -> bool:
+        """Whether the user asked for timing, and not just for a sweep that has spot checks."""
+        return self.timed is not None and self.timed.spot_checks is None
+
+    def is_timed(self, cell: Cell) -> bool:
+        """Whether the cell gets timed runs."""
+        if self.timed is None or not cell.has_costs:
+            return False
+        return self.timed.spot_checks is None or cell.id in self.timed.spot_checks
 
     def shares_gpus(self, ranks: int) -> bool:
         """Whether a job of that many ranks has more of them than GPUs."""

@@ -7,20 +7,19 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 
-from runner.config.settings import Settings, TimingSettings
+from runner.config.settings import Settings
 from runner.dsconfig.reader import UserConfig
 from runner.errors import require_a_cell
-from runner.plan import devices, options, packages, production, requested, rules
+from runner.plan import devices, options, packages, production, requested, rules, timing
 from runner.plan.axes import Point
 from runner.plan.cell_config import advice, user_axes
 from runner.plan.cell_maker import CellMaker
-from runner.plan.cells import Cell, Plan, Skip, TimingPlan
+from runner.plan.cells import Cell, Plan, Skip
 from runner.plan.command import CommandTemplate
 from runner.plan.matrix import Expansion, Matrix
 from runner.plan.models import Model
 
 _MIN_GLOBAL_BATCH = 16
-_MESSAGE_BYTES = {"cpu": [2**18, 2**22], "cuda": [2**16, 2**20, 2**24, 2**28]}
 
 
 def plan(
@@ -34,6 +33,7 @@ def plan(
     candidate_configs: Mapping[str, UserConfig],
     packages_to_test: Collection[str] | None,
     optional_models: Collection[str] = (),
+    has_a_candidate: bool = True,
 ) -> Plan:
     """Expands the matrix, sets the invalid points aside, and builds the cells and their controls.
 
@@ -47,6 +47,7 @@ def plan(
         candidate_configs: By stack, the config of each candidate that has its own.
         packages_to_test: The packages to add cells for. None if a sweep was named, which gets no added cells.
         optional_models: Those that the run can qualify without.
+        has_a_candidate: Whether there is a stack to compare with the baseline.
 
     Raises:
         UsageError: The settings contradict each other or the hardware, or `cells=` matches nothing.
@@ -82,6 +83,10 @@ def plan(
     finder = requested.RequestedFinder(settings, matrix, expansion, context, template, cells, optional_models)
     planned_models = dict.fromkeys(cell.model for cell in cells)
     all_configs = [*matrix.configs.values(), *candidate_configs.values()]
+    # Ranks that share a GPU wait for each other.
+    comparable = [
+        cell for cell in cells if cell.has_costs and not cell.cannot_run and cell.ranks <= (gpu_limit or cell.ranks)
+    ]
     return Plan(
         cells=cells,
         skipped=skipped,
@@ -100,7 +105,7 @@ def plan(
         data=data_digest,
         recipe=settings.recipe,
         reference="control" if settings.control and settings.reference == "auto" else settings.reference,
-        timed=_timing_plan(settings.timing, device),
+        timed=timing.plan(settings.timing, device, comparable if has_a_candidate else [], matrix.axis_set),
         peak_tflops=settings.site.peak_tflops,
         command=template.job if template else None,
         changed=candidate_cells,
@@ -179,13 +184,6 @@ def _most_ranks_per_gpu(cells: list[Cell], gpu_limit: int | None) -> int:
     if not gpu_limit:
         return 1
     return max((math.ceil(cell.ranks / gpu_limit) for cell in cells), default=1)
-
-
-def _timing_plan(timing: TimingSettings, device: str) -> TimingPlan | None:
-    if not timing.enabled:
-        return None
-    message_bytes = sorted(set(timing.message_bytes)) or _MESSAGE_BYTES[device]
-    return TimingPlan(steps=timing.steps, warm_up=timing.warm_up, message_bytes=message_bytes)
 
 
 def _config_warnings(

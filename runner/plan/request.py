@@ -149,6 +149,7 @@ def read(
         candidate_configs=candidate_configs,
         packages_to_test=None if sweep_was_named else {*packages.may_change(all_sides), *settings.also_test},
         optional_models=set() if settings.cells else optional_models,
+        has_a_candidate=len(all_sides) > 1,
     )
     return RunRequest(
         settings=settings.model_copy(update={"matrix": settings.matrix | parsed.matrix}),

@@ -44,6 +44,7 @@ class Task:
     step_limit_s: float
     needs: list[str] = field(default_factory=list)  # inputs; without them it is not begun
     after: str = ""  # the folder of a task that must end first, where job steps run together
+    interleaving: dict[str, Any] | None = None  # the fields of `Interleaving`. `after` then need only have loaded
 
     @property
     def runs_user_code(self) -> bool:

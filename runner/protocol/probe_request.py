@@ -22,6 +22,8 @@ class ProbeRequest:
     last_step: int | None = None  # the job is ended after it
     noise_seed: int = 0  # above 0, the job is made to round differently
     timed_steps: int = 0  # above 0, it is a timed run
+    profiled: bool = False  # the timed run is profiled, and not timed
+    interleaving: dict[str, Any] | None = None  # the fields of `Interleaving`, with absolute paths
     will_resume: bool = False
     as_production: bool = False  # after the first step, the probes never wait for the device
     traced_steps: list[int] = field(default_factory=list)  # these two are as in `TrainingSpec`

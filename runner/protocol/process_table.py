@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from pathlib import Path
 
@@ -12,6 +13,11 @@ def machine_id() -> str:
     """An id that is the same in every container of one host, unlike the host name."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return boot.read_text()[:8] if boot.exists() else platform.node()
+
+
+def current_core() -> int:
+    """The core on which the main thread of this process last ran."""
+    return int(_stat(os.getpid())[36])
 
 
 def is_stopped(pid: int) -> bool:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import math
 import os
-import sys
 import time
 import zlib
-from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from . import columns
+from .files import atomic_replace
 
 HEARTBEAT_ALIVE = b"."
 HEARTBEAT_STEP = b"s"
 HEARTBEAT_SLOW = b"l"
 _HEARTBEAT_GAP_S = 0.2
+_MOST_RECORDS_AS_TEXT = 1000  # beyond this, reading them would take longer than judging them
+_VALUES = b'{"kind": "values",'
 
 
 class Recorder:
     """Appends to one rank's file. store/collect.py reads it back."""
 
     def __init__(self, path: Path, heartbeat_fd: int) -> None:
+        self._path = path
         self._file = path.open("ab")
         self._heartbeat_fd = heartbeat_fd
         self._written = self._checksum = 0
@@ -34,7 +37,7 @@ class Recorder:
 
     def write(self, kind: str, **fields: Any) -> None:
         """Appends one record."""
-        self._append(json.dumps({"kind": kind, **_as_strict_json(fields)}, allow_nan=False).encode() + b"\n")
+        self._append(_line({"kind": kind, **fields}))
 
     def _append(self, line: bytes) -> None:
         """After one failure every write fails, so that no `except` on the way can leave a gap in whole records."""
@@ -51,16 +54,12 @@ class Recorder:
         self.alive()
 
     def write_curve(self, measure: str, steps: Sequence[int], values: Sequence[float]) -> None:
-        """Appends a whole curve as one record. A long log would take seconds to write and to read as text.
-
-        Its steps are the arguments of a `range` where they are evenly spaced.
-        """
-        stored_steps = (
-            [steps.start, steps.stop, steps.step] if isinstance(steps, range) else _packed("q", steps).decode()
+        """Appends a whole curve as one record. A long log would take seconds to write and to read as text."""
+        start = json.dumps({"kind": "curve", "measure": measure, "steps": columns.stored_steps(steps)}).removesuffix(
+            "}"
         )
-        start = json.dumps({"kind": "curve", "measure": measure, "steps": stored_steps}).removesuffix("}")
         # Base64 needs no escaping, and json.dumps would take longer to find that out than all the rest.
-        self._append(b"".join([start.encode(), b', "values": "', _packed("d", values), b'"}\n']))
+        self._append(b"".join([start.encode(), b', "values": "', columns.packed("d", values), b'"}\n']))
 
     @contextlib.contextmanager
     def doing(self, activity: str) -> Iterator[None]:
@@ -73,6 +72,21 @@ class Recorder:
     def end(self) -> None:
         """Writes the last record, with the count and checksum of the others."""
         self.write("end", records=self._written, crc32=self._checksum)
+        if self._written > _MOST_RECORDS_AS_TEXT:
+            self._rewrite_as_columns()
+
+    def _rewrite_as_columns(self) -> None:
+        """Until now each step's values were written at once, so that a crash would lose none."""
+        content = self._path.read_bytes()
+        if zlib.crc32(content) != self._checksum:  # a new checksum must not hide the damage
+            return
+        lines = content.splitlines(keepends=True)[:-1]
+        of_values = [json.loads(line) for line in lines if line.startswith(_VALUES)]
+        lines = [line for line in lines if not line.startswith(_VALUES)]
+        lines.append(_line({"kind": "columns", "columns": columns.from_records(of_values)}))
+        content = b"".join(lines)
+        with atomic_replace(self._path) as partial:
+            partial.write_bytes(content + _line({"kind": "end", "records": len(lines), "crc32": zlib.crc32(content)}))
 
     def alive(self) -> None:
         """Tells the parent that this rank is making progress."""
@@ -92,12 +106,8 @@ class Recorder:
             self._mode = kind
 
 
-def _packed(type_code: str, numbers: Sequence[Any]) -> bytes:
-    """Base64 of their little-endian bytes."""
-    packed = array(type_code, numbers)
-    if sys.byteorder == "big":
-        packed.byteswap()
-    return base64.b64encode(packed)
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(_as_strict_json(record), allow_nan=False).encode() + b"\n"
 
 
 def _as_strict_json(value: Any) -> Any:

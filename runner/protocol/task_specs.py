@@ -88,6 +88,7 @@ class TrainingSpec:
     wider: bool = False  # the reference's repeat in higher precision
     skipped_steps: list[int] = field(default_factory=list)  # fp16 overflows for the reference to replay
     timed_steps: int = 0  # above 0, it is a timed run: no probes, and no deterministic mode
+    profiled: bool = False  # the timed run is profiled, and not timed
     message_bytes: list[int] = field(default_factory=list)  # for the network scenario
     # Of the user's config: its `optimizer` in torch's terms, its `scheduler`, and `default_clipping` if it has none.
     follows: dict[str, Any] = field(default_factory=dict)
@@ -125,5 +126,6 @@ class CommandSpec:
     noise_seed: int = 0  # above 0, it is a repeat that is made to round differently
     as_production: bool = False
     timed_steps: int = 0  # above 0, it is a timed run
-    traced_steps: list[int] = field(default_factory=list)  # these two are as in `TrainingSpec`
+    profiled: bool = False  # these three are as in `TrainingSpec`
+    traced_steps: list[int] = field(default_factory=list)
     old_settings: dict[str, Any] = field(default_factory=dict)

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from runner.formatting import listing, size
+from runner.formatting import duration, listing, size
 from runner.judge.verdict import CellVerdict, Costs, Ratio
 from runner.plan import axes
 from runner.store.manifest import Manifest
 
+GROWTH = "What got slower"
+TIMED_RUNS = "Timed runs"
 _UNTIMED = "Times and peaks are from the run with probes, and are not judged."
 _UNTIMED_COMMAND = "Times and peaks are from the run with probes. Only a gross change of them blocks."
 
@@ -39,14 +41,14 @@ class ScalingPoint:
 _FORMATTERS: dict[str, Callable[[Costs], str | None]] = {
     "Tokens/s": lambda costs: _format(costs.tokens_per_second, "{:,.0f}".format),
     "Tokens/s a device": lambda costs: _format(costs.tokens_per_second_per_device, "{:,.0f}".format),
-    "Step, median": lambda costs: _format(costs.step_time.get("median"), _duration),
-    "Step, p10": lambda costs: _format(costs.step_time.get("p10"), _duration),
-    "Step, p90": lambda costs: _format(costs.step_time.get("p90"), _duration),
-    "Forward": lambda costs: _format(costs.forward_time, _duration),
-    "Backward": lambda costs: _format(costs.backward_time, _duration),
-    "Optimizer": lambda costs: _format(costs.optimizer_time, _duration),
-    "Start-up": lambda costs: _format(costs.start_time, _duration),
-    "Load": lambda costs: _format(costs.load_time, _duration),
+    "Step, median": lambda costs: _format(costs.step_time.get("median"), duration),
+    "Step, p10": lambda costs: _format(costs.step_time.get("p10"), duration),
+    "Step, p90": lambda costs: _format(costs.step_time.get("p90"), duration),
+    "Forward": lambda costs: _format(costs.forward_time, duration),
+    "Backward": lambda costs: _format(costs.backward_time, duration),
+    "Optimizer": lambda costs: _format(costs.optimizer_time, duration),
+    "Start-up": lambda costs: _format(costs.start_time, duration),
+    "Load": lambda costs: _format(costs.load_time, duration),
     "FLOP utilisation": lambda costs: _format(costs.flop_utilisation, "{:.1%}".format),
     "Slowest rank": lambda costs: _format(costs.slowest_rank, str),
     "Peak device memory": lambda costs: _format(costs.peak_device_bytes, size),
@@ -55,6 +57,8 @@ _FORMATTERS: dict[str, Callable[[Costs], str | None]] = {
     "Host growth a step": lambda costs: _format(costs.host_growth, size),
     "Collectives a step": lambda costs: _format(costs.collectives, "{:,.0f}".format),
     "Their bytes": lambda costs: _format(costs.collective_bytes, size),
+    "Python calls a step": lambda costs: _format(costs.python_calls, "{:,.0f}".format),
+    "Operator calls a step": lambda costs: _format(costs.operator_calls, "{:,.0f}".format),
     "Transport": lambda costs: listing(costs.transports),
 }
 _TIMED_RUN_COLUMNS = (
@@ -64,6 +68,8 @@ _TIMED_RUN_COLUMNS = (
     "Peak device memory",
     "Peak host memory",
     "Collectives a step",
+    "Python calls a step",
+    "Operator calls a step",
 )
 
 
@@ -72,6 +78,7 @@ def tables(manifest: Manifest, cells: list[CellVerdict]) -> list[Table]:
     timed = [cell for cell in cells if _was_timed(cell)]
     all_tables = (
         ratio_table(timed),
+        growth_table(timed),
         _timed_runs_table(timed),
         _scaling_table(manifest, timed),
         _bandwidth_table(timed),
@@ -89,6 +96,18 @@ def ratio_table(cells: list[CellVerdict]) -> Table:
     header = ["Cell", "Cost", "Candidate / baseline", "Pairs", "Answer"]
     note = "Above 1 is slower, or uses more memory or communication. Each interval allows for the number of cells."
     return Table("Ratios", header, rows, note)
+
+
+def growth_table(cells: list[CellVerdict]) -> Table:
+    """Lists what grew most in each cell whose steps are slower."""
+    rows = []
+    for cell in cells:
+        for grown in cell.growth:
+            times = _join_sides(map(duration, (grown.seconds_before, grown.seconds_after)))
+            calls = _join_sides(f"{calls:,.0f}" for calls in (grown.calls_before, grown.calls_after))
+            rows.append([cell.id, grown.kind, grown.name, times, calls, grown.caller or "-"])
+    note = "For one step under a profiler, which slows Python down. Each time leaves out the callees of the same kind."
+    return Table(GROWTH, ["Cell", "Kind", "Name", "Time", "Calls", "Called by"], rows, note)
 
 
 def cell_table(cell: CellVerdict) -> Table:
@@ -159,7 +178,7 @@ def _timed_runs_table(cells: list[CellVerdict]) -> Table:
     all_costs = [costs for cell in cells for costs in _costs_of(cell)]
     titles = [title for title in _TIMED_RUN_COLUMNS if any(_FORMATTERS[title](costs) for costs in all_costs)]
     rows = [[cell.id, *(_join_sides(_formatted_costs(cell, title)) for title in titles)] for cell in cells]
-    return Table("Timed runs", ["Cell", *titles], rows)
+    return Table(TIMED_RUNS, ["Cell", *titles], rows)
 
 
 def _bandwidth_table(cells: list[CellVerdict]) -> Table:
@@ -200,7 +219,3 @@ def _join_sides(values: Iterable[str]) -> str:
 
 def _format(value: float | None, formatter: Callable[[float], str]) -> str | None:
     return None if value is None else formatter(value)
-
-
-def _duration(seconds: float) -> str:
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"

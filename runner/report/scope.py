@@ -181,6 +181,8 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
         yield f"Not run on {listing(lacking, 'or')}."
     if not plan.timed:
         yield "Speed was not judged; timing.enabled=true does that."
+    elif not plan.times_every_cell:
+        yield _describe_spot_checks(verdict)
     elif untimed := {cell.id for cell in verdict.cells if _could_be_timed(cell) and not cell.ratios}:
         yield f"Speed was not judged in {count(len(untimed), 'cell')}."
     completed = [cell for cell in verdict.cells if coverage.ran_to_the_end(cell)]
@@ -192,6 +194,19 @@ def _gaps_in_settings(manifest: Manifest, verdict: Verdict) -> Iterator[str]:
     if constant_axes:
         yield f"Nothing but {listing(constant_axes)}, for {plan.steps} steps."
     yield from coverage.missed_pairs(manifest, wording.cells_of(verdict, manifest.candidates[0]))
+
+
+def _describe_spot_checks(verdict: Verdict) -> str:
+    timed = [cell for cell in verdict.cells if cell.ratios]
+    if not timed:
+        return (
+            "Speed was not judged, since none of the spot checks could be timed; timing.enabled=true times all cells."
+        )
+    cells = count(len({cell.id for cell in timed}), "cell")
+    visible = max(cell.ratios[0].visible for cell in timed)
+    passed = all(cell.ratios[0].answer != "worse" for cell in timed)
+    limit = f", and no slowdown under {visible:.0%}" if passed else ""
+    return f"No speed but that of {cells}{limit}; timing.enabled=true times them all."
 
 
 def _provoked_races(cell: CellVerdict) -> bool:

@@ -94,7 +94,7 @@ def _tables(manifest: Manifest, cells: list[CellVerdict]) -> list[RenderableType
         return []
     parts: list[RenderableType] = [] if manifest.plan.logs else ["", _cell_table(cells, manifest.plan.is_built_in)]
     for table in costs.tables(manifest, cells):
-        if table.title != "Timed runs":
+        if table.title not in (costs.TIMED_RUNS, costs.GROWTH):
             parts += _cost_table(table)
     series = logged_series.table([cell for cell in cells if not cell.ran])  # probes see far more than a log
     if 0 < len(series.rows) <= _MAX_TABLE_ROWS:

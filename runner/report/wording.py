@@ -78,9 +78,10 @@ def group_summaries(verdict: Verdict, candidate: Stack) -> list[GroupSummary]:
 
 
 def diagnosis(cell: CellVerdict) -> list[str]:
-    """A sentence on the cell's cause, and one on where it first goes wrong, for each that is known."""
+    """A sentence on the cell's cause, on where it first goes wrong, and on what got slower, where those are known."""
     lead = cell.lead
-    return [found.summary for found in (lead.cause, lead.location) if found] if lead else []
+    slowdowns = [finding.slower_in for finding in cell.findings if finding.slower_in]
+    return [*(found.summary for found in (lead.cause, lead.location) if found), *slowdowns] if lead else []
 
 
 def headline_finding(verdict: Verdict, candidate: Stack) -> str:

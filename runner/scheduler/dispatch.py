@@ -14,6 +14,7 @@ from runner.config.secrets import mask_secrets
 from runner.config.settings import Settings
 from runner.config.site import Mount
 from runner.launch.jobs import Job, JobStepLaunch
+from runner.protocol.interleaving import Interleaving
 from runner.protocol.messages import JobStep, Task
 from runner.scheduler import packing, run_setup, workloads
 from runner.scheduler.durations import Durations
@@ -44,13 +45,17 @@ class Dispatcher:
     environments: Mapping[str, Environment]  # by stack
     settings: Settings
 
-    def pack(self, requests: list[TaskRequest], evidence: Evidence, limit_s: float | None) -> list[JobPlan]:
+    def pack(
+        self, requests: list[TaskRequest], evidence: Evidence, limit_s: float | None, overlaps_steps: bool = True
+    ) -> list[JobPlan]:
         """Shares tasks out among jobs that fit the time limit. Each job that timed out doubles the estimates."""
         exits = [JobExit.read(folder) for folder in self.run.job_folders()]
         timed_out = sum(job_exit is not None and job_exit.cause == "time_limit" for job_exit in exits)
         durations = Durations(self.manifest.plan, evidence, self._spawns, caution=min(_MOST_CAUTION, 2**timed_out))
         if limit_s and self.manifest.plan.on_gpus and self.manifest.plan.is_built_in and not self._spawns:
             limit_s /= _SLOWER_WITH_CUDA
+        if not overlaps_steps:
+            requests = [replace(request, interleaved=False) for request in requests]
         return packing.pack(requests, durations.of, limit_s)
 
     def describe(self, job_plan: JobPlan, name: str, after: Sequence[str] = ()) -> Job:
@@ -82,6 +87,12 @@ class Dispatcher:
         tasks = {id(request): self._task(request, evidence, folder) for step in job_plan.job_steps for request in step}
         for earlier, later in itertools.pairwise(job_plan.alternating):
             tasks[id(later)] = replace(tasks[id(later)], after=tasks[id(earlier)].folder)
+        interleaved = [request for request in job_plan.alternating if request.interleaved]
+        for _, of_pair in itertools.groupby(interleaved, lambda request: request.task):
+            keys = [id(request) for request in of_pair]
+            for place, key in enumerate(keys):
+                order = Interleaving(tasks[keys[0]].token, [tasks[other].folder for other in keys], place)
+                tasks[key] = replace(tasks[key], interleaving=asdict(order))
 
         stacks = {stack.name: stack for stack in self.manifest.stacks}
         for launch, requests in zip(job.job_steps, job_plan.job_steps, strict=True):
@@ -163,6 +174,7 @@ class Dispatcher:
             spec=request.spec,
             job=job_folder.as_posix(),
             confirms=request.confirms,
+            interleaved=request.interleaved,
         )
         spec = dict(request.spec)
         if spec.get("source") and self._in_pods:

@@ -11,7 +11,7 @@ from runner.config.site import Site
 from runner.launch.jobs import Job
 from runner.plan import sizes
 from runner.plan.request import RunRequest
-from runner.scheduler import pending, run_setup
+from runner.scheduler import pending, run_setup, timing
 from runner.scheduler.dispatch import Dispatcher
 from runner.stacks.environment import Environment
 from runner.stacks.images.runtimes import Container
@@ -31,8 +31,9 @@ def evidence(manifest: Manifest, known: Evidence, site: Site) -> Evidence:
     """The evidence, with estimates in place of what the setup has yet to find."""
     gpu_memory = (site.gpu_memory_gb or _ASSUMED_GPU_GIB) * sizes.GIB
     memory = gpu_memory if manifest.plan.on_gpus else host_memory_bytes()
+    facts = {"memory_bytes": memory, "host_memory_bytes": host_memory_bytes()}
     stack_checks = {
-        (stack.name, STACK_CHECK): [Attempt(stack.name, STACK_CHECK, 0, "ok", facts={"memory_bytes": memory})]
+        (stack.name, STACK_CHECK): [Attempt(stack.name, STACK_CHECK, 0, "ok", facts=facts)]
         for stack in manifest.stacks
         if not known.stack_facts(stack.name)
     }
@@ -58,7 +59,7 @@ def draft(request: RunRequest, run: RunFolder, containers: Mapping[str, Containe
     return Dispatcher(run, manifest, environments, request.settings)
 
 
-def jobs(dispatcher: Dispatcher, limit_s: float | None) -> list[tuple[Job, list[str]]]:
+def jobs(dispatcher: Dispatcher, limit_s: float | None, overlaps_steps: bool = True) -> list[tuple[Job, list[str]]]:
     """The jobs that a first verdict needs, each with the names of its tasks."""
     manifest = dispatcher.manifest
     nothing = Evidence({})
@@ -66,12 +67,12 @@ def jobs(dispatcher: Dispatcher, limit_s: float | None) -> list[tuple[Job, list[
     rounds = (
         pending.setup_tasks(manifest, nothing, nothing),
         pending.measurements(manifest, estimated),
-        pending.first_timings(manifest, nothing, dispatcher.settings.timing.repeats),
+        timing.first(manifest, estimated, dispatcher.settings.timing.repeats),
     )
     planned: list[tuple[Job, list[str]]] = []
     for task_requests in rounds:
         earlier_jobs = [job.name for job, _ in planned]
-        for job_plan in dispatcher.pack(task_requests, estimated, limit_s):
+        for job_plan in dispatcher.pack(task_requests, estimated, limit_s, overlaps_steps):
             tasks = dict.fromkeys(task_request.task for job_step in job_plan.job_steps for task_request in job_step)
             planned.append((dispatcher.describe(job_plan, str(len(planned) + 1), earlier_jobs), list(tasks)))
     return planned

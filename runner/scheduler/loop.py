@@ -13,7 +13,7 @@ from runner.launch import jobs as job_files
 from runner.launch.jobs import Job
 from runner.protocol.files import has_entry
 from runner.protocol.layout import STARTED_FILE
-from runner.scheduler import forecast, input_cache, job_cleanup, pending, stages
+from runner.scheduler import forecast, input_cache, job_cleanup, pending, stages, timing
 from runner.scheduler.dispatch import Dispatcher
 from runner.scheduler.job_monitor import JobMonitor, StoppedError
 from runner.scheduler.result_cache import ResultCache
@@ -77,7 +77,7 @@ class Scheduler:
         measurements = self._pending_measurements(evidence)
         if setup or measurements:
             jobs += submit(measurements, after=sorted(setup_jobs))
-            timings = pending.first_timings(self._manifest, evidence, self._dispatcher.settings.timing.repeats)
+            timings = timing.first(self._manifest, evidence, self._dispatcher.settings.timing.repeats)
             jobs += submit(timings, after=[job.name for job in (*live, *jobs) if not job.timed])
         else:
             _, requests = next(self._pending_stages(evidence), ("", []))
@@ -146,7 +146,9 @@ class Scheduler:
 
     def _submit(self, requests: list[TaskRequest], evidence: Evidence, after: Sequence[str] = ()) -> list[Job]:
         jobs = []
-        for job_plan in self._dispatcher.pack(requests, evidence, self._launcher.time_limit_s()):
+        for job_plan in self._dispatcher.pack(
+            requests, evidence, self._launcher.time_limit_s(), self._launcher.overlaps_steps()
+        ):
             if self._run.is_asked_to_stop():
                 raise StoppedError
             job = self._dispatcher.write(job_plan, evidence, after)

@@ -36,14 +36,15 @@ def pack(requests: list[TaskRequest], seconds: _Estimate, limit_s: float | None 
 
     A task's runs on all stacks share a job, so that they run on the same nodes, one after the other.
     """
-    untimed = [request for request in requests if not request.pair]
-    timed = [request for request in requests if request.pair]
+    untimed = [request for request in requests if request.pair is None]
+    timed = [request for request in requests if request.pair is not None]
     if limit_s is None:
         jobs = [_job(group, seconds) for group in _for_this_machine(untimed)]
         jobs += _timed_on_this_machine(timed, seconds)
     else:
         jobs = [_job(group, seconds) for group in _for_a_queue(untimed, seconds, limit_s)]
-        jobs += _timed_in_a_queue(timed, seconds, limit_s)
+        jobs += _timed_in_a_queue([request for request in timed if not request.interleaved], seconds, limit_s)
+        jobs += _interleaved_in_a_queue([request for request in timed if request.interleaved], seconds, limit_s)
     return sorted(jobs, key=lambda job: (job.nodes, job.procs_per_node))
 
 
@@ -96,14 +97,19 @@ def _for_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float
 
 
 def _timed_on_this_machine(requests: list[TaskRequest], seconds: _Estimate) -> list[JobPlan]:
-    """Each stack's parent process stays up, and the two runs of a pair follow each other at once."""
-    order = _TimingOrder(requests)
-    requests = sorted(requests, key=order.cell_by_cell)
-    jobs = []
-    for shape in set(map(_shape, requests)):
-        group = [request for request in requests if _shape(request) == shape]
-        jobs.append(replace(_job(group, seconds), timed=True, alternating=group))
-    return jobs
+    requests = sorted(requests, key=_TimingOrder(requests).cell_by_cell)
+    shapes = set(map(_shape, requests))
+    return [_together([request for request in requests if _shape(request) == shape], seconds) for shape in shapes]
+
+
+def _interleaved_in_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float) -> list[JobPlan]:
+    requests = sorted(requests, key=_TimingOrder(requests).cell_by_cell)
+    return [_together(group, seconds) for group in _for_a_queue(requests, seconds, limit_s)]
+
+
+def _together(in_order: _Group, seconds: _Estimate) -> JobPlan:
+    """Each stack's parent process stays up. The runs of a pair are interleaved, or follow each other at once."""
+    return replace(_job(in_order, seconds), timed=True, alternating=in_order)
 
 
 def _timed_in_a_queue(requests: list[TaskRequest], seconds: _Estimate, limit_s: float) -> list[JobPlan]:
@@ -131,14 +137,14 @@ class _TimingOrder:
         self.cells = {name: index for index, name in enumerate(names)}
 
     def cell_by_cell(self, request: TaskRequest) -> tuple[int, int, int]:
-        return request.pair, self.cells[self._cell_name(request)], self._side(request)
+        return request.pair or 0, self.cells[self._cell_name(request)], self._side(request)
 
     def stack_by_stack(self, request: TaskRequest) -> tuple[int, int, int]:
-        return request.pair, self._side(request), self.cells[self._cell_name(request)]
+        return request.pair or 0, self._side(request), self.cells[self._cell_name(request)]
 
     def _side(self, request: TaskRequest) -> int:
         index = self._stacks.index(request.stack)
-        return index if request.pair % 2 else -index
+        return index if (request.pair or 0) % 2 else -index
 
     @staticmethod
     def _cell_name(request: TaskRequest) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from runner.errors import UsageError
-from runner.judge import ratios, timed_runs, unprepared
+from runner.judge import timed_runs, unprepared
 from runner.judge.references import ReferenceKey, References, skipped_steps
 from runner.judge.reruns import ABORT_AT_EXIT
 from runner.judge.verdict import BLOCKING, Verdict
@@ -111,35 +111,6 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
         if not any(_was_rerun_spawned(evidence.of(stack, cell_id)) for cell_id in group.cells):
             request = workloads.of(manifest.plan).cell(stack, cells[group.cells[0]], evidence)
             requests.append(replace(request, cold=True, confirms=lead is not None and not lead.relative))
-    return requests
-
-
-def timings(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[TaskRequest]:
-    """More pairs of timed runs, for each cell whose timing is undecided. A pair that lost a half is run again whole."""
-    cells = {cell.id: cell for cell in manifest.plan.cells}
-    names = _names_by_label(manifest)
-    requests = {}
-    for judged in verdict.cells:
-        if not judged.pairs_wanted:
-            continue
-        candidate = names[judged.candidate]
-        paired = timed_runs.pairs(evidence, candidate, judged.id)
-        for number in sorted(set(range(1, judged.pairs_wanted + 1)) - set(paired)):
-            for stack in (manifest.baseline.name, candidate):
-                requests[stack, judged.id, number] = workloads.of(manifest.plan).timed(stack, cells[judged.id], number)
-    return list(requests.values())
-
-
-def first_timings(manifest: Manifest, evidence: Evidence, budget: int | None) -> list[TaskRequest]:
-    """The timed runs that can be foreseen before anything is judged, as for `plan` and `--detach`."""
-    if not manifest.plan.timed:
-        return []
-    count = ratios.next_test(0, budget) if len(manifest.stacks) > 1 else timed_runs.ALONE
-    requests = []
-    for cell in _prepared_cells(manifest, evidence):
-        for number in range(1, count + 1):
-            if cell.has_costs and not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
-                requests += [workloads.of(manifest.plan).timed(stack.name, cell, number) for stack in manifest.stacks]
     return requests
 
 

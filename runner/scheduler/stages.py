@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from runner.errors import UsageError
 from runner.judge.verdict import Verdict
-from runner.scheduler import diagnosis, pending
+from runner.scheduler import diagnosis, pending, timing
 from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Evidence
 from runner.store.manifest import Manifest
@@ -36,7 +36,7 @@ AFTER_TRAINING = (
         pending.confirmations,
         "failing cells have not yet been rerun in fresh processes.",
     ),
-    Stage("Timing", pending.timings, "more timed runs are needed."),
+    Stage("Timing", timing.pending, "more timed runs are needed."),
 )
 # It follows those. No outcome depends on it, so a run is finished without it.
 DIAGNOSIS = Stage("Finding where and why failing cells go wrong", diagnosis.pending)

@@ -22,7 +22,8 @@ class TaskRequest:
     cold: bool = False  # its ranks must be spawned, not forked
     note: str = ""  # shown in the report
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
-    pair: int = 0  # for a timed run, the number of its pair, from 1
+    pair: int | None = None  # for a timed run, the number of its pair
+    interleaved: bool = False  # it takes its steps in turn with the other runs of its pair, if the launcher allows
     confirms: bool = False  # it repeats an attempt that went wrong
     silence_s: float | None = None  # how long it may be silent, in place of `timeouts.start`
 

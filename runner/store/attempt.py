@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,16 +47,23 @@ class Trace:
 
     def select(self, steps: Sequence[int], tensors: Sequence[str]) -> Trace:
         """Cut to those steps and tensors, which it must have."""
-        if (tuple(steps), tuple(tensors)) == (self.steps, self.tensors):
+        if are_equal(steps, self.steps) and are_equal(tensors, self.tensors):
             return self
         rows = np.searchsorted(self.steps, steps).astype(int)
         position = {name: index for index, name in enumerate(self.tensors)}
         return Trace(tuple(steps), tuple(tensors), self.values[rows][:, [position[name] for name in tensors]])
 
-    def shared_with(self, other: Trace) -> tuple[list[int], list[str]]:
+    def shared_with(self, other: Trace) -> tuple[tuple[int, ...], tuple[str, ...]]:
         """The steps and the tensors that both have."""
+        if are_equal(self.steps, other.steps) and are_equal(self.tensors, other.tensors):
+            return self.steps, self.tensors
         names = set(other.tensors)
-        return sorted({*self.steps} & {*other.steps}), [name for name in self.tensors if name in names]
+        return tuple(sorted({*self.steps} & {*other.steps})), tuple(name for name in self.tensors if name in names)
+
+
+def are_equal(first: Sequence[object], second: Sequence[object]) -> bool:
+    """For steps or tensors. Most traces share one tuple of steps, which then needs no comparing."""
+    return first is second or tuple(first) == tuple(second)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,14 @@ class Check:
 
     step: int
     broken: tuple[str, ...]
+
+
+class ProfileEntry(NamedTuple):
+    """A function, an operator or a kernel in one step, as a mean over the ranks."""
+
+    calls: float = 0.0
+    seconds: float = 0.0  # without those of its kind that it calls
+    caller: str = ""  # of a function, the one that calls it most often
 
 
 @dataclass(frozen=True)
@@ -93,6 +108,8 @@ class Attempt:
     resumed_modules: dict[int, TracedStep] = field(default_factory=dict)
     reused_from: str = ""  # when the run that made it began, if that was another
     confirms: bool = False  # it repeats an attempt that went wrong
+    interleaved: bool = False  # it is a timed run that was to take its steps in turn with other stacks'
+    profile: dict[str, dict[str, ProfileEntry]] = field(default_factory=dict)  # by kind and name, in a profiled run
     had_failed: bool = False  # its records are damaged, except for its result, which is a crash or a hang
     probed: Attempt | None = None  # what the probes saw inside a user's command. The traces here are then of its log
 
@@ -110,6 +127,11 @@ class Attempt:
     def has_ended(self) -> bool:
         """Whether it ran to its own end, good or bad. After the stack check, `unusable` speaks only of one node."""
         return self.status not in ("lost", "unusable")
+
+    def columns(self, measure: str) -> tuple[NDArray[np.int64], Array]:
+        """The steps and the values of a measure of single numbers. Both are empty if it was not recorded."""
+        trace = self.traces.get(measure)
+        return (trace.step_array, trace.sizes[:, 0]) if trace else (np.zeros(0, np.int64), np.zeros(0))
 
     def series(self, measure: str) -> dict[int, float]:
         """A measure of single numbers, by step. Empty if it was not recorded."""

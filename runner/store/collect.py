@@ -13,7 +13,7 @@ from runner.protocol.files import has_entry
 from runner.protocol.input_facts import is_whole
 from runner.protocol.layout import RESULT_FILE, phase_folder, records_file
 from runner.protocol.messages import Result, Status
-from runner.store import formats, merging, probed
+from runner.store import formats, merging, probed, scalars
 from runner.store.attempt import Attempt, Evidence
 from runner.store.folder import AttemptId, AttemptSpec, RunFolder
 from runner.store.job_exit import JobExit
@@ -60,7 +60,7 @@ def read_attempt(folder: Path, seal: str = "") -> Attempt:
         attempt_spec = AttemptSpec.read(folder)
         if seal and attempt_spec.seal != seal:
             return replace(attempt, summary=FOREIGN)
-        attempt = replace(attempt, confirms=attempt_spec.confirms)
+        attempt = replace(attempt, confirms=attempt_spec.confirms, interleaved=attempt_spec.interleaved)
         result = _result(folder, attempt_spec)
         how_it_ended = {key: getattr(result, key) for key in ("status", "summary", "rank", "traceback", "seconds")}
         attempt = replace(attempt, cold=attempt_spec.cold, note=attempt_spec.note, job=attempt_spec.job, **how_it_ended)
@@ -84,7 +84,7 @@ def _failed(folder: Path) -> bool:
 
 
 def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
-    scalars, disagreements = merging.scalars(records["values"], ranks)
+    of_numbers, disagreements = scalars.merge(records, ranks)
     checksums = [record["tensors"] for record in records["checksums"]]
     checks = attempt.checks | merging.checks(records, ranks)
     if disagreements is not None and (disagreements.broken or "rank_values" not in checks):
@@ -92,12 +92,16 @@ def _with_phase(attempt: Attempt, records: Records, ranks: int) -> Attempt:
     attempt = replace(
         attempt,
         facts=merging.facts(attempt.facts, records["facts"], attempt.rank),
-        traces=attempt.traces | scalars | merging.curves(records["curve"]) | merging.tensors(records["tensors"], ranks),
+        traces=attempt.traces
+        | of_numbers
+        | scalars.curves(records["curve"])
+        | merging.tensors(records["tensors"], ranks),
         checks=checks,
         checksums=checksums[0] if checksums else attempt.checksums,
         reached=merging.reached(attempt.reached, records["reach"]),
         modules=attempt.modules | merging.modules(records["modules"], ranks, resumed=False),
         resumed_modules=merging.modules(records["modules"], ranks, resumed=True),
+        profile=attempt.profile | merging.profile(records["profile"], ranks),
         rank_facts=attempt.rank_facts or tuple(records["seat"]),
         failed_probes=attempt.failed_probes
         | {failure["probe"]: failure["reason"] for failure in records["probe_failed"]},

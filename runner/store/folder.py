@@ -42,6 +42,7 @@ class AttemptSpec:
     format: int = FORMAT
     reused_from: str = ""
     confirms: bool = False  # it repeats an attempt that went wrong
+    interleaved: bool = False  # it is a timed run that takes its steps in turn with other stacks'
     seal: str = ""  # names its run, stack and task, so that a copy from elsewhere does not count
 
     @classmethod

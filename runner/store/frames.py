@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -70,7 +71,10 @@ def _traces_of(attempt: Attempt) -> dict[str, Trace]:
 
 def _in_runs(values: np.ndarray, lengths: list[int]) -> np.ndarray:
     """As `np.repeat`, which is several times slower for long runs."""
-    return np.concatenate([np.broadcast_to(value, length) for value, length in zip(values, lengths, strict=True)])
+    repeated = np.empty(sum(lengths), values.dtype)
+    for value, length, end in zip(values.tolist(), lengths, itertools.accumulate(lengths), strict=True):
+        repeated[end - length : end] = value
+    return repeated
 
 
 def _repeated(texts: Sequence[str], lengths: list[int]) -> pyarrow.DictionaryArray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
 import functools
 import sys
 from collections import defaultdict
@@ -11,14 +10,10 @@ from typing import Any
 import numpy as np
 
 from runner.protocol.module_points import ModulePoint
-from runner.store.attempt import SCALAR, Array, Check, Trace, TracedStep
+from runner.store.attempt import Check, ProfileEntry, Trace, TracedStep
 
 Record = dict[str, Any]
 Records = dict[str, list[Record]]  # by kind, from every rank
-
-# How the ranks' values become one. `mean` and `squares` need a value from every rank.
-_RULES = ("mean", "squares", "same", "most", "sum")
-_RANKS_AGREE_WITHIN = 1e-6
 
 
 def facts(earlier: dict[str, Any], records: list[Record], failed_rank: int | None) -> dict[str, Any]:
@@ -41,8 +36,13 @@ def reached(earlier: tuple[str, ...], records: list[Record]) -> tuple[str, ...]:
     functions = set(earlier)
     for record in records:
         for path, first_lines in record["functions"].items():
-            functions.update(sys.intern(f"{path}:{line}") for line in first_lines)
+            functions.update(_functions_at(path, tuple(first_lines)))
     return tuple(functions)
+
+
+@functools.lru_cache(maxsize=4096)
+def _functions_at(path: str, first_lines: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(sys.intern(f"{path}:{line}") for line in first_lines)
 
 
 def checks(records: Records, ranks: int) -> dict[str, Check]:
@@ -56,42 +56,6 @@ def checks(records: Records, ranks: int) -> dict[str, Check]:
         unequal = [name for name, value in by_rank[0].items() if any(other.get(name) != value for other in by_rank)]
         merged["replicas"] = Check(records["checksums"][0]["step"], tuple(unequal))
     return merged
-
-
-def scalars(records: list[Record], ranks: int) -> tuple[dict[str, Trace], Check | None]:
-    """The traces of single numbers, and the check that the ranks agree on those that they must."""
-    points: dict[tuple[str, str], list[tuple[int, Any]]] = defaultdict(list)
-    for record in records:
-        for rule in _RULES:
-            for measure, value in record.get(rule, {}).items():
-                points[measure, rule].append((record["step"], value))
-    if not points:
-        return {}, None
-
-    traces = {}
-    first_disagreements = {}
-    for (measure, rule), pairs in sorted(points.items()):
-        trace, disagreement = _scalar_trace(np.array(pairs, dtype=np.float64), rule, ranks)
-        if trace.steps:
-            traces[measure] = trace
-        if disagreement is not None:
-            first_disagreements[measure] = disagreement
-    last_step = max([1, *(trace.steps[-1] for trace in traces.values())])
-    return traces, Check(min(first_disagreements.values(), default=last_step), tuple(first_disagreements))
-
-
-def curves(records: list[Record]) -> dict[str, Trace]:
-    """The traces that were recorded whole, from a log."""
-    steps_of: dict[str, tuple[int, ...]] = {}  # most curves of a log have the same steps
-    traces = {}
-    for record in records:
-        key = str(record["steps"])
-        if key not in steps_of:
-            steps_of[key] = _steps_of_a_curve(record["steps"])
-        steps = steps_of[key]
-        values = np.frombuffer(binascii.a2b_base64(record["values"]), "<f8")
-        traces[record["measure"]] = Trace(steps, SCALAR, values.reshape(len(steps), 1, 1))
-    return traces
 
 
 def tensors(records: list[Record], ranks: int) -> dict[str, Trace]:
@@ -118,40 +82,15 @@ def modules(records: list[Record], ranks: int, resumed: bool) -> dict[int, Trace
     return {step: by_rank for step, by_rank in sorted(by_step.items()) if len(by_rank) == ranks}
 
 
-def _steps_of_a_curve(stored: list[int] | str) -> tuple[int, ...]:
-    if isinstance(stored, list):
-        return tuple(range(*stored))
-    return tuple(np.frombuffer(binascii.a2b_base64(stored), "<i8").tolist())
-
-
-def _scalar_trace(points: Array, rule: str, ranks: int) -> tuple[Trace, int | None]:
-    """From rows of a step and a rank's value: the trace, and the first step at which `same` values differ."""
-    step_of_each, parts = points[np.argsort(points[:, 0], kind="stable")].T
-    steps, starts, counts = np.unique(step_of_each.astype(int), return_index=True, return_counts=True)
-    disagreement = None
-    with np.errstate(invalid="ignore"):  # each of these passes NaN on
-        if rule == "mean":
-            values = np.add.reduceat(parts, starts) / ranks
-        elif rule == "sum":
-            values = np.add.reduceat(parts, starts)
-        elif rule == "squares":
-            values = np.sqrt(np.add.reduceat(parts, starts))
-        else:
-            values = np.maximum.reduceat(parts, starts)
-        if rule == "same":
-            differing = steps[values - np.minimum.reduceat(parts, starts) > _RANKS_AGREE_WITHIN * np.abs(values)]
-            disagreement = int(differing[0]) if differing.size else None
-    if rule in ("mean", "squares"):
-        complete = counts == ranks
-        steps = steps[complete]
-        values = values[complete]
-    return Trace(_shared(tuple(steps.tolist())), SCALAR, values.reshape(-1, 1, 1)), disagreement
-
-
-@functools.lru_cache(maxsize=256)
-def _shared(steps: tuple[int, ...]) -> tuple[int, ...]:
-    """One copy for all traces. A long run's steps would take five times the memory of its values."""
-    return steps
+def profile(records: list[Record], ranks: int) -> dict[str, dict[str, ProfileEntry]]:
+    """By kind and name, the mean over the ranks."""
+    merged: dict[str, dict[str, ProfileEntry]] = {}
+    for record in records:
+        entries = merged.setdefault(record["of"], {})
+        for name, (calls, seconds, caller) in record["entries"].items():
+            so_far = entries.get(name, ProfileEntry(caller=caller))
+            entries[name] = ProfileEntry(so_far.calls + calls / ranks, so_far.seconds + seconds / ranks, so_far.caller)
+    return merged
 
 
 def _from_every_rank(records: list[Record], ranks: int) -> dict[tuple[str, int], list[Record]]:

@@ -120,8 +120,7 @@ class CommandShrinker(Shrinker):
             overrides.append(f"command.resume={command.resume}")
         if steps:
             overrides.append(f"steps={steps}")
-        if not self.target.timed:
-            overrides.append("timing.enabled=false")
+        overrides.append(f"timing.enabled={str(self.target.timed).lower()}")
         if setup.job_config:
             overrides.append(f"command.config={self._write(setup.job_config, '.yaml')}")
         return [*overrides, f"ds_config={path_list(self._ds_config_files(setup))}"]

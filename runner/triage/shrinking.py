@@ -150,8 +150,7 @@ class Shrinker:
             "global_batch=null",
             f"micro_batch={self.target.cell.micro_batch}",
         ]
-        if not self.target.timed:
-            overrides.append("timing.enabled=false")
+        overrides.append(f"timing.enabled={str(self.target.timed).lower()}")
         baseline, candidate = self.trials.ends(self.target.manifest, self.target.candidate)
         return self.trials.arguments_for(baseline, candidate, *overrides, without=_REPLACED_SETTINGS)
 

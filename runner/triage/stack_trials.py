@@ -98,8 +98,7 @@ class StackTrials:
 
     def _arguments(self, changes: Pins) -> list[str]:
         overrides = [f"cells={self._target.cell.id}"]
-        if not self._target.timed:
-            overrides.append("timing.enabled=false")
+        overrides.append(f"timing.enabled={str(self._target.timed).lower()}")
         if not self._target.needs_baseline:
             return self._trials.arguments_for({**self.baseline, **changes}, {}, *overrides)
         return self._trials.arguments_for(self.baseline, changes or UNCHANGED, *overrides)

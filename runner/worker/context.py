@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..protocol.interleaving import Interleaving
 from ..protocol.placement import Placement
 from ..protocol.records import Recorder
 
@@ -22,6 +23,7 @@ class Context:
     scratch: Path  # shared by the ranks and phases, and removed when the attempt ends
     recorder: Recorder
     began: float = 0.0  # the rank's start, by `time.perf_counter`
+    interleaving: Interleaving | None = None  # where a timed run takes its steps in turn with others
 
     @property
     def device(self) -> str:

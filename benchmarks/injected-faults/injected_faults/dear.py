@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from typing import Any
 
@@ -11,19 +12,33 @@ from injected_faults.hooks import after_step, on_engine
 
 
 def slow_down(engine: Any, share: float, every: int) -> None:
-    """Spins after a step, for a share of the time since the last spin. The first step's time holds the loading."""
-    step, since = engine.step, [0.0]
+    """Spins after a step, for a share of the time that the steps have taken since the last spin.
+
+    A step begins with its first forward pass, since before that a timed run waits for its turn.
+    """
+    step = engine.step
+    forward_times: list[float] = []
+    step_times: list[float] = []
 
     def slower(*arguments: Any, **options: Any) -> None:
         boundary = engine.is_gradient_accumulation_boundary()
         step(*arguments, **options)
-        if boundary and (engine.global_steps % every == 0 or not since[0]):
-            until = time.perf_counter() + share * (time.perf_counter() - since[0] if since[0] else 0)
-            while time.perf_counter() < until:
-                pass
-            since[0] = time.perf_counter()
+        if not boundary:
+            return
+        step_times.append(time.perf_counter() - forward_times[0])
+        forward_times.clear()
+        if len(step_times) == every:
+            spin(share * sum(step_times))
+            step_times.clear()
 
+    engine.register_forward_pre_hook(lambda *_: forward_times.append(time.perf_counter()), prepend=True)
     engine.step = slower
+
+
+def spin(seconds: float) -> None:
+    until = time.perf_counter() + seconds
+    while time.perf_counter() < until:
+        pass
 
 
 @on_engine
@@ -34,6 +49,18 @@ def ten_percent_slower(engine: Any) -> None:
 @on_engine
 def a_stall_every_fifth_step(engine: Any) -> None:
     slow_down(engine, 0.3, every=5)
+
+
+@on_engine
+def a_thread_that_never_rests(engine: Any) -> None:
+    """It holds no lock of Python's for long, so it slows whatever else is on its core, and no one process."""
+
+    def work() -> None:
+        square = torch.ones(512, 512)
+        while True:
+            square @ square
+
+    threading.Thread(target=work, daemon=True).start()
 
 
 @after_step

@@ -50,6 +50,10 @@ class KubernetesLauncher:
         """Return the site's time limit."""
         return 60 * self._site.k8s.time_limit
 
+    def overlaps_steps(self) -> bool:
+        """Kubernetes gives a GPU to one container at a time."""
+        return False
+
     def check(self, jobs: Collection[Job]) -> None:
         """Raise UsageError if a job could never start, or if the run is still on another cluster."""
         preflight.check(self._site, jobs)

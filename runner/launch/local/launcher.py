@@ -60,6 +60,10 @@ class LocalLauncher:
         """Local jobs have no time limit."""
         return
 
+    def overlaps_steps(self) -> bool:
+        """Nothing here keeps a process from a core or a GPU."""
+        return True
+
     def check(self, jobs: Collection[Job]) -> None:
         """Do nothing: the plan has already set aside the cells that need more GPUs than there are."""
 

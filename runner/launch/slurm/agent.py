@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import submitit
@@ -20,6 +22,7 @@ from runner.stacks.images import node_devices, runtimes
 RESTARTED = "Slurm has started this job again"
 _SECRETS_VARIABLE = "QUALIFY_JOB_SECRET"
 _NODE_VARIABLE = "SLURM_NODEID"
+_POLL_S = 0.1
 
 
 def secrets_variable(job: Job) -> dict[str, str]:
@@ -36,8 +39,12 @@ def run(folder: str) -> None:
     host = _address_of(submitit.JobEnvironment().hostnames[0])
     slurm_id = os.environ["SLURM_JOB_ID"]
     secrets_by_step = json.loads(os.environ.pop(_SECRETS_VARIABLE))
-    for job_step, secrets in zip(job.job_steps, secrets_by_step, strict=True):
-        _run_job_step(job, job_step.model_copy(update={"secrets": secrets}), host, slurm_id)
+    job_steps = [
+        job_step.model_copy(update={"secrets": secrets})
+        for job_step, secrets in zip(job.job_steps, secrets_by_step, strict=True)
+    ]
+    for at_once in [job_steps] if job.together else [[job_step] for job_step in job_steps]:
+        _run_job_steps(job, at_once, host, slurm_id)
     output_wait.write_listing(job)
     pyxis.remove_containers(job, slurm_id)
 
@@ -59,6 +66,8 @@ def srun_command(
 
     srun = ["srun", f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
     srun += ["--kill-on-bad-exit=1", f"--export={','.join(exported)}", "--label", f"--chdir={job.root}"]
+    if job.together:
+        srun.append("--overlap")
     if container_name := pyxis.container_name(job, job_step, slurm_id):
         srun.append(f"--container-name={container_name}")
     srun += command.container_prefix(job, job_step, slurm_variables)
@@ -98,7 +107,20 @@ def _address_of(node: str) -> str:
     return address[1] if address else node
 
 
-def _run_job_step(job: Job, job_step: JobStepLaunch, host: str, slurm_id: str) -> None:
+def _run_job_steps(job: Job, job_steps: list[JobStepLaunch], host: str, slurm_id: str) -> None:
+    """Run them at once. If one fails, the others would wait for it, so they are ended by closing their input."""
+    with contextlib.ExitStack() as running:
+        processes = [running.enter_context(_started(job, job_step, host, slurm_id)) for job_step in job_steps]
+        statuses = [process.poll() for process in processes]
+        while None in statuses and not any(statuses):
+            time.sleep(_POLL_S)
+            statuses = [process.poll() for process in processes]
+    for job_step, process in zip(job_steps, processes, strict=True):
+        print(f"{job_step.step_file}: srun exited with status {process.returncode}", flush=True)
+
+
+@contextlib.contextmanager
+def _started(job: Job, job_step: JobStepLaunch, host: str, slurm_id: str) -> Iterator[subprocess.Popen[bytes]]:
     variables = command.environment(job_step, os.environ, _slurm_variables(job, job_step))
     if _uses_pyxis(job_step):
         variables |= node_devices.enroot_variables(job.placement.on_gpus, variables)
@@ -106,4 +128,4 @@ def _run_job_step(job: Job, job_step: JobStepLaunch, host: str, slurm_id: str) -
     with ports.reserve("") as port, (job.root / job_step.step_file.with_suffix(".log")).open("ab") as log:
         srun = srun_command(job, job_step, host, port.getsockname()[1], cpus, slurm_id, _repeated_gpu_selections(job))
         with subprocess.Popen(srun, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log) as process:
-            print(f"{job_step.step_file}: srun exited with status {process.wait()}", flush=True)
+            yield process

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import shutil
 from collections.abc import Collection
 
@@ -45,6 +46,15 @@ class SlurmCluster:
         if self._partition is None:
             return self._site.time_limit
         return min(self._site.time_limit, self._partition.minutes)
+
+    @functools.cached_property
+    def overlaps_steps(self) -> bool:
+        """Before 22.05, `srun --overlap` shared a job's CPUs but not its memory or GPUs. False without Slurm."""
+        try:
+            version = re.search(r"(\d+)\.(\d+)", client.run("sinfo", "--version"))
+        except SlurmError:
+            return False
+        return version is not None and (int(version[1]), int(version[2])) >= (22, 5)
 
     def check(self, jobs: Collection[Job]) -> None:
         """Raise UsageError if a job could never run. The longest job of each shape is tried with --test-only."""

@@ -47,6 +47,10 @@ class SlurmLauncher:
         """Return the lower of the site's and the partition's time limits."""
         return 60 * self._cluster.time_limit_minutes
 
+    def overlaps_steps(self) -> bool:
+        """Tell whether `srun --overlap` shares all that a job has."""
+        return self._cluster.overlaps_steps
+
     def check(self, jobs: Collection[Job]) -> None:
         """Raise UsageError if a job does not fit the partition, or if sbatch would reject it."""
         self._cluster.check(jobs)

@@ -35,7 +35,7 @@ class Workload(ABC):
 
     @abstractmethod
     def timed(self, stack: str, cell: Cell, number: int) -> TaskRequest:
-        """The task that times a cell's steps, as its part of the pair with that number."""
+        """The task that times a cell's steps, as its part of the pair with that number, or that profiles them."""
 
     @abstractmethod
     def cut_short(self, traced: TaskRequest, last_step: int, with_noise: bool) -> TaskRequest:

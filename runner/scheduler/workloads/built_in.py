@@ -95,6 +95,7 @@ class BuiltInTraining(Workload):
             resume_from="step",
             steps=plan.timed.all_steps,
             timed_steps=plan.timed.steps,
+            profiled=number == timed_runs.PROFILED,
             message_bytes=plan.timed.message_bytes if scenario == "network" else [],
             probes=False,
         )

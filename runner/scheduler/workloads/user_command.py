@@ -51,6 +51,7 @@ class UserCommand(Workload):
         spec = self._spec(cell)
         values = spec.values | {"steps": str(steps)}
         spec = replace(spec, values=values, last_step=steps, timed_steps=self.plan.timed.steps, resume=None)
+        spec = replace(spec, profiled=number == timed_runs.PROFILED)
         return replace(self._request(stack, timed_runs.task(cell.id, number), cell, spec), pair=number)
 
     def cut_short(self, traced: TaskRequest, last_step: int, with_noise: bool) -> TaskRequest:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ...protocol import probe_request
+from ...protocol.interleaving import Interleaving
 from ...protocol.placement import Placement
 from ...protocol.probe_request import ProbeRequest
 from ...protocol.records import Recorder
@@ -23,6 +24,7 @@ from ..recording.module_observer import ModuleObserver
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
 from ..recording.production_observer import ProductionObserver
+from ..recording.step_profiler import StepProfiler
 from ..recording.step_timer import StepTimer
 from ..state.reader import StateReader
 from . import what_ran
@@ -108,13 +110,14 @@ def _context(request: ProbeRequest, began: float) -> Context:
         scratch=Path(request.scratch),
         recorder=recorder,
         began=began,
+        interleaving=Interleaving(**request.interleaving) if request.interleaving else None,
     )
 
 
 def _observer(request: ProbeRequest, context: Context) -> TrainingObserver:
     if request.timed_steps:
         assert request.last_step is not None
-        return StepTimer(context, request.last_step, request.timed_steps)
+        return (StepProfiler if request.profiled else StepTimer)(context, request.last_step, request.timed_steps)
     if request.traced_steps:
         return ModuleObserver(context, request.traced_steps)
     if request.as_production:  # attaching has waited for the device already, so the first step may be probed

@@ -19,6 +19,7 @@ from ..recording.module_observer import ModuleObserver
 from ..recording.observer import TrainingObserver
 from ..recording.probe_runner import ProbeRunner
 from ..recording.production_observer import ProductionObserver
+from ..recording.step_profiler import StepProfiler
 from ..recording.step_timer import StepTimer
 from . import loop_patterns, optimizers, recipe
 
@@ -126,7 +127,7 @@ def unread(loss: Any) -> Any:
 
 def _observer(context: Context, spec: TrainingSpec) -> TrainingObserver:
     if spec.timed_steps:
-        return StepTimer(context, spec.steps, spec.timed_steps)
+        return (StepProfiler if spec.profiled else StepTimer)(context, spec.steps, spec.timed_steps)
     if spec.traced_steps:
         return ModuleObserver(context, spec.traced_steps, spec.last_step, spec.traced_noise)
     if spec.run_as == "production":

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from ...protocol.input_facts import is_whole
+from ...protocol.interleaving import LOADED_FILE
 from ...protocol.layout import RESULT_FILE, STARTED_FILE, scratch_folder, started_file
 from ...protocol.messages import JobStep, Result, Task
 from .. import devices
@@ -88,13 +89,16 @@ class _Leader:
     def run(self) -> None:
         if self._job_step.together:
             self._step_file.with_suffix(_READY_SUFFIX).touch()
-            _wait_for(*(Path(other).with_suffix(_READY_SUFFIX) for other in self._job_step.together))
+            for other in self._job_step.together:
+                _wait_for_any(Path(other).with_suffix(_READY_SUFFIX))
         inputs_deadline = time.monotonic() + self._job_step.late_s
         for index, task in enumerate(self._job_step.tasks):
             while time.monotonic() < inputs_deadline and _missing_inputs(task):
                 time.sleep(1)
-            if task.after:
-                _wait_for(Path(task.after, RESULT_FILE))
+            if task.interleaving and task.after in task.interleaving["folders"]:
+                _wait_for_any(Path(task.after, LOADED_FILE), Path(task.after, RESULT_FILE))
+            elif task.after:
+                _wait_for_any(Path(task.after, RESULT_FILE))
             if _claim(task):
                 self._run_task(index, task)
             elif self._job_step.together:
@@ -167,9 +171,9 @@ def _follow(step_file: Path, job_step: JobStep, rendezvous: Rendezvous, leader: 
         peers.send([leader], exits=[asdict(rank) for rank in exits])
 
 
-def _wait_for(*files: Path) -> None:
+def _wait_for_any(*files: Path) -> None:
     """It needs no time limit, since a job step that dies ends its whole job."""
-    while not all(file.exists() for file in files):
+    while not any(file.exists() for file in files):
         time.sleep(_POLL_S)
 
 

@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 from ...protocol import exit_codes
 from ...protocol.files import write_atomically
+from ...protocol.interleaving import Interleaving
 from ...protocol.layout import phase_folder, records_file, scratch_folder
 from ...protocol.messages import JobStep, Status, Task, TaskKind
 from ...protocol.records import Recorder
@@ -131,7 +132,10 @@ def _run_task(job_step: JobStep, task: Task, info: RankInfo) -> None:
         gpus_of_node = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         os.environ.update(placement.rank_variables(gpus_of_node, info.rank, info.local_rank))
     scratch = scratch_folder(Path(task.folder)).absolute()
-    context = Context(info.rank, info.local_rank, world_size, placement, info.phase, scratch, recorder, began)
+    interleaving = Interleaving(**task.interleaving) if task.interleaving else None
+    context = Context(
+        info.rank, info.local_rank, world_size, placement, info.phase, scratch, recorder, began, interleaving
+    )
 
     with import_progress.reported_to(recorder.alive):
         if not task.runs_user_code:  # whose own processes take the device

@@ -12,6 +12,7 @@ from ...protocol.task_specs import TrainingSpec
 from .. import devices
 from ..context import Context
 from ..inputs.rows import Rows
+from ..recording.interleaver import Interleaver
 from ..recording.resource_monitor import ResourceMonitor
 from . import train
 
@@ -28,13 +29,18 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
     ranks = context.world_size
     dist.init_process_group(context.placement.backend)
     monitor.record_start_up()
+    interleaver = Interleaver(context)
+    interleaver.join()
     for size in spec.message_bytes:
         whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)
         for name, call in _collectives(whole, ranks).items():
-            times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context)
+            times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context, interleaver)
             for sample, seconds in enumerate(times, start=1):
                 context.recorder.write("values", step=sample, most={f"collective_time.{name}.{size}": seconds})
-    monitor.record_peaks(spec.timed_steps)
+    turn_facts = interleaver.facts()
+    interleaver.pass_turn()  # for the others' last sample
+    interleaver.leave()
+    monitor.record_peaks(spec.timed_steps, **turn_facts)
 
 
 def _collectives(whole: torch.Tensor, ranks: int) -> dict[str, Callable[[], object]]:
@@ -49,9 +55,12 @@ def _collectives(whole: torch.Tensor, ranks: int) -> dict[str, Callable[[], obje
     }
 
 
-def _time(call: Callable[[], object], samples: int, calls: int, context: Context) -> list[float]:
+def _time(
+    call: Callable[[], object], samples: int, calls: int, context: Context, interleaver: Interleaver
+) -> list[float]:
     times = []
     for _ in range(_WARM_UP + samples):
+        interleaver.pass_turn()
         dist.barrier()
         devices.synchronize(context.device)
         began = time.perf_counter()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...protocol import probe_request
+from ...protocol.interleaving import Interleaving
 from ...protocol.probe_request import ProbeRequest
 from ...protocol.task_specs import CommandSpec
 from ..compat import patches
@@ -40,6 +41,8 @@ def variables(context: Context, spec: CommandSpec, resumes: bool) -> dict[str, s
         last_step=spec.last_step,
         noise_seed=spec.noise_seed,
         timed_steps=spec.timed_steps,
+        profiled=spec.profiled,
+        interleaving=_with_absolute_paths(context.interleaving) if context.interleaving else None,
         will_resume=bool(spec.resume) and not resumes,
         as_production=spec.as_production,
         traced_steps=spec.traced_steps,
@@ -55,6 +58,11 @@ def variables(context: Context, spec: CommandSpec, resumes: bool) -> dict[str, s
         probe_request.VARIABLE: json.dumps(asdict(request)),
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # the order of a set can decide that of the data
     }
+
+
+def _with_absolute_paths(interleaving: Interleaving) -> dict[str, Any]:
+    """The job has a working directory of its own."""
+    return asdict(interleaving) | {"folders": [str(Path(folder).absolute()) for folder in interleaving.folders]}
 
 
 def collect(context: Context, resumes: bool) -> None:

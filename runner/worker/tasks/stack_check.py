@@ -37,6 +37,7 @@ def run(context: Context, spec: dict[str, Any]) -> None:
         libraries=devices.libraries(context.device),
         switches=hashlib.sha256(repr(switches).encode(errors="replace")).hexdigest()[:16],
         modules=imports.modules_by_package(),
+        host_memory_bytes=devices.describe("cpu")["memory_bytes"],
         **devices.describe(context.device),
     )
     if spec.get("lists_functions"):
