@@ -82,7 +82,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed $(PARTS)
 
 bench-timing: .venv/installed
-	$(BIN)/python -m benchmarks.timing
+	$(BIN)/python -m benchmarks.timing $(KINDS)
 
 test-chaos: .venv/installed
 	$(BIN)/python -m benchmarks.chaos $(CHAOS)

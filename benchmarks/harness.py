@@ -14,6 +14,7 @@ from runner.errors import BAD_USAGE
 from runner.judge.verdict import Verdict
 
 INJECTOR = Path(__file__).parent / "injected-faults"
+PEERS = Path(__file__).parent / "peers"
 # Goes before torchrun, whose store listens on every interface.
 OFF_THE_NETWORK = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
@@ -32,6 +33,11 @@ def run_sweep(out: Path, sweep: dict[str, Any], *arguments: str) -> Verdict:
         Path(configs, "sweep").mkdir()
         Path(configs, "sweep", "benchmark.yaml").write_text(json.dumps(sweep))
         return run(out, "--config-dir", configs, "+sweep=benchmark", *arguments)
+
+
+def step_times(printed: str) -> list[float]:
+    """From the output of peers/train.py."""
+    return list(json.loads(next(line for line in printed.splitlines() if line.startswith('{"loss"')))["times"])
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

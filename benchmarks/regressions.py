@@ -173,6 +173,7 @@ def _run(out: Path, cells: list[tuple[Fault, Cell]], towards_bad: bool) -> dict[
     verdict = run(
         out / f"{''.join(fault.name for fault, _ in cells)}-to-{'bad' if towards_bad else 'good'}",
         "+sweep=release",
+        "timing.enabled=false",  # none of these faults shows in a time
         f"cells={','.join(cell.id for _, cell in cells)}",
         *(f"baseline.{package}={version}" for package, version in fault.beside.items()),
         f"baseline.{fault.package}={before}",

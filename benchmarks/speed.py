@@ -16,17 +16,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import scale
-from benchmarks.harness import OFF_THE_NETWORK, print_table, run
+from benchmarks import scale, timed_step
+from benchmarks.harness import OFF_THE_NETWORK, PEERS, print_table, run, step_times
 from runner.judge import ratios
 from runner.store.collect import Collector
 from runner.store.folder import AttemptSpec, RunFolder
 
 Row = tuple[str, str, str, str, bool]
-_PEERS = Path(__file__).parent / "peers"
 _SWEEP = ("matrix.zero_stage=0,1,2,3", "matrix.grad_accum=1,2", "matrix.attention=sdpa,eager")
 _SWEEP += ("matrix.checkpointing=none,non_reentrant,reentrant", "steps=20", "device=cpu")
-_STEP_PAIRS, _STEP_STEPS = 6, 300
+_STEP_PAIRS = 20
 
 
 def main() -> int:
@@ -75,44 +74,30 @@ def _sweep(out: Path) -> Iterator[Row]:
     # One cell at a time, since its two ranks fill two cores. The local submitit launcher has no other limit.
     names = ",".join(path.stem for path in cells.glob("*.json"))
     by_hydra = ("-m", f"+cell={names}", "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1")
-    hydra = scale_up * under(out / "peers/bin/python", _PEERS / "under_hydra.py", *by_hydra)
+    hydra = scale_up * under(out / "peers/bin/python", PEERS / "under_hydra.py", *by_hydra)
     reframe = scale_up * under(
-        out / "peers/bin/reframe", "-c", _PEERS / "under_reframe.py", "--run", "--exec-policy=serial"
+        out / "peers/bin/reframe", "-c", PEERS / "under_reframe.py", "--run", "--exec-policy=serial"
     )
     gain, both = min(hydra, reframe) / ours, f"ReFrame, {reframe:.0f} s; Hydra with submitit, {hydra:.0f} s"
-    yield f"48 cells of 20 steps, {ours:.0f} s", both, "6x faster", f"{gain:.1f}x", gain >= 6
-    bare = scale_up * sum(sum(_times(path.read_text())) for path in cells.glob("*.out"))
-    yield "The same", f"Its bare training steps, {bare:.0f} s", "At most 2x", f"{ours / bare:.1f}x", ours <= 2 * bare
+    yield f"48 cells of 20 steps, {ours:.0f} s", both, "10x faster", f"{gain:.1f}x", gain >= 10
+    bare = scale_up * sum(sum(step_times(path.read_text())) for path in cells.glob("*.out"))
+    yield (
+        "The same",
+        f"Its bare training steps, {bare:.0f} s",
+        "At most 1.5x",
+        f"{ours / bare:.2f}x",
+        ours <= 1.5 * bare,
+    )
 
 
 def _step(out: Path) -> Iterator[Row]:
-    """In turn, since the machine drifts by more than is being measured."""
-    cell = ("matrix.zero_stage=2", "steps=6", "timing.enabled=true", f"timing.steps={_STEP_STEPS}", "device=cpu")
-    (trained,) = run(out / "run", *cell).cells
-    task = f"timed.{trained.id}.3"
-    (out / "cell.json").write_text(json.dumps(spec := _spec(out / "run", task)))
-    pairs = []
-    for _ in range(_STEP_PAIRS):
-        printed = subprocess.run(
-            [*_torchrun(out / "run"), out / "cell.json"], capture_output=True, text=True, check=True
-        )
-        shutil.rmtree(out / "run/attempts/baseline" / task)
-        run(out / "run", *cell)
-        (timed,) = Collector(RunFolder(out / "run")).evidence().of("baseline", task)
-        bare = _times(printed.stdout)[-spec["timed_steps"] :]
-        pairs.append((statistics.median(bare), statistics.median(timed.series("step_time").values())))
-    print("Median steps, bare and timed:", pairs, flush=True)
-    ratio = ratios.interval(pairs, 1)[0]
-    each = sorted(ours / bare for bare, ours in pairs)
-    bare_ms, ours_ms = (1000 * statistics.median(side) for side in zip(*pairs, strict=True))
-    measured = f"{ratio:.3f}x ({each[0]:.2f} to {each[-1]:.2f} in {len(each)} pairs)"
-    yield (
-        f"A timed step, {ours_ms:.1f} ms",
-        f"A bare loop, {bare_ms:.1f} ms",
-        "Within 2%",
-        measured,
-        abs(ratio - 1) <= 0.02,
+    seconds, of_each_pair = zip(*timed_step.measure(out / "run", _STEP_PAIRS), strict=True)
+    ratio, low, high = ratios.interval(of_each_pair, 1)
+    work, measured = (
+        f"A timed step, {1000 * statistics.median(seconds):.1f} ms",
+        f"{ratio:.3f}x ({low:.3f} to {high:.3f})",
     )
+    yield work, "A bare loop", "Within 2%", measured, low >= 0.98 and high <= 1.02
 
 
 def _reuse(out: Path) -> Iterator[Row]:
@@ -139,9 +124,9 @@ def _reuse(out: Path) -> Iterator[Row]:
 
 def _scale(out: Path) -> Iterator[Row]:
     (few_s, _), (many_s, peak) = scale.measure(out, (100, 1000))
-    measured, met = f"{many_s / few_s:.1f}x; {peak / 1e9:.2f} GB", many_s <= 12 * few_s and peak < 2e9
-    work = f"Planning, collecting and judging 1,000 cells x 1,000 steps, {many_s:.0f} s"
-    yield work, f"100 cells, {few_s:.0f} s", "At most 12x; under 2 GB", measured, met
+    measured, met = f"{many_s / few_s:.1f}x; {peak / 1e9:.2f} GB", many_s <= 12 * few_s and peak < 1e9
+    work = f"Planning, collecting and judging 1,000 cells x 1,000 steps, {many_s:.1f} s"
+    yield work, f"100 cells, {few_s:.1f} s", "At most 12x; under 1 GB", measured, met
 
 
 def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -168,11 +153,7 @@ def _torchrun(out: Path) -> list[str]:
         "-m",
         "torch.distributed.run",
     ]
-    return [*start, "--master-addr=127.0.0.1", "--nproc-per-node=2", str(_PEERS / "train.py")]
-
-
-def _times(printed: str) -> list[float]:
-    return list(json.loads(next(line for line in printed.splitlines() if line.startswith('{"loss"')))["times"])
+    return [*start, "--master-addr=127.0.0.1", "--nproc-per-node=2", str(PEERS / "train.py")]
 
 
 if __name__ == "__main__":

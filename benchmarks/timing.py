@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.harness import INJECTOR, print_table, run
 from runner.judge.verdict import BLOCKING, CellVerdict
@@ -31,12 +32,29 @@ _CELL = (
     "timing.enabled=true",
     f"baseline.injected-faults={INJECTOR}",
 )
+_SLOWER = "candidate.env.INJECTED_FAULT=ten_percent_slower"
+_SAME = "candidate.env.UNUSED=1"
+
+
+class _Kind(NamedTuple):
+    title: str
+    candidate: str
+    interleaved: bool = True
+    beside_load: bool = False
+
+
 _KINDS = {
-    "slower": ("10% slower", "candidate.env.INJECTED_FAULT=ten_percent_slower"),
-    "same": ("Against itself", "candidate.env.UNUSED=1"),
-    "loaded": ("Against itself, beside bursts of load", "candidate.env.UNUSED=1"),
+    "slower": _Kind("10% slower", _SLOWER),
+    "slower-whole": _Kind("10% slower, with whole runs in turn", _SLOWER, interleaved=False),
+    "same": _Kind("The same stack", _SAME),
+    "loaded": _Kind("The same stack, beside bursts of load", _SAME, beside_load=True),
 }
-_CAUGHT_SHARE = 0.9
+_CLEARED_SHARE = 0.9
+
+
+class _Trial(NamedTuple):
+    cell: CellVerdict
+    seconds: float
 
 
 def main() -> int:
@@ -45,34 +63,44 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("results/benchmark-timing"))
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--ranks", type=int, default=1)
-    parser.add_argument("--repeats", default="null", help="the most pairs in a trial, in place of the default")
     options = parser.parse_args()
 
     rows, met = [], True
-    for kind in options.kinds:
-        title, candidate = _KINDS[kind]
-        out, arguments = options.out / f"ranks-{options.ranks}", (*_CELL, candidate, f"procs_per_node={options.ranks}")
-        run(trained := out / f"trained-{candidate.rpartition('=')[2]}", *arguments, "timing.repeats=3")
-        arguments = (*arguments, f"timing.repeats={options.repeats}")
-        folders = [out / f"{kind}-{number}" for number in range(1, options.trials + 1)]
-        with _bursts() if kind == "loaded" else contextlib.nullcontext(), _on_their_own_cores(options.ranks) as pool:
-            cells = list(pool.map(functools.partial(_trial, trained, arguments), folders))
-        counts = Counter("alarm" if cell.outcome in BLOCKING else cell.outcome for cell in cells)
-        ratios = [cell.ratios[0] for cell in cells]
+    for name in options.kinds:
+        kind = _KINDS[name]
+        trials = _trials(kind, options.out / f"ranks-{options.ranks}" / name, options.ranks, options.trials)
+        counts = Counter("alarm" if trial.cell.outcome in BLOCKING else trial.cell.outcome for trial in trials)
+        ratios = [trial.cell.ratios[0] for trial in trials]
         spread = f"{min(one.ratio for one in ratios):.3f} to {max(one.ratio for one in ratios):.3f}"
-        pairs = statistics.median(one.pairs for one in ratios)
-        rows.append([title, len(cells), counts["alarm"], counts["pass"], counts["incomplete"], spread, f"{pairs:g}"])
-        met &= counts["alarm"] >= _CAUGHT_SHARE * len(cells) if kind == "slower" else not counts["alarm"]
-    print_table(["Candidate", "Trials", "Regression", "Pass", "Too noisy", "Ratios", "Median pairs"], rows)
+        pairs = f"{statistics.median(one.pairs for one in ratios):g}"
+        seconds = f"{statistics.fmean(trial.seconds for trial in trials):.0f}"
+        outcomes = [counts[outcome] for outcome in ("alarm", "pass", "incomplete")]
+        rows.append([kind.title, len(trials), *outcomes, spread, pairs, seconds])
+        if kind.candidate == _SAME:
+            met &= not counts["alarm"] and counts["pass"] >= _CLEARED_SHARE * len(trials)
+        elif kind.interleaved:
+            met &= counts["alarm"] == len(trials)
+    header = ["Candidate", "Trials", "Regression", "Pass", "Too noisy", "Ratios", "Median pairs", "Mean seconds"]
+    print_table(header, rows)
     return int(not met)
 
 
-def _trial(trained: Path, arguments: Sequence[str], own: Path) -> CellVerdict:
-    if not own.exists():
-        shutil.copytree(trained, own, ignore=shutil.ignore_patterns("timed.*", "jobs"))
+def _trials(kind: _Kind, out: Path, ranks: int, count: int) -> list[_Trial]:
+    shutil.rmtree(out, ignore_errors=True)
+    arguments = (*_CELL, kind.candidate, f"procs_per_node={ranks}", f"timing.interleave={kind.interleaved}")
+    run(out / "trained", *arguments, "timing.repeats=3")
+    folders = [out / str(number) for number in range(1, count + 1)]
+    with _bursts() if kind.beside_load else contextlib.nullcontext(), _on_their_own_cores(ranks) as pool:
+        return list(pool.map(functools.partial(_trial, out / "trained", arguments), folders))
+
+
+def _trial(trained: Path, arguments: Sequence[str], own: Path) -> _Trial:
+    shutil.copytree(trained, own, ignore=shutil.ignore_patterns("timed.*", "jobs"))
+    began = time.monotonic()
     (cell,) = run(own, *arguments).cells
-    print(f"{own.name}: {cell.outcome}, {cell.ratios[0]} in {cell.ratios[0].pairs} pairs", flush=True)
-    return cell
+    seconds = time.monotonic() - began
+    print(f"{own}: {cell.outcome}, {cell.ratios[0]} in {cell.ratios[0].pairs} pairs and {seconds:.0f} s", flush=True)
+    return _Trial(cell, seconds)
 
 
 def _on_their_own_cores(ranks: int) -> ThreadPoolExecutor:

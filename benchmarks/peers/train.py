@@ -1,10 +1,10 @@
 """One cell as an ordinary torchrun script, which knows nothing of the runner. It prints its steps' times as JSON."""
 
-import itertools
 import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ.update(DS_ACCELERATOR="cpu", OMP_NUM_THREADS="1")
@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM
 from transformers.integrations import HfDeepSpeedConfig
 
 
-def main(cell: dict) -> None:
+def main(cell: dict, before_step: Callable[[int], None] = lambda step: None) -> None:
     sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # as the runner does: it takes a minute to build
     deepspeed.init_distributed("gloo")
     config, rank, ranks = cell["ds_config"], torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -34,16 +34,18 @@ def main(cell: dict) -> None:
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, lr_scheduler=schedule, config=config)
     batches = load_file(f"{cell['batches']}/rows.safetensors")["train.input_ids"].split(cell["global_batch"])
 
-    ends = [time.perf_counter()]
+    times = []
     for step in range(cell["steps"]):
+        before_step(step)
+        began = time.perf_counter()
         for rows in batches[step % len(batches)].split(cell["micro_batch"])[rank::ranks]:
             loss = engine(input_ids=rows, labels=rows).loss
             value = loss.item()
             engine.backward(loss)
             engine.step()
-        ends.append(time.perf_counter())
+        times.append(time.perf_counter() - began)
     if rank == 0:
-        print(json.dumps({"loss": value, "times": [after - before for before, after in itertools.pairwise(ends)]}))
+        print(json.dumps({"loss": value, "times": times}))
     torch.distributed.barrier()
     del integration
 

@@ -12,7 +12,8 @@ from runner.store.attempt import Attempt, Evidence
 from runner.store.manifest import Manifest
 
 _NO_ROOM = re.compile(r"memory|ALLOC_FAILED|busy or unavailable", re.IGNORECASE)
-_MOST_CORES_WHILE_WAITING = 0.05
+# Of the busiest rank, in the median run. gloo's idle threads take 0.002 cores.
+_MOST_BACKGROUND_WORK = {"cores_used_while_waiting": 0.05, "waits_with_a_thread_awake": 0.5}
 _BYTES_A_PARAMETER = 20  # of a cell that has not run yet: its weights, gradients and Adam's state, not sharded
 _RESERVED_A_BYTE = 1.25  # by torch's allocator
 _DEVICE_BYTES_A_PROCESS = 2 * GIB  # CUDA's context, and NCCL's buffers
@@ -67,14 +68,17 @@ def why_it_failed(by_stack: Sequence[list[Attempt]]) -> str | None:
     if any(facts.get("had_worker_processes") for run in runs for facts in run.rank_facts):
         return "the job's worker processes would load data while it waits for its turn"
     for of_stack in by_stack:
-        cores = [_cores_used_while_waiting(run) for run in of_stack if run.interleaved and run.rank_facts]
-        if cores and statistics.median(cores) > _MOST_CORES_WHILE_WAITING:
+        if _works_while_it_waits([run for run in of_stack if run.interleaved and run.rank_facts]):
             return f"threads of the {of_stack[0].stack} stack go on working while it waits for its turn"
     return None
 
 
-def _cores_used_while_waiting(run: Attempt) -> float:
-    return max(float(facts.get("cores_used_while_waiting", 0)) for facts in run.rank_facts)
+def _works_while_it_waits(runs: list[Attempt]) -> bool:
+    for name, most in _MOST_BACKGROUND_WORK.items():
+        of_each_run = [max(facts.get(name, 0) for facts in run.rank_facts) for run in runs]
+        if of_each_run and statistics.median(of_each_run) > most:
+            return True
+    return False
 
 
 def _peak(evidence: Evidence, stack: str, cell: Cell, *measures: str) -> float:

@@ -83,10 +83,8 @@ def plan(
     finder = requested.RequestedFinder(settings, matrix, expansion, context, template, cells, optional_models)
     planned_models = dict.fromkeys(cell.model for cell in cells)
     all_configs = [*matrix.configs.values(), *candidate_configs.values()]
-    # Ranks that share a GPU wait for each other.
-    comparable = [
-        cell for cell in cells if cell.has_costs and not cell.cannot_run and cell.ranks <= (gpu_limit or cell.ranks)
-    ]
+    with_a_gpu_each = [cell for cell in cells if gpu_limit is None or cell.ranks <= gpu_limit]
+    spot_checks = timing.spot_checks(settings.timing, matrix.axis_set, valid_points, with_a_gpu_each)
     return Plan(
         cells=cells,
         skipped=skipped,
@@ -105,7 +103,7 @@ def plan(
         data=data_digest,
         recipe=settings.recipe,
         reference="control" if settings.control and settings.reference == "auto" else settings.reference,
-        timed=timing.plan(settings.timing, device, comparable if has_a_candidate else [], matrix.axis_set),
+        timed=timing.plan(settings.timing, device, spot_checks if has_a_candidate else []),
         peak_tflops=settings.site.peak_tflops,
         command=template.job if template else None,
         changed=candidate_cells,

@@ -14,3 +14,4 @@ class Interleaving:
     token: str  # that of the first run's attempt. It names the sockets
     folders: list[str]  # of all the runs' attempts, in the order of their turns
     place: int  # of this run among them
+    steps_a_turn: int = 1

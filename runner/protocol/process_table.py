@@ -20,6 +20,11 @@ def current_core() -> int:
     return int(_stat(os.getpid())[36])
 
 
+def context_switches(thread: int) -> list[bytes]:
+    """The counts of one of this process's threads, by its native id. They change whenever it has run."""
+    return [line for line in _read(Path(f"/proc/self/task/{thread}/status")).splitlines() if b"ctxt_switches" in line]
+
+
 def is_stopped(pid: int) -> bool:
     """Whether a signal or a debugger has stopped the process."""
     return _status(pid)[0] in ("T", "t")

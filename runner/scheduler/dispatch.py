@@ -55,7 +55,7 @@ class Dispatcher:
         if limit_s and self.manifest.plan.on_gpus and self.manifest.plan.is_built_in and not self._spawns:
             limit_s /= _SLOWER_WITH_CUDA
         if not overlaps_steps:
-            requests = [replace(request, interleaved=False) for request in requests]
+            requests = [replace(request, steps_a_turn=0) for request in requests]
         return packing.pack(requests, durations.of, limit_s)
 
     def describe(self, job_plan: JobPlan, name: str, after: Sequence[str] = ()) -> Job:
@@ -88,11 +88,12 @@ class Dispatcher:
         for earlier, later in itertools.pairwise(job_plan.alternating):
             tasks[id(later)] = replace(tasks[id(later)], after=tasks[id(earlier)].folder)
         interleaved = [request for request in job_plan.alternating if request.interleaved]
-        for _, of_pair in itertools.groupby(interleaved, lambda request: request.task):
-            keys = [id(request) for request in of_pair]
-            for place, key in enumerate(keys):
-                order = Interleaving(tasks[keys[0]].token, [tasks[other].folder for other in keys], place)
-                tasks[key] = replace(tasks[key], interleaving=asdict(order))
+        for _, group in itertools.groupby(interleaved, lambda request: request.task):
+            pair = list(group)
+            token, folders = tasks[id(pair[0])].token, [tasks[id(request)].folder for request in pair]
+            for place, request in enumerate(pair):
+                interleaving = Interleaving(token, folders, place, request.steps_a_turn)
+                tasks[id(request)] = replace(tasks[id(request)], interleaving=asdict(interleaving))
 
         stacks = {stack.name: stack for stack in self.manifest.stacks}
         for launch, requests in zip(job.job_steps, job_plan.job_steps, strict=True):

@@ -23,7 +23,7 @@ class TaskRequest:
     note: str = ""  # shown in the report
     ops: tuple[str, ...] = ()  # the folders that mark its compiled ops as built
     pair: int | None = None  # for a timed run, the number of its pair
-    interleaved: bool = False  # it takes its steps in turn with the other runs of its pair, if the launcher allows
+    steps_a_turn: int = 0  # above 0, it takes its steps in turn with the other runs of its pair
     confirms: bool = False  # it repeats an attempt that went wrong
     silence_s: float | None = None  # how long it may be silent, in place of `timeouts.start`
 
@@ -31,6 +31,11 @@ class TaskRequest:
     def ranks(self) -> list[int]:
         """Over all nodes, in each phase."""
         return [self.nodes * count for count in self.ranks_per_node]
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether it is a timed run that is up at the same time as the others of its pair."""
+        return self.steps_a_turn > 0
 
     @property
     def trains(self) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import statistics
 from collections import defaultdict
 from dataclasses import replace
 
@@ -11,8 +13,11 @@ from runner.judge.verdict import Verdict
 from runner.plan.cells import Cell
 from runner.scheduler import workloads
 from runner.scheduler.task_requests import TaskRequest
-from runner.store.attempt import Evidence
+from runner.store.attempt import Attempt, Evidence
 from runner.store.manifest import Manifest
+
+_SHORTEST_TURN_S = 0.1
+_MOST_STEPS_A_TURN = 5
 
 
 def pending(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[TaskRequest]:
@@ -73,4 +78,12 @@ def _pair(manifest: Manifest, evidence: Evidence, cell: Cell, number: int, candi
         and not any(why_not_interleaved(manifest, evidence, cell, candidate) for candidate in candidates)
     )
     workload = workloads.of(manifest.plan)
-    return [replace(workload.timed(stack, cell, number), interleaved=interleaved) for stack in stacks]
+    steps = steps_a_turn(evidence.first_ended(manifest.baseline.name, cell.id)) if interleaved else 0
+    return [replace(workload.timed(stack, cell, number), steps_a_turn=steps) for stack in stacks]
+
+
+def steps_a_turn(checked: Attempt | None) -> int:
+    """By the cell's run with probes. A turn begins with cold caches, which a short step would feel."""
+    step_times = list(checked.measured.series("step_time").values()) if checked else []
+    step_s = statistics.median(step_times or [_SHORTEST_TURN_S])
+    return min(_MOST_STEPS_A_TURN, math.ceil(_SHORTEST_TURN_S / step_s)) if step_s > 0 else 1

@@ -54,6 +54,7 @@ def test_the_stacks_are_timed_in_pairs(on_two_nodes, tmp_path):
         tmp_path / "run", *on_two_nodes, "matrix.zero_stage=1", "steps=2", timing, "candidate.env.IDLE=1"
     )
     assert finished.cell()["ratios"][0]["pairs"] == 3, finished.stdout + finished.stderr
+    assert finished.cell()["ratios"][0]["interleaved"] == ("launcher=slurm" in on_two_nodes)
 
 
 def test_the_probes_attach_to_a_command_in_an_image_on_two_nodes(on_two_nodes, tmp_path):

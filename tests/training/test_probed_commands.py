@@ -190,6 +190,31 @@ def test_a_command_is_timed_in_pairs(job):
     finished = job("command=python loop.py plain", "procs_per_node=1", "steps=4", timing, *pauses, *FEW_RUNS)
     ratio = finished.cell()["ratios"][0]
     assert (ratio["measure"], ratio["pairs"]) == ("step_time", 3), finished.stdout
+    assert ratio["interleaved"], finished.cell()["notes"]
+    assert finished.cell()["stacks"]["candidate"]["costs"]["python_calls"] > 0
+
+
+PREFETCHER = """import queue, threading, time
+batches = queue.Queue(2)
+def prefetch():
+    while True:
+        time.sleep(0.05)
+        batches.put(None)
+threading.Thread(target=prefetch, daemon=True).start()
+def compute_loss():
+    batches.get()
+"""
+
+
+@pytest.mark.slow
+def test_a_command_that_prefetches_while_it_waits_is_timed_in_whole_runs(job):
+    job.edit("loop.py", "def compute_loss():\n", PREFETCHER)
+    timing = "timing={enabled:true,steps:12,warm_up:3,repeats:3}"
+    finished = job(
+        "command=python loop.py plain", "procs_per_node=1", "steps=4", timing, "candidate.env.A=1", *FEW_RUNS
+    )
+    assert finished.cell()["ratios"][0]["interleaved"] is False, finished.stdout
+    assert "go on working while it waits" in " ".join(finished.cell()["notes"])
 
 
 @pytest.mark.slow

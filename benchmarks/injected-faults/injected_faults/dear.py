@@ -53,7 +53,7 @@ def a_stall_every_fifth_step(engine: Any) -> None:
 
 @on_engine
 def a_thread_that_never_rests(engine: Any) -> None:
-    """It holds no lock of Python's for long, so it slows whatever else is on its core, and no one process."""
+    """It seldom holds the GIL, so it slows another stack on the same core as much as its own."""
 
     def work() -> None:
         square = torch.ones(512, 512)

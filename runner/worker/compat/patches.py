@@ -11,6 +11,7 @@ from typing import IO, Any
 
 NO_RECORDER = "Outside timed runs torch's flight recorder is off, since its filling would read as a leak."
 ONE_GLOO_THREAD = "Outside timed runs each gloo group has one worker thread, since two can corrupt the heap."
+BATCH_SCHEDULING = "Outside timed runs, ranks on the CPU are scheduled as batch work, under which gloo waits less."
 FSDP_ON_THE_CPU = "accelerate is made to use FSDP on the CPU, which it offers only on GPUs."
 TORCH_ADAM_OFFLOADED = "With loop=offloaded_states, DeepSpeed is made to offload the state of torch's Adam as its own."
 NO_TF32 = "TF32 is off, even in an image that turns it on, unless a library or site.env or a stack's env asks for it."
@@ -67,6 +68,15 @@ def disable_flight_recorder() -> None:
     sizes = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
     if not any(name in os.environ for name in sizes):
         os.environ.update(dict.fromkeys(sizes, "0"))
+
+
+def schedule_as_batch_work() -> list[str]:
+    """Keeps gloo's threads from preempting the rank as they wake. Threads inherit it, so call it before any starts."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    except OSError:  # as in a sandbox
+        return []
+    return [BATCH_SCHEDULING]
 
 
 def use_one_gloo_thread() -> None:

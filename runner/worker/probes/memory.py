@@ -12,6 +12,7 @@ from .base import Probe, ProbeConfig
 # What a finished collective still holds could read as a leak. gloo's thread frees it just after the caller goes on,
 # and torch's watchdog for NCCL when it next wakes, which is every 100 ms.
 _FREED_WITHIN_S = {"gloo": 0.005, "nccl": 0.11}
+_STEADY_WITHIN_BYTES = 8 * 1024  # far below a leak, so there is nothing to wait for
 
 
 class MemoryProbe(Probe):
@@ -29,11 +30,18 @@ class MemoryProbe(Probe):
             return
         if not self._previous:
             gc.freeze()  # so that each collection walks only what the steps have made
-        time.sleep(_FREED_WITHIN_S[self.context.placement.backend])
         gc.collect()
         current = self._bytes_in_use()
+        if not self._is_steady(current):
+            time.sleep(_FREED_WITHIN_S[self.context.placement.backend])
+            gc.collect()
+            current = self._bytes_in_use()
         self.record_values(step, most={name: current[name] - size for name, size in self._previous.items()})
         self._previous = current
+
+    def _is_steady(self, current: dict[str, int]) -> bool:
+        changes = [abs(current[name] - size) for name, size in self._previous.items()]
+        return bool(changes) and max(changes) < _STEADY_WITHIN_BYTES
 
     def _bytes_in_use(self) -> dict[str, int]:
         """By the name of the measure, each figure that this machine can give."""

@@ -7,11 +7,9 @@ needs no file, works between containers that share a network, and closes when a 
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
 import os
 import select
 import socket
-import time
 from pathlib import Path
 
 import torch
@@ -22,6 +20,7 @@ from ...protocol.interleaving import LOADED_FILE, Interleaving
 from ...protocol.layout import RESULT_FILE
 from .. import devices
 from ..context import Context
+from .background_work import BackgroundWork
 
 _HEARTBEAT_S = 0.5
 _MESSAGE_BYTES = 16
@@ -35,9 +34,7 @@ class Interleaver:
         self._plan = context.interleaving
         self._partners: list[socket.socket] = []  # the first run has all the others, and each of those has the first
         self._missed_a_turn = False
-        self._waited_s = 0.0
-        self._worked_while_waiting_s = 0.0
-        self._had_worker_processes = False
+        self._background = BackgroundWork()
 
     def join(self) -> None:
         """Call it once the model is loaded. It returns when all the runs have loaded, and it is this one's turn."""
@@ -50,31 +47,27 @@ class Interleaver:
             self._wait_for_the_first()
         self._barrier()
 
+    def step_ends(self, step: int, ends_the_turn: bool = False) -> None:
+        """Passes the turn on, if that step is the last of one."""
+        if self._plan is not None and (ends_the_turn or step % self._plan.steps_a_turn == 0):
+            self.pass_turn()
+
     def pass_turn(self) -> None:
-        """Call it between steps. It returns when each of the other runs has taken one."""
+        """It returns when each of the other runs has had its turn."""
         if self._plan is None:
             return
-        self._had_worker_processes |= bool(multiprocessing.active_children())
         self._barrier()
-        began, worked = time.perf_counter(), _seconds_of_other_threads()
-        if self._plan.place == 0:
-            self._partners = [partner for partner in self._partners if self._give(partner) and self._take(partner)]
-        else:
-            self._partners = [partner for partner in self._partners if self._give(partner)]
-            self._wait_for_the_first()
-        self._waited_s += time.perf_counter() - began
-        self._worked_while_waiting_s += _seconds_of_other_threads() - worked
+        with self._background.watched():
+            if self._plan.place == 0:
+                self._partners = [partner for partner in self._partners if self._give(partner) and self._take(partner)]
+            else:
+                self._partners = [partner for partner in self._partners if self._give(partner)]
+                self._wait_for_the_first()
         self._barrier()
 
     def facts(self) -> dict[str, float]:
         """What the judge needs to know of the turns so far, to tell whether they were fair."""
-        if self._plan is None:
-            return {}
-        return {
-            "missed_a_turn": self._missed_a_turn,
-            "had_worker_processes": self._had_worker_processes,
-            "cores_used_while_waiting": self._worked_while_waiting_s / self._waited_s if self._waited_s else 0.0,
-        }
+        return {"missed_a_turn": self._missed_a_turn, **self._background.facts()} if self._plan else {}
 
     def leave(self) -> None:
         """The other runs go on without this one."""
@@ -150,10 +143,6 @@ class Interleaver:
         if self._context.world_size > 1:
             torch.distributed.barrier()
         devices.synchronize(self._context.device)
-
-
-def _seconds_of_other_threads() -> float:
-    return time.process_time() - time.thread_time()
 
 
 def _move_to(core: int) -> None:

@@ -16,6 +16,7 @@ from .. import probes
 from ..context import Context
 from ..probes import collectives
 from ..probes.base import Probe, ProbeConfig, record_values
+from ..reach import call_recorder
 from ..runtime.root_cause import PEER_WENT_AWAY
 from ..state.reader import StateReader
 from . import effective_config
@@ -62,6 +63,7 @@ class ProbeRunner(TrainingObserver):
                 self._context.recorder.write("facts", effective_config=effective_config.as_json(engine))
 
     def step_begins(self) -> None:
+        call_recorder.step_begins(self._steps_done + 1)
         self._call(lambda probe: probe.on_step_begin())
         self._step_began = self._now()
 
@@ -75,6 +77,7 @@ class ProbeRunner(TrainingObserver):
         self._record_step(step, loss, reported_norm, applied, most={"step_time": step_time})
         self._call(lambda probe: probe.on_step_end(step, applied))
         self._context.recorder.stepped()
+        call_recorder.step_ends(step)
 
     def loss(self, measure: str, step: int, value: float) -> None:
         record_values(self._context, step, {"mean": {measure: value}})

@@ -56,7 +56,7 @@ class StepProfiler(TrainingObserver):
             self._python_profiles[-1].disable()
         self._context.recorder.stepped()
         if step <= self._last_python_step:
-            self._interleaver.pass_turn()
+            self._interleaver.step_ends(step, ends_the_turn=step == self._last_python_step)
         if self._last_warm_up_step <= step < self._last_python_step:
             self._python_profiles.append(cProfile.Profile(builtins=False))
             self._python_profiles[-1].enable()

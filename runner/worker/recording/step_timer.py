@@ -32,7 +32,7 @@ class StepTimer(TrainingObserver):
         self._losses: dict[int, Any] = {}
         self._times_phases = False
         self._step_began = 0.0
-        self._turn_began = 0.0
+        self._last_step_ended = 0.0
         self._input_s = 0.0
         self._forward_began = 0.0
         self._forward_s = 0.0
@@ -42,14 +42,14 @@ class StepTimer(TrainingObserver):
         self.state = state
         self._monitor.record_start_up()
         self._interleaver.join()
-        self._turn_began = self._now()
+        self._last_step_ended = self._now()
 
     def configured(self, engine: Any) -> None:
         """The run with probes records the config."""
 
     def step_begins(self) -> None:
         if self._times_phases:
-            self._input_s = self._now() - self._turn_began
+            self._input_s = self._now() - self._last_step_ended
             if self._context.world_size > 1:
                 torch.distributed.barrier()  # so that no forward time includes waiting for a slower rank's last step
             self._forward_s = 0.0
@@ -71,21 +71,21 @@ class StepTimer(TrainingObserver):
                 "optimizer_time": ended - self._update_began,
             }
         elif applied and step > self._last_warm_up_step:
-            self._times[step] = {"step_time": ended - self._turn_began}
+            self._times[step] = {"step_time": ended - self._last_step_ended}
         if step == max(1, self._last_warm_up_step):
             self._context.recorder.write("facts", warmed_up=True)
         if step == self._last_timed_step:
             self._turn_facts = self._interleaver.facts()
             self._start_timing_phases()
         self._context.recorder.stepped()
-        self._interleaver.pass_turn()
-        self._turn_began = self._now()
+        self._interleaver.step_ends(step, ends_the_turn=step in (self._last_timed_step, self._steps))
+        self._last_step_ended = self._now()
 
     def loss(self, measure: str, step: int, value: float) -> None:
         """The run with probes records the other losses."""
 
     def finished(self) -> None:
-        """Where the ranks begin each step together, a step takes as long as the slowest of them."""
+        """Where the ranks begin each turn together, a step takes as long as the slowest of them."""
         self._interleaver.leave()
         for step, loss in self._losses.items():
             times = self._times.get(step, {})

@@ -55,6 +55,8 @@ def run(context: Context, fields: dict[str, Any]) -> None:
     made = patches.apply(context.device) if under_deepspeed else []
     if spec.precision == "fp16" and spec.ds_config and not context.placement.on_gpus:
         made += patches.allow_fp16_on_the_cpu()
+    if not spec.timed_steps and not context.placement.on_gpus:
+        made += patches.schedule_as_batch_work()
     if context.placement.on_gpus:
         torch.backends.cudnn.allow_tf32 = False
         made.append(patches.NO_TF32)

@@ -8,9 +8,10 @@ from scipy import stats
 
 from runner.judge import ratios
 from runner.judge.known_issues import KnownIssue
+from runner.judge.timed_runs import PROFILED
 from runner.plan import flops, request
 from runner.report import costs
-from runner.scheduler import packing, pending
+from runner.scheduler import packing, timing
 from runner.worker import network
 from tests.support.fake_costs import MIB, RANK_FACTS, clocked, costing, noisy, timed
 from tests.support.fake_evidence import Run, ended, healthy, scaled
@@ -84,15 +85,15 @@ def test_the_threshold_is_a_band():
 def test_noise_asks_for_more_pairs_until_the_budget_ends_and_is_then_an_answer_that_no_waiver_hides():
     assert timed(noisy(1.0, 0.2, 6)).cell().pairs_wanted == 24
     run = timed(noisy(1.0, 0.06, 6))
-    assert [(one.stack, one.pair) for one in pending.timings(run.manifest, run.evidence, run.verdict())] == [
-        (stack, number) for number in range(7, 13) for stack in ("baseline", "candidate")
+    assert [(one.stack, one.pair) for one in timing.pending(run.manifest, run.evidence, run.verdict())] == [
+        (stack, number) for number in (PROFILED, *range(7, 13)) for stack in ("baseline", "candidate")
     ]
     run = timed(noisy(1.0, 0.2, 24))
     cell = run.cell()
     assert cell.outcome == "incomplete"
     assert cell.pairs_wanted == 0
     assert run.verdict().qualified is None
-    assert f"could show a change of {cell.ratios[0].high / cell.ratios[0].ratio - 1:.0%} or more" in cell.reason
+    assert f"could show a change of {cell.ratios[0].high / min(1, cell.ratios[0].ratio) - 1:.0%} or more" in cell.reason
     run.set("baseline", costing()).set("candidate", costing(calls=200))
     assert run.cell(waivers=[KnownIssue(title="known", symptom={"signal": "collectives"})]).outcome == "incomplete"
 
@@ -109,8 +110,8 @@ def test_runs_on_other_nodes_make_no_pair_and_both_are_run_again(apart):
     run = timed([*noisy(1.0, 0.001, 5), (clocked(0.1), clocked(0.5, **apart))])
     assert run.cell().outcome == "incomplete"
     assert run.cell().ratios == []
-    again = pending.timings(run.manifest, run.evidence, run.verdict())
-    assert [(one.stack, one.pair) for one in again] == [("baseline", 6), ("candidate", 6)]
+    again = timing.pending(run.manifest, run.evidence, run.verdict())
+    assert [(one.stack, one.pair) for one in again if one.pair != PROFILED] == [("baseline", 6), ("candidate", 6)]
 
 
 def test_timing_that_was_asked_for_never_passes_unmeasured_and_a_crash_in_it_blocks():
@@ -123,16 +124,13 @@ def test_timing_that_was_asked_for_never_passes_unmeasured_and_a_crash_in_it_blo
 def test_the_interval_is_students_where_nothing_is_trimmed_and_widens_with_the_cells():
     after = [1.02, 1.05, 0.99, 1.08, 1.01, 1.03]
     expected = np.exp(stats.ttest_1samp(np.log(after), 0).confidence_interval(1 - 0.002 / 10))
-    assert ratios.interval([(1, one) for one in after], 10)[1:] == pytest.approx(expected)
+    assert ratios.interval(after, 10)[1:] == pytest.approx(expected)
 
 
 def test_heavy_tailed_noise_alarms_in_under_one_trial_of_a_hundred_over_all_looks():
     logs = 0.1 * np.random.default_rng(0).standard_t(3, (1000, 24))
     alarms = sum(
-        any(
-            ratios.answer(*ratios.interval([(1, one) for one in np.exp(row[:look])], 1), 0.05) == "worse"
-            for look in (6, 12, 24)
-        )
+        any(ratios.answer(*ratios.interval(np.exp(row[:look]), 1), 0.05) == "worse" for look in (6, 12, 24))
         for row in logs
     )
     assert alarms < 10
@@ -140,7 +138,7 @@ def test_heavy_tailed_noise_alarms_in_under_one_trial_of_a_hundred_over_all_look
 
 def test_timed_runs_alternate_in_one_job_that_holds_nothing_else():
     run = Run("timing.enabled=true", "matrix.zero_stage=2")
-    orders = pending.first_timings(run.manifest, run.evidence, budget=3)
+    orders = [one for one in timing.first(run.manifest, run.evidence, budget=3) if one.pair != PROFILED]
     (here,), (queued,) = (packing.pack(orders, lambda order: 1.0, limit) for limit in (None, 3600))
     assert [one.stack[0] for one in here.alternating] == list("bccbbc")
     assert [[one.stack[0] for one in job_step] for job_step in queued.job_steps] == [

@@ -71,7 +71,8 @@ def test_the_release_sweep_forks_and_is_planned_in_under_an_hour_of_one_node(tmp
     asked = planned("release", "2 x 8 GPUs")
     jobs = forecast.jobs(forecast.draft(asked, RunFolder(tmp_path), {}), 7200)
     assert run_setup.isolation(asked) == "fork"
-    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 50 * 60
+    assert sum(job.nodes * job.seconds for job, _ in jobs if not job.timed) <= 50 * 60
+    assert sum(job.nodes * job.seconds for job, _ in jobs) <= 60 * 60
 
 
 def test_only_on_gpus_does_an_overlapping_cell_get_a_twin_that_runs_as_production_does():
