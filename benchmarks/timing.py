@@ -48,6 +48,8 @@ _KINDS = {
     "slower-whole": _Kind("10% slower, with whole runs in turn", _SLOWER, interleaved=False),
     "same": _Kind("The same stack", _SAME),
     "loaded": _Kind("The same stack, beside bursts of load", _SAME, beside_load=True),
+    "slower-loaded": _Kind("10% slower, beside bursts of load", _SLOWER, beside_load=True),
+    "slower-loaded-whole": _Kind("That, with whole runs in turn", _SLOWER, interleaved=False, beside_load=True),
 }
 _CLEARED_SHARE = 0.9
 

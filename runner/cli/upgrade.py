@@ -45,7 +45,7 @@ def main(options: argparse.Namespace) -> int:
         _write(folder, Answer(Upgrade(no_answer=_UNFINISHED)))
         trials = Trials(request, folder.path / triage.TRIALS, run_options.as_typed(options), baseline.lock)
         ranks = max(cell.ranks for cell in request.plan.cells)
-        width = options.jobs or triage.parallel_trials(request, ranks, timed=request.plan.timed is not None)
+        width = options.jobs or triage.parallel_trials(request, ranks, timed=request.plan.times_every_cell)
         places = releases.places_of(run_options.stacks(request)[-1])
         search = UpgradeSearch(
             trials, baseline, allowed, functools.partial(_build, request), places, options.pre, width

@@ -7,6 +7,7 @@ import typing
 from collections import defaultdict
 from collections.abc import Mapping
 
+from runner.judge import timed_runs
 from runner.judge.verdict import CellVerdict, Group, Outcome
 from runner.plan import conditions
 from runner.plan.axes import Axes, value_of
@@ -83,12 +84,18 @@ def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     outcome = members[0].outcome
     if outcome not in _NO_EVIDENCE:
         others = [cell for cell in others if cell.outcome not in _NO_EVIDENCE]
+    is_of_timing = members[0].lead is not None and timed_runs.is_timed_run(members[0].lead.attempt)
+    has_untimed = is_of_timing and not all(map(_was_timed, others))
+    if has_untimed:  # they say nothing of what a timed run shows
+        others = list(filter(_was_timed, others))
     # A cell that fails in another way might have failed in this way too, so only sound ones must be ruled out.
     sound = [cell for cell in others if not cell.findings] or others
     condition = separate([cell.axes for cell in members], [cell.axes for cell in sound])
     rest = [cell for cell in others if not conditions.holds(condition, cell.axes)]
 
     subject = _how_many(len(members), len(members) + len(others) - len(rest))
+    if has_untimed:
+        subject = subject.replace("cell", "timed cell")
     singular, plural = _PREDICATES.get(outcome, ("fails", "fail"))
     predicate = singular if len(members) == 1 else plural
     if condition:
@@ -96,6 +103,10 @@ def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     if others:
         return f"{subject} {predicate}, and no axis sets {'it' if len(members) == 1 else 'them'} apart."
     return f"{subject} {predicate}."
+
+
+def _was_timed(cell: CellVerdict) -> bool:
+    return any(result.costs.timed_runs for result in cell.stacks.values())
 
 
 def _how_many(number: int, total: int) -> str:

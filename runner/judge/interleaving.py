@@ -11,7 +11,10 @@ from runner.plan.sizes import GIB
 from runner.store.attempt import Attempt, Evidence
 from runner.store.manifest import Manifest
 
-_NO_ROOM = re.compile(r"memory|ALLOC_FAILED|busy or unavailable", re.IGNORECASE)
+_NO_ROOM = re.compile(
+    r"(out of|lack of host|can(no|')t allocate) memory|MemoryError|bad_alloc|ALLOC_FAILED|busy or unavailable",
+    re.IGNORECASE,
+)
 # Of the busiest rank, in the median run. gloo's idle threads take 0.002 cores.
 _MOST_BACKGROUND_WORK = {"cores_used_while_waiting": 0.05, "waits_with_a_thread_awake": 0.5}
 _BYTES_A_PARAMETER = 20  # of a cell that has not run yet: its weights, gradients and Adam's state, not sharded
@@ -55,7 +58,7 @@ def missed_a_turn(run: Attempt) -> bool:
 
 
 def why_it_failed(by_stack: Sequence[list[Attempt]]) -> str | None:
-    """From the timed runs of one cell, words that follow "since". None if the turns were fair.
+    """From every stack's timed runs of one cell, words that follow "since". None if the turns were fair.
 
     What a job does while it waits is not in its own time, and slows the other stack. Both would hide a slowdown.
     """

@@ -12,7 +12,7 @@ from runner.store.attempt import Attempt, ProfileEntry
 
 _Entries = dict[str, ProfileEntry]
 _PHASES = {
-    "input_time": "work between steps, such as loading data,",
+    "input_time": "work between steps, such as loading data",
     "forward_time": "forward pass",
     "backward_time": "backward pass",
     "optimizer_time": "optimizer's step",
@@ -98,4 +98,4 @@ def _describe_phase(pairs: Sequence[tuple[Attempt, Attempt]]) -> list[str]:
     if max(added.values(), default=0) <= 0:
         return []
     phase = max(added, key=lambda phase: added[phase])
-    return [f"The {phase} grew most, by {duration(added[phase])} a step."]
+    return [f"The slowdown is largest in the {phase}, which takes {duration(added[phase])} more a step."]

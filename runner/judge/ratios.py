@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 FIRST_TEST = 6  # significance is tested after this many pairs, and then each time that they have doubled
 RISK = 0.002  # that an interval misses, at one test, shared among all the ratios of a run
 _TRIMMED = 0.15  # of the pairs at each end, since a burst of load spoils a pair altogether
+_BETWEEN_PARENTS = 0.012  # the standard deviation of the ratio between two starts of one stack
 _LARGEST_LOG = 20.0
 _BUDGETS = (24, 48, 96, 192)  # pairs
 _BUDGET_S = 300
@@ -18,17 +20,29 @@ _SPOT_CHECK_BUDGETS = (6, 12, 24)
 _SPOT_CHECK_BUDGET_S = 30
 
 
-def interval(of_each_pair: Sequence[float], comparisons: int) -> tuple[float, float, float]:
-    """The ratio and its two ends: Tukey and McLaughlin's trimmed t interval, on the logarithms."""
-    from scipy.special import stdtrit
+def interval(of_each_pair: Sequence[float], comparisons: int, shared_error: float = 0.0) -> tuple[float, float, float]:
+    """The ratio and its two ends: Tukey and McLaughlin's trimmed t interval, on the logarithms.
+
+    `shared_error` is the standard deviation of an error that the pairs have in common, and that their scatter omits.
+    """
+    from scipy.special import ndtri, stdtrit
 
     logs = np.sort(np.log(of_each_pair))
     cut = int(_TRIMMED * len(logs))
     kept = logs[cut : len(logs) - cut]
     winsorised = logs.clip(kept[0], kept[-1])
     error = math.sqrt(((winsorised - winsorised.mean()) ** 2).sum() / (len(kept) * (len(kept) - 1)))
-    reach = min(_LARGEST_LOG, error * stdtrit(len(kept) - 1, 1 - RISK / comparisons / 2))
+    level = 1 - RISK / comparisons / 2
+    reach = min(_LARGEST_LOG, math.hypot(error * stdtrit(len(kept) - 1, level), shared_error * ndtri(level)))
     return math.exp(kept.mean()), math.exp(kept.mean() - reach), math.exp(kept.mean() + reach)
+
+
+def error_of_forking(jobs: Sequence[str]) -> float:
+    """The `shared_error` of pairs that were forked in those jobs, one for each pair.
+
+    A job's ranks inherit their parent's layout in memory, which by chance is a little faster or slower than another.
+    """
+    return _BETWEEN_PARENTS * math.hypot(*Counter(jobs).values()) / len(jobs)
 
 
 def answer(

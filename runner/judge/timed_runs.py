@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from runner.judge import interleaving
 from runner.store.attempt import Attempt, Evidence
+from runner.store.manifest import Manifest
 
 ALONE = 3  # runs of a stack that is compared with none
 PROFILED = 0  # in place of a pair's number, for the run that is profiled
@@ -34,14 +35,14 @@ def profiled(evidence: Evidence, stack: str, cell_id: str) -> Attempt | None:
     return next((run for run in reversed(attempts) if run.status == "ok" and "operators" in run.profile), None)
 
 
-def why_interleaving_failed(evidence: Evidence, stack: str, cell_id: str) -> str | None:
-    """What the interleaved runs of this stack and the baseline have shown against interleaving, if anything."""
-    return interleaving.why_it_failed([_every_attempt(evidence, name, cell_id) for name in ("baseline", stack)])
+def why_interleaving_failed(manifest: Manifest, evidence: Evidence, cell_id: str) -> str | None:
+    """What the interleaved runs of a cell have shown against interleaving. All the stacks are up at once, so all count."""
+    return interleaving.why_it_failed([_every_attempt(evidence, stack.name, cell_id) for stack in manifest.stacks])
 
 
-def pairs(evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
+def pairs(manifest: Manifest, evidence: Evidence, stack: str, cell_id: str) -> dict[int, tuple[Attempt, Attempt]]:
     """By number, the baseline's run and this stack's. Runs of different jobs, or on other machines, make no pair."""
-    interleaving_failed = why_interleaving_failed(evidence, stack, cell_id)
+    interleaving_failed = why_interleaving_failed(manifest, evidence, cell_id)
 
     def counts(run: Attempt) -> bool:
         is_unfair = run.interleaved and (interleaving_failed or interleaving.missed_a_turn(run))

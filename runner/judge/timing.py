@@ -91,7 +91,7 @@ class TimingJudge:
 
     def against_the_baseline(self, cell: Cell, stack: str) -> TimingResult:
         """Compares a candidate's timed runs with the baseline's, pair by pair."""
-        pairs = list(timed_runs.pairs(self.evidence, stack, cell.id).values())
+        pairs = list(timed_runs.pairs(self.manifest, self.evidence, stack, cell.id).values())
         if failed := self._failed_runs(cell, stack, has_pairs=bool(pairs)):
             return failed
 
@@ -107,10 +107,15 @@ class TimingJudge:
         if not self.manifest.plan.times_every_cell:
             result = _as_a_spot_check(result, self.budget or ratios.spot_check_budget(seconds_a_pair))
         result = self._with_profiles(result, cell, pairs)
-        if not pairs[-1][0].interleaved and (why := why_not_interleaved(self.manifest, self.evidence, cell, stack)):
-            note = f"The stacks took whole runs in turn, which is noisier than steps in turn, since {why}."
-            result = replace(result, notes=[*result.notes, note])
-        return result
+        return result if pairs[-1][0].interleaved else replace(result, notes=self._notes_on_whole_runs(cell))
+
+    def _notes_on_whole_runs(self, cell: Cell) -> list[str]:
+        timed = self.manifest.plan.timed
+        memory_is_known = "host_memory_bytes" in self.evidence.stack_facts("baseline")
+        why = why_not_interleaved(self.manifest, self.evidence, cell)
+        if timed and timed.interleave and memory_is_known and why:
+            return [f"The stacks took whole runs in turn, which is noisier than steps in turn, since {why}."]
+        return []
 
     def _with_profiles(self, result: TimingResult, cell: Cell, pairs: list[tuple[Attempt, Attempt]]) -> TimingResult:
         """Adds to a slowdown of the steps where the time went. No outcome depends on that."""
@@ -167,7 +172,9 @@ class TimingJudge:
 
     def _ratio(self, quantity: _Quantity, pairs: list[tuple[Attempt, Attempt]], quantities: int) -> Ratio:
         comparisons = self._comparisons * quantities if quantity.signal == "bandwidth" else self._comparisons
-        ratio, low, high = ratios.interval([quantity.in_pair(*pair) for pair in pairs], comparisons)
+        forked_in = [baseline.job for baseline, _ in pairs if baseline.interleaved and not baseline.cold]
+        shared_error = ratios.error_of_forking(forked_in) if forked_in and quantity.signal != "memory" else 0.0
+        ratio, low, high = ratios.interval([quantity.in_pair(*pair) for pair in pairs], comparisons, shared_error)
         threshold = self.bands.get(quantity.signal, THRESHOLDS[quantity.signal])
         return Ratio(
             signal=quantity.signal,
@@ -183,11 +190,11 @@ class TimingJudge:
         )
 
 
-def why_not_interleaved(manifest: Manifest, evidence: Evidence, cell: Cell, stack: str) -> str | None:
-    """What keeps that stack and the baseline from taking this cell's steps in turn, in words that follow "since"."""
+def why_not_interleaved(manifest: Manifest, evidence: Evidence, cell: Cell) -> str | None:
+    """What keeps the stacks from taking this cell's steps in turn, in words that follow "since"."""
     if not interleaving.fits_in_memory(manifest, evidence, cell):
         return "they may not fit in memory together"
-    return timed_runs.why_interleaving_failed(evidence, stack, cell.id)
+    return timed_runs.why_interleaving_failed(manifest, evidence, cell.id)
 
 
 def _as_a_spot_check(result: TimingResult, budget: int) -> TimingResult:
@@ -199,7 +206,7 @@ def _as_a_spot_check(result: TimingResult, budget: int) -> TimingResult:
     if not undecided or any(ratio.visible > _NOISIEST_SPOT_CHECK for ratio in undecided):
         return result
     pairs = undecided[0].pairs
-    if result.pairs_wanted and any(ratio.ratio > 1 + ratio.threshold for ratio in undecided):
+    if result.pairs_wanted and any(ratio.looks_worse for ratio in undecided):
         return result
     if result.pairs_wanted and pairs < budget:
         return replace(result, pairs_wanted=min(result.pairs_wanted, budget))
@@ -229,7 +236,7 @@ def _quantities(attempt: Attempt) -> Iterator[_Quantity]:
 
 def _is_undecided(ratio: Ratio) -> bool:
     """The mean is much the noisier, so it holds a verdict up only while it looks worse."""
-    return ratio.answer == "too noisy" and (ratio.title != _MEAN or ratio.ratio > 1 + ratio.threshold)
+    return ratio.answer == "too noisy" and (ratio.title != _MEAN or ratio.looks_worse)
 
 
 def _too_noisy(ratio: Ratio) -> str:

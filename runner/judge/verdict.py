@@ -135,8 +135,13 @@ class Ratio(Record):
 
     @property
     def visible(self) -> float:
-        """The smallest slowdown that this many pairs would have shown, and that the interval rules out."""
-        return max(self.threshold, self.high / min(self.ratio, 1) - 1)
+        """The smallest slowdown that this many pairs would have shown: the interval rules out a larger one."""
+        return max(self.threshold, self.high - 1)
+
+    @property
+    def looks_worse(self) -> bool:
+        """Whether it is above the threshold, significantly or not."""
+        return self.ratio > 1 + self.threshold
 
     def __str__(self) -> str:
         return f"{self.ratio:.3f}x ({self.low:.3f} to {self.high:.3f})"

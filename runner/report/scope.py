@@ -203,8 +203,10 @@ def _describe_spot_checks(verdict: Verdict) -> str:
             "Speed was not judged, since none of the spot checks could be timed; timing.enabled=true times all cells."
         )
     cells = count(len({cell.id for cell in timed}), "cell")
-    visible = max(cell.ratios[0].visible for cell in timed)
-    passed = all(cell.ratios[0].answer != "worse" for cell in timed)
+    of_steps = [ratio for cell in timed for ratio in cell.ratios if ratio.signal != "memory"]
+    suspects = [ratio for ratio in of_steps if ratio.looks_worse]  # such as the mean, after a stall
+    visible = max(ratio.visible for ratio in (*suspects, *(cell.ratios[0] for cell in timed)))
+    passed = all(ratio.answer != "worse" for ratio in of_steps)
     limit = f", and no slowdown under {visible:.0%}" if passed else ""
     return f"No speed but that of {cells}{limit}; timing.enabled=true times them all."
 

@@ -29,8 +29,10 @@ def pending(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[Ta
         if not judged.pairs_wanted:
             continue
         candidate = names[judged.candidate]
-        numbers = set(range(1, judged.pairs_wanted + 1)) - set(timed_runs.pairs(evidence, candidate, judged.id))
-        if numbers and _needs_a_profile(evidence, cells[judged.id], candidate):
+        numbers = set(range(1, judged.pairs_wanted + 1)) - set(
+            timed_runs.pairs(manifest, evidence, candidate, judged.id)
+        )
+        if numbers and _needs_a_profile(manifest, evidence, cells[judged.id], candidate):
             numbers.add(timed_runs.PROFILED)
         for number in sorted(numbers):
             candidates[judged.id, number].append(candidate)
@@ -48,7 +50,7 @@ def first(manifest: Manifest, evidence: Evidence, budget: int | None) -> list[Ta
     for cell in filter(manifest.plan.is_timed, manifest.plan.runnable()):
         if unprepared.why(manifest, evidence, cell):
             continue
-        if _needs_a_profile(evidence, cell, candidates[0]):
+        if _needs_a_profile(manifest, evidence, cell, candidates[0]):
             requests += _pair(manifest, evidence, cell, timed_runs.PROFILED, candidates)
         for number in range(1, count + 1):
             if not evidence.first_ended(manifest.baseline.name, timed_runs.task(cell.id, number)):
@@ -56,14 +58,14 @@ def first(manifest: Manifest, evidence: Evidence, budget: int | None) -> list[Ta
     return requests
 
 
-def _needs_a_profile(evidence: Evidence, cell: Cell, candidate: str) -> bool:
+def _needs_a_profile(manifest: Manifest, evidence: Evidence, cell: Cell, candidate: str) -> bool:
     """One that has failed is tried again only if interleaving may be why. No outcome depends on it."""
     if candidate == "baseline" or cell.scenario.timed_as == "network":
         return False
     if all(timed_runs.profiled(evidence, stack, cell.id) for stack in ("baseline", candidate)):
         return False
     ended = [run for run in evidence.of(candidate, timed_runs.task(cell.id, timed_runs.PROFILED)) if run.has_ended]
-    if timed_runs.why_interleaving_failed(evidence, candidate, cell.id):
+    if timed_runs.why_interleaving_failed(manifest, evidence, cell.id):
         return all(run.interleaved for run in ended)
     return not ended
 
@@ -73,9 +75,7 @@ def _pair(manifest: Manifest, evidence: Evidence, cell: Cell, number: int, candi
     assert manifest.plan.timed is not None
     stacks = list(dict.fromkeys([manifest.baseline.name, *candidates]))
     interleaved = (
-        manifest.plan.timed.interleave
-        and len(stacks) > 1
-        and not any(why_not_interleaved(manifest, evidence, cell, candidate) for candidate in candidates)
+        manifest.plan.timed.interleave and len(stacks) > 1 and not why_not_interleaved(manifest, evidence, cell)
     )
     workload = workloads.of(manifest.plan)
     steps = steps_a_turn(evidence.first_ended(manifest.baseline.name, cell.id)) if interleaved else 0

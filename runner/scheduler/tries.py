@@ -17,12 +17,20 @@ class Tries:
     def __init__(self, allowed: int) -> None:
         self._allowed = allowed
         self._used: Counter[tuple[str, str]] = Counter()
+        self._interleaved: set[tuple[str, str]] = set()
 
     def take(self, requests: list[TaskRequest]) -> list[TaskRequest]:
         """Uses a try of each, and returns those that had one left.
 
         The last try is spawned, so that a stack which kills the parent of forked ranks shows as the crash that it is.
         """
+        for request in requests:
+            key = _key(request.stack, request.task)
+            if request.interleaved:
+                self._interleaved.add(key)
+            elif key in self._interleaved:  # interleaving has failed, and the task itself has not
+                self._interleaved.remove(key)
+                self.renew(request)
         self._used.update({_key(request.stack, request.task) for request in requests})
         granted = []
         for request in requests:

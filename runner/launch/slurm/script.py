@@ -78,7 +78,8 @@ def preview(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> str:
         for job_step in job.job_steps
     ]
     comments = re.sub(r"(?m)^", "#   ", "\n".join(commands))
-    return f"{batch_script}\n# That command runs these job steps in order:\n{comments}"
+    when = "at once" if job.together else "in order"
+    return f"{batch_script}\n# That command runs these job steps {when}:\n{comments}"
 
 
 def submit(job: Job, site: Slurm, minutes: float, after: Sequence[str]) -> str:

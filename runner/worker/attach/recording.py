@@ -99,7 +99,9 @@ def _context(request: ProbeRequest, began: float) -> Context:
     rank = torch.distributed.get_rank() if is_distributed else 0
     world_size = torch.distributed.get_world_size() if is_distributed else 1
     path = Path(request.folder, f"{os.getpid()}{probe_request.RECORDS_SUFFIX}")
-    recorder = Recorder(path, os.open(os.devnull, os.O_WRONLY))
+    # A job that waits for its turn prints nothing, and counts as alive by its writes to this folder.
+    heartbeats = path.with_suffix(".heartbeats") if request.interleaving else os.devnull
+    recorder = Recorder(path, os.open(heartbeats, os.O_WRONLY | os.O_CREAT, 0o666))
     recorder.write("start", rank=rank, world_size=world_size, time=time.time())
     return Context(
         rank=rank,

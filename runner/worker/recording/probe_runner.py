@@ -77,7 +77,7 @@ class ProbeRunner(TrainingObserver):
         self._record_step(step, loss, reported_norm, applied, most={"step_time": step_time})
         self._call(lambda probe: probe.on_step_end(step, applied))
         self._context.recorder.stepped()
-        call_recorder.step_ends(step)
+        call_recorder.step_ends()
 
     def loss(self, measure: str, step: int, value: float) -> None:
         record_values(self._context, step, {"mean": {measure: value}})

@@ -44,6 +44,8 @@ def run(step_file: Path, rendezvous: Rendezvous) -> None:
         started_file(step_file).touch()
         if all(Path(task.folder, STARTED_FILE).exists() for task in job_step.tasks):  # before the job was requeued
             peers.send(connections, over=True)
+            if job_step.together:
+                sys.exit("The other job steps would wait for this one for ever.")
             return
     if job_step.isolation == "fork" and not _prepare_to_fork(job_step):
         job_step = replace(job_step, isolation="spawn")

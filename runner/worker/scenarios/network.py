@@ -35,6 +35,7 @@ def run(context: Context, spec: TrainingSpec, rows: Rows) -> None:
         whole = torch.zeros(max(1, size // 4 // ranks) * ranks, device=context.device)
         for name, call in _collectives(whole, ranks).items():
             times = _time(call, spec.timed_steps, min(16, max(1, _BYTES_A_SAMPLE // size)), context, interleaver)
+            context.recorder.write("facts", warmed_up=True)
             for sample, seconds in enumerate(times, start=1):
                 context.recorder.write("values", step=sample, most={f"collective_time.{name}.{size}": seconds})
     turn_facts = interleaver.facts()

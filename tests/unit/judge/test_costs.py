@@ -93,7 +93,7 @@ def test_noise_asks_for_more_pairs_until_the_budget_ends_and_is_then_an_answer_t
     assert cell.outcome == "incomplete"
     assert cell.pairs_wanted == 0
     assert run.verdict().qualified is None
-    assert f"could show a change of {cell.ratios[0].high / min(1, cell.ratios[0].ratio) - 1:.0%} or more" in cell.reason
+    assert f"could show a change of {cell.ratios[0].high - 1:.0%} or more" in cell.reason
     run.set("baseline", costing()).set("candidate", costing(calls=200))
     assert run.cell(waivers=[KnownIssue(title="known", symptom={"signal": "collectives"})]).outcome == "incomplete"
 

@@ -7,6 +7,7 @@ import pytest
 
 from runner.judge.timed_runs import PROFILED, task
 from runner.scheduler import packing, timing
+from runner.scheduler.tries import Tries
 from tests.support.fake_costs import GIB, clocked, interleaved, noisy, timed, with_memory
 from tests.support.fake_evidence import Run, ended
 
@@ -24,8 +25,20 @@ def test_load_that_both_stacks_met_at_the_same_steps_cancels():
         on_the_candidate_alone = np.where(np.arange(20) % 7 == seed, 3, 1)
         pairs.append((interleaved(clocked(0.1 * load)), interleaved(clocked(0.107 * load * on_the_candidate_alone))))
     cell = timed(pairs).cell()
-    assert (cell.ratios[0].low, cell.ratios[0].high) == pytest.approx((1.07, 1.07))
+    assert cell.ratios[0].ratio == pytest.approx(1.07)
     assert "pairs of runs that took their steps in turn" in cell.lead.summary
+
+
+@pytest.mark.parametrize(
+    ("jobs", "spawned", "high", "outcome"),
+    [(1, False, 1.02 * 1.0378, "incomplete"), (2, False, 1.02 * 1.0266, "pass"), (1, True, 1.02, "pass")],
+)
+def test_pairs_that_were_forked_from_the_same_parents_are_not_independent(jobs, spawned, high, outcome):
+    def run(seconds, number):
+        return replace(interleaved(clocked(seconds, job=f"jobs/{number % jobs}")), cold=spawned)
+
+    cell = timed([(run(0.1, number), run(0.102, number)) for number in range(6)]).cell()
+    assert (cell.ratios[0].high, cell.outcome) == (pytest.approx(high, abs=1e-4), outcome)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +93,32 @@ def test_unfair_turns_and_want_of_room_neither_pass_nor_block_and_whole_runs_dec
     assert why in " ".join(cell.notes)
 
 
-def test_a_crash_after_the_warm_up_blocks_though_the_steps_were_interleaved():
-    crash = interleaved(replace(ended("crash"), facts={"warmed_up": True}))
+def three_stacks(third):
+    run = with_memory(Run("timing.enabled=true", "matrix.zero_stage=2", stacks=("baseline", "candidate", "third")))
+    for number in range(1, 7):
+        name = task(run.plan.cells[0].id, number)
+        run.on_both(FAIR[0], task=name).set("third", third, task=name)
+    return run
+
+
+def test_a_third_stack_that_works_while_it_waits_spoils_the_pairs_of_the_other_two():
+    assert three_stacks(FAIR[0]).cell().outcome == "pass"
+    assert three_stacks(interleaved(clocked(0.1), cores_used_while_waiting=1)).cell().outcome == "incomplete"
+
+
+def test_whole_runs_have_all_their_tries_after_interleaving_has_failed():
+    tries, requests = Tries(1), wanted(with_memory(timed([])))
+    whole = [replace(request, steps_a_turn=0) for request in requests]
+    assert [len(tries.take(asked)) for asked in (requests, whole, whole)] == [12, 12, 0]
+
+
+def test_a_run_that_recorded_no_memory_is_not_said_to_lack_it():
+    assert not any("memory together" in note for note in timed(noisy(1, 0.001, 6)).cell().notes)
+
+
+@pytest.mark.parametrize("summary", ["RuntimeError: broke", "CUDA error: an illegal memory access was encountered"])
+def test_a_crash_after_the_warm_up_blocks_though_the_steps_were_interleaved(summary):
+    crash = interleaved(replace(ended("crash", summary), facts={"warmed_up": True}))
     alone = interleaved(clocked(0.1), missed_a_turn=True)
     assert with_memory(timed([(alone, crash), *[FAIR] * 6])).cell().outcome == "flaky"
 

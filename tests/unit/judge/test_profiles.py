@@ -43,7 +43,8 @@ def slower(factor=1.2):
 
 def test_a_slowdown_names_the_phase_the_function_and_the_kernel():
     assert slower().cell().lead.slower_in == (
-        "The backward pass grew most, by 20 ms a step. The function that grew most is ds/utils.py:count, called by "
+        "The slowdown is largest in the backward pass, which takes 20 ms more a step. "
+        "The function that grew most is ds/utils.py:count, called by "
         "ds/zero.py:hook: by 18 ms a step under the profiler, in 21 calls where the baseline makes 1. The kernel that "
         "grew most is gemm: by 4 ms a step under the profiler, in 3 calls where the baseline makes 3."
     )

@@ -12,7 +12,10 @@ RELEASE = ("+sweep=release", "candidate.deepspeed=0.18.6")
 
 def checked(factor, scatter, count):
     pairs = [(clocked(0.1), clocked(0.1 * factor * np.exp(scatter * (-1) ** number))) for number in range(count)]
-    return timed(pairs, "matrix.zero_stage=2,3", "candidate.env.A=1", asked="timing.spot_checks=[{zero_stage:2}]")
+    of_each_cell = lambda cell: pairs if cell.axes["zero_stage"] == 2 else []  # noqa: E731
+    return timed(
+        of_each_cell, "matrix.zero_stage=2,3", "candidate.env.A=1", asked="timing.spot_checks=[{zero_stage:2}]"
+    )
 
 
 def test_the_release_sweep_times_three_plain_cells_and_one_is_deep():
@@ -50,6 +53,7 @@ def test_one_stack_and_ranks_that_share_a_gpu_have_no_spot_checks():
         (1.08, 0.05, 6, "incomplete", 12),  # it looks worse
         (1.0, 0.15, 6, "incomplete", 24),  # it could hide 49%
         (1.0, 0.15, 24, "pass", 0),
+        (0.9, 0.28, 24, "pass", 0),  # its interval is over 25% wide, and ends below 1.25
         (1.0, 0.3, 24, "incomplete", 0),
         (1.15, 0.15, 24, "incomplete", 0),  # its interval is under 25% wide, and ends above 1.25
     ],
@@ -67,3 +71,8 @@ def test_a_noisy_pass_says_what_it_could_have_seen():
     assert "No speed but that of 1 cell, and no slowdown under 14%" in " ".join(
         scope.not_covered(run.manifest, run.verdict())
     )
+
+
+def test_cells_that_were_not_timed_do_not_count_as_passing_beside_a_slowdown():
+    (group,) = checked(1.2, 0.01, 6).verdict().groups
+    assert group.condition == "The one timed cell fails."
