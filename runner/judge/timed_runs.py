@@ -36,7 +36,7 @@ def profiled(evidence: Evidence, stack: str, cell_id: str) -> Attempt | None:
 
 
 def why_interleaving_failed(manifest: Manifest, evidence: Evidence, cell_id: str) -> str | None:
-    """What the interleaved runs of a cell have shown against interleaving. All the stacks are up at once, so all count."""
+    """What the interleaved runs of a cell have shown against interleaving. All stacks are up, so all count."""
     return interleaving.why_it_failed([_every_attempt(evidence, stack.name, cell_id) for stack in manifest.stacks])
 
 
