@@ -99,9 +99,9 @@ def ratio_table(cells: list[CellVerdict]) -> Table:
 
 
 def growth_table(cells: list[CellVerdict]) -> Table:
-    """Lists what grew most in each cell whose steps are slower."""
+    """Lists what grew most in each cell whose steps are slower, from the slowest cell on."""
     rows = []
-    for cell in cells:
+    for cell in sorted((cell for cell in cells if cell.growth), key=lambda cell: -cell.ratios[0].ratio):
         for grown in cell.growth:
             times = _join_sides(map(duration, (grown.seconds_before, grown.seconds_after)))
             calls = _join_sides(f"{calls:,.0f}" for calls in (grown.calls_before, grown.calls_after))
