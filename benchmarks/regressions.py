@@ -17,8 +17,8 @@ from runner.judge.known_issues import Symptom
 from runner.judge.measures import OF_COSTS
 from runner.judge.verdict import BLOCKING, CellVerdict, Finding
 from runner.plan import conditions, request
-from runner.plan.axes import BUILT_IN
 from runner.plan.cells import Cell
+from runner.plan.timing import changed_axes
 
 
 @dataclass(frozen=True)
@@ -162,9 +162,7 @@ def main() -> int:
 def _plainest(cells: list[Cell], fault: Fault) -> Cell:
     condition = conditions.parse(fault.where, fault.name)
     matching = [cell for cell in cells if conditions.holds(condition, cell.axes)]
-    return min(
-        matching, key=lambda cell: sum(value != BUILT_IN.defaults.get(name) for name, value in cell.axes.items())
-    )
+    return min(matching, key=lambda cell: changed_axes(cell.axes))
 
 
 def _run(out: Path, cells: list[tuple[Fault, Cell]], towards_bad: bool) -> dict[str, CellVerdict]:

@@ -85,17 +85,16 @@ def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     if outcome not in _NO_EVIDENCE:
         others = [cell for cell in others if cell.outcome not in _NO_EVIDENCE]
     is_of_timing = members[0].lead is not None and timed_runs.is_timed_run(members[0].lead.attempt)
-    has_untimed = is_of_timing and not all(map(_was_timed, others))
-    if has_untimed:  # they say nothing of what a timed run shows
-        others = list(filter(_was_timed, others))
+    noun = "cell"
+    if is_of_timing and not all(cell.was_timed for cell in others):  # the rest say nothing of what a timed run shows
+        others = [cell for cell in others if cell.was_timed]
+        noun = "timed cell"
     # A cell that fails in another way might have failed in this way too, so only sound ones must be ruled out.
     sound = [cell for cell in others if not cell.findings] or others
     condition = separate([cell.axes for cell in members], [cell.axes for cell in sound])
     rest = [cell for cell in others if not conditions.holds(condition, cell.axes)]
 
-    subject = _how_many(len(members), len(members) + len(others) - len(rest))
-    if has_untimed:
-        subject = subject.replace("cell", "timed cell")
+    subject = _how_many(len(members), len(members) + len(others) - len(rest), noun)
     singular, plural = _PREDICATES.get(outcome, ("fails", "fail"))
     predicate = singular if len(members) == 1 else plural
     if condition:
@@ -105,14 +104,10 @@ def _describe(members: list[CellVerdict], others: list[CellVerdict]) -> str:
     return f"{subject} {predicate}."
 
 
-def _was_timed(cell: CellVerdict) -> bool:
-    return any(result.costs.timed_runs for result in cell.stacks.values())
-
-
-def _how_many(number: int, total: int) -> str:
+def _how_many(number: int, total: int, noun: str) -> str:
     if number < total:
-        return f"{number} of the {total} cells"
-    return {1: "The one cell", 2: "Both cells"}.get(total, f"All {total} cells")
+        return f"{number} of the {total} {noun}s"
+    return {1: f"The one {noun}", 2: f"Both {noun}s"}.get(total, f"All {total} {noun}s")
 
 
 def _about_the_rest(cells: list[CellVerdict]) -> str:

@@ -225,6 +225,11 @@ class CellVerdict(Record):
         return all(any(explanation.waiver for explanation in crash.explanations) for crash in crashes)
 
     @property
+    def was_timed(self) -> bool:
+        """Whether a timed run of it has ended well, on either stack."""
+        return any(result.costs.timed_runs for result in self.stacks.values())
+
+    @property
     def lead(self) -> Finding | None:
         """The finding that best explains the outcome."""
         side = "baseline" if self.outcome == "fixed" else "candidate"

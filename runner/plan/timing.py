@@ -43,5 +43,9 @@ def spot_checks(
 
 def _departures(point: Point) -> tuple[int, int, int]:
     """More nodes or micro-batches take longer to time. Then it counts the axes that are not at their default."""
-    changed = sum(value != BUILT_IN.defaults.get(name) for name, value in point.items())
-    return int(point["nodes"]), int(point["grad_accum"]), changed
+    return int(point["nodes"]), int(point["grad_accum"]), changed_axes(point)
+
+
+def changed_axes(point: Point) -> int:
+    """How many of its axes are not at their default."""
+    return sum(value != BUILT_IN.defaults.get(name) for name, value in point.items())

@@ -55,9 +55,8 @@ class Recorder:
 
     def write_curve(self, measure: str, steps: Sequence[int], values: Sequence[float]) -> None:
         """Appends a whole curve as one record. A long log would take seconds to write and to read as text."""
-        start = json.dumps({"kind": "curve", "measure": measure, "steps": columns.stored_steps(steps)}).removesuffix(
-            "}"
-        )
+        stored_steps = columns.stored_steps(steps)
+        start = json.dumps({"kind": "curve", "measure": measure, "steps": stored_steps}).removesuffix("}")
         # Base64 needs no escaping, and json.dumps would take longer to find that out than all the rest.
         self._append(b"".join([start.encode(), b', "values": "', columns.packed("d", values), b'"}\n']))
 

@@ -75,7 +75,7 @@ _TIMED_RUN_COLUMNS = (
 
 def tables(manifest: Manifest, cells: list[CellVerdict]) -> list[Table]:
     """Builds the cost tables for one candidate's cells. There are none unless timing was asked for."""
-    timed = [cell for cell in cells if _was_timed(cell)]
+    timed = [cell for cell in cells if cell.was_timed]
     all_tables = (
         ratio_table(timed),
         growth_table(timed),
@@ -118,7 +118,7 @@ def cell_table(cell: CellVerdict) -> Table:
         if set(values) != {"-"}:
             rows.append([title, *values])
     header = ["", *(side.capitalize() for side in cell.stacks)]
-    note = "" if _was_timed(cell) else _UNTIMED_COMMAND if cell.ran else _UNTIMED
+    note = "" if cell.was_timed else _UNTIMED_COMMAND if cell.ran else _UNTIMED
     return Table("Costs", header, rows, note)
 
 
@@ -199,10 +199,6 @@ def _bandwidth_table(cells: list[CellVerdict]) -> Table:
 
 def _costs_of(cell: CellVerdict) -> list[Costs]:
     return [result.costs for result in cell.stacks.values()]
-
-
-def _was_timed(cell: CellVerdict) -> bool:
-    return any(costs.timed_runs for costs in _costs_of(cell))
 
 
 def _formatted_costs(cell: CellVerdict, title: str) -> list[str]:

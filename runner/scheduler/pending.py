@@ -48,7 +48,7 @@ def setup_tasks(manifest: Manifest, evidence: Evidence, earlier: Evidence) -> li
                 requests.append(request)
     for model, task in manifest.plan.models_and_tasks():
         requests += _missing_inputs(manifest, evidence, model, task)
-    if manifest.plan.runnable() and not _prepared_cells(manifest, evidence):
+    if manifest.plan.runnable() and not prepared_cells(manifest, evidence):
         raise UsageError(str(unprepared.why(manifest, evidence, manifest.plan.runnable()[0])))
     return requests
 
@@ -67,7 +67,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
     workload = workloads.of(plan)
     references = References(evidence, stacks, plan)
     notes: dict[ReferenceKey, str] = {}
-    cells = _prepared_cells(manifest, evidence)
+    cells = prepared_cells(manifest, evidence)
     for cell in cells:
         notes |= _references_of(manifest, evidence, cell)
 
@@ -85,7 +85,7 @@ def measurements(manifest: Manifest, evidence: Evidence) -> list[TaskRequest]:
 def reruns(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[TaskRequest]:
     """The cells whose outcome depends on whether they end in the same way again."""
     cells = {cell.id: cell for cell in manifest.plan.cells}
-    names = _names_by_label(manifest)
+    names = names_by_label(manifest)
     requests = {}
     for judged in verdict.cells:
         for side in judged.reruns_wanted:
@@ -99,7 +99,7 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
     if not manifest.asked.get("confirm", True):
         return []
     cells = {cell.id: cell for cell in manifest.plan.cells}
-    names = _names_by_label(manifest)
+    names = names_by_label(manifest)
     requests = []
     for group in verdict.groups:
         if group.outcome not in BLOCKING or group.outcome == "flaky":
@@ -114,7 +114,8 @@ def confirmations(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> l
     return requests
 
 
-def _names_by_label(manifest: Manifest) -> dict[str, str]:
+def names_by_label(manifest: Manifest) -> dict[str, str]:
+    """The name of each candidate's stack, by the label that a verdict gives it."""
     return {stack.label: stack.name for stack in manifest.candidates}
 
 
@@ -140,7 +141,7 @@ def _was_rerun_spawned(attempts: list[Attempt]) -> bool:
     return any(attempt.cold for attempt in kept[1:])
 
 
-def _prepared_cells(manifest: Manifest, evidence: Evidence) -> list[Cell]:
+def prepared_cells(manifest: Manifest, evidence: Evidence) -> list[Cell]:
     """Those that have their inputs, or may yet get them."""
     return [cell for cell in manifest.plan.runnable() if not unprepared.why(manifest, evidence, cell)]
 

@@ -7,11 +7,12 @@ import statistics
 from collections import defaultdict
 from dataclasses import replace
 
-from runner.judge import ratios, timed_runs, unprepared
+from runner.judge import ratios, timed_runs
 from runner.judge.timing import why_not_interleaved
 from runner.judge.verdict import Verdict
 from runner.plan.cells import Cell
 from runner.scheduler import workloads
+from runner.scheduler.pending import names_by_label, prepared_cells
 from runner.scheduler.task_requests import TaskRequest
 from runner.store.attempt import Attempt, Evidence
 from runner.store.manifest import Manifest
@@ -23,7 +24,7 @@ _MOST_STEPS_A_TURN = 5
 def pending(manifest: Manifest, evidence: Evidence, verdict: Verdict) -> list[TaskRequest]:
     """More pairs of timed runs, for each cell whose timing is undecided. A pair that lost a half is run again whole."""
     cells = {cell.id: cell for cell in manifest.plan.cells}
-    names = {stack.label: stack.name for stack in manifest.candidates}
+    names = names_by_label(manifest)
     candidates: dict[tuple[str, int], list[str]] = defaultdict(list)  # by cell and pair
     for judged in verdict.cells:
         if not judged.pairs_wanted:
@@ -47,9 +48,7 @@ def first(manifest: Manifest, evidence: Evidence, budget: int | None) -> list[Ta
     count = ratios.next_test(0, budget) if len(manifest.stacks) > 1 else timed_runs.ALONE
     candidates = [stack.name for stack in manifest.candidates]
     requests = []
-    for cell in filter(manifest.plan.is_timed, manifest.plan.runnable()):
-        if unprepared.why(manifest, evidence, cell):
-            continue
+    for cell in filter(manifest.plan.is_timed, prepared_cells(manifest, evidence)):
         if _needs_a_profile(manifest, evidence, cell, candidates[0]):
             requests += _pair(manifest, evidence, cell, timed_runs.PROFILED, candidates)
         for number in range(1, count + 1):
